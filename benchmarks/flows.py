@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks.processes import cpu_seconds, require_root, rss_mib
 from benchmarks.report import progress, report
-from ripstop.cli.wiring.flows import HOST_FOLDER
+from ripstop.daemons.flows import HOST_FOLDER
 from ripstop.flows.archive import Archive
 from ripstop.flows.reader import FlowReader
 from ripstop.flows.record import ALLOW, DENY, SKIPPED, FlowRecord
@@ -33,7 +33,7 @@ HOST = "host"
 ADDRESSES = {"client": "10.0.0.1", "server": "10.0.0.2"}
 PORT = 443
 FLOOD_RATE, FLOOD_BURST, FLOOD_PORTS = 10_000, 100, 50_000
-MOST_FLOWS = 10_000_000
+MAX_FLOWS = 10_000_000
 TURN_SECONDS = 0.1
 SETTLE_SECONDS = 3.0
 """Longer than the agent leaves the kernel's count of unlogged packets unread."""
@@ -166,8 +166,8 @@ def main() -> None:
     parser.add_argument("--flows", type=int, default=100_000, help="distinct denied flows")
     parser.add_argument("--backend", default="nftables")
     arguments = parser.parse_args()
-    if arguments.turns < 1 or not 1 <= arguments.flows <= MOST_FLOWS:
-        parser.error(f"--turns is at least 1, and --flows is 1 to {MOST_FLOWS}")
+    if arguments.turns < 1 or not 1 <= arguments.flows <= MAX_FLOWS:
+        parser.error(f"--turns is at least 1, and --flows is 1 to {MAX_FLOWS}")
     require_root()
     progress("new connections, without the log and with it")
     figures = measure_overhead(arguments.turns, arguments.backend)

@@ -34,7 +34,7 @@ from tests.support.documents import manifest
 NAMES = 100
 PORT = 443
 INTERNET = {4: ip_network("198.18.0.0/15"), 6: ip_network("2001:db8:99::/64")}
-MOST_ATTEMPTS = 60_000
+MAX_ATTEMPTS = 60_000
 # A SYN is answered within the call that sends it, and is repeated only after a second.
 OPEN_SECONDS, CLOSED_SECONDS = 0.5, 0.01
 TO_DNS = {"action": "Allow", "protocol": "UDP", "destination": {"ports": [53]}}
@@ -141,8 +141,8 @@ def main() -> None:
     parser.add_argument("--backend", default="nftables")
     parser.add_argument("--as-pod", action="store_true", help="ask dnsmasq, not the resolver")
     arguments = parser.parse_args()
-    if not NAMES <= arguments.attempts <= MOST_ATTEMPTS:
-        parser.error(f"--attempts is {NAMES} to {MOST_ATTEMPTS}")
+    if not NAMES <= arguments.attempts <= MAX_ATTEMPTS:
+        parser.error(f"--attempts is {NAMES} to {MAX_ATTEMPTS}")
     require_root()
     progress(f"{arguments.attempts:,} times resolve, then connect")
     figures = measure(arguments.attempts, arguments.backend, as_pod=arguments.as_pod)

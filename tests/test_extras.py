@@ -58,7 +58,10 @@ with rpc.ServerBuilder().add(Quiet, object()).listen("127.0.0.1:0").build() as s
     [
         ("import ripstop.rpc", {"asyncio", "click", "cryptography", "google.protobuf", "yaml"}),
         ("from ripstop.rpc import *", {"click", "cryptography", "yaml", "dns", "pyroaring"}),
-        ("import ripstop.cli.commands.up, ripstop.cli.daemon, ripstop.agent.link.agent", set()),
+        (
+            "import ripstop.cli.commands.up, ripstop.daemons.process, ripstop.agent.sync.agent",
+            set(),
+        ),
     ],
     ids=["rpc", "all of rpc", "the daemons"],
 )

@@ -30,7 +30,7 @@ FELIX_MODES = {
 }
 # Otherwise its defaults. Both of these spare it work.
 _FELIX_SETTINGS = {"LogSeverityScreen": "warning", "EndpointReportingEnabled": "false"}
-PATIENCE = 180
+TIMEOUT = 180
 _QUIET_SECONDS = 0.1
 _TRACKING = "table ip t { chain c { type filter hook forward priority 0; ct state new accept; }; }"
 
@@ -61,11 +61,11 @@ class Contender(ABC):
         """Of the daemon on the host."""
 
     def wait(self, condition: Callable[[], bool], pause: float = 0.005) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not condition():
             self.check()
             if time.monotonic() > deadline:
-                raise TimeoutError(f"{self.name} did not get there in {PATIENCE} seconds")
+                raise TimeoutError(f"{self.name} did not get there in {TIMEOUT} seconds")
             time.sleep(pause)
 
     def wait_until_enforcing(self, workloads: int) -> None:
@@ -119,7 +119,7 @@ class Ripstop(Contender):
     def enforce(self, document: Manifest) -> None:
         """Returns when the agent has done all its work for it."""
         revision = self._admin.apply([Document.from_dict(document).to_json()]).revision
-        if self._admin.wait(revision, PATIENCE, [HOSTNAME]):
+        if self._admin.wait(revision, TIMEOUT, [HOSTNAME]):
             raise TimeoutError(f"the agent did not reach revision {revision}")
         busy = 0.0
         while (now := cpu_seconds(self.pid)) > busy + _QUIET_SECONDS / 10:

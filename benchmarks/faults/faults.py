@@ -20,7 +20,7 @@ from ripstop import rpc
 Strike = Callable[[Machine], AbstractContextManager[None]]
 Fault = Callable[[], Awaitable[None]]
 
-PATIENCE = 90.0
+TIMEOUT = 90.0
 _LOSS_PERCENT = 20
 # Now and then a fault outlasts the time after which a silent host counts as dead.
 _HOLD_SECONDS = (0.2, 1, 1, 2, 2, 3, 4, 12)
@@ -108,7 +108,7 @@ class Faults:
             is_first_round = False
 
     async def until(self, what: str, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not await asyncio.to_thread(condition):
             self._cluster.check()
             if time.monotonic() > deadline:
@@ -197,7 +197,7 @@ class Faults:
                 if self.flush_rules and strike is killed:
                     with self._workloads.lock:
                         nft(host.namespace, "flush ruleset")
-                        self._probes.witnesses[host].install()
+                        self._probes.tracers[host].install()
                 await asyncio.sleep(self._hold())
 
     async def _fill_disk(self) -> None:

@@ -10,15 +10,15 @@ from benchmarks.faults import policy
 from benchmarks.faults.ledger import Ledger
 from benchmarks.faults.machines import Cluster, Host
 from benchmarks.faults.workloads import Workload, Workloads
+from ripstop.lab.drop_tracer import DropTracer
+from ripstop.lab.probe_batch import ProbeBatch
 from ripstop.lab.probes import Outcome, Place, Probe
-from ripstop.lab.volley import Volley
-from ripstop.lab.witness import Witness
 from ripstop.policy.network import UDP
 
-_VOLLEY_EVERY = 0.25
-_PATIENCE = 0.5
+_BATCH_EVERY = 0.25
+_TIMEOUT = 0.5
 _SOURCE_PORTS = range(50_000, 65_000)
-# The drill sends no more generations than this while one volley is in flight.
+# The drill sends no more generations than this while one batch is in flight.
 _MARGIN = 20
 
 
@@ -38,20 +38,20 @@ class Probes(ExitStack):
         self._workloads = workloads
         self._chance = random.Random(seed)
         self._source_ports = itertools.cycle(_SOURCE_PORTS)
-        self.witnesses: dict[Host, Witness] = {}
+        self.tracers: dict[Host, DropTracer] = {}
         self.up: set[Host] = set()
         """The hosts that are not rebooting."""
         for host in cluster.hosts:
             self.watch(host)
-        self.callback(lambda: [witness.close() for witness in self.witnesses.values()])
+        self.callback(lambda: [tracer.close() for tracer in self.tracers.values()])
 
     def watch(self, host: Host) -> None:
-        if host in self.witnesses:
-            self.witnesses[host].close()
-        self.witnesses[host] = Witness(host.name, host.namespace)
+        if host in self.tracers:
+            self.tracers[host].close()
+        self.tracers[host] = DropTracer(host.name, host.namespace)
 
     def run(self) -> None:
-        while not self._ledger.ending.wait(_VOLLEY_EVERY):
+        while not self._ledger.ending.wait(_BATCH_EVERY):
             with self._workloads.lock:
                 questions = list(self._questions())
                 outcomes = self._ask(questions)
@@ -95,13 +95,13 @@ class Probes(ExitStack):
             by_port = at(source.host, policy.EGRESS), at(destination.host, policy.INGRESS)
             yield Question(source.place, destination.place, *choose([by_label, *by_port]))
 
-    def _ask(self, questions: list[Question], patience: float = _PATIENCE) -> list[Outcome]:
+    def _ask(self, questions: list[Question], patience: float = _TIMEOUT) -> list[Outcome]:
         probes = [
             Probe(each.source, each.destination, UDP, each.port, next(self._source_ports))
             for each in questions
         ]
-        with Volley(list(self.witnesses.values())) as volley:
-            return [seen.outcome for seen in volley.fire(probes, patience)]
+        with ProbeBatch(list(self.tracers.values())) as batch:
+            return [seen.outcome for seen in batch.fire(probes, patience)]
 
     def _judge(self, question: Question, outcome: Outcome) -> None:
         source, destination, port, allowed, about = question

@@ -33,7 +33,7 @@ IDLE_SECONDS = 10
 CHURN_PER_SECOND = 10
 LIVE_JOBS = 100
 DOCUMENTS_PER_APPLY = 5000
-PATIENCE = 600
+TIMEOUT = 600
 
 
 class Run:
@@ -86,7 +86,7 @@ class Run:
         return revision
 
     async def reach_all(self, revision: int, *names: str) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while behind := await asyncio.to_thread(self.admin.wait, revision, 5, names):
             self.require_running()
             if time.monotonic() > deadline:

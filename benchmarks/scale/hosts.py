@@ -3,9 +3,9 @@
 import asyncio
 
 from ripstop import rpc
-from ripstop.agent.link.follower import FeedFollower
-from ripstop.agent.link.host_state import FeedBatch
-from ripstop.agent.link.reporter import Reporter
+from ripstop.agent.sync.follower import FeedFollower
+from ripstop.agent.sync.host_state import FeedBatch
+from ripstop.agent.sync.reporter import Reporter
 from ripstop.hadoop import NodeId, NodeStatusUpdater, RMProxy
 from ripstop.messages.feed_pb2 import Cursor
 from ripstop.protocols.feed import FeedProtocol

@@ -7,7 +7,7 @@ import pytest
 
 from ripstop.agent.settings import DataplaneSettings, Failsafe
 from ripstop.agent.ssh import configured_ports
-from ripstop.kernel.beacons import announce
+from ripstop.kernel.controller_ports import announce
 from tests.support.updates import host_endpoint
 
 LISTENER = """

@@ -10,11 +10,11 @@ import pytest
 from ripstop.agent.engine import Engine
 from ripstop.agent.settings import DataplaneSettings
 from ripstop.kernel.conntrack import Conntrack
+from ripstop.kernel.lock import LockHeld
 from ripstop.kernel.neighbours import Neighbours
 from ripstop.kernel.netlink import channel
 from ripstop.kernel.routes import Routes
 from ripstop.kernel.sysctls import Sysctls
-from ripstop.kernel.tenancy import Occupied
 from tests.support.host import Flow, dropped, passes, run
 from tests.support.updates import IN_SYNC, ip_set, policy, remove_workload, rule, tier
 
@@ -163,5 +163,5 @@ def test_one_change_touches_only_its_own_workload(host):
 
 def test_a_second_agent_is_refused(host):
     host.start()
-    with pytest.raises(Occupied, match="agent is running here"):
+    with pytest.raises(LockHeld, match="agent is running here"):
         Engine(DataplaneSettings())

@@ -217,7 +217,7 @@ def test_matrix_gives_the_outside_answers(case):
     protocols = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
     for line in (case / "expected.tsv").read_text().splitlines()[1:]:
         source, destination, protocol, port, expected = line.split("\t")
-        parties = (result.census.party_of(cluster.end(name)) for name in (source, destination))
-        traffic = result.traffic(*parties)
+        classes = (result.partition.class_of(cluster.end(name)) for name in (source, destination))
+        traffic = result.traffic(*classes)
         allowed = bool(traffic and traffic.includes(4, protocols[protocol], int(port), 49152))
         assert allowed == (expected == "allow"), line

@@ -6,10 +6,10 @@ from itertools import product
 
 import pytest
 
-from ripstop.analysis.learning.learn import Wishes, learn
+from ripstop.analysis.learning.learn import LearnOptions, learn
 from ripstop.analysis.observed import passed
 from ripstop.analysis.replay import Replay, with_staged_enforced, would_break
-from ripstop.flows.record import Party
+from ripstop.flows.record import FlowEnd
 from ripstop.manifests import loads, to_yaml
 from ripstop.policy.verdict import verdict
 from tests.support.flows import NOON, flow, pod
@@ -22,9 +22,9 @@ def cluster_of(manifests):
     return loads(to_yaml(manifests, compact=True)).cluster()
 
 
-def as_manifest(party):
-    namespace, name = party.name.split("/")
-    labels = {key: value for key, value in party.labels.items() if "/" not in key}
+def as_manifest(flow_end):
+    namespace, name = flow_end.name.split("/")
+    labels = {key: value for key, value in flow_end.labels.items() if "/" not in key}
     metadata = {"name": name, "namespace": namespace, "labels": labels}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {}}
 
@@ -43,15 +43,19 @@ def test_random_traffic_is_allowed_and_the_rest_denied(seed, knows_everyone, kub
     for number, (namespace, *values) in enumerate(chance.sample(kinds, 10)):
         labels = {key: v for key, v in zip(("app", "tier", "track"), values, strict=True) if v}
         pods.append(pod(f"{namespace}/p{number}", pod_template_hash=str(number), **labels))
-    talkers = [*pods[: 7 if knows_everyone else None], Party("203.0.113.1"), Party("203.0.113.2")]
+    talkers = [
+        *pods[: 7 if knows_everyone else None],
+        FlowEnd("203.0.113.1"),
+        FlowEnd("203.0.113.2"),
+    ]
     services = [(80, 6), (81, 6), (82, 6), (53, 17), *([] if kubernetes else [(8, 1), (0, 47)])]
     pairs = [(a, b) for a, b in product(talkers, talkers) if a is not b and (a.name or b.name)]
     seen = [flow(*chance.choice(pairs), *chance.choice(services)) for _ in range(80)]
     seen += [flow("203.0.113.1", talker) for talker in talkers if talker.name]
 
     inventory = cluster_of(map(as_manifest, pods)) if knows_everyone else None
-    cluster = cluster_of(learn(seen, inventory, Wishes(kubernetes)).manifests)
-    everyone = [*pods, *talkers[-2:], Party("203.0.113.3")]
+    cluster = cluster_of(learn(seen, inventory, LearnOptions(kubernetes)).manifests)
+    everyone = [*pods, *talkers[-2:], FlowEnd("203.0.113.3")]
     for ends, service in product(product(everyone, everyone), [*services, (83, 6), (80, 17)]):
         if ends[0] is not ends[1] and any(end.name for end in ends):
             assert allows(cluster, flow(*ends, *service)) == (flow(*ends, *service) in seen)
@@ -59,7 +63,7 @@ def test_random_traffic_is_allowed_and_the_rest_denied(seed, knows_everyone, kub
 
 def test_the_policy_is_short_and_outlives_a_roll_out():
     inventory = cluster_of(map(as_manifest, (WEB, DB, pod("shop/idle", app="idle"))))
-    learned = learn([flow(WEB, DB, 5432)], inventory, Wishes())
+    learned = learn([flow(WEB, DB, 5432)], inventory, LearnOptions())
     names = [body["metadata"]["name"] for body in learned.manifests]
     assert names == ["learned-default-deny", "learned-db", "learned-web"]
     rule = {"action": "Allow", "protocol": "TCP", "source": {"selector": "app == 'web'"}}
@@ -71,13 +75,15 @@ def test_the_policy_is_short_and_outlives_a_roll_out():
     assert learned.notes == ["no traffic was seen for shop/idle, so none is allowed"]
     newer = pod("shop/web-77aa-b1", app="web", tier="front", pod_template_hash="77aa", version="8")
     for known in (inventory, None):
-        cluster = cluster_of(learn([flow(WEB, DB, 5432)], known, Wishes()).manifests)
+        cluster = cluster_of(learn([flow(WEB, DB, 5432)], known, LearnOptions()).manifests)
         assert allows(cluster, flow(newer, DB, 5432))
 
 
 @pytest.mark.parametrize("kubernetes", [False, True])
 def test_a_crowd_of_clients_becomes_the_internet_and_no_more(kubernetes):
-    learned = learn([flow(f"203.0.113.{n}", WEB, 443) for n in range(40)], None, Wishes(kubernetes))
+    learned = learn(
+        [flow(f"203.0.113.{n}", WEB, 443) for n in range(40)], None, LearnOptions(kubernetes)
+    )
     cluster = cluster_of(learned.manifests)
     assert allows(cluster, flow("198.51.100.1", WEB, 443))
     assert not allows(cluster, flow("10.7.0.1", WEB, 443))
@@ -85,7 +91,7 @@ def test_a_crowd_of_clients_becomes_the_internet_and_no_more(kubernetes):
 
 
 def test_hosts_get_policy_only_when_asked_and_it_selects_no_workload():
-    host = Party("192.0.2.1", "host:a", "HostEndpoint", "a", {"app": "web"})
+    host = FlowEnd("192.0.2.1", "host:a", "HostEndpoint", "a", {"app": "web"})
     endpoint = {
         "apiVersion": "projectcalico.org/v3",
         "kind": "HostEndpoint",
@@ -93,8 +99,8 @@ def test_hosts_get_policy_only_when_asked_and_it_selects_no_workload():
         "spec": {"node": "a", "interfaceName": "*", "expectedIPs": [host.address]},
     }
     seen = [flow("203.0.113.1", host, 443), flow(host, DB, 5432)]
-    assert len(learn(seen, None, Wishes()).manifests) == 2
-    cluster = cluster_of([endpoint, *learn(seen, None, Wishes(hosts=True)).manifests])
+    assert len(learn(seen, None, LearnOptions()).manifests) == 2
+    cluster = cluster_of([endpoint, *learn(seen, None, LearnOptions(hosts=True)).manifests])
     assert all(allows(cluster, record) for record in seen)
     assert not allows(cluster, flow("203.0.113.1", host, 444))
     assert not allows(cluster, flow("203.0.113.1", WEB, 443))
@@ -117,8 +123,8 @@ def test_only_what_got_all_the_way_has_passed():
 @pytest.mark.parametrize(("action", "breaks"), [("Set", True), ("Delete", True), ("Ignore", False)])
 def test_a_staged_policy_takes_the_place_of_its_namesake(action, breaks):
     seen = [flow(WEB, DB, 5432)]
-    enforced = learn(seen, None, Wishes()).manifests
-    staged = learn([flow(WEB, DB, 1)], None, Wishes(staged=True)).manifests[1]
+    enforced = learn(seen, None, LearnOptions()).manifests
+    staged = learn([flow(WEB, DB, 1)], None, LearnOptions(staged=True)).manifests[1]
     staged["spec"]["stagedAction"] = action
     cluster = cluster_of([*enforced, staged])
     assert not list(would_break(seen, None, cluster))
@@ -130,6 +136,6 @@ def test_a_replay_takes_a_pod_as_its_controller_is_now_written():
     template = {"metadata": {"labels": {"app": "shopfront"}}, "spec": {}}
     renamed = {"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"template": template}}
     renamed["metadata"] = {"name": "web", "namespace": "shop"}
-    cluster = cluster_of([*learn(seen, None, Wishes()).manifests, renamed])
+    cluster = cluster_of([*learn(seen, None, LearnOptions()).manifests, renamed])
     [broken] = would_break(seen, None, cluster)
     assert broken.check.direction == "egress"

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from ripstop.calc import address_sets, shares
+from ripstop.calc import ip_sets, shares
 from ripstop.calc.calculation import Calculation
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from tests.support.documents import allow, manifest, objects, workload
@@ -72,9 +72,9 @@ def test_replicas_share_one_list_of_policies():
     replicas = [workload(f"db{n}", "b", f"10.0.1.{n}", app="db") for n in range(9)]
     policies = [allow(f"p{n}", "web", "db") for n in range(5)]
     calculation = calculated(objects(*replicas, *policies))
-    assert len(calculation._endpoints._lineups._in_use) == 1
+    assert len(calculation._endpoints._sorter._in_use) == 1
     calculation.apply(2, deletion(policies[0]))
-    assert len(calculation._endpoints._lineups._in_use) == 1
+    assert len(calculation._endpoints._sorter._in_use) == 1
     for update in picture(calculation, "b").of_kind("workload_endpoint"):
         (tier,) = update.endpoint.tiers
         assert [policy.name for policy in tier.ingress_policies] == ["p1", "p2", "p3", "p4"]
@@ -110,7 +110,7 @@ def test_every_host_hears_of_pools():
 def test_hosts_that_lag_at_random_agree_with_a_recompute(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(shares, "_REMEMBERED_REMOVALS", 1)
-        monkeypatch.setattr(address_sets, "_REMEMBERED_REVISIONS", 1)
+        monkeypatch.setattr(ip_sets, "_REMEMBERED_REVISIONS", 1)
     rng, shape = random.Random(seed), {"hosts": 3, "host_endpoints": True}
     manifests, state, calculation = random_cluster(seed, **shape), {}, Calculation()
     hosts = {f"host-{number}": (Picture(), 0) for number in range(3)}

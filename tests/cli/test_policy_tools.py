@@ -234,7 +234,7 @@ def test_a_lost_probe_is_no_deny(monkeypatch):
     from ripstop.lab.probes import Observation, Outcome
 
     lost = [Observation(Outcome.LOST, "no route")]
-    monkeypatch.setattr("ripstop.lab.trial.try_flows", lambda *_, **__: lost)
+    monkeypatch.setattr("ripstop.lab.one_shot.try_flows", lambda *_, **__: lost)
     table = HEADER + "shop/web\tshop/db\ttcp\t80\tdeny\n"
     text = run(f"test {FILES} - --packets", 1, stdin=table).stdout
     assert "got no verdict" in text

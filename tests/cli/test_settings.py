@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ripstop.cli.commands import agent, controller, up
 from ripstop.cli.settings import TABLES
-from ripstop.cli.wiring.controller import ControllerOptions
+from ripstop.daemons.controller import ControllerOptions
 from tests.support.peers import ROOT
 from tests.support.secure import SecureCluster, run_command
 

@@ -11,8 +11,8 @@ from ripstop.kernel.addresses import Address
 from ripstop.kernel.neighbours import Neighbour
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
-from ripstop.kernel.plumbing import interface_name, plumb_workload
 from ripstop.kernel.routes import RIPSTOP, Route
+from ripstop.kernel.veth import create_veth, interface_name
 
 
 def ip(*words):
@@ -118,7 +118,7 @@ def test_sysctls_act_on_their_own_namespace(net, other):
 def test_a_plumbed_workload_reaches_a_host_without_a_default_route(net, other, host, workload):
     family, length = (socket.AF_INET6, 128) if ":" in host else (socket.AF_INET, 32)
     net.addresses.add(net.links.get("lo").index, host)
-    plumbed = plumb_workload(net, other, "cali1", [workload], mtu=1400)
+    plumbed = create_veth(net, other, "cali1", [workload], mtu=1400)
     assert (plumbed.link.up, plumbed.link.mtu) == (True, 1400)
     net.routes.replace(Route(f"{workload}/{length}", plumbed.link.index))
     with socket.create_server((host, 80), family=family) as server:
@@ -130,10 +130,10 @@ def test_a_plumbed_workload_reaches_a_host_without_a_default_route(net, other, h
 
 
 def test_plumbing_replaces_a_stale_link_and_a_failure_leaves_nothing(net, other):
-    first = plumb_workload(net, other, "cali1", ["10.0.0.7"])
-    assert plumb_workload(net, other, "cali1", ["10.0.0.7"]).link.index != first.link.index
+    first = create_veth(net, other, "cali1", ["10.0.0.7"])
+    assert create_veth(net, other, "cali1", ["10.0.0.7"]).link.index != first.link.index
     with pytest.raises(OSError):
-        plumb_workload(net, other, "cali1", ["fd00::7"], mtu=1000)  # Too small for IPv6.
+        create_veth(net, other, "cali1", ["fd00::7"], mtu=1000)  # Too small for IPv6.
     assert net.links.find("cali1") is None
 
 

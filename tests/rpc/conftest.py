@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from ripstop import rpc
-from tests.support.rpc_demo import PATIENCE, Demo, DemoService, builder
+from tests.support.rpc_demo import TIMEOUT, Demo, DemoService, builder
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def demo_server(start, service):
 
 @pytest.fixture
 def demo(demo_server):
-    with rpc.get_proxy(Demo, demo_server.address, timeout=PATIENCE) as proxy:
+    with rpc.get_proxy(Demo, demo_server.address, timeout=TIMEOUT) as proxy:
         yield proxy
 
 

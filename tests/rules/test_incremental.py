@@ -4,19 +4,20 @@ import random
 
 import pytest
 
+from ripstop.host.settings import Settings
+from ripstop.host.state import DesiredState
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules import Settings, WantedState
 from ripstop.rules.compiler.compiler import Compiler
 from ripstop.rules.form import Chain, Key
 from ripstop.rules.optimiser import index, tiers
 from ripstop.rules.ruleset import Changes
-from tests.support import wanted as say
+from tests.support import desired as say
 from tests.support.random_rules import RandomState
 
 
-def compiled(wanted):
-    compiler = Compiler(wanted, 4, can_optimise=True)
-    return compiler, compiler.compile(wanted.publish())
+def compiled(desired):
+    compiler = Compiler(desired, 4, can_optimise=True)
+    return compiler, compiler.compile(desired.publish())
 
 
 def content(item):
@@ -43,13 +44,13 @@ def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
     monkeypatch.setattr(index, "FEW", 2)
     settings = Settings(cut_established=seed == 1, decision_log_group=1 if seed == 2 else None)
     state = RandomState(random.Random(seed), settings, policies=6)
-    compiler, first = compiled(state.wanted)
+    compiler, first = compiled(state.desired)
     copy, behind = {}, Changes()
     behind.extend(first)
     for _ in range(25):
         for _ in range(state.random.randint(1, 4)):
             state.edit()
-        behind.extend(compiler.compile(state.wanted.publish()))
+        behind.extend(compiler.compile(state.desired.publish()))
         if state.random.random() < 0.3:
             fresh = compiled(state.afresh())[0].ruleset
             assert compiler.ruleset.items == fresh.items
@@ -60,44 +61,44 @@ def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
 
 def many_policies(count=100, port=80):
     """Without a port, each policy has one of its own."""
-    wanted = WantedState()
+    desired = DesiredState()
     for n in range(count):
-        say.set_members(wanted, f"app{n}", f"10.9.{n}.1", f"10.9.{n}.2")
+        say.set_members(desired, f"app{n}", f"10.9.{n}.1", f"10.9.{n}.2")
         rule = say.rule("allow", "tcp", port or n, src_ip_set_ids=[f"app{n}"])
-        say.set_policy(wanted, f"p{n}", [rule])
+        say.set_policy(desired, f"p{n}", [rule])
     tier = say.tier([f"p{n}" for n in range(count)])
-    say.set_workload(wanted, 1, tier, profile_ids=[])
-    return wanted, tier
+    say.set_workload(desired, 1, tier, profile_ids=[])
+    return desired, tier
 
 
 def test_small_edits_make_small_changes():
-    wanted, tier = many_policies()
-    compiler, _ = compiled(wanted)
+    desired, tier = many_policies()
+    compiler, _ = compiled(desired)
 
     def cost():
-        changes = compiler.compile(wanted.publish())
+        changes = compiler.compile(desired.publish())
         assert not changes.spans_hooks
         return len(changes.items), sum(map(len, changes.elements.values()))
 
-    say.set_workload(wanted, 1, tier, profile_ids=[])
-    say.set_members(wanted, "app1", "10.9.1.2/32", "10.9.1.1")
-    say.set_members(wanted, "unused", "10.9.1.1")
+    say.set_workload(desired, 1, tier, profile_ids=[])
+    say.set_members(desired, "app1", "10.9.1.2/32", "10.9.1.1")
+    say.set_members(desired, "unused", "10.9.1.1")
     assert cost() == (0, 0)
 
-    say.set_workload(wanted, 2, tier, profile_ids=[])
+    say.set_workload(desired, 2, tier, profile_ids=[])
     assert cost() == (0, 4)
 
-    say.change_members(wanted, "app1", removed=["10.9.1.1"])
-    say.change_members(wanted, "app2", added=["10.9.1.1"])
+    say.change_members(desired, "app1", removed=["10.9.1.1"])
+    say.change_members(desired, "app2", added=["10.9.1.1"])
     assert cost() == (0, 3)
 
-    say.set_policy(wanted, "p7", [say.rule("deny", "udp", 7, src_ip_set_ids=["app7"])])
+    say.set_policy(desired, "p7", [say.rule("deny", "udp", 7, src_ip_set_ids=["app7"])])
     assert cost() == (3, 0)
 
 
 def test_rules_that_ports_tell_apart_need_no_identities():
-    wanted, _ = many_policies(port=None)
-    keys = {getattr(item, "key", None) for item in compiled(wanted)[0].ruleset.items.values()}
+    desired, _ = many_policies(port=None)
+    keys = {getattr(item, "key", None) for item in compiled(desired)[0].ruleset.items.values()}
     assert Key.PORT_RANGE in keys
     assert Key.IDENTITY not in keys
 
@@ -105,19 +106,19 @@ def test_rules_that_ports_tell_apart_need_no_identities():
 @pytest.mark.parametrize(("budget", "searches"), [(tiers.BUDGET, 2), (1500, 1), (1000, 0)])
 def test_tiers_beyond_the_budget_are_walked(budget, searches, monkeypatch):
     monkeypatch.setattr(tiers, "BUDGET", budget)
-    wanted, _ = many_policies()
-    say.set_workload(wanted, 2, say.tier([f"p{n}" for n in range(1, 100)]), profile_ids=[])
-    items = compiled(wanted)[0].ruleset.items.values()
+    desired, _ = many_policies()
+    say.set_workload(desired, 2, say.tier([f"p{n}" for n in range(1, 100)]), profile_ids=[])
+    items = compiled(desired)[0].ruleset.items.values()
     assert sum(getattr(item, "key", None) is Key.IDENTITY for item in items) == searches
 
 
 def test_an_endpoint_that_goes_takes_its_chains_and_sets_along():
-    wanted, tier = many_policies()
-    wanted.set_host_endpoint("*", pb.HostEndpoint(pre_dnat_tiers=[tier], tiers=[tier]))
-    wanted.set_ipvs([])
-    compiler, _ = compiled(wanted)
-    wanted.remove_workload("cali1")
-    wanted.remove_host_endpoint("*")
-    wanted.set_ipvs(None)
-    assert compiler.compile(wanted.publish()).spans_hooks
-    assert compiler.ruleset.items == compiled(WantedState())[0].ruleset.items
+    desired, tier = many_policies()
+    desired.set_host_endpoint("*", pb.HostEndpoint(pre_dnat_tiers=[tier], tiers=[tier]))
+    desired.set_ipvs([])
+    compiler, _ = compiled(desired)
+    desired.remove_workload("cali1")
+    desired.remove_host_endpoint("*")
+    desired.set_ipvs(None)
+    assert compiler.compile(desired.publish()).spans_hooks
+    assert compiler.ruleset.items == compiled(DesiredState())[0].ruleset.items

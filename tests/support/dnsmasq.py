@@ -11,7 +11,7 @@ from dns.rdatatype import RdataType
 
 from ripstop.lab.daemon import Daemon
 
-PATIENCE = 30
+TIMEOUT = 30
 
 
 def client_socket(namespace, server, kind=socket.SOCK_DGRAM):
@@ -19,7 +19,7 @@ def client_socket(namespace, server, kind=socket.SOCK_DGRAM):
         return socket.socket(socket.AF_INET6 if ":" in server else socket.AF_INET, kind)
 
 
-def ask(namespace, server, name, version=4, *, tcp=False, seconds=PATIENCE, **options):
+def ask(namespace, server, name, version=4, *, tcp=False, seconds=TIMEOUT, **options):
     query = dns.message.make_query(name, "A" if version == 4 else "AAAA", **options)
     kind = socket.SOCK_STREAM if tcp else socket.SOCK_DGRAM
     with client_socket(namespace, server, kind) as client:
@@ -59,7 +59,7 @@ class Dnsmasq:
             self.daemon.process.send_signal(signal.SIGHUP)
         else:
             self.daemon.start()
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while time.monotonic() < deadline:
             self.daemon.check()
             with suppress(ConnectionError):

@@ -9,7 +9,7 @@ from ripstop.policy.inventory import HostEndpoint, Workload
 from tests.support.etcd import Etcd
 from tests.support.felix import Felix, resource
 
-_PATIENCE = 120
+_TIMEOUT = 120
 _REPORTS = "/calico/felix/"
 
 
@@ -71,7 +71,7 @@ class FelixHosts:
             yield
 
     def _await_endpoints(self, name, count):
-        felix, deadline = self._felixes[name], time.monotonic() + _PATIENCE
+        felix, deadline = self._felixes[name], time.monotonic() + _TIMEOUT
         with self._site.hosts[name].entered():
             while list(felix.statuses().values()) != ["up"] * count:
                 running = felix.process.poll() is None and time.monotonic() < deadline

@@ -2,7 +2,7 @@
 
 from ripstop.flows.archive import Archive
 from ripstop.flows.reader import FlowReader
-from ripstop.flows.record import FlowRecord, Party
+from ripstop.flows.record import FlowEnd, FlowRecord
 
 NOON = 1_798_200_000_000
 _addresses = {}
@@ -15,11 +15,11 @@ def pod(name, address=None, /, **labels):
     )
     labels = {key.replace("_", "-"): value for key, value in labels.items()}
     labels["projectcalico.org/orchestrator"] = "k8s"
-    return Party(address, name, "Pod", "", labels, (f"kns.{name.partition('/')[0]}",))
+    return FlowEnd(address, name, "Pod", "", labels, (f"kns.{name.partition('/')[0]}",))
 
 
 def flow(source, destination, port=80, protocol=6, **fields):
-    ends = [Party(end) if isinstance(end, str) else end for end in (source, destination)]
+    ends = [FlowEnd(end) if isinstance(end, str) else end for end in (source, destination)]
     usual = {"first": NOON, "last": NOON, "logged": NOON, "host": "a", "direction": "ingress"}
     usual |= {"count": 1, "source": ends[0], "destination": ends[1]}
     return FlowRecord(protocol=protocol, port=port, **usual | fields)

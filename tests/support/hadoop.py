@@ -32,7 +32,7 @@ log4j.appender.stderr.Target=System.err
 log4j.appender.stderr.layout=org.apache.log4j.PatternLayout
 log4j.appender.stderr.layout.ConversionPattern=%d{ISO8601} %p %c{1}: %m%n
 """
-PATIENCE = 180
+TIMEOUT = 180
 
 _ports_given = set()
 
@@ -65,7 +65,7 @@ def site_xml(settings):
 
 def wait_until(condition, what=None):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what or condition}"
         time.sleep(0.05)
@@ -97,7 +97,7 @@ class Daemon:
     def stop(self):
         """As an operator would, so that the daemon says its goodbyes."""
         self.process.send_signal(signal.SIGTERM)
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT)
 
     def wait_for_port(self, address):
         host, port = address.split(":")
@@ -162,7 +162,7 @@ class Cluster:
     def run(self, name, main_class, *arguments, settings=None):
         """Runs one of Hadoop's tools to its end, and returns its output."""
         tool = self.start(name, main_class, *arguments, settings=settings)
-        assert tool.process.wait(PATIENCE) == 0, tool.log.read_text()[-6000:]
+        assert tool.process.wait(TIMEOUT) == 0, tool.log.read_text()[-6000:]
         return tool.log.read_text()
 
     def start_resource_manager(self, rm_id=None):

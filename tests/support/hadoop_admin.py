@@ -10,7 +10,7 @@ from ripstop import rpc
 from ripstop.hadoop import ApplicationId
 from ripstop.hadoop.dynamic.json_method import find_method
 from ripstop.hadoop.dynamic.proto_files import load_services
-from tests.support.hadoop import JVM_FLAGS, PATIENCE, classpath
+from tests.support.hadoop import JVM_FLAGS, TIMEOUT, classpath
 from tests.support.peers import program
 
 HA_PROTOCOL = "org.apache.hadoop.ha.HAServiceProtocol"
@@ -26,7 +26,7 @@ GENERATED_CLASSES = {
 def descriptor_set():
     source = Path(__file__).with_name("DumpDescriptors.java")
     command = [program("java"), *JVM_FLAGS, "-cp", classpath(), source]
-    return subprocess.check_output([*command, *GENERATED_CLASSES.values()], timeout=PATIENCE)
+    return subprocess.check_output([*command, *GENERATED_CLASSES.values()], timeout=TIMEOUT)
 
 
 @functools.cache
@@ -50,7 +50,7 @@ class Admin:
 
     def call(self, protocol, method, **request):
         chosen = find_method(protocol, method, [java_services()[protocol]])
-        options = {"credentials": self._credentials, "timeout": PATIENCE}
+        options = {"credentials": self._credentials, "timeout": TIMEOUT}
         with rpc.get_proxy(chosen.protocol, self._address, **options) as proxy:
             return chosen.call(proxy, chosen.parse_request(json.dumps(request)))
 

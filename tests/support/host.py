@@ -13,12 +13,12 @@ from ripstop.agent.settings import DataplaneSettings
 from ripstop.kernel.neighbours import Neighbour
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
-from ripstop.kernel.plumbing import plumb_workload
 from ripstop.kernel.routes import RIPSTOP, Route
+from ripstop.kernel.veth import create_veth
 from tests.support import updates
 
 # Every neighbour entry is permanent, so a packet arrives within the call that sends it.
-PATIENCE, SILENCE = 20, 0.03
+TIMEOUT, SILENCE = 20, 0.03
 
 _source_ports = itertools.cycle(range(10000, 30000))
 
@@ -81,7 +81,7 @@ def _probe(seconds, source, destination, port=80, *, version=4, to=None, spoof=N
 
 def passes(*ends, **options):
     """A new UDP flow gets through. `to` aims it elsewhere than where it is to arrive."""
-    return _probe(PATIENCE, *ends, **options)
+    return _probe(TIMEOUT, *ends, **options)
 
 
 def dropped(*ends, **options):
@@ -95,10 +95,10 @@ class Flow:
         self.client = source.udp(source.address(version))
         self.server = destination.udp(destination.address(version), port)
         assert self.flows()
-        assert delivered(self.server, self.client.getsockname(), self.client, PATIENCE)
+        assert delivered(self.server, self.client.getsockname(), self.client, TIMEOUT)
 
     def flows(self):
-        return delivered(self.client, self.server.getsockname(), self.server, PATIENCE)
+        return delivered(self.client, self.server.getsockname(), self.server, TIMEOUT)
 
     def is_cut(self):
         return not delivered(self.client, self.server.getsockname(), self.server, SILENCE)
@@ -150,7 +150,7 @@ class Host(ExitStack):
         peer = Peer(
             namespace, f"10.0.0.{number}", f"fd00::{number}", name, interface or f"cali{name}"
         )
-        peer.mac = plumb_workload(self.net, namespace, peer.interface, [peer.v4, peer.v6]).mac
+        peer.mac = create_veth(self.net, namespace, peer.interface, [peer.v4, peer.v6]).mac
         return peer
 
     def start(self, *messages, in_sync=True, **settings):

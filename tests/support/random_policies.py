@@ -14,7 +14,7 @@ OUTSIDE_NETS = {
     4: ("198.51.100.0/24", "198.51.100.128/25", "198.51.100.7/32", "203.0.113.0/24"),
     6: ("2001:db8::/32", "2001:db8:1::/48", "2001:db8:1::7/128"),
 }
-INSIDE_NETS = {
+INTERNAL_NETS = {
     4: ("100.96.0.0/16", "100.96.1.0/29", "100.96.1.4/30", "192.0.2.0/24"),
     6: ("fd00:96::/64", "fd00:96::100/125"),
 }
@@ -75,7 +75,7 @@ class PolicyMaker:
         return {key: self.pick(values) for key, values in self.several(self.label, 3, 6)}
 
     def nets(self, family):
-        return self.some(OUTSIDE_NETS[family] * 2 + INSIDE_NETS[family], 1) + (
+        return self.some(OUTSIDE_NETS[family] * 2 + INTERNAL_NETS[family], 1) + (
             self.some(OUTSIDE_NETS[family], 1) if self.chance(0.3) else []
         )
 

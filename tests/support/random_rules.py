@@ -1,11 +1,11 @@
-"""A randomly edited wanted state, and the plainest possible judge of packets under it."""
+"""A randomly edited desired state, and the plainest possible judge of packets under it."""
 
 from functools import cache
 from ipaddress import ip_address, ip_network
 
+from ripstop.host.state import DesiredState
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules import WantedState
-from tests.support import wanted as say
+from tests.support import desired as say
 from tests.support.wire import TCP, UDP, Packet
 
 WORKLOADS = range(1, 5)
@@ -34,7 +34,7 @@ _address = cache(ip_address)
 class RandomState:
     def __init__(self, random, settings=None, policies=30):
         self.random = random
-        self.wanted = WantedState(settings)
+        self.wanted = DesiredState(settings)
         self.sets, self.policies, self.profiles, self.workloads = {}, {}, {}, {}
         self._names = [f"policy{n}" for n in range(policies)]
         for name in _SETS + _PORT_SETS:
@@ -48,7 +48,7 @@ class RandomState:
 
     def afresh(self):
         """The same state, with no history."""
-        wanted = WantedState(self.wanted.settings)
+        wanted = DesiredState(self.wanted.settings)
         for name, members in self.sets.items():
             say.set_members(wanted, name, *members)
         for name, policy in self.policies.items():

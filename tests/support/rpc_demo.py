@@ -12,7 +12,7 @@ from ripstop import rpc
 from ripstop.rpc.wire import headers
 from ripstop.rpc.wire.client_session import ClientSession
 
-PATIENCE = 30
+TIMEOUT = 30
 
 
 def text(value="hello"):
@@ -68,7 +68,7 @@ class DemoService:
     def block(self, request):
         """Holds its thread until the gate opens."""
         self.seen.append(request.value)
-        self.gate.wait(PATIENCE)
+        self.gate.wait(TIMEOUT)
         return request
 
     @rpc.inline
@@ -97,14 +97,14 @@ def builder(service=None, address="127.0.0.1:0", **listen):
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.002)
 
 
 async def until_async(condition):
-    async with asyncio.timeout(PATIENCE):
+    async with asyncio.timeout(TIMEOUT):
         while not condition():
             await asyncio.sleep(0.002)
 
@@ -122,7 +122,7 @@ def unused_address():
 
 
 def connect(address):
-    return socket.create_connection((address.host, address.port), PATIENCE)
+    return socket.create_connection((address.host, address.port), TIMEOUT)
 
 
 def read_to_end(sock):

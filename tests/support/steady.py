@@ -10,14 +10,14 @@ import socket
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
+from ripstop.lab.probe_batch import open_socket
 from ripstop.lab.sandbox import die_with_parent
-from ripstop.lab.volley import open_socket
 
 _ROUNDS_BETWEEN_READS = 16
 
 
 @dataclass
-class Tally:
+class Aggregator:
     sent: int
     arrived: int
 
@@ -32,7 +32,7 @@ class Stream:
     def tallies(self):
         """Exact once the stream has ended."""
         counts = zip(self._names, self.arrivals, strict=True)
-        return {name: Tally(self.rounds.value, arrived) for name, arrived in counts}
+        return {name: Aggregator(self.rounds.value, arrived) for name, arrived in counts}
 
 
 @contextmanager

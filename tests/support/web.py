@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from ripstop.flows.record import Party
+from ripstop.flows.record import FlowEnd
 from ripstop.lab.daemon import RIPSTOP, lab_environment
 from tests.support import flows
 from tests.support.controller import eventually
@@ -44,10 +44,12 @@ def serving(*arguments):
 def flow(source, destination, port, verdict="allow", **fields):
     """Each end is a workload's name, or an outside address."""
 
-    def party(name):
-        return Party("10.9.9.9", name, "Deployment") if "/" in name else Party(name)
+    def flow_end(name):
+        return FlowEnd("10.9.9.9", name, "Deployment") if "/" in name else FlowEnd(name)
 
     now = round(time.time() * 1000)
     usual = {"first": now, "last": now, "logged": now, "host": "node-1"}
     usual |= {"direction": "ingress" if "/" in destination else "egress", "tier": "default"}
-    return flows.flow(party(source), party(destination), port, verdict=verdict, **usual | fields)
+    return flows.flow(
+        flow_end(source), flow_end(destination), port, verdict=verdict, **usual | fields
+    )

@@ -15,7 +15,7 @@ from ripstop.hadoop import ApplicationState, YarnClient
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.daemon import RIPSTOP
 from tests.support import hadoop
-from tests.support.hadoop import PATIENCE, wait_until
+from tests.support.hadoop import TIMEOUT, wait_until
 from tests.support.hadoop_admin import Admin
 from tests.support.peers import CACHE, missing, program
 
@@ -107,7 +107,7 @@ class Yarn(ExitStack):
 
     def run(self, *command, user="root", check=True):
         result = subprocess.run(
-            [*self._as(user), *command], capture_output=True, text=True, timeout=PATIENCE
+            [*self._as(user), *command], capture_output=True, text=True, timeout=TIMEOUT
         )
         assert not (check and result.returncode), result.stderr
         return result

@@ -8,11 +8,11 @@ from ripstop.cli.reports.explain import sections
 from ripstop.manifests import load, loads
 from ripstop.policy.cluster import Cluster
 from ripstop.web import layout as limits
-from ripstop.web import sightings
+from ripstop.web import recent_flows
 from ripstop.web.details import edge_details, explanation
 from ripstop.web.graph import Graph
 from ripstop.web.layout import Choices, Layout, rows_of
-from ripstop.web.sightings import FlowMemory
+from ripstop.web.recent_flows import FlowMemory
 from tests.support.documents import objects, workload
 from tests.support.peers import ROOT
 from tests.support.random_cluster import random_cluster, to_yaml
@@ -28,7 +28,7 @@ def drawn(graph, *flows, focus="", **choices):
     memory = FlowMemory()
     memory.add(flows)
     sets = {name: frozenset(values) for name, values in choices.items()}
-    return Layout(graph, memory.sightings(), Choices(focus, **sets))
+    return Layout(graph, memory.recent(), Choices(focus, **sets))
 
 
 def edges(layout):
@@ -43,7 +43,7 @@ def test_edges_are_the_matrix_and_each_explains_as_allowed(seed):
         (source, destination)
         for source, one in enumerate(graph.places[:-1])
         for destination, other in enumerate(graph.places[:-1])
-        if is_pair(one.end, other.end) and whole.traffic(one.party, other.party)
+        if is_pair(one.end, other.end) and whole.traffic(one.flow_end, other.flow_end)
     }
     for choices in ({"opened": graph.groups}, {"closed": graph.groups}):
         layout = drawn(graph, **choices)
@@ -95,7 +95,7 @@ def test_flows_are_drawn_where_their_ends_are(shop):
 
 
 def test_past_its_limits_the_map_says_what_it_left_out(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_EDGES", 50)
+    monkeypatch.setattr(limits, "MAX_EDGES", 50)
     pods = [workload(f"p{n}", "a", f"10.0.0.{n}") for n in range(100)]
     graph = Graph(Cluster(objects(*pods).values()))
     denied = flow("default/p99", "default/p98", 1, "deny")
@@ -104,19 +104,19 @@ def test_past_its_limits_the_map_says_what_it_left_out(monkeypatch):
     assert (len(shown["edges"]), shown["edges"][0]["kinds"]) == (50, ["may", "deny"])
     assert shown["left_out"] > 3000
     assert drawn(graph, focus="default/p99").senders[0].rows[0].label == "p99"
-    monkeypatch.setattr(limits, "MOST_GROUPS", 1)
+    monkeypatch.setattr(limits, "MAX_GROUPS", 1)
     assert ("group:default", "rest") in edges(drawn(graph))
 
 
 def test_a_scan_pushes_out_only_older_denies_and_all_is_forgotten_in_time(monkeypatch):
-    monkeypatch.setattr(sightings, "MOST_FLOWS", 5)
+    monkeypatch.setattr(recent_flows, "MAX_FLOWS", 5)
     memory = FlowMemory()
     memory.add([flow("a/a", "a/b", 80, last=1)] * 2)
     memory.add(flow("a/a", "a/c", port, "deny", last=port) for port in range(1, 21))
-    seen = memory.sightings()
+    seen = memory.recent()
     assert [each.count for each in seen.passed] == [2]
     assert [each.port for each in seen.denied] == [20, 19, 18, 17, 16]
     assert seen.is_partial
     memory.forget_before(20)
-    seen = memory.sightings()
+    seen = memory.recent()
     assert (seen.passed, len(seen.denied), seen.is_partial) == ((), 1, False)

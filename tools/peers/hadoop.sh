@@ -4,7 +4,7 @@ set -euo pipefail
 source tools/install.sh
 
 pom=tools/peers/hadoop/pom.xml
-target=$PWD/.cache/hadoop
+target=$(realpath -m .cache/hadoop)
 # The classpath is absolute, so a checkout that has moved installs again.
 wanted="$target $(cksum <"$pom")"
 

@@ -16,7 +16,7 @@ from ripstop.agent.engine import Engine, Health, Turn
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.overlay.manager import Reach
 from ripstop.agent.settings import DataplaneSettings
-from ripstop.kernel.tenancy import Occupied
+from ripstop.kernel.lock import LockHeld
 from ripstop.messages import dataplane_pb2 as pb
 
 __all__ = ["Dataplane", "DataplaneError", "Health"]
@@ -33,7 +33,7 @@ class DataplaneError(Exception):
 def _open_engine(settings: DataplaneSettings) -> Engine:
     try:
         return Engine(settings)
-    except Occupied as error:
+    except LockHeld as error:
         raise DataplaneError(f"{error.strerror}; stop it first") from error
     except OSError as error:
         denied = error.errno in (errno.EPERM, errno.EACCES) or os.geteuid() != 0
@@ -47,18 +47,18 @@ class _Worker:
     def __init__(self, settings: DataplaneSettings, batches: deque[list[pb.ToDataplane]]) -> None:
         self._settings = settings
         self._batches = batches
-        self._doorbell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._stopping = False
 
     def wake(self) -> None:
-        os.eventfd_write(self._doorbell, 1)
+        os.eventfd_write(self._wakeup, 1)
 
     def stop(self) -> None:
         self._stopping = True
         self.wake()
 
     def close(self) -> None:
-        os.close(self._doorbell)
+        os.close(self._wakeup)
 
     def run(self, deliver: Callable[[Turn, int], object]) -> None:
         with closing(_open_engine(self._settings)) as engine:
@@ -89,7 +89,7 @@ class _Worker:
     def _sleep(self, seconds: float, resolver: ResolverProcess, *news: int | None) -> None:
         """The resolver is served meanwhile, a little at a time, which takes no turn."""
         waiting = select.poll()
-        for descriptor in (self._doorbell, resolver.fileno(), *news):
+        for descriptor in (self._wakeup, resolver.fileno(), *news):
             if descriptor is not None:
                 waiting.register(descriptor, select.POLLIN)
         end = time.monotonic() + seconds
@@ -99,8 +99,8 @@ class _Worker:
                 resolver.serve()
             if ready or time.monotonic() >= end:
                 break
-        if self._doorbell in ready:
-            os.eventfd_read(self._doorbell)
+        if self._wakeup in ready:
+            os.eventfd_read(self._wakeup)
 
 
 class Dataplane:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.endpoints.ipvs import IpvsManager
 from ripstop.agent.endpoints.manager import EndpointManager
-from ripstop.agent.endpoints.status import EndpointID, Status, StatusBoard
+from ripstop.agent.endpoints.status import EndpointID, Status, StatusReporter
 from ripstop.agent.failsafes import FailsafeManager
 from ripstop.agent.forwarding import ForwardingManager
 from ripstop.agent.manager import Manager, PeriodicCheck
@@ -16,9 +16,9 @@ from ripstop.agent.overlay.manager import OverlayManager, Reach
 from ripstop.agent.policies import IPSetManager, PolicyManager
 from ripstop.agent.published import PublishedPortManager
 from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.state import DesiredState
 from ripstop.kernel.reconciler import Reconciler
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules import WantedState
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +53,9 @@ class Engine:
     """Belongs to the network namespace that it is made in."""
 
     def __init__(self, settings: DataplaneSettings) -> None:
-        self.kernel = kernel = Reconciler(settings.backend, WantedState(settings.for_rules()))
+        self.kernel = kernel = Reconciler(settings.backend, DesiredState(settings.for_rules()))
         self.callbacks = callbacks = Callbacks()
-        self._board = StatusBoard()
+        self._board = StatusReporter()
         self._overlay = OverlayManager(kernel, settings)
         self._names = NamesManager(kernel, callbacks, settings)
         self.resolver = self._names.resolver

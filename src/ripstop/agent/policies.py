@@ -2,13 +2,13 @@
 
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.manager import Manager
+from ripstop.host.state import DesiredState
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import RESOLVER_SETS
-from ripstop.rules import WantedState
 
 
 class PolicyManager(Manager):
-    def __init__(self, rules: WantedState, callbacks: Callbacks) -> None:
+    def __init__(self, rules: DesiredState, callbacks: Callbacks) -> None:
         self._rules = rules
         self._callbacks = callbacks
         self._policies: dict[bytes, tuple[pb.PolicyID, pb.Policy | None]] = {}
@@ -43,7 +43,7 @@ class PolicyManager(Manager):
 
 
 class IPSetManager(Manager):
-    def __init__(self, rules: WantedState, callbacks: Callbacks) -> None:
+    def __init__(self, rules: DesiredState, callbacks: Callbacks) -> None:
         self._rules = rules
         self._callbacks = callbacks
         self._pending: dict[str, list[pb.IPSetUpdate | pb.IPSetDeltaUpdate | pb.IPSetRemove]] = {}

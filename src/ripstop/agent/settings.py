@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 from typing import Literal, Self
 
-from ripstop import rules
+from ripstop.host import settings as host_settings
 
 BACKENDS = ("auto", "nftables", "iptables", "iptables-nft", "iptables-legacy")
 FAILSAFE_PRESETS = ("minimal", "calico", "none")
 FLOW_LOGS = ("off", "denied", "all")
 FLOW_LOG_GROUP = 7643
 
-_LONGEST_GRACE = 86_400
+_MAX_GRACE = 86_400
 _FAILSAFE = re.compile(
     r"(?:(?P<protocol>[a-z]+):(?:\[(?P<v6>[^]]+)\]:|(?P<v4>[^:]+):)?)?(?P<port>[0-9]{1,5})"
 )
@@ -73,7 +73,7 @@ class DataplaneSettings:
     """Seconds that an address stays open beyond its TTL."""
     dns_strict: bool = False
     flow_log: str = "off"
-    flow_log_rate: int = rules.Settings.log_rate
+    flow_log_rate: int = host_settings.Settings.log_rate
     audit: bool = False
     check_interval: float = 2.0
     """Seconds between looks for tampering."""
@@ -84,8 +84,8 @@ class DataplaneSettings:
         _check_choice("flow log", self.flow_log, FLOW_LOGS)
         if not self.check_interval > 0:
             raise ValueError("the check interval must be more than 0 seconds")
-        if not 0 < self.dns_grace <= _LONGEST_GRACE:
-            raise ValueError(f"the grace must be above 0 and at most {_LONGEST_GRACE} seconds")
+        if not 0 < self.dns_grace <= _MAX_GRACE:
+            raise ValueError(f"the grace must be above 0 and at most {_MAX_GRACE} seconds")
         for server in (*self.dns_upstreams, *self.cluster_dns):
             ip_address(server)
         versions = [ip_address(address).version for address in self.addresses]
@@ -93,9 +93,9 @@ class DataplaneSettings:
             raise ValueError("give at most one --address of each IP family")
         self.for_rules()
 
-    def for_rules(self) -> rules.Settings:
+    def for_rules(self) -> host_settings.Settings:
         """Without the failsafes, which can change while the agent runs."""
-        return rules.Settings(
+        return host_settings.Settings(
             interface_prefixes=self.interface_prefixes,
             workload_to_host=self.workload_to_host,
             mark_mask=self.mark_mask,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ripstop.analysis.census import Census
+from ripstop.analysis.equivalence import Partition
 from ripstop.analysis.matrix import Matrix
 from ripstop.analysis.reach import reach
 from ripstop.analysis.scope import Scope
@@ -23,12 +23,12 @@ class Diff:
 
 
 def diff(old: Cluster, new: Cluster, scope: Scope | None = None) -> Diff:
-    census = Census([old, new], scope or Scope())
-    before, after = list(reach(census, 0)), list(reach(census, 1))
-    old_names, new_names = (ends.keys() for ends in census.ends)
+    partition = Partition([old, new], scope or Scope())
+    before, after = list(reach(partition, 0)), list(reach(partition, 1))
+    old_names, new_names = (ends.keys() for ends in partition.ends)
     return Diff(
-        opened=Matrix(census, map(_only_in, after, before), cluster=1),
-        closed=Matrix(census, map(_only_in, before, after), cluster=0),
+        opened=Matrix(partition, map(_only_in, after, before), cluster=1),
+        closed=Matrix(partition, map(_only_in, before, after), cluster=0),
         added=sorted(new_names - old_names),
         removed=sorted(old_names - new_names),
     )

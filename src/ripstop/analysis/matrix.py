@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ripstop.analysis.addresses import merged
 from ripstop.analysis.bitsets import members, union
-from ripstop.analysis.census import Census, Party
+from ripstop.analysis.equivalence import EquivalenceClass, Partition
 from ripstop.analysis.reach import reach
 from ripstop.analysis.scope import Scope
 from ripstop.analysis.traffic import Ranges, Traffic
@@ -40,7 +40,7 @@ class Side:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class Edge:
     """Each source may send this traffic, and no other, to each destination.
 
     An end that is on both sides is paired with itself only if it has replicas.
@@ -52,25 +52,32 @@ class Link:
 
 
 class Matrix:
-    """The traffic between each two parties of a census. Two outside ones never have any."""
+    """The traffic between each two classes of a partition. Two outside ones never have any."""
 
-    def __init__(self, census: Census, masks: Iterable[Sequence[int]], cluster: int = 0) -> None:
-        """`masks` has a row for each party; `cluster` says whose view of the ends to take."""
-        self.census = census
+    def __init__(
+        self, partition: Partition, masks: Iterable[Sequence[int]], cluster: int = 0
+    ) -> None:
+        """`masks` has a row for each class; `cluster` says whose view of the ends to take."""
+        self.partition = partition
         self._cluster = cluster
         self.ends = sorted(
-            (end for party in census.parties for end in party.ends[cluster]), key=_by_name
+            (end for end_class in partition.classes for end in end_class.ends[cluster]),
+            key=_by_name,
         )
-        self._outside = union(1 << i for i, party in enumerate(census.parties) if party.outside)
-        self._domains = union(1 << i for i, party in enumerate(census.parties) if party.is_domain)
+        self._outside = union(
+            1 << i for i, end_class in enumerate(partition.classes) if end_class.outside
+        )
+        self._domains = union(
+            1 << i for i, end_class in enumerate(partition.classes) if end_class.is_domain
+        )
         self._targets: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for index, party in enumerate(census.parties):
-            if party.is_destination:
-                self._targets[party.versions[cluster]].append(index)
-        self.rows = [self._row(*pair) for pair in zip(census.parties, masks, strict=True)]
-        """For each source party, the set of destination parties by their traffic."""
+        for index, end_class in enumerate(partition.classes):
+            if end_class.is_destination:
+                self._targets[end_class.versions[cluster]].append(index)
+        self.rows = [self._row(*pair) for pair in zip(partition.classes, masks, strict=True)]
+        """For each source class, the set of destination classes by their traffic."""
 
-    def _row(self, source: Party, masks: Sequence[int]) -> dict[Traffic, int]:
+    def _row(self, source: EquivalenceClass, masks: Sequence[int]) -> dict[Traffic, int]:
         row: dict[Traffic, int] = defaultdict(int)
         for versions, targets in self._targets.items() if source.is_source else ():
             common = tuple(each for each in versions if each in source.versions[self._cluster])
@@ -80,11 +87,11 @@ class Matrix:
                     by_mask[mask] |= 1 << target
             for mask, found in by_mask.items():
                 if found := found & ~(self._outside | self._domains) if source.outside else found:
-                    row[self.census.space.describe(mask, common)] |= found
+                    row[self.partition.space.describe(mask, common)] |= found
         return dict(row)
 
     def traffic(self, source: int, destination: int) -> Traffic | None:
-        """Between two parties, which `census.party_of` finds."""
+        """Between two classes, which `partition.party_of` finds."""
         row = self.rows[source]
         return next((traffic for traffic, found in row.items() if found >> destination & 1), None)
 
@@ -104,19 +111,19 @@ class Matrix:
             inside -= sum(end.name in single for end in destinations)
         return inside + len(entering) + len(leaving)
 
-    def side(self, parties: int) -> Side:
-        chosen = [self.census.parties[index] for index in members(parties)]
-        ends = (end for party in chosen for end in party.ends[self._cluster])
+    def side(self, classes: int) -> Side:
+        chosen = [self.partition.classes[index] for index in members(classes)]
+        ends = (end for end_class in chosen for end in end_class.ends[self._cluster])
         return Side(
             tuple(sorted(ends, key=_by_name)),
-            merged(piece for party in chosen for piece in party.outside),
+            merged(piece for end_class in chosen for piece in end_class.outside),
         )
 
     @cached_property
-    def links(self) -> list[Link]:
+    def links(self) -> list[Edge]:
         """Every pair that has any traffic is in exactly one link."""
         links = (
-            _trimmed(Link(self.side(sources), self.side(destinations), traffic))
+            _trimmed(Edge(self.side(sources), self.side(destinations), traffic))
             for sources, destinations, traffic in self._blocks()
         )
         return sorted((link for link in links if link), key=_reading_order)
@@ -141,7 +148,7 @@ class Matrix:
         yield from ((sources, found, traffic) for (sources, traffic), found in receivers.items())
 
 
-def _trimmed(link: Link) -> Link | None:
+def _trimmed(link: Edge) -> Edge | None:
     """Without a lone end's meaningless pairing with itself."""
     sources, destinations = link.sources, link.destinations
 
@@ -153,14 +160,14 @@ def _trimmed(link: Link) -> Link | None:
     destinations = without(destinations, sources)
     sources = without(sources, destinations)
     is_empty = Side() in (sources, destinations)
-    return None if is_empty else Link(sources, destinations, link.traffic)
+    return None if is_empty else Edge(sources, destinations, link.traffic)
 
 
 def _by_name(end: End) -> tuple[bool, str]:
     return "/" not in end.name, end.name
 
 
-def _reading_order(link: Link) -> tuple[object, ...]:
+def _reading_order(link: Edge) -> tuple[object, ...]:
     def order(side: Side) -> tuple[object, ...]:
         return side.outside, [end.name for end in side.ends]
 
@@ -168,5 +175,5 @@ def _reading_order(link: Link) -> tuple[object, ...]:
 
 
 def matrix(cluster: Cluster, scope: Scope | None = None) -> Matrix:
-    census = Census([cluster], scope or Scope())
-    return Matrix(census, reach(census, 0))
+    partition = Partition([cluster], scope or Scope())
+    return Matrix(partition, reach(partition, 0))

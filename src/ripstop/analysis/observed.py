@@ -8,7 +8,7 @@ _BUCKET_MS = 15_000
 """Two hosts' records of one packet are at most about this far apart."""
 
 
-class Party(Protocol):
+class FlowEnd(Protocol):
     @property
     def address(self) -> str: ...
     @property
@@ -29,9 +29,9 @@ class Party(Protocol):
 
 class Record(Protocol):
     @property
-    def source(self) -> Party: ...
+    def source(self) -> FlowEnd: ...
     @property
-    def destination(self) -> Party: ...
+    def destination(self) -> FlowEnd: ...
     @property
     def protocol(self) -> int: ...
     @property

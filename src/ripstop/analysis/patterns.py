@@ -1,4 +1,4 @@
-"""What a rule matches, for all the parties of a census at once."""
+"""What a rule matches, for all the classes of a partition at once."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ripstop.analysis import addresses
 from ripstop.analysis.bitsets import LabelIndex, members, union
-from ripstop.analysis.census import Census
+from ripstop.analysis.equivalence import Partition
 from ripstop.analysis.traffic import VERSIONS, Range, TrafficSpace
 from ripstop.analysis.vocabulary import mirrored
 from ripstop.policy.entities import Entity
@@ -15,7 +15,7 @@ from ripstop.policy.policies import Action, Peer, Rule
 from ripstop.policy.selector import Selector
 
 Masks = dict[int, int]
-"""A mask for each party, kept as the set of parties that have each mask."""
+"""A mask for each class, kept as the set of classes that have each mask."""
 
 
 class Pattern(NamedTuple):
@@ -25,15 +25,15 @@ class Pattern(NamedTuple):
     destinations: Masks
 
 
-def with_traffic(masks: Masks, parties: int, traffic: int) -> Masks:
-    """Adds traffic to the masks of some parties."""
-    if not parties or not traffic:
+def with_traffic(masks: Masks, classes: int, traffic: int) -> Masks:
+    """Adds traffic to the masks of some classes."""
+    if not classes or not traffic:
         return masks
     result: Masks = defaultdict(int)
     for mask, holders in masks.items():
-        if inside := holders & parties:
+        if inside := holders & classes:
             result[mask | traffic] |= inside
-        if rest := holders & ~parties:
+        if rest := holders & ~classes:
             result[mask] |= rest
     return result
 
@@ -60,26 +60,26 @@ def port_cells(
 
 
 class Patterns:
-    """For one of a census's clusters.
+    """For one of a partition's clusters.
 
-    Selectors are evaluated over slots: first each party's own entity, in the parties' order,
-    and then the other entities that some party counts as, such as network sets.
+    Selectors are evaluated over slots: first each class's own entity, in the classes' order,
+    and then the other entities that some class counts as, such as network sets.
     """
 
-    def __init__(self, census: Census, view: int) -> None:
-        cluster = census.clusters[view]
-        self._space, self._axis = census.space, census.axis
-        self._count = len(census.parties)
+    def __init__(self, partition: Partition, view: int) -> None:
+        cluster = partition.clusters[view]
+        self._space, self._axis = partition.space, partition.axis
+        self._count = len(partition.classes)
         self._present = dict.fromkeys(VERSIONS, 0)
         self._own = dict.fromkeys(VERSIONS, 0)
         self.unaddressed = 0
         self._at_cell: dict[int, int] = defaultdict(int)
         self._holders: dict[tuple[int, int], int] = defaultdict(int)
-        examples = [party.examples[view] for party in census.parties]
+        examples = [end_class.examples[view] for end_class in partition.classes]
         slots: list[Entity | None] = [end.entity if end else None for end in examples]
         shared: dict[object, int] = {}
         for index, end in enumerate(examples):
-            for version in census.parties[index].versions[view]:
+            for version in partition.classes[index].versions[view]:
                 assert end
                 bit = 1 << index
                 self._present[version] |= bit
@@ -122,7 +122,7 @@ class Patterns:
         return pattern
 
     def within(self, nets: Iterable[Network], version: int) -> int:
-        """A party with no address is in a /0 and in nothing smaller."""
+        """A class with no address is in a /0 and in nothing smaller."""
         extents: list[Range] = [addresses.extent(net) for net in nets if net.version == version]
         found = union(self._at_cell.get(cell, 0) for cell in members(self._axis.cells(extents)))
         return found | self.unaddressed if addresses.FAMILIES[version] in extents else found
@@ -132,43 +132,43 @@ class Patterns:
     ) -> Masks:
         masks: Masks = {0: self._present[4] | self._present[6]}
         for version in (only,) if only else VERSIONS:
-            parties = self._addressed_by(peer, version, by_name)
-            if not parties:
+            classes = self._addressed_by(peer, version, by_name)
+            if not classes:
                 continue
-            allowed = {cells: parties}
+            allowed = {cells: classes}
             if peer.ports:
-                allowed = self._ports(peer, peer.ports, parties, version, at_source)
-            barred = self._ports(peer, peer.not_ports, parties, version, at_source)
+                allowed = self._ports(peer, peer.ports, classes, version, at_source)
+            barred = self._ports(peer, peer.not_ports, classes, version, at_source)
             for wanted, some in allowed.items():
                 for unwanted, others in barred.items():
                     traffic = self._space.over((version,), cells & wanted & ~unwanted)
                     masks = with_traffic(masks, some & others, traffic)
-        return {mask: parties for mask, parties in masks.items() if mask}
+        return {mask: classes for mask, classes in masks.items() if mask}
 
     def _addressed_by(self, peer: Peer, version: int, by_name: bool) -> int:
-        parties = self._present[version]
+        classes = self._present[version]
         if peer.domains:
-            parties &= union(
-                party
-                for party, name, _ in self._domains
+            classes &= union(
+                end_class
+                for end_class, name, _ in self._domains
                 if any(domain_matches(domain, name) for domain in peer.domains)
             )
         if peer.selector:
             named = union(
-                party
-                for party, _, sets in (self._domains if by_name else ())
+                end_class
+                for end_class, _, sets in (self._domains if by_name else ())
                 if any(peer.selector.matches(each.labels) for each in sets)
             )
-            parties &= named | self._parties(self._index.select(peer.selector), version)
+            classes &= named | self._classes(self._index.select(peer.selector), version)
         if peer.not_selector:
-            parties &= ~self._parties(self._index.select(peer.not_selector), version)
+            classes &= ~self._classes(self._index.select(peer.not_selector), version)
         if peer.nets:
-            parties &= self.within(peer.nets, version)
+            classes &= self.within(peer.nets, version)
         if peer.not_nets:
-            parties &= ~self.within(peer.not_nets, version)
-        return parties
+            classes &= ~self.within(peer.not_nets, version)
+        return classes
 
-    def _parties(self, slots: int, version: int) -> int:
+    def _classes(self, slots: int, version: int) -> int:
         shared = members(slots >> self._count)
         others = union(self._holders.get((version, self._count + slot), 0) for slot in shared)
         return slots & self._own[version] | others
@@ -177,15 +177,15 @@ class Patterns:
         self,
         peer: Peer,
         ports: tuple[PortRange | str, ...],
-        parties: int,
+        classes: int,
         version: int,
         at_source: bool,
     ) -> Masks:
-        masks = {port_cells(self._space, ports, at_source=at_source): parties}
+        masks = {port_cells(self._space, ports, at_source=at_source): classes}
         cells = self._space.from_ports if at_source else self._space.to_ports
         for name in (item for item in ports if isinstance(item, str)):
             for (protocol, port), slots in self._declared.get(name, {}).items():
-                declaring = self._parties(slots & self._selected(peer.selector), version)
+                declaring = self._classes(slots & self._selected(peer.selector), version)
                 masks = with_traffic(masks, declaring, cells(protocol, [(port, port)]))
         return masks
 

@@ -1,11 +1,11 @@
-"""The traffic that gets through every checkpoint on the way between two parties."""
+"""The traffic that gets through every checkpoint on the way between two classes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import and_
 
-from ripstop.analysis.census import Census
+from ripstop.analysis.equivalence import Partition
 from ripstop.analysis.traffic import VERSIONS
 from ripstop.analysis.walk import EARLY_STAGES, Outcome, Walker
 from ripstop.policy.flow import End, Stage
@@ -17,30 +17,30 @@ from ripstop.policy.route import Checkpoint, checkpoints
 _ELSEWHERE = End("")
 
 
-def reach(census: Census, view: int) -> Iterator[list[int]]:
-    """For each source party, a mask for each destination party."""
-    return _Routes(census, view).rows()
+def reach(partition: Partition, view: int) -> Iterator[list[int]]:
+    """For each source class, a mask for each destination class."""
+    return _Routes(partition, view).rows()
 
 
 class _Routes:
     """Between machines, a route is a half that leaves and a half that arrives.
 
-    So each half is worked out once for a party. Only pairs on one host are taken one by one.
+    So each half is worked out once for a class. Only pairs on one host are taken one by one.
     """
 
-    def __init__(self, census: Census, view: int) -> None:
-        self._cluster, self._space = census.clusters[view], census.space
-        self._parties = census.parties
-        self._walker = Walker(census, view)
-        self._ends = [party.examples[view] for party in self._parties]
+    def __init__(self, partition: Partition, view: int) -> None:
+        self._cluster, self._space = partition.clusters[view], partition.space
+        self._classes = partition.classes
+        self._walker = Walker(partition, view)
+        self._ends = [end_class.examples[view] for end_class in self._classes]
         self._families = [
-            self._space.over(party.versions[view], self._space.any_protocol)
-            for party in self._parties
+            self._space.over(end_class.versions[view], self._space.any_protocol)
+            for end_class in self._classes
         ]
         self._tcp = self._space.over(VERSIONS, self._space.protocol(TCP))
         self._neighbours: dict[str, list[int]] = defaultdict(list)
         for index, end in enumerate(self._ends):
-            if end and end.node in census.policed_nodes[view]:
+            if end and end.node in partition.policed_nodes[view]:
                 self._neighbours[end.node].append(index)
         self._local_routes: dict[tuple[str, bool, bool], list[Checkpoint]] = {}
         self._local_rows: dict[object, list[Outcome]] = {}
@@ -55,8 +55,12 @@ class _Routes:
             yield row
 
     def _half(self, index: int, direction: Direction) -> list[int]:
-        end, party, outward = self._ends[index], self._parties[index], direction is Direction.EGRESS
-        if end is None or not (party.is_source if outward else party.is_destination):
+        end, end_class, outward = (
+            self._ends[index],
+            self._classes[index],
+            direction is Direction.EGRESS,
+        )
+        if end is None or not (end_class.is_source if outward else end_class.is_destination):
             return [0] * len(self._ends)
         family = self._families[index]
         ends = (end, _ELSEWHERE) if outward else (_ELSEWHERE, end)
@@ -79,7 +83,7 @@ class _Routes:
         assert sender and receiver
         shape = sender.node, sender.is_host, receiver.is_host
         if shape not in self._local_routes:
-            # A copy, or a party's pair with itself would be taken for one pod's loopback.
+            # A copy, or a class's pair with itself would be taken for one pod's loopback.
             other = replace(receiver, entity=receiver.entity and replace(receiver.entity))
             self._local_routes[shape] = checkpoints(self._cluster, sender, other)
         route, outcomes = self._local_routes[shape], []

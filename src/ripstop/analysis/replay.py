@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from itertools import count
 from typing import NamedTuple
 
-from ripstop.analysis.observed import Party, Record
+from ripstop.analysis.observed import FlowEnd, Record
 from ripstop.policy import labels
 from ripstop.policy.base import Key
 from ripstop.policy.cluster import Cluster
@@ -45,45 +45,45 @@ class Replay:
             return replace(flow, icmp=Icmp(record.port))
         return replace(flow, port=record.port)
 
-    def end(self, party: Party, port: NamedPort | None = None) -> End:
-        key = party.address, party.name, frozenset(party.labels.items()), port
+    def end(self, flow_end: FlowEnd, port: NamedPort | None = None) -> End:
+        key = flow_end.address, flow_end.name, frozenset(flow_end.labels.items()), port
         if key not in self._ends:
-            end = self._in_manifests(party) or self._as_recorded(party, port)
-            addresses = (ip_address(party.address),)
-            self._ends[key] = replace(end, addresses=addresses, node=party.node or end.node)
+            end = self._in_manifests(flow_end) or self._as_recorded(flow_end, port)
+            addresses = (ip_address(flow_end.address),)
+            self._ends[key] = replace(end, addresses=addresses, node=flow_end.node or end.node)
         return self._ends[key]
 
-    def _in_manifests(self, party: Party) -> End | None:
+    def _in_manifests(self, flow_end: FlowEnd) -> End | None:
         """Itself, or else the controller that made it: `shop/web` for `shop/web-5d9c-x2`."""
-        if not party.is_workload:
-            return self.cluster.hosts.get(party.name) if party.is_host else None
-        name = party.name
+        if not flow_end.is_workload:
+            return self.cluster.hosts.get(flow_end.name) if flow_end.is_host else None
+        name = flow_end.name
         while name:
             if (end := self.cluster.workloads.get(name)) and end.entity:
                 is_controller = end.entity.key.kind not in ("Pod", "WorkloadEndpoint")
-                if name == party.name or is_controller:
+                if name == flow_end.name or is_controller:
                     return end
             name = name.rpartition("-")[0]
         return None
 
-    def _as_recorded(self, party: Party, port: NamedPort | None) -> End:
-        if party.is_host:
-            uplink = self.cluster.directory.uplink(party.node, ip_address(party.address))
-            return End(party.name, entity=uplink, is_host=True)
-        if not party.is_workload:
-            return self.cluster.end(party.address)
-        namespace, _, name = party.name.partition("/")
+    def _as_recorded(self, flow_end: FlowEnd, port: NamedPort | None) -> End:
+        if flow_end.is_host:
+            uplink = self.cluster.directory.uplink(flow_end.node, ip_address(flow_end.address))
+            return End(flow_end.name, entity=uplink, is_host=True)
+        if not flow_end.is_workload:
+            return self.cluster.end(flow_end.address)
+        namespace, _, name = flow_end.name.partition("/")
         workload = Workload(
             # The cluster remembers by key which policies select an endpoint, and labels change.
             Key("WorkloadEndpoint", namespace, f"{name}#{next(_serial)}"),
-            labels.Labels(party.labels),
+            labels.Labels(flow_end.labels),
             ports=(port,) if port else (),
-            profiles=tuple(party.profiles),
-            service_account=party.labels.get(labels.SERVICE_ACCOUNT, ""),
-            orchestrator=party.labels.get(labels.ORCHESTRATOR, ""),
-            node=party.node,
+            profiles=tuple(flow_end.profiles),
+            service_account=flow_end.labels.get(labels.SERVICE_ACCOUNT, ""),
+            orchestrator=flow_end.labels.get(labels.ORCHESTRATOR, ""),
+            node=flow_end.node,
         )
-        return End(party.name, entity=entity_of(workload, self.cluster.objects.get))
+        return End(flow_end.name, entity=entity_of(workload, self.cluster.objects.get))
 
 
 class Break(NamedTuple):

@@ -11,7 +11,7 @@ from ripstop.policy.flow import EPHEMERAL_PORT, End, Flow
 from ripstop.policy.network import MAX_PORT, PORT_PROTOCOLS, TCP, UDP
 
 _USUAL_PORTS = {(TCP, 80), (UDP, 53)}
-_MOST_SERVED_PORTS = 4
+_MAX_SERVED_PORTS = 4
 
 
 class Sample(NamedTuple):
@@ -23,21 +23,21 @@ class Sample(NamedTuple):
 
 
 def samples(matrix: Matrix) -> Iterator[Sample]:
-    parties = matrix.census.parties
+    classes = matrix.partition.classes
     served = _served_ports(matrix)
     places = sorted(
-        ((end, index) for index in range(len(parties)) for end in _stand_ins(matrix, index)),
-        key=lambda place: (bool(parties[place[1]].outside), place[0].name),
+        ((end, index) for index in range(len(classes)) for end in _stand_ins(matrix, index)),
+        key=lambda place: (bool(classes[place[1]].outside), place[0].name),
     )
-    for source, row in (place for place in places if parties[place[1]].is_source):
-        for destination, column in (place for place in places if parties[place[1]].is_destination):
-            if parties[row].outside and (parties[column].outside or destination.domain):
+    for source, row in (place for place in places if classes[place[1]].is_source):
+        for destination, column in (place for place in places if classes[place[1]].is_destination):
+            if classes[row].outside and (classes[column].outside or destination.domain):
                 continue
             if not is_pair(source, destination):
                 continue
             traffic = matrix.traffic(row, column)
             ports = sorted(_edges(traffic) | served[column] | _USUAL_PORTS)
-            common = [v for v in parties[row].versions[0] if v in parties[column].versions[0]]
+            common = [v for v in classes[row].versions[0] if v in classes[column].versions[0]]
             differs = traffic and any(span.ip_version for span in traffic.spans)
             for version in common if differs else common[:1]:
                 for names in _names(source, destination, version):
@@ -48,11 +48,11 @@ def samples(matrix: Matrix) -> Iterator[Sample]:
 
 
 def _stand_ins(matrix: Matrix, index: int) -> tuple[End, ...]:
-    party = matrix.census.parties[index]
-    example = party.examples[0]
-    if party.outside and example and is_routable(example.addresses[0]):
+    end_class = matrix.partition.classes[index]
+    example = end_class.examples[0]
+    if end_class.outside and example and is_routable(example.addresses[0]):
         return (example,)
-    return party.ends[0]
+    return end_class.ends[0]
 
 
 def _names(source: End, destination: End, version: int) -> Iterator[tuple[str, str]]:
@@ -86,6 +86,6 @@ def _served_ports(matrix: Matrix) -> dict[int, set[tuple[int, int]]]:
                         targets[span.protocol, first] |= destinations
     ports = sorted(targets)
     return {
-        index: set([port for port in ports if targets[port] >> index & 1][:_MOST_SERVED_PORTS])
+        index: set([port for port in ports if targets[port] >> index & 1][:_MAX_SERVED_PORTS])
         for index in range(len(matrix.rows))
     }

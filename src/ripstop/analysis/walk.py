@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ripstop.analysis.bitsets import LabelIndex, members
-from ripstop.analysis.census import Census
+from ripstop.analysis.equivalence import Partition
 from ripstop.analysis.patterns import Masks, Patterns
 from ripstop.analysis.traffic import VERSIONS
 from ripstop.policy.base import Key
@@ -41,14 +41,14 @@ class _Step(NamedTuple):
 
 
 class Walker:
-    """For one of a census's clusters."""
+    """For one of a partition's clusters."""
 
-    def __init__(self, census: Census, view: int) -> None:
-        self._cluster, self._space = census.clusters[view], census.space
-        self._count = len(census.parties)
-        self._patterns = Patterns(census, view)
+    def __init__(self, partition: Partition, view: int) -> None:
+        self._cluster, self._space = partition.clusters[view], partition.space
+        self._count = len(partition.classes)
+        self._patterns = Patterns(partition, view)
         self._known: dict[tuple[_Step, ...], list[Outcome]] = {}
-        ends = (party.examples[view] for party in census.parties)
+        ends = (end_class.examples[view] for end_class in partition.classes)
         policed = {end.entity.key: end.entity for end in ends if end and end.entity}
         policed |= {
             each.key: each
@@ -64,7 +64,7 @@ class Walker:
     def outcomes(
         self, point: Checkpoint, near: int, outward: bool, *, reply: bool = False
     ) -> list[Outcome]:
-        """By peer, for traffic out of the party `near`, or else into it.
+        """By peer, for traffic out of the class `near`, or else into it.
 
         With `reply`, the checkpoint judges not that traffic but the answers to it.
         """
@@ -151,9 +151,9 @@ def _decide(steps: tuple[_Step, ...], peers: int, everything: int) -> list[tuple
     return [(group[0], Outcome(*group[3:])) for group in groups]
 
 
-def _mask_of(masks: Masks, party: int) -> int:
-    for mask, parties in masks.items():
-        if parties >> party & 1:
+def _mask_of(masks: Masks, end_class: int) -> int:
+    for mask, classes in masks.items():
+        if classes >> end_class & 1:
             return mask
     return 0
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from ripstop.calc.address_sets import AddressSets
 from ripstop.calc.broadcast import Broadcast, pool_message
 from ripstop.calc.dependencies import Dependencies
 from ripstop.calc.endpoints import Endpoints
+from ripstop.calc.ip_sets import IpSets
 from ripstop.calc.label_index import LabelIndex
-from ripstop.calc.names import InsideAddresses
+from ripstop.calc.names import InternalAddresses
 from ripstop.calc.policies import Policies
 from ripstop.calc.profiles import Profiles
 from ripstop.calc.shares import Shares
@@ -26,13 +26,13 @@ class Calculation:
         self._entity_dependencies = Dependencies[Key]()
         self._stale_endpoints: set[Key] = set()
         self._index = LabelIndex()
-        self._sets = AddressSets(self._index, self.shares)
+        self._sets = IpSets(self._index, self.shares)
         self._profiles = Profiles(self._objects.get, self._sets, self.shares)
         self._policies = Policies(
             self._objects.get, self._index, self._sets, self.shares, self._stale_endpoints
         )
         self._endpoints = Endpoints(self._policies, self._profiles, self._sets, self.shares)
-        self._inside = InsideAddresses(self._sets, self.shares)
+        self._inside = InternalAddresses(self._sets, self.shares)
 
     def apply(self, revision: int, changes: Mapping[Key, Object | None]) -> None:
         """None deletes the object."""

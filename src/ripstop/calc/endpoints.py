@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ripstop.calc.address_sets import AddressSet, AddressSets
-from ripstop.calc.lineups import Lineup, Lineups
+from ripstop.calc.ip_sets import IpSet, IpSets
 from ripstop.calc.names import WorkloadNames
 from ripstop.calc.policies import Policies
+from ripstop.calc.policy_sorter import OrderedPolicies, PolicySorter
 from ripstop.calc.profiles import Profiles
 from ripstop.calc.shares import Item, Shares
 from ripstop.messages import dataplane_pb2 as pb
@@ -28,10 +28,10 @@ class _Placed:
 
 class Endpoints:
     def __init__(
-        self, policies: Policies, profiles: Profiles, sets: AddressSets, shares: Shares
+        self, policies: Policies, profiles: Profiles, sets: IpSets, shares: Shares
     ) -> None:
         self._sets = sets
-        self._lineups = Lineups(policies)
+        self._sorter = PolicySorter(policies)
         self._profiles = profiles
         self._shares = shares
         self._placed: dict[Key, _Placed] = {}
@@ -39,26 +39,26 @@ class Endpoints:
     def update(self, key: Key, entity: Entity | None) -> None:
         endpoint = entity.endpoint if entity else None
         is_placed = entity and endpoint and _is_placed(endpoint)
-        lineup = self._lineups.of(entity) if entity and is_placed else None
-        self._place(key, endpoint if is_placed else None, lineup)
+        ordered = self._sorter.of(entity) if entity and is_placed else None
+        self._place(key, endpoint if is_placed else None, ordered)
         if key.kind == "HostEndpoint":
             # An endpoint of its own takes loopback away from the one for all interfaces.
             key = key._replace(name=f"{key.name}/lo")
             self._place(key, _open_loopback(key, endpoint), None)
 
     def _place(
-        self, key: Key, endpoint: Workload | HostEndpoint | None, lineup: Lineup | None
+        self, key: Key, endpoint: Workload | HostEndpoint | None, ordered: OrderedPolicies | None
     ) -> None:
         old = self._placed.pop(key, None)
         if old:
             self._profiles.release(old.profiles)
-            self._sets.release(need for need in old.item.needs if isinstance(need, AddressSet))
+            self._sets.release(need for need in old.item.needs if isinstance(need, IpSet))
         if endpoint is None:
             if old:
                 self._shares.remove(old.node, old.item)
             return
         message, needs = self._translate(endpoint)
-        needs, tiers = ((lineup, *needs), lineup.encoded) if lineup else (needs, b"")
+        needs, tiers = ((ordered, *needs), ordered.encoded) if ordered else (needs, b"")
         if old and old.node == endpoint.node:
             item = old.item
             self._shares.rewrite(item, message, needs, tiers)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ripstop.calc.address_sets import AddressSet, AddressSets
+from ripstop.calc.ip_sets import IpSet, IpSets
 from ripstop.calc.shares import EVERY_HOST, Shares
 from ripstop.messages.names import INSIDE, WORKLOAD_NAMES
 from ripstop.policy.base import Key, Object
@@ -54,15 +54,15 @@ def _has_domains(item: Object | None) -> bool:
     return isinstance(item, NetworkSet) and bool(item.domains)
 
 
-class InsideAddresses:
+class InternalAddresses:
     """Every host gets them, but only while something in the cluster names a domain."""
 
-    def __init__(self, sets: AddressSets, shares: Shares) -> None:
+    def __init__(self, sets: IpSets, shares: Shares) -> None:
         self._sets = sets
         self._shares = shares
         self._pools: dict[Key, Network] = {}
         self._with_domains: set[Key] = set()
-        self._set: AddressSet | None = None
+        self._set: IpSet | None = None
 
     def on_changes(self, changes: Mapping[Key, Object | None]) -> None:
         for key, item in changes.items():

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
 
-from ripstop.calc.address_sets import AddressSets
 from ripstop.calc.dependencies import Dependencies
+from ripstop.calc.ip_sets import IpSets
 from ripstop.calc.label_index import LabelIndex
 from ripstop.calc.rule_messages import RuleTranslation
 from ripstop.calc.shares import Item, Shares
@@ -35,7 +35,7 @@ class Placement:
         self.order = (tier_sort_key(tier), policy_sort_key(policy))
 
 
-class Audience:
+class PolicyGroup:
     """The policies that have one selector. `edition` changes whenever they do."""
 
     def __init__(self, stale: set[Key]) -> None:
@@ -53,7 +53,7 @@ class Policies:
     """Adds to `stale` the endpoints whose list of policies may have changed."""
 
     def __init__(
-        self, lookup: Lookup, index: LabelIndex, sets: AddressSets, shares: Shares, stale: set[Key]
+        self, lookup: Lookup, index: LabelIndex, sets: IpSets, shares: Shares, stale: set[Key]
     ) -> None:
         self._lookup = lookup
         self._index = index
@@ -61,7 +61,7 @@ class Policies:
         self._shares = shares
         self._stale = stale
         self._placements: dict[Key, Placement] = {}
-        self._audiences: dict[Selector, Audience] = {}
+        self._groups: dict[Selector, PolicyGroup] = {}
         self._edited: set[Selector] = set()
         self._editions = count(1)
         self._dependencies = Dependencies[Key]()
@@ -74,12 +74,12 @@ class Policies:
             elif key in self._placements:
                 self._dependencies.record(key, ())
                 self._sets.release(self._placements[key].item.needs)
-                self._audience_to_edit(self._placements[key]).remove(self._placements.pop(key))
+                self._group_to_edit(self._placements[key]).remove(self._placements.pop(key))
         while self._edited:
             self._publish(self._edited.pop())
 
-    def audiences_of(self, entity: Entity) -> list[Audience]:
-        return [each for each in self._index.watchers_of(entity) if isinstance(each, Audience)]
+    def groups_of(self, entity: Entity) -> list[PolicyGroup]:
+        return [each for each in self._index.watchers_of(entity) if isinstance(each, PolicyGroup)]
 
     def _update(self, policy: Policy) -> None:
         key = policy.key
@@ -96,27 +96,27 @@ class Policies:
             return
         item = old.item if old else Item(message, rules.needs)
         new = self._placements[key] = Placement(outline, tier, item)
-        self._audience_to_edit(new).add(new)
+        self._group_to_edit(new).add(new)
         if old:
-            self._audience_to_edit(old).remove(old)
+            self._group_to_edit(old).remove(old)
 
-    def _audience_to_edit(self, placement: Placement) -> set[Placement]:
+    def _group_to_edit(self, placement: Placement) -> set[Placement]:
         selector = placement.policy.selector
         self._edited.add(selector)
-        if selector not in self._audiences:
-            self._audiences[selector] = Audience(self._stale)
-        return self._audiences[selector].placements
+        if selector not in self._groups:
+            self._groups[selector] = PolicyGroup(self._stale)
+        return self._groups[selector].placements
 
     def _publish(self, selector: Selector) -> None:
-        audience = self._audiences[selector]
-        if audience.edition:
+        group = self._groups[selector]
+        if group.edition:
             for entity in self._index.matches(selector):
-                audience.on_match(entity, entity)
+                group.on_match(entity, entity)
         else:
-            self._index.watch(selector, audience)
-        audience.edition = next(self._editions)
-        if not audience.placements:
-            self._index.unwatch(selector, self._audiences.pop(selector))
+            self._index.watch(selector, group)
+        group.edition = next(self._editions)
+        if not group.placements:
+            self._index.unwatch(selector, self._groups.pop(selector))
 
 
 def _policy_id(key: Key) -> pb.PolicyID:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from ripstop.calc.address_sets import AddressSets
 from ripstop.calc.dependencies import Dependencies
+from ripstop.calc.ip_sets import IpSets
 from ripstop.calc.rule_messages import RuleTranslation
 from ripstop.calc.shares import Item, Shares
 from ripstop.messages import dataplane_pb2 as pb
@@ -18,7 +18,7 @@ _ABSENT = Profile(Key("Profile", "", ""), _DENY_ALL, _DENY_ALL)
 
 
 class Profiles:
-    def __init__(self, lookup: Lookup, sets: AddressSets, shares: Shares) -> None:
+    def __init__(self, lookup: Lookup, sets: IpSets, shares: Shares) -> None:
         self._lookup = lookup
         self._sets = sets
         self._shares = shares

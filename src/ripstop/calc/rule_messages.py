@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ripstop.calc.address_sets import AddressSet, AddressSets, DomainsSpec, SetSpec, Spec
+from ripstop.calc.ip_sets import DomainsSpec, IpSet, IpSets, SetSpec, Spec
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.policy.network import Icmp, PortRange
 from ripstop.policy.policies import Peer, Rule, RuleHolder
@@ -13,9 +13,9 @@ from ripstop.policy.selector import ALL
 class RuleTranslation:
     """The rules of one policy or profile. It acquires `needs`, which the caller must release."""
 
-    def __init__(self, holder: RuleHolder, sets: AddressSets) -> None:
+    def __init__(self, holder: RuleHolder, sets: IpSets) -> None:
         self._sets = sets
-        self._acquired: dict[Spec, AddressSet] = {}
+        self._acquired: dict[Spec, IpSet] = {}
         self.inbound = [self._rule(rule) for rule in holder.ingress]
         self.outbound = [self._rule(rule) for rule in holder.egress]
         self.needs = tuple(self._acquired.values())

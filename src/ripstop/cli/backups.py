@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ripstop.cli.output import BadInput
 from ripstop.cli.progress import progress
-from ripstop.cli.wiring.store import StoreOptions, open_store
+from ripstop.daemons.store import StoreOptions, open_store
 
 if TYPE_CHECKING:
     from ripstop.controller.store import Store

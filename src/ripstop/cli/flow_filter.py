@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from ipaddress import ip_address, ip_network
 
-from ripstop.flows.record import SKIPPED, FlowRecord, Party
+from ripstop.flows.record import SKIPPED, FlowEnd, FlowRecord
 from ripstop.policy.network import MAX_PORT, protocol_number
 from ripstop.policy.selector_parser import parse_selector
 
-Test = Callable[[Party], bool]
+Test = Callable[[FlowEnd], bool]
 
 _LIKE_AN_ADDRESS = re.compile(r"(\d+\.[\d.]*|[\da-fA-F]*:[\da-fA-F:.]*)(/.*)?")
 
@@ -26,19 +26,19 @@ def end_test(text: str) -> Test:
             network = ip_network(text, strict=False)
         except ValueError:
             raise ValueError(f"{text!r} is not an address or a network") from None
-        return lambda party: ip_address(party.address) in network
+        return lambda flow_end: ip_address(flow_end.address) in network
     patterns = (text,) if "/" in text else (text, f"*/{text}")
     # A controller's name stands for its pods.
-    return lambda party: any(
-        fnmatchcase(party.name, each)
-        or (party.kind == "Pod" and fnmatchcase(party.name, f"{each}-*"))
+    return lambda flow_end: any(
+        fnmatchcase(flow_end.name, each)
+        or (flow_end.kind == "Pod" and fnmatchcase(flow_end.name, f"{each}-*"))
         for each in patterns
     )
 
 
 def selector_test(text: str) -> Test:
     selector = parse_selector(text)
-    return lambda party: bool(party.name) and selector.matches(party.labels)
+    return lambda flow_end: bool(flow_end.name) and selector.matches(flow_end.labels)
 
 
 def traffic_test(text: str) -> Callable[[FlowRecord], bool]:

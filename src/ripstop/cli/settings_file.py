@@ -9,7 +9,7 @@ from typing import Any
 
 from ripstop.cli.output import BadInput, printable
 
-_LARGEST_FILE = 1 << 20
+_MAX_FILE = 1 << 20
 _NAME = r"""\s*["']?([\w-]+)["']?\s*"""
 _HEADER = re.compile(rf"\s*\[+{_NAME}(?:\.{_NAME})?[].]")
 _ASSIGNMENT = re.compile(rf"{_NAME}(?:\.{_NAME})?[=.]")
@@ -61,10 +61,10 @@ class SettingsFile:
 def _read(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
+            data = file.read(_MAX_FILE + 1)
     except OSError as error:
         raise BadInput(f"{path}: cannot be read: {error.strerror}; check --config") from None
-    if len(data) > _LARGEST_FILE:
+    if len(data) > _MAX_FILE:
         raise BadInput(f"{path}: over 1 MiB, too large for settings; check --config")
     from ripstop.manifests import ManifestError
     from ripstop.manifests.files import decode

@@ -20,7 +20,7 @@ from ripstop.messages import admin_pb2 as pb
 from ripstop.policy.base import Key
 
 PAGE_BYTES = 16 << 20
-_LONGEST_WAIT_MS = 60_000
+_MAX_WAIT_MS = 60_000
 
 
 class AdminService:
@@ -117,7 +117,7 @@ class AdminService:
     async def wait(self, request: pb.WaitRequest) -> pb.WaitResponse:
         with self._called_by(Role.READER):
             await self._replica.catch_up()
-            seconds = min(request.wait_ms, _LONGEST_WAIT_MS) / 1000
+            seconds = min(request.wait_ms, _MAX_WAIT_MS) / 1000
             behind = await self._nodes.wait(request.revision, seconds, request.nodes)
         self._access.require(Role.READER)
         return pb.WaitResponse(behind=behind)

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ripstop.controller.addresses.allocator import Allocator
-from ripstop.controller.addresses.book import addresses_of
 from ripstop.controller.catalog import Catalog, ObjectChanges, Parsed, annotations_of, key_message
+from ripstop.controller.ipam.allocator import Allocator
+from ripstop.controller.ipam.state import addresses_of
 from ripstop.controller.pods import as_declared
 from ripstop.controller.replica import Draft
 from ripstop.manifests import Document, ManifestError

@@ -6,10 +6,6 @@ from functools import partial
 from ripstop import rpc
 from ripstop.calc.calculation import Calculation
 from ripstop.controller.access import Access
-from ripstop.controller.addresses.allocator import Allocator
-from ripstop.controller.addresses.book import AddressBook
-from ripstop.controller.addresses.conflicts import address_conflicts
-from ripstop.controller.addresses.quarantine import Quarantine
 from ripstop.controller.admin_service import AdminService
 from ripstop.controller.catalog import Catalog
 from ripstop.controller.claims import Claims
@@ -19,6 +15,10 @@ from ripstop.controller.flows.service import FlowsService
 from ripstop.controller.history import History
 from ripstop.controller.host_addresses import HostAddresses
 from ripstop.controller.hosts_service import HostsService
+from ripstop.controller.ipam.allocator import Allocator
+from ripstop.controller.ipam.conflicts import address_conflicts
+from ripstop.controller.ipam.quarantine import Quarantine
+from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.mirror.mirror import Mirror
 from ripstop.controller.nodes import LIVE_SECONDS, Nodes
 from ripstop.controller.removal import HostRemoval
@@ -65,12 +65,12 @@ class Controller:
         rollout.add_check(mirror.refusals)
 
         addresses = HostAddresses(catalog)
-        self.book = book = AddressBook(catalog, calculation.broadcast)
-        quarantine = Quarantine(catalog, book, nodes, trials)
+        self.ipam = ipam = IpamState(catalog, calculation.broadcast)
+        quarantine = Quarantine(catalog, ipam, nodes, trials)
         replica.add_amendment(quarantine.amend)
-        rollout.add_check(partial(address_conflicts, book))
-        claims = Claims(catalog, Allocator(catalog, book, quarantine))
-        removal = HostRemoval(replica, catalog, history, nodes, book, credentials)
+        rollout.add_check(partial(address_conflicts, ipam))
+        claims = Claims(catalog, Allocator(catalog, ipam, quarantine))
+        removal = HostRemoval(replica, catalog, history, nodes, ipam, credentials)
 
         self._tracker = ResourceTrackerService(
             admit=self._admit,
@@ -80,7 +80,7 @@ class Controller:
         )
         self._feed = FeedService(replica, calculation.shares, claims, trials, nodes, access)
         replica.on_lost = self._feed.end_polls
-        self._hosts = HostsService(replica, nodes, addresses, book, claims, access)
+        self._hosts = HostsService(replica, nodes, addresses, ipam, claims, access)
         self._admin = AdminService(
             replica, catalog, history, trials, rollout, nodes, removal, mirror, access
         )
@@ -95,7 +95,7 @@ class Controller:
             history,
             trials,
             nodes,
-            book,
+            ipam,
             self,
             self._feed,
         ):

@@ -17,7 +17,7 @@ from ripstop.controller.trust.credentials import changed_hosts
 from ripstop.messages.feed_pb2 import Cursor, NodeReport, PollRequest, PollResponse, ReportResponse
 
 PAGE_BYTES = 1 << 20
-_LONGEST_WAIT_MS = 60_000
+_MAX_WAIT_MS = 60_000
 
 
 @dataclass
@@ -80,11 +80,11 @@ class FeedService:
                 # The host may have come from a controller that is ahead of this one.
                 await self._replica.catch_up()
             elif not self._has_news(request.node, request.after.revision):
-                await self._wait(request.node, min(request.wait_ms, _LONGEST_WAIT_MS) / 1000)
+                await self._wait(request.node, min(request.wait_ms, _MAX_WAIT_MS) / 1000)
             # A host that has taken an expired trial back must not be handed it again.
             while (trial := self._trials.current) and not trial.remaining_ms:
                 self._replica.require_fresh()
-                await self._wait(request.node, _LONGEST_WAIT_MS / 1000)
+                await self._wait(request.node, _MAX_WAIT_MS / 1000)
             self._replica.require_fresh()
         self._access.require_node(request.node)
         return self._page(request.node, self._begin(request))

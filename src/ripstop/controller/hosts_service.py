@@ -5,10 +5,10 @@ from ipaddress import IPv4Address, IPv6Address
 from typing import TypeVar
 
 from ripstop.controller.access import Access
-from ripstop.controller.addresses.book import AddressBook
 from ripstop.controller.claims import Claims
 from ripstop.controller.failover import standby_without_store
 from ripstop.controller.host_addresses import HostAddresses
+from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Draft, Replica
 from ripstop.messages import hosts_pb2 as pb
@@ -24,14 +24,14 @@ class HostsService:
         replica: Replica,
         nodes: Nodes,
         addresses: HostAddresses,
-        book: AddressBook,
+        ipam: IpamState,
         claims: Claims,
         access: Access,
     ) -> None:
         self._replica = replica
         self._nodes = nodes
         self._addresses = addresses
-        self._book = book
+        self._ipam = ipam
         self._claims = claims
         self._access = access
 
@@ -90,7 +90,7 @@ class HostsService:
             raise Refused(f"{error}; {cure}") from None
         if address.is_loopback or address.is_multicast or address.is_unspecified or "%" in text:
             raise Refused(f"no other host can reach {address}; {cure}")
-        if pool := self._book.pool_of(address):
+        if pool := self._ipam.pool_of(address):
             raise Refused(f"{address} is in {pool.key}, which is for workloads; {cure}")
         if (holder := self._nodes.at_address(str(address))) not in ("", node):
             raise Refused(

@@ -1,11 +1,11 @@
 """Taking a host out of the cluster, with all that it held."""
 
 from ripstop.controller.access import Principal, Role
-from ripstop.controller.addresses.book import BLOCK_PREFIX, AddressBook
 from ripstop.controller.catalog import Catalog, key_message
 from ripstop.controller.claims import owner_for
 from ripstop.controller.clock import now_ms
 from ripstop.controller.history import History
+from ripstop.controller.ipam.state import BLOCK_PREFIX, IpamState
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Draft, Replica
 from ripstop.controller.trust.credentials import Credentials
@@ -23,14 +23,14 @@ class HostRemoval:
         catalog: Catalog,
         history: History,
         nodes: Nodes,
-        book: AddressBook,
+        ipam: IpamState,
         credentials: Credentials,
     ) -> None:
         self._replica = replica
         self._catalog = catalog
         self._history = history
         self._nodes = nodes
-        self._book = book
+        self._ipam = ipam
         self._credentials = credentials
 
     async def remove(self, caller: str, request: pb.RemoveHostRequest) -> pb.ApplyResponse:
@@ -41,7 +41,7 @@ class HostRemoval:
     def _plan(self, draft: Draft, caller: str, request: pb.RemoveHostRequest) -> HistoryRecord:
         if earlier := self._history.find_request(request.options.request_id):
             return earlier
-        name, blocks = request.name, self._book.blocks_of(request.name)
+        name, blocks = request.name, self._ipam.blocks_of(request.name)
         if name not in self._nodes.members and not blocks:
             raise Refused(f"there is no host {name!r}; `ripstop status` lists them")
         if self._nodes.is_live(name):

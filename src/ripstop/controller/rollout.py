@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _TRIAL_CHECK_SECONDS = 0.2
 _DOCUMENTS_PARSED_IN_LINE = 20
-_LONGEST_TRIAL_MS = 24 * 3600 * 1000
+_MAX_TRIAL_MS = 24 * 3600 * 1000
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Rollout:
 
     async def _change(self, write: _Write, fill: Callable[[Edit], None]) -> pb.ApplyResponse:
         options = write.options
-        if options.confirm_within_ms > _LONGEST_TRIAL_MS:
+        if options.confirm_within_ms > _MAX_TRIAL_MS:
             raise Refused("--confirm-within can be at most 24h")
 
         def plan(draft: Draft) -> pb.ApplyResponse:

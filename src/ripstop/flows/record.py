@@ -23,7 +23,7 @@ _PREFACES = {"staged": "staged: ", "audit": "audit mode: "}
 
 
 @dataclass(frozen=True, slots=True)
-class Party:
+class FlowEnd:
     """One end of a flow, as it was at the time."""
 
     address: str = ""
@@ -64,8 +64,8 @@ class FlowRecord:
     verdict: str = ALLOW
     cause: str = "policy"
     direction: str = ""
-    source: Party = Party()
-    destination: Party = Party()
+    source: FlowEnd = FlowEnd()
+    destination: FlowEnd = FlowEnd()
     protocol: int = 0
     port: int = 0
     port_name: str = ""
@@ -109,14 +109,14 @@ class FlowRecord:
         """Fields that a later release added are left out."""
         known = {name: fields[name] for name in cls.__slots__}
         for end in ("source", "destination"):
-            party = fields[end]
-            known[end] = Party(
-                party["address"],
-                party["name"],
-                party["kind"],
-                party["node"],
-                party["labels"],
-                tuple(party["profiles"]),
+            flow_end = fields[end]
+            known[end] = FlowEnd(
+                flow_end["address"],
+                flow_end["name"],
+                flow_end["kind"],
+                flow_end["node"],
+                flow_end["labels"],
+                tuple(flow_end["profiles"]),
             )
         for name in TIMES:
             if isinstance(known[name], datetime):

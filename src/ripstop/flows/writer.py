@@ -14,7 +14,7 @@ from ripstop.flows.record import FlowRecord
 _NAME = re.compile(r"flows-(\d{10})-\w+\.avro")
 _FILE_BYTES = 1 << 20
 _FILE_SECONDS = 3600
-_FEWEST_FILES = 8
+_MIN_FILES = 8
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class FlowWriter:
     def __init__(self, folder: Path, retention: Retention | None = None) -> None:
         self.folder = folder
         self._retention = retention or Retention()
-        self._file_bytes = min(_FILE_BYTES, self._retention.size // _FEWEST_FILES)
+        self._file_bytes = min(_FILE_BYTES, self._retention.size // _MIN_FILES)
         self._file: _File | None = None
         self._number = 0
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ripstop
 
-_LONGEST_FIRST_LINE = 127
+_MAX_FIRST_LINE = 127
 
 
 def write_launcher(path: Path, module: str) -> None:
@@ -17,7 +17,7 @@ def write_launcher(path: Path, module: str) -> None:
     """
     python, packages = lasting(sys.executable), lasting(str(Path(ripstop.__file__).parents[1]))
     first = f"#!{python} -IS"
-    if len(first.encode()) > _LONGEST_FIRST_LINE or len(first.split()) != 2:
+    if len(first.encode()) > _MAX_FIRST_LINE or len(first.split()) != 2:
         # To Python the second line is a string; to the shell, a command.
         first = f"#!/bin/sh\n''':'\nexec {shlex.quote(python)} -IS \"$0\" \"$@\"\n'''"
     text = (

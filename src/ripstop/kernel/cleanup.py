@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
+from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.kernel.firewall import remove_firewall
+from ripstop.kernel.lock import agent_lock
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import RIPSTOP
-from ripstop.kernel.tenancy import sole_tenancy
-from ripstop.rules.settings import OVERLAY_DEVICE
 
 # Without the firewall, these would let a workload reach the host's loopback services, and have
 # the host answer for addresses that it no longer routes.
@@ -19,7 +19,7 @@ _UNSAFE_SYSCTLS = (
 
 def remove_everything(interface_prefixes: tuple[str, ...]) -> list[str]:
     """Says what it removed. Raises `tenancy.Occupied` while an agent would put it all back."""
-    with sole_tenancy(), Network() as network:
+    with agent_lock(), Network() as network:
         removed = []
         routes = [route for route in network.routes.all() if route.protocol == RIPSTOP]
         for route in routes:

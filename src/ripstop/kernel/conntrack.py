@@ -18,7 +18,7 @@ _PROTOCOL, _SOURCE_PORT, _DESTINATION_PORT = 1, 2, 3
 _DETAILS, _TCP_DETAILS, _TCP_STATE = 4, 1, 1
 _TCP_ENDED = range(7, 9)
 """TIME_WAIT and CLOSE."""
-_MOST_CLUES = 32
+_MAX_FILTERS = 32
 
 
 class Direction(NamedTuple):
@@ -84,17 +84,17 @@ class Conntrack:
         ends = {_decode_direction(found[_REPLY]).source for found in entries}
         return {spelt[end] for end in ends & spelt.keys()}
 
-    def _delete(self, test: Callable[[Connection], bool], clues: Collection[bytes]) -> None:
-        for family, found in self._entries(clues):
+    def _delete(self, test: Callable[[Connection], bool], filters: Collection[bytes]) -> None:
+        for family, found in self._entries(filters):
             if test(Connection(*map(_decode_direction, (found[_ORIGINAL], found[_REPLY])))):
                 self._delete_entry(family, found)
 
-    def _entries(self, clues: Collection[bytes]) -> Iterator[tuple[int, dict[int, bytes]]]:
+    def _entries(self, filters: Collection[bytes]) -> Iterator[tuple[int, dict[int, bytes]]]:
         """One pass over the table. An entry whose bytes hold none of the clues is not decoded."""
-        if len(clues) > _MOST_CLUES:
-            clues = ()
-        for answer in self._channel.dump(_GET, _HEADER.pack(socket.AF_UNSPEC, 0, 0), clues):
-            if not clues or any(clue in answer.body for clue in clues):
+        if len(filters) > _MAX_FILTERS:
+            filters = ()
+        for answer in self._channel.dump(_GET, _HEADER.pack(socket.AF_UNSPEC, 0, 0), filters):
+            if not filters or any(clue in answer.body for clue in filters):
                 yield answer.body[0], codec.decode_attributes(answer.body, _HEADER.size)
 
     def _delete_entry(self, family: int, found: dict[int, bytes]) -> None:

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import Self
 
 from ripstop.kernel.addresses import Addresses
-from ripstop.kernel.far_ends import FarEnds
+from ripstop.kernel.fdb import Fdb
 from ripstop.kernel.links import Links
 from ripstop.kernel.neighbours import Neighbours
 from ripstop.kernel.netlink.channel import ROUTE, Channel
@@ -25,7 +25,7 @@ class Network:
         self.addresses = Addresses(self._channel)
         self.routes = Routes(self._channel)
         self.neighbours = Neighbours(self._channel)
-        self.far_ends = FarEnds(self._channel)
+        self.fdb = Fdb(self._channel)
         self.sysctls = Sysctls(self._namespace)
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ _COMMAND, _MODE, _TIMEOUT, _THRESHOLD, _FLAGS = 1, 2, 4, 5, 6
 _BIND, _COPY_PACKET, _NUMBERED = 1, 2, 1
 _HEADER = struct.Struct("!BBH")
 _BUFFER = 4 << 20
-_LARGEST_DATAGRAM = 1 << 17
+_MAX_DATAGRAM = 1 << 17
 _BATCH_HUNDREDTHS = 10
 
 
@@ -32,7 +32,7 @@ def open_log(group: int, *, head: int = 0, batch: int = 1) -> socket.socket:
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER)
     opened.send(codec.encode_message(_CONFIGURE, codec.REQUEST | codec.ACK, 1, body))
     # Rules that are in force already may get a packet in before the answer.
-    answer = next(codec.decode_messages(opened.recv(_LARGEST_DATAGRAM)))
+    answer = next(codec.decode_messages(opened.recv(_MAX_DATAGRAM)))
     if answer.type == codec.ERROR and (error := codec.decode_error(answer)):
         opened.close()
         raise error
@@ -53,7 +53,7 @@ class LogReader:
         """What is waiting: each packet's prefix, and the packet from its IP header on."""
         for _ in range(most_batches):
             try:
-                data = self._log.recv(_LARGEST_DATAGRAM)
+                data = self._log.recv(_MAX_DATAGRAM)
             except BlockingIOError:
                 return
             except OSError as error:

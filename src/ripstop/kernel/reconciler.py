@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
+from ripstop.host.state import DesiredState
 from ripstop.kernel.conntrack import Connection, Conntrack
 from ripstop.kernel.firewall import open_firewall
+from ripstop.kernel.lock import agent_lock
 from ripstop.kernel.monitor import InterfaceMonitor, InterfaceUpdate
 from ripstop.kernel.network import Network
 from ripstop.kernel.owned import Failure, OwnedEntries, OwnedSysctls
-from ripstop.kernel.tenancy import sole_tenancy
 from ripstop.kernel.tunnel import OwnedTunnel
-from ripstop.rules import WantedState
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +25,9 @@ class Outcome:
 class Reconciler:
     """Managers edit `rules`, `routes`, `neighbours`, `sysctls` and `tunnel`; `apply` writes."""
 
-    def __init__(self, backend: str, rules: WantedState) -> None:
+    def __init__(self, backend: str, rules: DesiredState) -> None:
         with ExitStack() as opened:
-            opened.enter_context(sole_tenancy())
+            opened.enter_context(agent_lock())
             self.network = opened.enter_context(Network())
             self.firewall = opened.enter_context(closing(open_firewall(backend, rules)))
             self._monitor = opened.enter_context(closing(InterfaceMonitor(self.network)))

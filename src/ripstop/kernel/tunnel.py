@@ -4,10 +4,10 @@ import hashlib
 from dataclasses import dataclass
 from ipaddress import ip_address
 
+from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.kernel.links import Link, Vxlan
 from ripstop.kernel.network import Network
 from ripstop.kernel.owned import Failure
-from ripstop.rules.settings import OVERLAY_DEVICE
 
 NETWORK_ID = 4082
 
@@ -98,10 +98,10 @@ class OwnedTunnel:
         return wanted != present.keys()
 
     def _ensure_peers(self, index: int, peers: frozenset[str]) -> bool:
-        far_ends = self._network.far_ends
-        present, wanted = far_ends.all(index), {mac_of(peer): peer for peer in peers}
+        fdb = self._network.fdb
+        present, wanted = fdb.all(index), {mac_of(peer): peer for peer in peers}
         for mac, remote in present.items() - wanted.items():
-            far_ends.delete(index, mac, remote)
+            fdb.delete(index, mac, remote)
         for mac, remote in wanted.items() - present.items():
-            far_ends.replace(index, mac, remote)
+            fdb.replace(index, mac, remote)
         return present != wanted

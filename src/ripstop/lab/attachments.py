@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ripstop.kernel.plumbing import interface_name
+from ripstop.kernel.veth import interface_name
 from ripstop.lab.topology import WorkloadPlan
 from ripstop.manifests import Document
 from ripstop.messages.names import NAMES_ANNOTATION

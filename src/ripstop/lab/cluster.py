@@ -22,7 +22,7 @@ from ripstop.policy.flow import Flow
 from ripstop.protocols.admin import AdminClient, Refused
 from ripstop.rpc import RpcError
 
-_PATIENCE = 120.0
+_TIMEOUT = 120.0
 _AS_THE_EVALUATOR_ASSUMES = ("--workload-to-host=accept", "--failsafe-inbound=tcp:22")
 
 
@@ -74,7 +74,7 @@ class Lab:
         return revision
 
     def await_revision(self, revision: int) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while True:
             with self._asking():
                 late = self.admin.wait(revision, 0.5, nodes=list(self.agents))
@@ -87,7 +87,7 @@ class Lab:
                 raise LabError(f"{late[0]} does not enforce the policy. Its agent says:\n{log}")
 
     def await_controller(self) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not _is_listening(self._socket_file):
             self.controller.check()
             if time.monotonic() > deadline:

@@ -14,7 +14,7 @@ from ripstop.lab.sandbox import die_with_parent
 # -P: a folder named ripstop in the user's working directory must not stand in for the package.
 RIPSTOP = (sys.executable, "-P", "-m", "ripstop")
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _LOG_LINES_SHOWN = 15
 
 
@@ -51,7 +51,7 @@ class Daemon:
     def _end(self, signal_number: int) -> None:
         if self.process:
             self.process.send_signal(signal_number)
-            self.process.wait(_PATIENCE)
+            self.process.wait(_TIMEOUT)
             self.process = None
 
     def log(self) -> str:

@@ -20,7 +20,7 @@ from ripstop.policy.network import Address
 from ripstop.rules.dns import DNS_PORT, RESOLVER
 
 _TTL = 3600
-_PATIENCE, _TRIES = 10.0, 3
+_TIMEOUT, _TRIES = 10.0, 3
 _TYPES = {4: RdataType.A, 6: RdataType.AAAA}
 
 
@@ -66,7 +66,7 @@ def look_up(asker: Place, domain: str, ip_version: int, *, is_host: bool) -> Non
     with asker.namespace.entered():
         client = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     with client:
-        client.settimeout(_PATIENCE)
+        client.settimeout(_TIMEOUT)
         for _ in range(_TRIES):
             with suppress(OSError):
                 client.sendto(query, (NAME_SERVER if is_host else RESOLVER[4], DNS_PORT))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ripstop.analysis.vocabulary import peers_of, rules_of
-from ripstop.kernel.plumbing import interface_name
+from ripstop.kernel.veth import interface_name
 from ripstop.lab.addressing import (
     HOST_RANGES,
     WORKLOAD_RANGES,
@@ -29,8 +29,8 @@ from ripstop.policy.inventory import ALL_INTERFACES, Node, Workload
 from ripstop.policy.network import Address
 from ripstop.policy.route import checkpoints
 
-MOST_HOSTS = 32
-MOST_WORKLOADS = 2000
+MAX_HOSTS = 32
+MAX_WORKLOADS = 2000
 
 
 @dataclass(slots=True)
@@ -125,8 +125,8 @@ class _Planner:
         kept = named if len(named) <= host_count else pinned
         homeless = any(end.node not in kept for end in workloads)
         free = sorted(kept - pinned)
-        _check_size(max(host_count, len(kept)), MOST_HOSTS, "hosts")
-        _check_size(len(workloads), MOST_WORKLOADS, "workloads")
+        _check_size(max(host_count, len(kept)), MAX_HOSTS, "hosts")
+        _check_size(len(workloads), MAX_WORKLOADS, "workloads")
         free += self._new_host_names(max(host_count - len(kept), int(homeless and not free)))
         for node in sorted({*kept, *free}):
             self._add_host(node, ends)

@@ -7,13 +7,13 @@ from typing import Self
 
 from ripstop.kernel.netlink.channel import NETFILTER, Channel
 from ripstop.kernel.netns import NetNamespace
+from ripstop.lab.drop_tracer import DropTracer
 from ripstop.lab.packets import Signature, signature_of, why_unsendable
+from ripstop.lab.probe_batch import ProbeBatch
 from ripstop.lab.probes import Observation, Outcome, Probe
-from ripstop.lab.volley import Volley
-from ripstop.lab.witness import Witness
 from ripstop.policy.network import PORT_PROTOCOLS
 
-_VOLLEY_SIZE = 400
+_BATCH_SIZE = 400
 _DELETE_CONNECTIONS = 0x102
 
 
@@ -28,11 +28,11 @@ class Prober:
         """`hosts` are the namespaces with firewalls. Only a lost packet uses up the patience."""
         self._patience = patience
         self._remembered: set[Signature] = set()
-        self._witnesses: list[Witness] = []
+        self._tracers: list[DropTracer] = []
         self._trackers: list[Channel] = []
         with ExitStack() as stack:
             for name, namespace in hosts.items():
-                self._witnesses.append(stack.enter_context(closing(Witness(name, namespace))))
+                self._tracers.append(stack.enter_context(closing(DropTracer(name, namespace))))
                 with namespace.entered():
                     self._trackers.append(stack.enter_context(closing(Channel(NETFILTER))))
             self._closing = stack.pop_all()
@@ -45,13 +45,13 @@ class Prober:
         }
         waiting = deque(dict.fromkeys(probe for probe in probes if probe not in seen))
         while waiting:
-            seen |= self._fire(_take_volley(waiting))
+            seen |= self._fire(_take_batch(waiting))
         if lost := deque(probe for probe in seen if seen[probe].outcome == Outcome.LOST):
-            # Someone may have flushed a host's ruleset, and the witness with it.
-            for witness in self._witnesses:
-                witness.install()
+            # Someone may have flushed a host's ruleset, and the tracer with it.
+            for tracer in self._tracers:
+                tracer.install()
             while lost:
-                seen |= self._fire(_take_volley(lost))
+                seen |= self._fire(_take_batch(lost))
         return [seen[probe] for probe in probes]
 
     def _fire(self, probes: Sequence[Probe]) -> dict[Probe, Observation]:
@@ -61,8 +61,8 @@ class Prober:
                 tracker.request(_DELETE_CONNECTIONS, bytes(4))
             self._remembered.clear()
         self._remembered |= connections
-        with Volley(self._witnesses) as volley:
-            return dict(zip(probes, volley.fire(probes, self._patience), strict=True))
+        with ProbeBatch(self._tracers) as batch:
+            return dict(zip(probes, batch.fire(probes, self._patience), strict=True))
 
     def close(self) -> None:
         self._closing.close()
@@ -82,13 +82,13 @@ def _connection(probe: Probe) -> Signature:
     return min(signature, signature.reversed())
 
 
-def _take_volley(waiting: deque[Probe]) -> list[Probe]:
+def _take_batch(waiting: deque[Probe]) -> list[Probe]:
     """Removes probes that can be in flight together, and leaves the others for later."""
     taken: dict[Signature, Probe] = {}
     for _ in range(len(waiting)):
         probe = waiting.popleft()
         if taken.setdefault(_connection(probe), probe) is not probe:
             waiting.append(probe)
-        if len(taken) == _VOLLEY_SIZE:
+        if len(taken) == _BATCH_SIZE:
             break
     return list(taken.values())

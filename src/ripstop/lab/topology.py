@@ -16,8 +16,8 @@ from typing import NamedTuple, Self
 from ripstop.kernel.neighbours import Neighbour
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
-from ripstop.kernel.plumbing import plumb_workload
 from ripstop.kernel.routes import Route
+from ripstop.kernel.veth import create_veth
 from ripstop.lab.errors import LabError
 from ripstop.lab.probes import Place
 from ripstop.policy.network import Address, host_network
@@ -84,7 +84,7 @@ class Topology:
         host = self.hosts[plan.host]
         namespace = self.workloads[plan.name] = self._closing.enter_context(NetNamespace.create())
         addresses = map(str, plan.addresses)
-        plumb_workload(host.network, namespace, plan.interface, addresses, mac=plan.mac)
+        create_veth(host.network, namespace, plan.interface, addresses, mac=plan.mac)
         for address in plan.addresses:
             self._route_to(address, host.ports[0], namespace)
 

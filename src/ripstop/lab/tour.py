@@ -13,8 +13,8 @@ from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End, Flow
 from ripstop.policy.network import PORT_PROTOCOLS, TCP, PortRange, protocol_name
 
-MOST_WORKLOADS = 30
-_MOST_PORTS = 4
+MAX_WORKLOADS = 30
+_MAX_PORTS = 4
 _INTERNET = ip_address("203.0.113.7")
 _HTTP, _HTTPS = (TCP, 80), (TCP, 443)
 
@@ -28,7 +28,7 @@ def shop_folder() -> Path:
 
 def flows_to_try(cluster: Cluster) -> list[Flow]:
     """From every workload and from the internet, to each of those on its likely ports."""
-    workloads = [end for end in cluster.workloads.values() if not end.is_host][:MOST_WORKLOADS]
+    workloads = [end for end in cluster.workloads.values() if not end.is_host][:MAX_WORKLOADS]
     ends = [*workloads, End(str(_INTERNET), (_INTERNET,))]
     return [
         Flow(source, destination, protocol, port, ip_version=4)
@@ -51,7 +51,7 @@ def _likely_ports(cluster: Cluster, end: End) -> list[tuple[int, int]]:
         for port in rule.destination.ports
         if isinstance(port, PortRange) and rule.protocol in PORT_PROTOCOLS
     ]
-    return list(dict.fromkeys(ports))[:_MOST_PORTS] or [_HTTP]
+    return list(dict.fromkeys(ports))[:_MAX_PORTS] or [_HTTP]
 
 
 @dataclass(frozen=True, slots=True)

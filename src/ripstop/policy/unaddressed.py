@@ -12,28 +12,28 @@ from ripstop.policy.policies import Peer, Policy, Profile
 from ripstop.policy.route import checkpoints
 from ripstop.policy.verdict import verdict
 
-MAX_TRIALS = 400
+MAX_CANDIDATES = 400
 
 
 def hangs_on_address(cluster: Cluster, flow: Flow) -> tuple[End, ...]:
     """The ends with no address for which some address would flip the answer.
 
     If the cluster has pools, only their addresses are tried for a workload. With more cases than
-    `MAX_TRIALS`, the ends in question are named without trying.
+    `MAX_CANDIDATES`, the ends in question are named without trying.
     """
     flow = replace(flow, ip_version=flow.version)
-    sources = _trial_addresses(cluster, flow, "source")
-    destinations = _trial_addresses(cluster, flow, "destination")
+    sources = _candidate_addresses(cluster, flow, "source")
+    destinations = _candidate_addresses(cluster, flow, "destination")
     if not sources and not destinations:
         return ()
     allowed = verdict(cluster, flow).allowed
 
     def flips(sources: list[Address], destinations: list[Address]) -> bool:
-        if len(sources or [0]) * len(destinations or [0]) > MAX_TRIALS:
+        if len(sources or [0]) * len(destinations or [0]) > MAX_CANDIDATES:
             return True
         pairs = product(_given(flow.source, sources), _given(flow.destination, destinations))
-        trials = (replace(flow, source=source, destination=target) for source, target in pairs)
-        return any(verdict(cluster, trial).allowed != allowed for trial in trials)
+        candidates = (replace(flow, source=source, destination=target) for source, target in pairs)
+        return any(verdict(cluster, candidate).allowed != allowed for candidate in candidates)
 
     alone = (flow.source, flips(sources, [])), (flow.destination, flips([], destinations))
     if ends := tuple(end for end, flipped in alone if flipped):
@@ -46,7 +46,7 @@ def _given(end: End, addresses: list[Address]) -> list[End]:
     return [replace(end, addresses=(address,)) for address in addresses] or [end]
 
 
-def _trial_addresses(cluster: Cluster, flow: Flow, side: str) -> list[Address]:
+def _candidate_addresses(cluster: Cluster, flow: Flow, side: str) -> list[Address]:
     """The addresses at which some rule on the way may begin to answer otherwise."""
     end: End = getattr(flow, side)
     if end.domain or end.address(flow.version):

@@ -8,7 +8,7 @@ from ripstop.flows.reader import CursorLost, Piece
 from ripstop.messages import flows_pb2 as pb
 from ripstop.protocols.target import Target
 
-MOST_RECORDS = 512
+MAX_RECORDS = 512
 """In one batch."""
 _ANSWER_SECONDS = 10.0
 

@@ -1,6 +1,6 @@
 """What the rules and the resolver agree on."""
 
-from ripstop.rules.addresses import Family
+from ripstop.host.addresses import Family
 from ripstop.rules.names import name_for
 
 DNS_PORT = 53

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
 
-from ripstop.rules.addresses import Cidr, Family
+from ripstop.host.addresses import Cidr, Family
 
 TCP, UDP, SCTP, IPIP = 6, 17, 132, 4
 ICMP: dict[Family, int] = {4: 1, 6: 58}
@@ -161,7 +161,7 @@ class Connection:
 
 
 @dataclass(frozen=True, slots=True)
-class AimedAt:
+class OriginalDestination:
     """Where the connection's first packet was sent, before any translation."""
 
     address: bytes
@@ -206,7 +206,7 @@ Match = (
     | Interface
     | Mark
     | Connection
-    | AimedAt
+    | OriginalDestination
     | Local
     | ScratchAbove
     | ScratchBits
@@ -223,7 +223,7 @@ class Goto:
     target: str
 
 
-class Simply(StrEnum):
+class Statement(StrEnum):
     ACCEPT = auto()
     RETURN = auto()
     DISCARD = auto()  # a drop that is no verdict, and is not counted
@@ -281,7 +281,7 @@ class Remember:
 
 
 Action = (
-    Jump | Goto | Simply | Drop | SetMark | Log | Translate | SetScratch | LoadScratch | Remember
+    Jump | Goto | Statement | Drop | SetMark | Log | Translate | SetScratch | LoadScratch | Remember
 )
 
 

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 
-LONGEST_NOTE = 96
+MAX_NOTE = 96
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_./:= -]")
 
@@ -20,7 +20,7 @@ def name_for(kind: str, *identity: object) -> str:
     return f"{kind}-{digest(repr(identity))}"
 
 
-def harmless(text: str, limit: int = LONGEST_NOTE) -> str:
+def harmless(text: str, limit: int = MAX_NOTE) -> str:
     """The text if it is short and plain; otherwise what fits of it, made unique by a digest."""
     plain = _UNSAFE.sub("_", text)
     if plain == text and len(text) <= limit:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from ripstop.rules.addresses import Family
+from ripstop.host.addresses import Family
 from ripstop.rules.form import (
     RANGED,
     Chain,

@@ -22,7 +22,7 @@ from ripstop.web.layout import Layout, Row, rows_of
 Wording = Callable[[Cluster, Verdict], Sequence[tuple[str, str, Sequence[str]]]]
 """Tells a verdict as sections, each with a title, an outcome and its steps."""
 
-_MOST_FLOWS, _MOST_KINDS_OF_TRAFFIC, _MOST_PAIRS, _MOST_SPANS = 30, 20, 5, 6
+_MAX_FLOWS, _MAX_KINDS_OF_TRAFFIC, _MAX_PAIRS, _MAX_SPANS = 30, 20, 5, 6
 _USUAL_PORT, _ECHO_REQUESTS = 80, {4: 8, 6: 128}
 
 
@@ -35,10 +35,10 @@ def edge_details(layout: Layout, sender_id: str, receiver_id: str) -> dict[str, 
     flows = layout.flows_between(sender, receiver)
     allowed = _allowed(layout, sender, receiver)
     return {
-        "flows": [flow_as_json(flow.record, flow.kind) for flow in flows[:_MOST_FLOWS]],
-        "more_flows": len(flows[_MOST_FLOWS:]),
-        "allowed": allowed[:_MOST_KINDS_OF_TRAFFIC],
-        "more_allowed": len(allowed[_MOST_KINDS_OF_TRAFFIC:]),
+        "flows": [flow_as_json(flow.record, flow.kind) for flow in flows[:_MAX_FLOWS]],
+        "more_flows": len(flows[_MAX_FLOWS:]),
+        "allowed": allowed[:_MAX_KINDS_OF_TRAFFIC],
+        "more_allowed": len(allowed[_MAX_KINDS_OF_TRAFFIC:]),
     }
 
 
@@ -47,7 +47,7 @@ def _allowed(layout: Layout, sender: Row, receiver: Row) -> list[dict[str, Any]]
     examples: dict[Traffic, list[dict[str, Any]]] = defaultdict(list)
     for source, traffic, found in layout.allowed(sender, receiver):
         counts[traffic] += found.bit_count()
-        for destination in islice(members(found), _MOST_PAIRS - len(examples[traffic])):
+        for destination in islice(members(found), _MAX_PAIRS - len(examples[traffic])):
             examples[traffic].append(_pair(layout.graph, source, destination, traffic))
     return [
         {"traffic": traffic.text, "count": count, "pairs": examples[traffic]}
@@ -57,7 +57,7 @@ def _allowed(layout: Layout, sender: Row, receiver: Row) -> list[dict[str, Any]]
 
 def _pair(graph: Graph, source: int, destination: int, traffic: Traffic) -> dict[str, Any]:
     ends = graph.places[source], graph.places[destination]
-    sender, receiver = (graph.census.parties[place.party].versions[0] for place in ends)
+    sender, receiver = (graph.partition.classes[place.end_class].versions[0] for place in ends)
     common = [version for version in sender if version in receiver]
     spans = sorted(traffic.spans, key=lambda span: span.protocol not in PORT_PROTOCOLS)
     questions = (
@@ -68,7 +68,7 @@ def _pair(graph: Graph, source: int, destination: int, traffic: Traffic) -> dict
     return {
         "source": ends[0].name,
         "destination": ends[1].name,
-        "questions": list(islice(questions, _MOST_SPANS)),
+        "questions": list(islice(questions, _MAX_SPANS)),
     }
 
 

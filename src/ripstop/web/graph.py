@@ -12,7 +12,7 @@ from ripstop.analysis import addresses
 from ripstop.analysis.bitsets import between, members, union
 from ripstop.analysis.matrix import Matrix, has_replicas, matrix
 from ripstop.analysis.traffic import Traffic
-from ripstop.flows.record import Party
+from ripstop.flows.record import FlowEnd
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End
 
@@ -27,7 +27,7 @@ class Place:
     name: str
     group: str
     end: End
-    party: int = -1
+    end_class: int = -1
 
     @property
     def labels(self) -> Mapping[str, str]:
@@ -38,28 +38,28 @@ class Graph:
     def __init__(self, cluster: Cluster, notes: Sequence[str] = ()) -> None:
         self.cluster, self.notes = cluster, notes
         whole = matrix(cluster)
-        self.census = whole.census
+        self.partition = whole.partition
         gone = Place("workloads that are gone", GONE, End(GONE))
         self.places = [*sorted(_places(whole), key=_reading_order), gone]
         self.numbers = {place.name: number for number, place in enumerate(self.places)}
         self.existing = between(0, len(self.places) - 1)
         self.groups: dict[str, int] = defaultdict(int)
-        self._by_party: dict[int, int] = defaultdict(int)
+        self._by_class: dict[int, int] = defaultdict(int)
         self._by_address: dict[str, int] = {}
         same_pod: dict[object, int] = defaultdict(int)
         for number, place in enumerate(self.places):
             self.groups[place.group] |= 1 << number
-            self._by_party[place.party] |= 1 << number
+            self._by_class[place.end_class] |= 1 << number
             same_pod[_identity(place)] |= 1 << number
             for address in place.end.addresses if place.group != OUTSIDE else ():
                 self._by_address[str(address)] = number
 
         @cache
-        def places_of(parties: int) -> int:
-            return union(self._by_party[party] for party in members(parties))
+        def places_of(classes: int) -> int:
+            return union(self._by_class[end_class] for end_class in members(classes))
 
         self._rows = [
-            [(traffic, places_of(parties)) for traffic, parties in row.items()]
+            [(traffic, places_of(classes)) for traffic, classes in row.items()]
             for row in whole.rows
         ]
         self._itself = [
@@ -72,8 +72,8 @@ class Graph:
         """For each place, those to which it may send something."""
 
     def allowed_from(self, source: int) -> Iterator[tuple[Traffic, int]]:
-        party = self.places[source].party
-        for traffic, found in self._rows[party] if party >= 0 else ():
+        end_class = self.places[source].end_class
+        for traffic, found in self._rows[end_class] if end_class >= 0 else ():
             yield traffic, found & ~self._itself[source]
 
     def find(self, text: str) -> int:
@@ -89,27 +89,27 @@ class Graph:
             if (place.labels.get(key) == value if is_label else text.lower() in place.name.lower())
         )
 
-    def locate(self, party: Party) -> int:
+    def locate(self, flow_end: FlowEnd) -> int:
         """Where one end of a logged flow is drawn. Its address may be another's by now."""
         gone = len(self.places) - 1
-        if party.is_workload:
-            return self.numbers.get(party.name, gone)
-        if party.is_host and party.name in self.numbers:
-            return self.numbers[party.name]
-        if party.address in self._by_address:
-            return self._by_address[party.address]
+        if flow_end.is_workload:
+            return self.numbers.get(flow_end.name, gone)
+        if flow_end.is_host and flow_end.name in self.numbers:
+            return self.numbers[flow_end.name]
+        if flow_end.address in self._by_address:
+            return self._by_address[flow_end.address]
         with suppress(ValueError, KeyError):
-            outside = self.census.party_of(End("", (ip_address(party.address),)))
-            return self._by_party[outside].bit_length() - 1
+            outside = self.partition.class_of(End("", (ip_address(flow_end.address),)))
+            return self._by_class[outside].bit_length() - 1
         return gone
 
 
 def _places(whole: Matrix) -> Iterator[Place]:
-    for number, party in enumerate(whole.census.parties):
-        if party.outside and (example := party.examples[0]):
-            name = ", ".join(map(str, addresses.blocks(party.outside)))
+    for number, end_class in enumerate(whole.partition.classes):
+        if end_class.outside and (example := end_class.examples[0]):
+            name = ", ".join(map(str, addresses.blocks(end_class.outside)))
             yield Place(name, OUTSIDE, example, number)
-        for end in party.ends[0]:
+        for end in end_class.ends[0]:
             yield Place(end.name, _group(end), end, number)
 
 

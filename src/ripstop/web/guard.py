@@ -10,7 +10,7 @@ from http import HTTPStatus
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-SHORTEST_PASSWORD = 16
+MIN_PASSWORD = 16
 
 HEADERS = {
     "Content-Security-Policy": (

@@ -11,12 +11,12 @@ from ripstop.analysis.bitsets import members, union
 from ripstop.analysis.traffic import Traffic
 from ripstop.flows.record import FlowRecord
 from ripstop.web.graph import OUTSIDE, Graph
-from ripstop.web.sightings import Sightings
+from ripstop.web.recent_flows import RecentFlows
 
 MAY, SEEN, DENIED, WOULD_DENY = KINDS = "may", "seen", "deny", "would-deny"
-MOST_EDGES = 1500
-MOST_GROUPS = 200
-MOST_ROWS_IN_GROUP = 60
+MAX_EDGES = 1500
+MAX_GROUPS = 200
+MAX_ROWS_IN_GROUP = 60
 _OPEN_UP_TO = 30
 _LABELLED_EDGES = 40
 
@@ -54,9 +54,9 @@ class Flow(NamedTuple):
 
 
 @lru_cache(maxsize=1)
-def _located(graph: Graph, sightings: Sightings) -> list[Flow]:
-    kinds = [(each.verdict, each) for each in sightings.denied]
-    kinds += ((SEEN, each) for each in sightings.passed)
+def _located(graph: Graph, recent: RecentFlows) -> list[Flow]:
+    kinds = [(each.verdict, each) for each in recent.denied]
+    kinds += ((SEEN, each) for each in recent.passed)
     return [
         Flow(kind, graph.locate(record.source), graph.locate(record.destination), record)
         for kind, record in kinds
@@ -66,12 +66,12 @@ def _located(graph: Graph, sightings: Sightings) -> list[Flow]:
 class Layout:
     """Senders are in one column and receivers in the other."""
 
-    def __init__(self, graph: Graph, sightings: Sightings, choices: Choices) -> None:
+    def __init__(self, graph: Graph, recent: RecentFlows, choices: Choices) -> None:
         self.graph, self._choices = graph, choices
         self._focus = focus = graph.find(choices.focus) if choices.focus else -1
         self.flows = [
             flow
-            for flow in _located(graph, sightings)
+            for flow in _located(graph, recent)
             if flow.kind not in choices.hidden
             and (focus >> flow.source | focus >> flow.destination) & 1
         ]
@@ -102,8 +102,8 @@ class Layout:
     def _column(self, shown: int) -> list[Card]:
         groups = [(name, each & shown) for name, each in self.graph.groups.items() if each & shown]
         groups.sort(key=lambda group: not self._focus & group[1])
-        cards = [self._card(name, part, shown) for name, part in groups[:MOST_GROUPS]]
-        if rest := groups[MOST_GROUPS:]:
+        cards = [self._card(name, part, shown) for name, part in groups[:MAX_GROUPS]]
+        if rest := groups[MAX_GROUPS:]:
             row = Row("rest", f"{len(rest)} more groups", union(part for _, part in rest))
             cards.append(Card("", [row], is_open=False))
         return cards
@@ -112,12 +112,12 @@ class Layout:
         is_focus = self._focus > 0 and self._focus & places
         is_open = column.bit_count() <= _OPEN_UP_TO and group != OUTSIDE
         is_open |= group in self._choices.opened
-        is_open |= bool(is_focus) and self._focus.bit_count() <= MOST_ROWS_IN_GROUP
+        is_open |= bool(is_focus) and self._focus.bit_count() <= MAX_ROWS_IN_GROUP
         if not is_open or group in self._choices.closed:
             return Card(group, [Row(f"group:{group}", group, places)], is_open=False)
         rows = []
         focus_first = chain(members(places & self._focus), members(places & ~self._focus))
-        for number in islice(focus_first, MOST_ROWS_IN_GROUP):
+        for number in islice(focus_first, MAX_ROWS_IN_GROUP):
             name = self.graph.places[number].name
             rows.append(Row(f"place:{name}", name.removeprefix(f"{group}/"), 1 << number))
         if rest := places & ~union(row.places for row in rows):
@@ -166,9 +166,9 @@ class Layout:
                     "kinds": kinds,
                     "label": self._label(sender, receiver) if is_labelled else "",
                 }
-                for sender, receiver, kinds in islice(edges, MOST_EDGES)
+                for sender, receiver, kinds in islice(edges, MAX_EDGES)
             ],
-            "left_out": max(0, len(edges) - MOST_EDGES),
+            "left_out": max(0, len(edges) - MAX_EDGES),
         }
 
     def _label(self, sender: Row, receiver: Row) -> str:

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ripstop.web.board import Board
+from ripstop.web.cache import PageCache
 from ripstop.web.details import Wording, edge_details, explanation
 from ripstop.web.graph import Graph
 from ripstop.web.guard import HEADERS, Guard
@@ -25,19 +25,19 @@ _TYPES = {
     ".svg": "image/svg+xml",
 }
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="Ripstop", charset="UTF-8"'}
-_LONGEST_VALUE = 2000
+_MAX_VALUE = 2000
 
 
 @asynccontextmanager
 async def serving(
-    board: Board, wording: Wording, guard: Guard, host: str, port: int
+    cache: PageCache, wording: Wording, guard: Guard, host: str, port: int
 ) -> AsyncIterator[int]:
     """Gives the real port. Raises OSError."""
     if not guard.may_listen_on(host):
         raise PermissionError("only loopback is served without a password and a certificate")
     # One thread: more would only share the interpreter. A request given up leaves the queue.
     with ThreadPoolExecutor(1, thread_name_prefix="questions") as thread:
-        application = _application(_Api(board, wording, thread), guard)
+        application = _application(_Api(cache, wording, thread), guard)
         runner = web.AppRunner(
             application, access_log=None, handler_cancellation=True, shutdown_timeout=0.5
         )
@@ -80,11 +80,11 @@ def _constant(body: bytes, kind: str) -> Handler:
 
 
 class _Api:
-    def __init__(self, board: Board, wording: Wording, thread: ThreadPoolExecutor) -> None:
-        self._board, self._wording, self._thread = board, wording, thread
+    def __init__(self, cache: PageCache, wording: Wording, thread: ThreadPoolExecutor) -> None:
+        self._cache, self._wording, self._thread = cache, wording, thread
 
     async def status(self, _: web.Request) -> web.Response:
-        return web.json_response(self._board.status())
+        return web.json_response(self._cache.status())
 
     async def map(self, request: web.Request) -> web.Response:
         return await self._answer(request, lambda graph: self._layout(graph, request).as_json())
@@ -103,12 +103,12 @@ class _Api:
     def _layout(self, graph: Graph, request: web.Request) -> Layout:
         lists = (frozenset(request.query.getall(name, ())) for name in ("open", "close", "hide"))
         choices = Choices(request.query.get("focus", "").strip(), *lists)
-        return Layout(graph, self._board.sightings, choices)
+        return Layout(graph, self._cache.recent, choices)
 
     async def _answer(self, request: web.Request, work: Callable[[Graph], object]) -> web.Response:
-        if any(len(value) > _LONGEST_VALUE for value in request.query.values()):
-            raise web.HTTPBadRequest(text=f"a value is longer than {_LONGEST_VALUE} characters")
-        if not (graph := self._board.graph):
+        if any(len(value) > _MAX_VALUE for value in request.query.values()):
+            raise web.HTTPBadRequest(text=f"a value is longer than {_MAX_VALUE} characters")
+        if not (graph := self._cache.graph):
             raise web.HTTPServiceUnavailable(text="the map is not ready yet")
         try:
             text = await asyncio.wrap_future(self._thread.submit(lambda: json.dumps(work(graph))))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Glance:
+class Summary:
     """What is cheap to ask for."""
 
     stamp: object = None
@@ -27,7 +27,7 @@ class Glance:
 class Source(Protocol):
     title: str
 
-    def glance(self) -> Glance: ...
+    def summary(self) -> Summary: ...
 
     def manifests(self) -> Manifests: ...
 
@@ -38,14 +38,14 @@ class Files:
         self.title = ", ".join(paths)
         self._paths, self._skip_unsupported = paths, skip
         self._can_reread = not any(path == "-" or _is_pipe(path) for path in paths)
-        self._stamp = self.glance().stamp
+        self._stamp = self.summary().stamp
         self._manifests = first()
 
-    def glance(self) -> Glance:
-        return Glance(stamp_of(self._paths if self._can_reread else ()))
+    def summary(self) -> Summary:
+        return Summary(stamp_of(self._paths if self._can_reread else ()))
 
     def manifests(self) -> Manifests:
-        if (stamp := self.glance().stamp) != self._stamp:
+        if (stamp := self.summary().stamp) != self._stamp:
             self._manifests = load(*self._paths, skip_unsupported=self._skip_unsupported)
             self._stamp = stamp
         return self._manifests
@@ -64,7 +64,7 @@ class LiveCluster:
         self._client = client
         self._parsed: dict[str, Document] = {}
 
-    def glance(self) -> Glance:
+    def summary(self) -> Summary:
         from ripstop.protocols.admin import host_state
 
         status = self._client.status()
@@ -80,7 +80,7 @@ class LiveCluster:
             for host in status.nodes
         ]
         trial = status.trial.remaining_ms / 1000 if status.HasField("trial") else None
-        return Glance(status.revision, status.revision, trial, hosts)
+        return Summary(status.revision, status.revision, trial, hosts)
 
     def manifests(self) -> Manifests:
         texts = [stored.document for stored in self._client.get().objects]

@@ -3,7 +3,7 @@
 import socket
 
 from ripstop.agent.settings import Failsafe
-from tests.support.host import PATIENCE, Flow, Peer, delivered, dropped, passes, run
+from tests.support.host import TIMEOUT, Flow, Peer, delivered, dropped, passes, run
 from tests.support.updates import (
     host_endpoint,
     policy,
@@ -27,7 +27,7 @@ def connects(source, destination, port):
     with destination.namespace.entered():
         server = socket.create_server((destination.v4, port))
     with server, source.namespace.entered(), socket.socket() as client:
-        client.settimeout(PATIENCE)
+        client.settimeout(TIMEOUT)
         return client.connect_ex((destination.v4, port)) == 0
 
 
@@ -172,7 +172,7 @@ def test_with_ipvs_a_service_address_is_not_the_host(any_host):
     with host.itself.udp("0.0.0.0", 80) as server, a.udp(a.v4) as client:
         run("ip link add kube-ipvs0 type bridge && ip address add 10.96.0.1/32 dev kube-ipvs0")
         host.send()
-        assert delivered(client, ("10.96.0.1", 80), server, PATIENCE)
+        assert delivered(client, ("10.96.0.1", 80), server, TIMEOUT)
     assert dropped(a, host.itself)
     run("ip link delete kube-ipvs0 && ip address add 10.96.0.1/32 dev lo")
     host.send()

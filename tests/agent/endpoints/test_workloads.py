@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.host import PATIENCE, SILENCE, Flow, delivered, dropped, passes, run
+from tests.support.host import SILENCE, TIMEOUT, Flow, delivered, dropped, passes, run
 from tests.support.updates import (
     change_ip_set,
     ip_set,
@@ -255,7 +255,7 @@ def test_a_steady_sender_reaches_a_floating_address_once_it_exists(host, version
     with b.udp(b.address(version)) as client, a.udp(a.address(version), 53) as server:
         assert not delivered(client, (external, 53), server, SILENCE)
         host.send(a.update(**mapping))
-        assert delivered(client, (external, 53), server, PATIENCE)
+        assert delivered(client, (external, 53), server, TIMEOUT)
         assert host.routes()[external] == "calia"
         host.send(a.update())
         assert not delivered(client, (external, 53), server, SILENCE)
@@ -269,7 +269,7 @@ def test_a_steady_sender_reaches_a_published_port_once_it_exists(host):
     with host.outside.udp(host.outside.v4) as client, a.udp(a.v4, 53) as server:
         assert not delivered(client, target, server, SILENCE)
         host.send(published)
-        assert delivered(client, target, server, PATIENCE)
+        assert delivered(client, target, server, TIMEOUT)
         host.send(a.update())
         assert not delivered(client, target, server, SILENCE)
 
@@ -296,7 +296,7 @@ def test_a_workload_cannot_reach_the_hosts_loopback(any_host):
     any_host.start(a.update(), workload_to_host="accept")
     a.run("ip address flush dev lo && sysctl -w net.ipv4.conf.eth0.route_localnet=1")
     with any_host.itself.udp("0.0.0.0", 80) as server, a.udp(a.v4) as client:
-        assert delivered(client, (any_host.itself.v4, 80), server, PATIENCE)
+        assert delivered(client, (any_host.itself.v4, 80), server, TIMEOUT)
         assert not delivered(client, ("127.0.0.1", 80), server, SILENCE)
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from ripstop.agent.local import server
-from ripstop.agent.local.call import LARGEST_REQUEST, AgentDown, AgentError, ShortPath, call
+from ripstop.agent.local.call import MAX_REQUEST, AgentDown, AgentError, ShortPath, call
 from ripstop.agent.local.resolvers import hosts_resolvers
 from ripstop.agent.settings import DataplaneSettings
-from ripstop.cli.wiring.agent import AgentOptions
-from ripstop.cli.wiring.options import DEFAULT_DATA
+from ripstop.daemons.agent import AgentOptions
+from ripstop.daemons.options import DEFAULT_DATA
 
 
 async def echo(request):
@@ -47,7 +47,7 @@ def send_raw(path, data, fds=()):
 async def test_the_largest_request_passes_and_a_failing_verb_does_no_harm(path):
     with pytest.raises(AgentError, match="its log says why"):
         await asyncio.to_thread(call, path, "broken", b"")
-    body = os.urandom(LARGEST_REQUEST)
+    body = os.urandom(MAX_REQUEST)
     assert await asyncio.to_thread(call, path, "echo", body) == body
 
 

@@ -133,7 +133,7 @@ def patiently(host, peer, name):
 
 @pytest.mark.parametrize("upstream", [SERVERS[4], FAULTY], ids=["answering", "silent"])
 def test_a_flood_costs_bounded_memory_and_holds_up_no_policy(host, upstream, monkeypatch):
-    monkeypatch.setattr(expiring, "MOST_MEMBERS", 100)
+    monkeypatch.setattr(expiring, "MAX_MEMBERS", 100)
     web, calm, sent = started(host, dns_upstreams=(upstream,)), host.plumb("calm", 2), []
     host.send(limited(calm), updates.ip_set("names:workloads", ["db.shop=10.7.0.1"]))
     assert host.look_up(calm, "db")

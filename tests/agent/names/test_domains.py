@@ -63,7 +63,7 @@ def listing(host):
 
 def test_no_verdict_is_remembered_in_a_searched_tier(host, monkeypatch):
     monkeypatch.setattr(tiers, "LONG_WALK", 0)
-    others = [updates.rule("deny", udp=1000 + 2 * number) for number in range(tiers.SHORTEST)]
+    others = [updates.rule("deny", udp=1000 + 2 * number) for number in range(tiers.MIN_RULES)]
     last = updates.rule("deny", udp=80)
     web = host.plumb("web", 1)
     rules = [*others, updates.rule(udp=80, dst_ip_set_ids=["domains"]), last]

@@ -12,8 +12,9 @@ import time
 
 import pytest
 
-from ripstop.agent.link.agent import Agent
 from ripstop.agent.settings import DataplaneSettings
+from ripstop.agent.sync.agent import Agent
+from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.firewall import drop_counts
 from ripstop.kernel.netns import NetNamespace
@@ -23,7 +24,6 @@ from ripstop.kernel.tunnel import NETWORK_ID
 from ripstop.messages.hosts_pb2 import WorkloadSpec
 from ripstop.protocols.admin import AdminClient
 from ripstop.protocols.target import Target
-from ripstop.rules.settings import OVERLAY_DEVICE
 from tests.support.controller import ControllerThread
 from tests.support.documents import manifest, texts
 

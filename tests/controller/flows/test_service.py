@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from ripstop import rpc
-from ripstop.agent.flows import courier
-from ripstop.agent.flows.courier import Courier
+from ripstop.agent.flows import uploader
+from ripstop.agent.flows.uploader import Uploader
 from ripstop.controller.flows import service
 from ripstop.controller.store.etcd.store import EtcdStore
 from ripstop.controller.store.sqlite import SqliteStore
@@ -94,7 +94,7 @@ async def until(condition):
 
 @contextlib.asynccontextmanager
 async def carrying(*addresses):
-    carrier = Courier("a", Target(addresses), logs_allowed=True)
+    carrier = Uploader("a", Target(addresses), logs_allowed=True)
     running = asyncio.create_task(carrier.run())
     try:
         yield carrier
@@ -139,8 +139,8 @@ async def test_on_etcd_every_controller_has_every_flow_and_a_reader_fails_over(n
 
 
 async def test_flows_wait_for_a_controller_and_what_cannot_wait_is_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(courier, "BACKLOG_BYTES", 1)
-    monkeypatch.setattr(courier, "_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(uploader, "BACKLOG_BYTES", 1)
+    monkeypatch.setattr(uploader, "_RETRY_SECONDS", 0.05)
     monkeypatch.chdir(tmp_path)
     store = SqliteStore(tmp_path / "store.db")
     async with carrying("unix:socket") as carrier:

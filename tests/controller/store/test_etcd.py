@@ -10,7 +10,7 @@ import pytest
 
 from ripstop.controller.replica import Replica
 from ripstop.controller.store import Batch, Compacted, Conflict, Snapshot, Unavailable
-from ripstop.controller.store.etcd import upkeep
+from ripstop.controller.store.etcd import compactor
 from ripstop.controller.store.etcd.gateway import Gateway
 from ripstop.controller.store.etcd.store import EtcdStore
 from tests.support.etcd import Etcd
@@ -105,7 +105,7 @@ async def test_a_writer_that_dies_midway_leaves_nothing_visible(shared_etcd, con
 
 
 async def test_etcd_holds_a_bounded_log(shared_etcd, connect, monkeypatch, request):
-    monkeypatch.setattr(upkeep, "FOLD_AFTER_BATCHES", 5)
+    monkeypatch.setattr(compactor, "FOLD_AFTER_BATCHES", 5)
     chance, model = random.Random(2), {}
     stores = [connect(shared_etcd), connect(shared_etcd)]
     for revision in range(1, 61):

@@ -10,9 +10,9 @@ from tests.support.runtime_host import HOST_ADDRESS
 pytestmark = pytest.mark.heavy
 
 
-def chained(host, name, command, inside, result, wishes):
+def chained(host, name, command, inside, result, options):
     config = {"cniVersion": "1.0.0", "name": "net", "type": name}
-    config |= {"prevResult": result, "runtimeConfig": wishes}
+    config |= {"prevResult": result, "runtimeConfig": options}
     with host.namespace.entered():
         return call_plugin(require(STANDARD_PLUGINS / name), command, config, "c1", inside.path)
 
@@ -24,8 +24,8 @@ def test_portmaps_port_obeys_the_policy(host):
     )
     inside = host.new_namespace()
     result = host.cni("ADD", "c1", inside, cniVersion="1.0.0", labels={"app": "web"})
-    wishes = {"portMappings": [{"hostPort": 8080, "containerPort": 80, "protocol": "udp"}]}
-    result = chained(host, "portmap", "ADD", inside, result, wishes)
+    options = {"portMappings": [{"hostPort": 8080, "containerPort": 80, "protocol": "udp"}]}
+    result = chained(host, "portmap", "ADD", inside, result, options)
     with host.socket_in(inside) as listener:
         listener.bind(("", 80))
         for port in (4002, 4001):
@@ -34,13 +34,13 @@ def test_portmaps_port_obeys_the_policy(host):
                 sender.sendto(str(port).encode(), (HOST_ADDRESS, 8080))
         assert listener.recv(100) == b"4001"
     host.cni("CHECK", "c1", inside, cniVersion="1.0.0", prevResult=result)
-    chained(host, "portmap", "DEL", inside, result, wishes)
+    chained(host, "portmap", "DEL", inside, result, options)
 
 
 def test_bandwidth_finds_the_hosts_end(host):
     inside = host.new_namespace()
     result = host.cni("ADD", "c1", inside, cniVersion="1.0.0")
-    wishes = {"bandwidth": {"ingressRate": 1_000_000, "ingressBurst": 100_000}}
-    result = chained(host, "bandwidth", "ADD", inside, result, wishes)
+    options = {"bandwidth": {"ingressRate": 1_000_000, "ingressBurst": 100_000}}
+    result = chained(host, "bandwidth", "ADD", inside, result, options)
     assert "rate 1Mbit" in host.shell(f"tc qdisc show dev {host.links()[0]}")
     host.cni("CHECK", "c1", inside, cniVersion="1.0.0", prevResult=result)

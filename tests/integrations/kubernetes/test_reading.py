@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ripstop.integrations.kubernetes.essentials import essentials
 from ripstop.integrations.kubernetes.reading import read
 from ripstop.integrations.kubernetes.resources import RESOURCES
+from ripstop.integrations.kubernetes.trimming import essentials
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import TCP

@@ -14,7 +14,7 @@ import pytest
 from ripstop.hadoop import HdfsClient
 from ripstop.integrations.yarn.labels import label_value
 from tests.support.connections import connects
-from tests.support.hadoop import JVM_FLAGS, PATIENCE, classpath, wait_until
+from tests.support.hadoop import JVM_FLAGS, TIMEOUT, classpath, wait_until
 from tests.support.peers import ROOT
 from tests.support.processes import descendants, ended
 from tests.support.runtime_host import HOST_ADDRESS
@@ -86,7 +86,7 @@ class EitherExecutor:
         seen = yarn.folder / "seen"
         seen.write_text("")
         seen.chmod(0o666)
-        wishes = {
+        options = {
             "BASH_ENV": str(early),
             "CONTAINER_ID": "container_1_0001_01_000001",
             "USER": "bob",
@@ -95,7 +95,7 @@ class EitherExecutor:
             "RIPSTOP_AGENT_SOCKET": "/nowhere",
             "YARN_CONTAINER_RUNTIME_DOCKER_RUN_OVERRIDE_DISABLE": "true",
         }
-        environment = [{"key": key, "value": value} for key, value in wishes.items()]
+        environment = [{"key": key, "value": value} for key, value in options.items()]
         container = start(
             yarn,
             "alice",
@@ -192,7 +192,7 @@ class TestDefaultExecutor(EitherExecutor):
     def test_two_tenants_reach_yarn_hdfs_and_only_their_own_containers(self, host, yarn):
         [name_node] = yarn.cluster.start_name_nodes()
         build = ["javac", "-proc:none", "-cp", classpath(), "-d", yarn.folder / "master"]
-        subprocess.run([*build, HERE / "Master.java"], check=True, timeout=PATIENCE)
+        subprocess.run([*build, HERE / "Master.java"], check=True, timeout=TIMEOUT)
         name_node.wait_for_port(f"{HOST_ADDRESS}:8020")
 
         tenants = {"alice": "default", "bob": "research"}
@@ -288,5 +288,5 @@ class TestLinuxExecutor(EitherExecutor):
 def test_a_node_manager_that_offers_another_runtime_does_not_start(yarn):
     runtimes = {"yarn.nodemanager.runtime.linux.allowed-runtimes": "default,docker"}
     yarn.start_node_manager("LinuxExecutor", runtimes)
-    assert yarn.node_manager.process.wait(PATIENCE)
+    assert yarn.node_manager.process.wait(TIMEOUT)
     assert "could choose the runtime docker" in yarn.node_manager.log.read_text()

@@ -2,10 +2,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from ripstop.host.state import DesiredState
 from ripstop.kernel.firewall import open_firewall
-from ripstop.rules import WantedState
+from tests.support.desired import addresses, allow_everything
 from tests.support.peers import program
-from tests.support.wanted import addresses, allow_everything
 from tests.support.wire import Wire
 
 
@@ -38,7 +38,7 @@ def start(netns, backend):
 
 @pytest.fixture
 def wanted():
-    wanted = WantedState()
+    wanted = DesiredState()
     allow_everything(wanted)
     return wanted
 

@@ -1,9 +1,9 @@
 import pytest
 
+from ripstop.host.settings import Failsafe, Settings
 from ripstop.kernel.firewall import drop_counts
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules import Failsafe, Settings
-from tests.support.wanted import rule, set_policy, set_workload, tier
+from tests.support.desired import rule, set_policy, set_workload, tier
 from tests.support.wire import UDP, Packet, run
 
 HOST, PEER, FAR = "192.0.2.1", "10.9.0.1", "10.8.0.1"

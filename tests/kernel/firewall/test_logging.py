@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from ripstop.kernel.firewall.unlogged import unlogged_counts
+from ripstop.host.settings import Settings
+from ripstop.kernel.firewall.log_losses import unlogged_counts
 from ripstop.kernel.nflog import LogReader, open_log
-from ripstop.rules import Decision, Settings
+from ripstop.rules.decisions import Decision
 from ripstop.rules.form import Log
 from ripstop.rules.optimiser import tiers
+from tests.support.desired import rule, set_members, set_policy, set_workload, tier
 from tests.support.random_rules import RandomState
-from tests.support.wanted import rule, set_members, set_policy, set_workload, tier
 from tests.support.wire import UDP, Packet
 
 GROUP = 7

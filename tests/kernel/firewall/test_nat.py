@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.wanted import addresses, rule, set_policy, set_workload, tier
+from tests.support.desired import addresses, rule, set_policy, set_workload, tier
 from tests.support.wire import UDP, Packet
 
 HOST, PEER = ("192.0.2.1", "2001:db8::1"), ("10.9.0.1", "fd09::1")

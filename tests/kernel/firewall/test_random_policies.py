@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from ripstop.host.settings import Settings
 from ripstop.kernel.firewall import drop_counts
-from ripstop.rules import Settings
 from ripstop.rules.optimiser import index, tiers
 from tests.support.random_rules import RandomState
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from ripstop.messages import dataplane_pb2 as pb
-from tests.support.wanted import (
+from tests.support.desired import (
     addresses,
     change_members,
     rule,

@@ -7,14 +7,15 @@ from contextlib import closing
 
 import pytest
 
+from ripstop.host.settings import Settings
+from ripstop.host.state import DesiredState
 from ripstop.kernel.firewall import FirewallError, open_firewall, remove_firewall
 from ripstop.kernel.firewall.iptables.tables import Iptables
 from ripstop.kernel.firewall.nftables.tables import Nftables
 from ripstop.kernel.firewall.tables import Tables
-from ripstop.rules import Settings, WantedState
+from tests.support.desired import change_members, rule, set_members, set_policy, set_workload, tier
 from tests.support.peers import ROOT, missing
 from tests.support.random_rules import RandomState
-from tests.support.wanted import change_members, rule, set_members, set_policy, set_workload, tier
 from tests.support.wire import Packet, run
 
 
@@ -40,7 +41,7 @@ def test_the_guard_closes_a_new_host_and_leaves_a_running_one(wire, firewall, st
     firewall.commit()
     assert clients(wire) == [1]
 
-    restarted = start(WantedState())
+    restarted = start(DesiredState())
     restarted.guard()
     assert (restarted.repair(), restarted.writes, clients(wire)) == ([], 0, [1])
     remove_firewall()
@@ -174,8 +175,9 @@ import sys
 from ripstop.kernel.firewall import open_firewall
 from ripstop.kernel.firewall.nftables import session
 from ripstop.kernel.firewall.tables import Tables
-from ripstop.rules import Settings, WantedState
-from tests.support.wanted import *
+from ripstop.host.settings import Settings
+from ripstop.rules import WantedState
+from tests.support.desired import *
 
 session._WANTED_BUFFER = 212992  # What most machines allow.
 wanted = WantedState(Settings(ipv6=False))

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
+from ripstop.host.settings import Settings
 from ripstop.kernel.firewall import drop_counts
-from ripstop.rules import Settings
-from tests.support.wanted import addresses, rule, set_members, set_policy, set_workload, tier
+from tests.support.desired import addresses, rule, set_members, set_policy, set_workload, tier
 from tests.support.wire import GRE, UDP, Packet, run
 
 HOST, OUTSIDE = ("192.0.2.1", "2001:db8::1"), ("10.9.0.1", "fd09::1")

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf.empty_pb2 import Empty
 
 from ripstop import rpc
-from tests.support.rpc_demo import PATIENCE, Demo, builder, text, until, until_async
+from tests.support.rpc_demo import TIMEOUT, Demo, builder, text, until, until_async
 
 
 @pytest.mark.parametrize("name", ["echo", "echo_inline", "echo_async"])
@@ -53,7 +53,7 @@ def test_blocking_replies_come_in_any_order(demo, service, order):
             until(lambda name=name: name in service.deferred)
         for name in order:
             service.deferred[name].set_result(text(name.upper()))
-            assert calls[name].result(PATIENCE) == text(name.upper())
+            assert calls[name].result(TIMEOUT) == text(name.upper())
 
 
 def test_a_reading_caller_that_times_out_hands_over(demo, service):
@@ -65,7 +65,7 @@ def test_a_reading_caller_that_times_out_hands_over(demo, service):
         assert isinstance(first.exception(), rpc.DeadlineExceededError)
         until(lambda: "second" in service.deferred)
         service.deferred["second"].set_result(text())
-        assert second.result(PATIENCE) == text()
+        assert second.result(TIMEOUT) == text()
 
 
 def test_proxies_share_by_user_and_the_last_one_closes(demo_server):
@@ -164,7 +164,7 @@ def test_a_forked_child_uses_its_own_connections_and_client_id(start):
             return text(rpc.current_call().client_id.hex())
 
     server = start(builder(Service()))
-    with rpc.get_proxy(Demo, server.address, timeout=PATIENCE) as proxy:
+    with rpc.get_proxy(Demo, server.address, timeout=TIMEOUT) as proxy:
         parent = proxy.echo(text())
         assert proxy.echo.future(text()).result() == parent
         child = os.fork()

@@ -9,7 +9,7 @@ from ripstop import rpc
 from ripstop.rpc.wire import headers
 from ripstop.rpc.wire.frames import FrameDecoder, read_part
 from ripstop.rpc.wire.headers_pb2 import RequestHeader
-from tests.support.rpc_demo import PATIENCE, Demo, builder, read_to_end, text
+from tests.support.rpc_demo import TIMEOUT, Demo, builder, read_to_end, text
 
 
 class QuotaError(rpc.RemoteError, java_class="test.QuotaExceededException"):
@@ -29,7 +29,7 @@ def scripted(script):
     with socket.create_server(("127.0.0.1", 0)) as listener, rpc.Client(ping_interval=0.02) as own:
         threading.Thread(target=serve, daemon=True).start()
         address = listener.getsockname()
-        yield rpc.get_proxy(Demo, address, retry=rpc.NO_RETRY, timeout=PATIENCE, client=own)
+        yield rpc.get_proxy(Demo, address, retry=rpc.NO_RETRY, timeout=TIMEOUT, client=own)
 
 
 def requests_on(sock):

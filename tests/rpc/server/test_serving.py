@@ -15,7 +15,7 @@ from google.protobuf.wrappers_pb2 import StringValue
 from ripstop import rpc
 from ripstop.rpc.wire.headers import call_request
 from tests.support.peers import ROOT
-from tests.support.rpc_demo import PATIENCE, Demo, RawClient, builder, text, until, until_async
+from tests.support.rpc_demo import TIMEOUT, Demo, RawClient, builder, text, until, until_async
 
 
 def test_a_handler_sees_its_caller_and_call(start):
@@ -194,7 +194,7 @@ def test_a_graceful_stop_finishes_calls_and_turns_new_ones_away(demo_server, ser
     with RawClient(demo_server.address) as client:
         client.send("block", "old", 1)
         until(lambda: service.seen)
-        stopping = threading.Thread(target=demo_server.stop, args=[PATIENCE])
+        stopping = threading.Thread(target=demo_server.stop, args=[TIMEOUT])
         stopping.start()
         until(lambda: not is_listening(demo_server.address))
         client.send("echo", "new", 2)

@@ -31,7 +31,7 @@ _SWEEP_SECONDS = 60.0
 _SWEEP_PAUSE_SECONDS = 1.0
 _ASK_AGAIN_SECONDS = 0.05
 _RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
-_LONGEST_NAME = 15
+_MAX_NAME = 15
 _INNER_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9_.-]{1,15}")
 _MTUS = range(68, 65536)
 
@@ -78,7 +78,7 @@ class Attacher:
         self._sweep_due = asyncio.Event()
 
     def interface_for(self, attachment_id: str) -> str:
-        return (self._prefix + hashlib.sha256(attachment_id.encode()).hexdigest())[:_LONGEST_NAME]
+        return (self._prefix + hashlib.sha256(attachment_id.encode()).hexdigest())[:_MAX_NAME]
 
     async def attach(
         self,

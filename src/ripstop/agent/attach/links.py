@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from ripstop.kernel.links import Link
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
-from ripstop.kernel.plumbing import GATEWAYS, plumb_workload
+from ripstop.kernel.veth import GATEWAYS, create_veth
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class WorkloadLinks:
         mtu: int,
     ) -> None:
         await self._run(
-            lambda host: plumb_workload(
+            lambda host: create_veth(
                 host, namespace, name, addresses, mtu=mtu, inner_name=inner_name, mac=mac
             )
         )

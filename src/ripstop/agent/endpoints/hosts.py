@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ripstop.agent.callbacks import Callbacks
-from ripstop.agent.endpoints.status import UP, Status, StatusBoard, down, error
+from ripstop.agent.endpoints.status import UP, Status, StatusReporter, down, error
 from ripstop.agent.endpoints.workload import read_address
+from ripstop.host.settings import check_interface
+from ripstop.host.state import DesiredState
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.reconciler import Outcome
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules import WantedState
-from ripstop.rules.settings import check_interface
 
 EVERY_INTERFACE = "*"
 
@@ -83,7 +83,7 @@ def find_candidates(
 class HostEndpoints:
     """A host has few of these and few interfaces of its own, so any change resolves them all."""
 
-    def __init__(self, rules: WantedState, callbacks: Callbacks) -> None:
+    def __init__(self, rules: DesiredState, callbacks: Callbacks) -> None:
         self._rules = rules
         self._callbacks = callbacks
         self._endpoints: dict[str, HostEndpoint] = {}
@@ -138,11 +138,11 @@ class HostEndpoints:
         if (old and old.id) != (new and new.id):
             self._callbacks.interface.emit(name, new.id if new else None)
 
-    def report(self, outcome: Outcome, board: StatusBoard) -> None:
+    def report(self, outcome: Outcome, reporter: StatusReporter) -> None:
         for endpoint_id in self._reported - self._endpoints.keys():
-            board.post(endpoint_id, None)
+            reporter.post(endpoint_id, None)
         for host in self._endpoints.values():
-            board.post(host.id, self._status(host, outcome))
+            reporter.post(host.id, self._status(host, outcome))
         self._reported = set(self._endpoints)
 
     def _status(self, host: HostEndpoint, outcome: Outcome) -> Status:

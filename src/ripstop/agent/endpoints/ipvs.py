@@ -6,14 +6,14 @@ addresses to tell those packets from the ones that are meant for the host.
 """
 
 from ripstop.agent.manager import Manager
+from ripstop.host.state import DesiredState
 from ripstop.kernel.monitor import InterfaceUpdate
-from ripstop.rules import WantedState
 
 SERVICE_INTERFACE = "kube-ipvs0"
 
 
 class IpvsManager(Manager):
-    def __init__(self, rules: WantedState) -> None:
+    def __init__(self, rules: DesiredState) -> None:
         self._rules = rules
         self._addresses: dict[str, frozenset[str]] = {}
         self._dirty = False

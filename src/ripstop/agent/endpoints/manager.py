@@ -12,7 +12,7 @@ which they came. That is why a restart, a late message and a retry need no code 
 
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.endpoints.hosts import HostEndpoints, read_host_endpoint
-from ripstop.agent.endpoints.status import StatusBoard
+from ripstop.agent.endpoints.status import StatusReporter
 from ripstop.agent.endpoints.workload import WorkloadID, read_workload
 from ripstop.agent.endpoints.workloads import WorkloadEndpoints
 from ripstop.agent.manager import Manager
@@ -22,9 +22,9 @@ from ripstop.messages import dataplane_pb2 as pb
 
 
 class EndpointManager(Manager):
-    def __init__(self, kernel: Reconciler, callbacks: Callbacks, board: StatusBoard) -> None:
+    def __init__(self, kernel: Reconciler, callbacks: Callbacks, reporter: StatusReporter) -> None:
         self._prefixes = kernel.rules.settings.interface_prefixes
-        self._board = board
+        self._reporter = reporter
         self._workloads = WorkloadEndpoints(kernel, callbacks)
         self._hosts = HostEndpoints(kernel.rules, callbacks)
 
@@ -50,5 +50,5 @@ class EndpointManager(Manager):
         self._hosts.resolve()
 
     def on_applied(self, outcome: Outcome) -> None:
-        self._workloads.report(outcome, self._board)
-        self._hosts.report(outcome, self._board)
+        self._workloads.report(outcome, self._reporter)
+        self._hosts.report(outcome, self._reporter)

@@ -43,7 +43,7 @@ def status_message(endpoint: EndpointID, status: Status | None) -> pb.FromDatapl
     return message
 
 
-class StatusBoard:
+class StatusReporter:
     def __init__(self) -> None:
         self._posted: dict[EndpointID, Status] = {}
         self._changes: dict[EndpointID, Status | None] = {}

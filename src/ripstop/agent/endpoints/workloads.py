@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.endpoints.claims import Claims
 from ripstop.agent.endpoints.routes import WorkloadRoutes
-from ripstop.agent.endpoints.status import UP, Status, StatusBoard, down, error
+from ripstop.agent.endpoints.status import UP, Status, StatusReporter, down, error
 from ripstop.agent.endpoints.sysctls import InterfaceSysctls
 from ripstop.agent.endpoints.workload import Workload, WorkloadID
 from ripstop.kernel.links import Link
@@ -80,14 +80,14 @@ class WorkloadEndpoints:
         else:
             self._rules.remove_workload(name)
 
-    def report(self, outcome: Outcome, board: StatusBoard) -> None:
+    def report(self, outcome: Outcome, reporter: StatusReporter) -> None:
         troubles = self._find_troubles(outcome)
         for name, _ in troubles.items() ^ self._troubles.items():
             self._dirty_statuses.update(self._claims.on(name))
         self._troubles = troubles
         for workload_id in self._dirty_statuses:
             workload = self._workloads.get(workload_id)
-            board.post(workload_id, self._status(workload) if workload else None)
+            reporter.post(workload_id, self._status(workload) if workload else None)
         self._dirty_statuses.clear()
 
     def _find_troubles(self, outcome: Outcome) -> dict[str, Status]:

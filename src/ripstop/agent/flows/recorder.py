@@ -8,14 +8,14 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 
-from ripstop.agent.flows.courier import Courier
-from ripstop.agent.flows.surroundings import OPEN, Surroundings
-from ripstop.agent.flows.sweep import Sweep
-from ripstop.agent.flows.tally import MOST_WAITING, Counts, Key, Tally
+from ripstop.agent.flows.aggregator import MAX_WAITING, Aggregator, Counts, Key
+from ripstop.agent.flows.conntrack_scanner import ConntrackScanner
+from ripstop.agent.flows.lookups import OPEN, LookupsCache
+from ripstop.agent.flows.uploader import Uploader
 from ripstop.agent.settings import FLOW_LOG_GROUP, DataplaneSettings
 from ripstop.flows.record import SKIPPED, FlowRecord
 from ripstop.flows.writer import FlowWriter
-from ripstop.kernel.firewall.unlogged import unlogged_counts
+from ripstop.kernel.firewall.log_losses import unlogged_counts
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.nflog import LogReader, open_log
 from ripstop.kernel.sysctls import Sysctls
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5
 _SWEEP_SECONDS = 10.0
 _COUNTER_SECONDS = 2.0
-_UPKEEP_SECONDS = 600.0
+_COMPACTION_SECONDS = 600.0
 _HEAD_BYTES, _BATCH, _BATCHES_A_TURN = 96, 64, 4
 
 
@@ -48,15 +48,15 @@ class Recorder:
         target: Target,
     ) -> None:
         self._node = node = settings.node
-        self.surroundings = Surroundings(node)
+        self.lookups = LookupsCache(node)
         self.problem = ""
         self._settings = settings
         self._socket = decisions
         self._decisions = LogReader(decisions)
         self._writer = writer
-        self._courier = Courier(node, target, logs_allowed=settings.flow_log == "all")
+        self._uploader = Uploader(node, target, logs_allowed=settings.flow_log == "all")
         # Apart, so that a flood of denies leaves room for what is allowed.
-        self._passed, self._denied = Tally(), Tally()
+        self._passed, self._denied = Aggregator(), Aggregator()
         self._admissions: OrderedDict[tuple[Flow, str], str] = OrderedDict()
         self._skipped = self._heard = self._logged_ms = 0
         self._busy = asyncio.Event()
@@ -67,7 +67,7 @@ class Recorder:
         loop.add_reader(self._socket, self._read)
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._courier.run())
+                tasks.create_task(self._uploader.run())
                 tasks.create_task(self._keep_writing())
                 tasks.create_task(self._count_unlogged(backend))
                 tasks.create_task(self._keep_up())
@@ -86,8 +86,8 @@ class Recorder:
         for prefix, packet in self._decisions.read(_BATCHES_A_TURN):
             self._heard += 1
             flow, is_denied = flow_of(packet), prefix.startswith("D")
-            tally = self._denied if is_denied else self._passed
-            if not flow or not (counts := tally.counts((flow, prefix), now)):
+            aggregator = self._denied if is_denied else self._passed
+            if not flow or not (counts := aggregator.counts((flow, prefix), now)):
                 self._skipped += 1
                 continue
             if not counts.count and not is_denied:
@@ -99,7 +99,7 @@ class Recorder:
         key = flow, "egress" if prefix[1:2] == "E" else "ingress"
         self._admissions[key] = prefix
         self._admissions.move_to_end(key)
-        if len(self._admissions) > MOST_WAITING:
+        if len(self._admissions) > MAX_WAITING:
             self._admissions.popitem(last=False)
 
     def _add_open(self, flow: Flow, way: str, connections: int, packets: int, size: int) -> None:
@@ -121,7 +121,7 @@ class Recorder:
             if not self._passed and not self._denied:
                 self._busy.clear()
             if records:
-                await self._store(await self._courier.hand_in(records))
+                await self._store(await self._uploader.hand_in(records))
 
     def _records(self, entries: Iterable[tuple[Key, Counts]]) -> list[FlowRecord]:
         # A reader that changes controllers goes by this time, so no two batches may share it.
@@ -129,7 +129,7 @@ class Recorder:
         records = []
         for key, counts in entries:
             with contextlib.suppress(ValueError):  # Another program may log to our group.
-                records.append(self.surroundings.record(key, counts, now))
+                records.append(self.lookups.record(key, counts, now))
         if skipped := self._skipped + self._decisions.lost:
             records.append(FlowRecord(now, now, now, self._node, SKIPPED, "", count=skipped))
             self._skipped = self._decisions.lost = 0
@@ -162,7 +162,7 @@ class Recorder:
             await asyncio.sleep(_COUNTER_SECONDS if counted is not None else _TICK_SECONDS / 10)
 
     async def _keep_sweeping(self) -> None:
-        sweep = Sweep(self.surroundings, self._add_open)
+        sweep = ConntrackScanner(self.lookups, self._add_open)
         while True:
             with contextlib.suppress(OSError), NetNamespace() as here:
                 Sysctls(here).ensure(ACCOUNTING, "1")
@@ -174,8 +174,8 @@ class Recorder:
 
     async def _keep_up(self) -> None:
         while True:
-            await asyncio.sleep(_UPKEEP_SECONDS)
-            self.surroundings.forget_removed()
+            await asyncio.sleep(_COMPACTION_SECONDS)
+            self.lookups.forget_removed()
             with contextlib.suppress(OSError):
                 await asyncio.to_thread(self._writer.prune)
 

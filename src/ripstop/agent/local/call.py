@@ -13,10 +13,10 @@ SOCKET_VARIABLE = "RIPSTOP_AGENT_SOCKET"
 
 PROTOCOL = "ripstop1"
 OK, REFUSED, LATER = b"ok", b"refused", b"later"
-LARGEST_REQUEST = 1 << 20
+MAX_REQUEST = 1 << 20
 
 # The agent gives up first, and says why.
-_PATIENCE_SECONDS = 60.0
+_TIMEOUT_SECONDS = 60.0
 
 
 class AgentError(Exception):
@@ -50,8 +50,8 @@ class ShortPath:
 
 
 def call(path: str, verb: str, body: bytes, fd: int | None = None) -> bytes:
-    if len(body) > LARGEST_REQUEST:
-        raise AgentError(f"the request is larger than {LARGEST_REQUEST} bytes")
+    if len(body) > MAX_REQUEST:
+        raise AgentError(f"the request is larger than {MAX_REQUEST} bytes")
     try:
         reply = _exchange(path, f"{PROTOCOL} {verb} {len(body)}\n".encode() + body, fd)
     except PermissionError:
@@ -69,7 +69,7 @@ def call(path: str, verb: str, body: bytes, fd: int | None = None) -> bytes:
 def _exchange(path: str, request: bytes, fd: int | None) -> bytes:
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
-        connection.settimeout(_PATIENCE_SECONDS)
+        connection.settimeout(_TIMEOUT_SECONDS)
         with ShortPath(path) as address:
             connection.connect(address)
         if fd is not None:

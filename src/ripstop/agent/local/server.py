@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ripstop.agent.attach.attacher import AttachError
-from ripstop.agent.local.call import LARGEST_REQUEST, LATER, OK, PROTOCOL, REFUSED, ShortPath
+from ripstop.agent.local.call import LATER, MAX_REQUEST, OK, PROTOCOL, REFUSED, ShortPath
 from ripstop.agent.readable import readable
 from ripstop.kernel.netns import NetNamespace
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 TRANSFER_SECONDS = 5.0
 _CALLS_AT_ONCE = 256
 _HEAD = re.compile(rf"{PROTOCOL} ([a-z-]{{1,32}}) ([0-9]{{1,12}})".encode())
-_LONGEST_HEAD = 64
+_MAX_HEAD = 64
 _CREDENTIALS = struct.Struct("=iII")
 
 
@@ -133,13 +133,13 @@ class _Reader:
 
     async def request(self) -> tuple[str, bytes]:
         data = bytearray()
-        while b"\n" not in data and len(data) < _LONGEST_HEAD:
+        while b"\n" not in data and len(data) < _MAX_HEAD:
             data += await self._receive()
         line, _, body = data.partition(b"\n")
         if not (head := _HEAD.fullmatch(line)):
             raise AttachError(f"that is no {PROTOCOL} request; is the plugin of another version?")
-        if (length := int(head[2])) > LARGEST_REQUEST:
-            raise AttachError(f"the request is larger than {LARGEST_REQUEST} bytes")
+        if (length := int(head[2])) > MAX_REQUEST:
+            raise AttachError(f"the request is larger than {MAX_REQUEST} bytes")
         while len(body) < length:
             body += await self._receive()
         return head[1].decode(), bytes(body[:length])

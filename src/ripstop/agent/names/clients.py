@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.endpoints.workload import Workload
-from ripstop.rules import WantedState
-from ripstop.rules.wanted.endpoints import PolicyList
-from ripstop.rules.wanted.policies import Direction, PolicyKey
+from ripstop.host.endpoints import PolicyList
+from ripstop.host.policies import Direction, PolicyKey
+from ripstop.host.state import DesiredState
 
 _NONE: frozenset[str] = frozenset()
 
@@ -22,7 +22,7 @@ class Client(NamedTuple):
 class Clients:
     """A workload with neither names nor domain rules is left out."""
 
-    def __init__(self, rules: WantedState, callbacks: Callbacks) -> None:
+    def __init__(self, rules: DesiredState, callbacks: Callbacks) -> None:
         self.by_interface: dict[str, Client] = {}
         self.host_domains = _NONE
         self._rules = rules

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from ripstop.agent.names.domains import Domains
-from ripstop.agent.names.inside import Inside
+from ripstop.agent.names.internal_networks import InternalNetworks
+from ripstop.host.addresses import FAMILIES, family_of
 from ripstop.kernel.reconciler import Reconciler
-from ripstop.rules.addresses import FAMILIES, family_of
 from ripstop.rules.dns import WATCHED, learned_set
 
-LONGEST_TTL = 7 * 86_400
+MAX_TTL = 7 * 86_400
 
 
 class Learner:
@@ -17,7 +17,7 @@ class Learner:
         self._grace = grace
         self._sets: dict[str, str] = {}
         self.domains = Domains()
-        self.inside = Inside()
+        self.inside = InternalNetworks()
 
     def set_domains(self, domains: Iterable[str]) -> None:
         self.domains = Domains(domains)
@@ -25,7 +25,7 @@ class Learner:
 
     def learn(self, names: Iterable[str], addresses: Iterable[bytes], ttl: int) -> None:
         outside = [address for address in addresses if address not in self.inside]
-        seconds = min(ttl, LONGEST_TTL) + self._grace
+        seconds = min(ttl, MAX_TTL) + self._grace
         for domain in {domain for name in names for domain in self.domains.matching(name)}:
             for family in FAMILIES:
                 if ours := [address for address in outside if family_of(address) == family]:

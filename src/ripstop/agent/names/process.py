@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _PAUSE = 1.0
 """Seconds between two starts."""
-_MOST_BACKLOG = 64 << 20
+_MAX_BACKLOG = 64 << 20
 
 
 def _listener(family: int, kind: int) -> socket.socket:
@@ -124,7 +124,7 @@ class ResolverProcess:
         self._events.modify(
             channel.socket, select.EPOLLIN | select.EPOLLOUT * (not channel.flush())
         )
-        if channel.backlog > _MOST_BACKLOG:
+        if channel.backlog > _MAX_BACKLOG:
             log.error("the resolver does not listen, and will be started again")
             self._stop()
 

@@ -9,6 +9,7 @@ from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.overlay.plan import Cluster, Plan, make_plan
 from ripstop.agent.overlay.uplink import Uplink, find_uplinks
 from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.kernel.links import Link
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.neighbours import Neighbour
@@ -17,7 +18,6 @@ from ripstop.kernel.reconciler import Reconciler
 from ripstop.kernel.routes import RIPSTOP, Route
 from ripstop.kernel.tunnel import Tunnel, mac_of
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules.settings import OVERLAY_DEVICE
 
 Entry = TypeVar("Entry", Route, Neighbour)
 

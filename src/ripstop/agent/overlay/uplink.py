@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Interface, IPv6Interface, ip_address, ip_interface, ip_network
 
+from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.kernel.links import Link
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import RIPSTOP, Route
-from ripstop.rules.settings import OVERLAY_DEVICE
 
 Interface = IPv4Interface | IPv6Interface
 

@@ -17,13 +17,13 @@ Json = dict[str, Any]
 _CALICO = "projectcalico.org/v3"
 _EVERYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 _ICMP_NAMES = {4: "ICMP", 6: "ICMPv6"}
-_SHORTEST_RANGE = 3
+_MIN_RANGE = 3
 
 
 def _ranges(ports: Sequence[int]) -> Iterator[PortRange]:
     for _, numbered in groupby(enumerate(ports), key=lambda pair: pair[1] - pair[0]):
         run = [port for _, port in numbered]
-        if len(run) >= _SHORTEST_RANGE:
+        if len(run) >= _MIN_RANGE:
             yield PortRange(run[0], run[-1])
         else:
             yield from (PortRange(port, port) for port in run)

@@ -8,8 +8,8 @@ from itertools import count
 
 from ripstop.analysis.learning.forms import Calico, Json, Kubernetes
 from ripstop.analysis.learning.groups import Choice, Group, choose, group_of
-from ripstop.analysis.learning.needs import MOST_ADDRESSES, Internet, Needs, needs
-from ripstop.analysis.observed import Party, Record
+from ripstop.analysis.learning.needs import MAX_ADDRESSES, Internet, Needs, needs
+from ripstop.analysis.observed import FlowEnd, Record
 from ripstop.policy import labels
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import Workload
@@ -17,11 +17,11 @@ from ripstop.policy.network import PORT_PROTOCOLS, protocol_name
 from ripstop.policy.policies import Direction
 
 DEFAULT_DENY = "learned-default-deny"
-_LONGEST_NAME = 55
+_MAX_NAME = 55
 
 
 @dataclass(frozen=True)
-class Wishes:
+class LearnOptions:
     kubernetes: bool = False
     staged: bool = False
     namespaces: Collection[str] = ()
@@ -37,11 +37,11 @@ class Learned:
     notes: list[str]
 
 
-def learn(flows: Sequence[Record], inventory: Cluster | None, wishes: Wishes) -> Learned:
+def learn(flows: Sequence[Record], inventory: Cluster | None, options: LearnOptions) -> Learned:
     """`flows` got through. The inventory tells who else there is, that selectors must leave out."""
     notes = []
     usable = [flow for flow in flows if flow.port or flow.protocol not in PORT_PROTOCOLS]
-    if wishes.kubernetes:
+    if options.kubernetes:
         if others := {flow.protocol for flow in usable} - set(PORT_PROTOCOLS):
             names = ", ".join(sorted(map(protocol_name, others)))
             notes.append(f"Kubernetes' form cannot allow {names}, which was seen; Calico's can")
@@ -51,15 +51,15 @@ def learn(flows: Sequence[Record], inventory: Cluster | None, wishes: Wishes) ->
 
     @cache
     def group_by(namespace: str, pairs: frozenset[tuple[str, str]]) -> Group:
-        return group_of(namespace, dict(pairs), wishes.ignored_labels)
+        return group_of(namespace, dict(pairs), options.ignored_labels)
 
-    def group(party: Party) -> Group | None:
-        if wishes.kubernetes and (party.is_host or _is_other_workload(party)):
+    def group(flow_end: FlowEnd) -> Group | None:
+        if options.kubernetes and (flow_end.is_host or _is_other_workload(flow_end)):
             return None
-        if not party.is_workload and party.kind != "HostEndpoint":
+        if not flow_end.is_workload and flow_end.kind != "HostEndpoint":
             return None
-        namespace = party.name.partition("/")[0] if party.is_workload else ""
-        return group_by(namespace, frozenset(party.labels.items()))
+        namespace = flow_end.name.partition("/")[0] if flow_end.is_workload else ""
+        return group_by(namespace, frozenset(flow_end.labels.items()))
 
     undescribed = [flow for flow in usable if _lacks_labels(flow)]
     if undescribed:
@@ -68,15 +68,15 @@ def learn(flows: Sequence[Record], inventory: Cluster | None, wishes: Wishes) ->
             "logged, so they have no labels; the controller's own log has those"
         )
     wanted = needs((flow for flow in usable if not _lacks_labels(flow)), group)
-    bystanders = _groups_in(inventory, wishes.ignored_labels) if inventory else []
+    bystanders = _groups_in(inventory, options.ignored_labels) if inventory else []
     choices = choose(wanted, bystanders, is_everyone=inventory is not None)
     subjects = {
-        subject: {way: ways[way] for way in wishes.directions}
+        subject: {way: ways[way] for way in options.directions}
         for subject, ways in wanted.items()
-        if _is_subject(subject.namespace, wishes)
+        if _is_subject(subject.namespace, options)
     }
-    notes += _cautions(subjects, choices, inventory, wishes)
-    return Learned(list(_manifests(subjects, choices, wishes)), notes)
+    notes += _cautions(subjects, choices, inventory, options)
+    return Learned(list(_manifests(subjects, choices, options)), notes)
 
 
 def _lacks_labels(flow: Record) -> bool:
@@ -84,14 +84,14 @@ def _lacks_labels(flow: Record) -> bool:
     return any(end.is_workload and not end.labels and not end.profiles for end in ends)
 
 
-def _is_other_workload(party: Party) -> bool:
-    return party.is_workload and party.labels.get(labels.ORCHESTRATOR) != labels.KUBERNETES
+def _is_other_workload(flow_end: FlowEnd) -> bool:
+    return flow_end.is_workload and flow_end.labels.get(labels.ORCHESTRATOR) != labels.KUBERNETES
 
 
-def _is_subject(namespace: str, wishes: Wishes) -> bool:
+def _is_subject(namespace: str, options: LearnOptions) -> bool:
     if not namespace:
-        return wishes.hosts
-    return not wishes.namespaces or namespace in wishes.namespaces
+        return options.hosts
+    return not options.namespaces or namespace in options.namespaces
 
 
 def _groups_in(inventory: Cluster, ignored: Collection[str]) -> list[Group]:
@@ -99,8 +99,10 @@ def _groups_in(inventory: Cluster, ignored: Collection[str]) -> list[Group]:
     return [group_of(entity.key.namespace, entity.labels, ignored) for entity in selectable]
 
 
-def _manifests(subjects: Needs, choices: dict[Group, Choice], wishes: Wishes) -> Iterator[Json]:
-    form = (Kubernetes if wishes.kubernetes else Calico)(choices, wishes.staged)
+def _manifests(
+    subjects: Needs, choices: dict[Group, Choice], options: LearnOptions
+) -> Iterator[Json]:
+    form = (Kubernetes if options.kubernetes else Calico)(choices, options.staged)
     taken: set[tuple[str, str]] = set()
     for group, rules in subjects.items():
         namespace = group.namespace
@@ -117,13 +119,13 @@ def _manifests(subjects: Needs, choices: dict[Group, Choice], wishes: Wishes) ->
 
 def _names(choice: Choice) -> Iterator[str]:
     words = re.findall(r"[a-z0-9]+", " ".join(value for _, value in choice.equal).lower())
-    name = "-".join(["learned", *(words or ["unlabelled"])])[:_LONGEST_NAME].rstrip("-")
+    name = "-".join(["learned", *(words or ["unlabelled"])])[:_MAX_NAME].rstrip("-")
     yield name
     yield from (f"{name}-{number}" for number in count(2))
 
 
 def _cautions(
-    subjects: Needs, choices: dict[Group, Choice], inventory: Cluster | None, wishes: Wishes
+    subjects: Needs, choices: dict[Group, Choice], inventory: Cluster | None, options: LearnOptions
 ) -> Iterator[str]:
     for group, ways in subjects.items():
         title = f"{group.namespace or 'hosts'}: {next(_names(choices[group]))}"
@@ -133,19 +135,19 @@ def _cautions(
             if any(isinstance(peer, Internet) for need in some for peer in need.peers):
                 yield (
                     f"{title} allows {way} for all public addresses, "
-                    f"since a port had more than {MOST_ADDRESSES} of them"
+                    f"since a port had more than {MAX_ADDRESSES} of them"
                 )
     governed = {group.namespace for group in subjects}
-    if unseen := sorted(set(wishes.namespaces) - governed):
+    if unseen := sorted(set(options.namespaces) - governed):
         yield f"no traffic was seen in {', '.join(unseen)}, so no policy is written there"
-    if wishes.hosts and "" not in governed:
+    if options.hosts and "" not in governed:
         yield "no traffic was seen for a host endpoint, so no policy is written for hosts"
     silent = [
         entity.key.path
         for entity in (inventory.entities if inventory else ())
         if isinstance(entity.endpoint, Workload)
         and entity.key.namespace in governed
-        and group_of(entity.key.namespace, entity.labels, wishes.ignored_labels) not in subjects
+        and group_of(entity.key.namespace, entity.labels, options.ignored_labels) not in subjects
     ]
     if silent:
         more = f" and {len(silent) - 5} more" if len(silent) > 5 else ""

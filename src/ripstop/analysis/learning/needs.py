@@ -6,17 +6,17 @@ from ipaddress import IPv4Address, IPv6Address, collapse_addresses, ip_address, 
 from typing import NamedTuple
 
 from ripstop.analysis.learning.groups import Group
-from ripstop.analysis.observed import Party, Record
+from ripstop.analysis.observed import FlowEnd, Record
 from ripstop.policy.network import Address, Network, host_network
 from ripstop.policy.policies import Direction
 
-MOST_ADDRESSES = 16
+MAX_ADDRESSES = 16
 """With more outside addresses than this for one port, the port is opened to all of them."""
 INSIDE = {
     4: ("10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"),
     6: ("fc00::/7", "fe80::/10"),
 }
-_INSIDE_NETS = [ip_network(net) for nets in INSIDE.values() for net in nets]
+_INTERNAL_NETS = [ip_network(net) for nets in INSIDE.values() for net in nets]
 
 
 class Internet(NamedTuple):
@@ -44,7 +44,7 @@ class Need(NamedTuple):
 Needs = dict[Group, dict[Direction, list[Need]]]
 
 
-def needs(records: Iterable[Record], group_of: Callable[[Party], Group | None]) -> Needs:
+def needs(records: Iterable[Record], group_of: Callable[[FlowEnd], Group | None]) -> Needs:
     """Whatever is in no group is no subject of policy, and a peer by its address."""
     seen: dict[Group, dict[Direction, dict[Service, set[Group | Address]]]] = {}
     for record in records:
@@ -82,8 +82,8 @@ def _summed(peers: set[Group | Address]) -> Iterator[Peer]:
     yield from sorted(peer for peer in peers if isinstance(peer, Group))
     for version, family in ((4, IPv4Address), (6, IPv6Address)):
         addresses = {peer for peer in peers if isinstance(peer, family)}
-        outside = {a for a in addresses if not any(a in net for net in _INSIDE_NETS)}
-        if len(outside) > MOST_ADDRESSES:
+        outside = {a for a in addresses if not any(a in net for net in _INTERNAL_NETS)}
+        if len(outside) > MAX_ADDRESSES:
             yield Internet(version)
             addresses -= outside
         yield from collapse_addresses(map(host_network, addresses))  # type: ignore[type-var]

@@ -5,8 +5,8 @@ explain what it sees.
 """
 
 from ripstop.analysis.warnings import closure, domains, hosts, reachability, selectors, spelling
+from ripstop.analysis.warnings.context import CheckContext
 from ripstop.analysis.warnings.findings import Finding
-from ripstop.analysis.warnings.survey import Survey
 from ripstop.policy.cluster import Cluster
 
 _SEARCHES = (
@@ -24,5 +24,5 @@ _SEARCHES = (
 
 
 def find_warnings(cluster: Cluster) -> list[Finding]:
-    survey = Survey(cluster)
-    return sorted({finding for search in _SEARCHES for finding in search(survey)})
+    context = CheckContext(cluster)
+    return sorted({finding for search in _SEARCHES for finding in search(context)})

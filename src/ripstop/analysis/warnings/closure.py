@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ripstop.analysis.bitsets import union
-from ripstop.analysis.warnings.findings import Code, Finding
-from ripstop.analysis.warnings.survey import (
-    Survey,
+from ripstop.analysis.warnings.context import (
+    CheckContext,
     admits_port,
     contradictory,
     is_for_anyone,
     matches_everything,
 )
+from ripstop.analysis.warnings.findings import Code, Finding
 from ripstop.policy import labels
 from ripstop.policy.network import TCP, UDP
 from ripstop.policy.policies import Action, Direction, Policy, Rule
@@ -33,10 +33,10 @@ _CLUSTER_DNS = {
 class _Cover:
     """Some policies, and whether they govern what another one does."""
 
-    def __init__(self, survey: Survey, policies: Iterable[Policy]) -> None:
+    def __init__(self, context: CheckContext, policies: Iterable[Policy]) -> None:
         self._by_namespace: dict[str, list[Policy]] = defaultdict(list)
         self._all = list(policies)
-        self.subjects = union(map(survey.subjects, self._all))
+        self.subjects = union(map(context.subjects, self._all))
         for policy in self._all:
             self._by_namespace[policy.key.namespace].append(policy)
 
@@ -60,26 +60,26 @@ def _closes_by_accident(policy: Policy, direction: Direction) -> bool:
     return bool(rules) and not on_purpose and not any(map(_opens, rules))
 
 
-def closing_everything(survey: Survey) -> Iterator[Finding]:
+def closing_everything(context: CheckContext) -> Iterator[Finding]:
     for direction in Direction:
-        for default, policies in survey.tiers(direction):
+        for default, policies in context.tiers(direction):
             if default is not Action.DENY:
                 continue
             suspects = {p.key: p for p in policies if _closes_by_accident(p, direction)}
-            others = _Cover(survey, (p for p in policies if p.key not in suspects))
+            others = _Cover(context, (p for p in policies if p.key not in suspects))
             for policy in suspects.values():
-                subjects = survey.subjects(policy)
+                subjects = context.subjects(policy)
                 victims = subjects & ~others.subjects
                 only_logs = all(r.action is Action.LOG for r in policy.rules(direction))
                 # Whoever gives a Deny an order has other policies to put it in front of.
-                has_sequel = survey.is_fragment and policy.order is not None and not only_logs
+                has_sequel = context.is_fragment and policy.order is not None and not only_logs
                 if victims or not (subjects or has_sequel or others.may_overlap(policy)):
                     yield Finding(
                         policy.origin,
                         Code.CLOSES_ALL,
                         f"{policy.key} only {'logs' if only_logs else 'denies'}, and tier "
                         f"{policy.tier} denies whatever no rule allows, so all {direction} is "
-                        f"closed for {survey.names(victims) if victims else 'what it selects'}",
+                        f"closed for {context.names(victims) if victims else 'what it selects'}",
                         "end it with a rule `action: Allow` or `action: Pass`, "
                         "or with `action: Deny` if that is meant",
                     )
@@ -108,28 +108,28 @@ def _is_an_addition(policy: Policy) -> bool:
     return bool(policy.egress) and policy.key.kind != "KubernetesNetworkPolicy" and not tries_dns
 
 
-def cutting_off_dns(survey: Survey) -> Iterator[Finding]:
-    tiers = list(survey.tiers(Direction.EGRESS))
+def cutting_off_dns(context: CheckContext) -> Iterator[Finding]:
+    tiers = list(context.tiers(Direction.EGRESS))
     policies = [policy for _, group in tiers for policy in group]
-    senders = _Cover(survey, (p for p in policies if any(map(_opens, p.egress))))
+    senders = _Cover(context, (p for p in policies if any(map(_opens, p.egress))))
     resolving = _Cover(
-        survey, (p for p in policies if any(_opens(r) and _may_reach_dns(r) for r in p.egress))
+        context, (p for p in policies if any(_opens(r) and _may_reach_dns(r) for r in p.egress))
     )
     # Where the author has thought of DNS, a workload that may send nothing at all needs none.
-    in_need = survey.workloads & senders.subjects if resolving else survey.workloads
-    in_need &= ~survey.index.select(equals("k8s-app", "kube-dns"))
-    in_need &= ~survey.named_workloads()
-    shut_out = survey.shut_out(in_need, Direction.EGRESS, _may_reach_dns, _must_match_dns)
-    found = [(each, survey.names(bits)) for each, bits in shut_out if isinstance(each, Policy)]
-    if not survey.workloads:
+    in_need = context.workloads & senders.subjects if resolving else context.workloads
+    in_need &= ~context.index.select(equals("k8s-app", "kube-dns"))
+    in_need &= ~context.named_workloads()
+    shut_out = context.shut_out(in_need, Direction.EGRESS, _may_reach_dns, _must_match_dns)
+    found = [(each, context.names(bits)) for each, bits in shut_out if isinstance(each, Policy)]
+    if not context.workloads:
         found = [
             (policy, "what it selects")
             for default, group in tiers
             for policy in group
             if default is Action.DENY
-            and not (policy.apply_on_forward or survey.subjects(policy))
+            and not (policy.apply_on_forward or context.subjects(policy))
             and (any(map(_opens, policy.egress)) or not senders)
-            and not (survey.is_fragment and _is_an_addition(policy))
+            and not (context.is_fragment and _is_an_addition(policy))
             and not resolving.may_overlap(policy)
         ]
     for policy, victims in found:

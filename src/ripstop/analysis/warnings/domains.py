@@ -3,27 +3,27 @@
 from collections.abc import Iterator
 
 from ripstop.analysis.bitsets import union
+from ripstop.analysis.warnings.context import CheckContext
 from ripstop.analysis.warnings.findings import Code, Finding
-from ripstop.analysis.warnings.survey import Survey
 from ripstop.policy import labels
 from ripstop.policy.policies import Action, Direction, Rule
 from ripstop.policy.selector import Has, In, Selector, terms
 
 
-def not_counted(survey: Survey) -> Iterator[Finding]:
-    naming = union(1 << index for index, each in enumerate(survey.entities) if each.domains)
-    for holder, direction, rule in survey.rules() if naming else ():
+def not_counted(context: CheckContext) -> Iterator[Finding]:
+    naming = union(1 << index for index, each in enumerate(context.entities) if each.domains)
+    for holder, direction, rule in context.rules() if naming else ():
         selector = _shutting_out(rule) if direction is Direction.EGRESS else None
         if not selector:
             continue
         # A selector such as all() takes in the sets, but is not about them.
-        meant = union(map(survey.index.select, filter(_asks_for_a_label, terms(selector))))
-        if sets := survey.index.select(selector) & meant & naming:
+        meant = union(map(context.index.select, filter(_asks_for_a_label, terms(selector))))
+        if sets := context.index.select(selector) & meant & naming:
             yield Finding(
                 rule.origin,
                 Code.DOMAINS_IGNORED,
                 f"in egress rule {rule.number} of {holder.key}, the domains of "
-                f"{survey.names(sets)} count for nothing: a domain can only be allowed",
+                f"{context.names(sets)} count for nothing: a domain can only be allowed",
                 "list the addresses in `nets`, or allow the domains that you want and no others",
             )
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ripstop.analysis.bitsets import union
+from ripstop.analysis.warnings.context import CheckContext, admits_port, far_peer, is_for_anyone
 from ripstop.analysis.warnings.findings import Code, Finding
-from ripstop.analysis.warnings.survey import Survey, admits_port, far_peer, is_for_anyone
 from ripstop.analysis.wording import some_of
 from ripstop.policy.base import Object
 from ripstop.policy.network import TCP, protocol_name
@@ -13,23 +13,23 @@ from ripstop.policy.policies import Action, Direction, Policy, Rule
 _SSH_PORT = 22
 
 
-def _is_for_hosts(survey: Survey, policy: Policy) -> bool:
-    if survey.hosts:
-        return bool(survey.subjects(policy) & survey.hosts)
+def _is_for_hosts(context: CheckContext, policy: Policy) -> bool:
+    if context.hosts:
+        return bool(context.subjects(policy) & context.hosts)
     return policy.apply_on_forward
 
 
-def denied_failsafes(survey: Survey) -> Iterator[Finding]:
+def denied_failsafes(context: CheckContext) -> Iterator[Finding]:
     """Only rules that name the port: a final Deny of everything else is not aimed at it."""
-    for policy, direction, rule in survey.rules():
+    for policy, direction, rule in context.rules():
         if rule.action is not Action.DENY or not rule.destination.ports:
             continue
-        if not isinstance(policy, Policy) or not _is_for_hosts(survey, policy):
+        if not isinstance(policy, Policy) or not _is_for_hosts(context, policy):
             continue
         nets = far_peer(rule, direction).nets
         kept = {
             f"{protocol_name(each.protocol)}/{each.port}": None
-            for each in survey.cluster.failsafes
+            for each in context.cluster.failsafes
             if each.direction is direction
             and admits_port(rule, each.protocol, each.port)
             and (not each.net or not nets or any(each.net.overlaps(net) for net in nets))
@@ -53,28 +53,28 @@ def _must_match_ssh(rule: Rule) -> bool:
     return for_anyone and admits_port(rule, TCP, _SSH_PORT)
 
 
-def lock_outs(survey: Survey) -> Iterator[Finding]:
+def lock_outs(context: CheckContext) -> Iterator[Finding]:
     admitted_early = union(
-        survey.subjects(policy)
-        for policy in survey.cluster.policies
+        context.subjects(policy)
+        for policy in context.cluster.policies
         if (policy.pre_dnat or policy.do_not_track) and not policy.staged
         if any(rule.action is Action.ALLOW and _may_admit_ssh(rule) for rule in policy.ingress)
     )
-    hosts = survey.hosts & ~admitted_early
+    hosts = context.hosts & ~admitted_early
     shut_out: list[tuple[Object, int]] = []
-    for policy in survey.cluster.policies:
+    for policy in context.cluster.policies:
         early = (policy.pre_dnat or policy.do_not_track) and not policy.staged
         if early and any(r.action is Action.DENY and _must_match_ssh(r) for r in policy.ingress):
-            shut_out.append((policy, survey.subjects(policy) & hosts))
-            hosts &= ~survey.subjects(policy)
-    shut_out += survey.shut_out(hosts, Direction.INGRESS, _may_admit_ssh, _must_match_ssh)
+            shut_out.append((policy, context.subjects(policy) & hosts))
+            hosts &= ~context.subjects(policy)
+    shut_out += context.shut_out(hosts, Direction.INGRESS, _may_admit_ssh, _must_match_ssh)
     for culprit, victims in shut_out:
-        if victims and survey.cluster.policies:
+        if victims and context.cluster.policies:
             cause = f"with {culprit.key}" if isinstance(culprit, Policy) else "in these files"
             yield Finding(
                 culprit.origin,
                 Code.LOCK_OUT,
                 f"{cause}, no rule allows SSH (tcp/{_SSH_PORT}) into host endpoint "
-                f"{survey.names(victims)}; only the failsafe keeps you from being locked out",
+                f"{context.names(victims)}; only the failsafe keeps you from being locked out",
                 "allow the port from the addresses that you manage the host from",
             )

@@ -9,15 +9,20 @@ from ripstop.analysis.bitsets import union
 from ripstop.analysis.patterns import port_cells, protocol_cells
 from ripstop.analysis.traffic import VERSIONS, TrafficSpace
 from ripstop.analysis.vocabulary import space_for
+from ripstop.analysis.warnings.context import (
+    CheckContext,
+    conjuncts,
+    is_ordinary,
+    matches_everything,
+)
 from ripstop.analysis.warnings.findings import Code, Finding
-from ripstop.analysis.warnings.survey import Survey, conjuncts, is_ordinary, matches_everything
 from ripstop.policy.network import Network
 from ripstop.policy.policies import Action, Direction, Peer, Policy, Rule, RuleHolder
 from ripstop.policy.selector import In, Or, Selector
 
 # Bounds on the work for one policy; beyond them a finding is missed, never invented.
-_MOST_RULES = 200
-_MOST_TERMS = 8
+_MAX_RULES = 200
+_MAX_TERMS = 8
 
 
 class _Stop(NamedTuple):
@@ -28,13 +33,13 @@ class _Stop(NamedTuple):
     rule: Rule
 
 
-def unreachable_rules(survey: Survey) -> Iterator[Finding]:
+def unreachable_rules(context: CheckContext) -> Iterator[Finding]:
     for direction in Direction:
-        for holder in survey.holders:
+        for holder in context.holders:
             # Kubernetes' own rules only ever add, so one that repeats another does no harm.
             if holder.key.kind != "KubernetesNetworkPolicy" and len(holder.rules(direction)) > 1:
                 yield from _within(holder, direction)
-        yield from _across(survey, direction)
+        yield from _across(context, direction)
 
 
 def _within(holder: RuleHolder, direction: Direction) -> Iterator[Finding]:
@@ -56,7 +61,7 @@ def _within(holder: RuleHolder, direction: Direction) -> Iterator[Finding]:
                 "everything that it matches",
                 "the first rule that matches wins, so move it up or remove it",
             )
-        if len(earlier) < _MOST_RULES:
+        if len(earlier) < _MAX_RULES:
             deciding = (part for part in parts if part.action is not Action.LOG)
             earlier += [(part, _traffic(space, part, surely=True)) for part in deciding]
 
@@ -126,16 +131,16 @@ def _implies(narrow: Selector | None, wide: Selector) -> bool:
     return all(map(follows, conjuncts(wide)))
 
 
-def _across(survey: Survey, direction: Direction) -> Iterator[Finding]:
+def _across(context: CheckContext, direction: Direction) -> Iterator[Finding]:
     """Policies behind one that selects at least as much and decides every packet otherwise."""
     stops: dict[frozenset[Selector], list[_Stop]] = defaultdict(list)
-    for place, policy in enumerate(survey.cluster.policies):
+    for place, policy in enumerate(context.cluster.policies):
         rules = policy.rules(direction)
         if not rules or not is_ordinary(policy):
             continue
         terms = conjuncts(policy.selector)
-        sizes = range(min(len(terms), _MOST_TERMS) + 1) if stops else ()
-        subsets = (part for size in sizes for part in combinations(terms[:_MOST_TERMS], size))
+        sizes = range(min(len(terms), _MAX_TERMS) + 1) if stops else ()
+        subsets = (part for size in sizes for part in combinations(terms[:_MAX_TERMS], size))
         ahead = (stop for part in subsets for stop in stops.get(frozenset(part), ()))
         stop = min((each for each in ahead if _hides(each, policy)), default=None)
         if stop and (finding := _hidden(stop, policy, direction)):

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ripstop.analysis.bitsets import LabelIndex, members
+from ripstop.analysis.warnings.context import CheckContext, conjuncts, contradictory
 from ripstop.analysis.warnings.findings import Code, Finding
-from ripstop.analysis.warnings.survey import Survey, conjuncts, contradictory
 from ripstop.analysis.wording import some_of
 from ripstop.policy import labels
 from ripstop.policy.base import Key, Origin
@@ -17,21 +17,21 @@ from ripstop.policy.selector import Has, In, Selector, Substring, all_of, equals
 # What every cluster has, and nobody keeps in their own files.
 _SYSTEM = re.compile(r"kube-system|kube-dns|coredns|node-local-dns|openshift")
 _BY_NAME = tuple(labels.NAMESPACE_PREFIX + key for key in (labels.NAME, labels.NAMESPACE_NAME))
-_MOST_CANDIDATES = 300
+_MAX_CANDIDATES = 300
 
 
-def matching_nothing(survey: Survey) -> Iterator[Finding]:
-    judge = _Judge(survey)
-    endpoints = survey.workloads | survey.hosts
-    for policy in survey.holders:
+def matching_nothing(context: CheckContext) -> Iterator[Finding]:
+    judge = _Judge(context)
+    endpoints = context.workloads | context.hosts
+    for policy in context.holders:
         if isinstance(policy, Policy):
             # Judge a policy only if the files hold the sort of endpoint that it is for.
-            is_judged = survey.hosts if policy.apply_on_forward else survey.workloads
-            among = endpoints if is_judged or (survey.hosts and not policy.key.namespace) else 0
+            is_judged = context.hosts if policy.apply_on_forward else context.workloads
+            among = endpoints if is_judged or (context.hosts and not policy.key.namespace) else 0
             if cure := judge.subject_cure(policy.selector, among):
                 what = f"{policy.key} selects nothing"
                 yield _finding(policy.origin, what, policy.written, policy.selector, cure)
-    for holder, direction, rule in survey.rules():
+    for holder, direction, rule in context.rules():
         for side, peer in (("source", rule.source), ("destination", rule.destination)):
             if peer.selector and (cure := judge.peer_cure(peer.selector, peer.service)):
                 what = f"a {side} in {direction} rule {rule.number} of {holder.key} matches nothing"
@@ -64,13 +64,13 @@ def _split(selector: Selector) -> tuple[Selector, Selector]:
 class _Judge:
     """Each method gives advice if the selector deserves a warning, and else None."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey, self._index = survey, survey.index
-        objects = survey.cluster.objects
+    def __init__(self, context: CheckContext) -> None:
+        self._context, self._index = context, context.index
+        objects = context.cluster.objects
         self._declares_namespaces = any(key.kind == "Namespace" for key in objects)
         names = {key.name if key.kind == "Namespace" else key.namespace for key in objects}
         self._names = sorted(names - {""})
-        profiles = [survey.cluster.profile(namespace_profile(name)) for name in self._names]
+        profiles = [context.cluster.profile(namespace_profile(name)) for name in self._names]
         self._namespaces = LabelIndex(
             [
                 {**(profile.labels if profile else {}), labels.NAMESPACE: name}
@@ -98,20 +98,20 @@ class _Judge:
         scope, _ = _split(selector)
         if not contradictory(selector):
             elsewhere = self._namespaces.select(scope) and not self._index.select(scope)
-            if elsewhere or not self._survey.workloads:
+            if elsewhere or not self._context.workloads:
                 return None
         return self.subject_cure(selector, self._index.everything)
 
     def _service_cure(self, service: Key, backends: Selector) -> str | None:
         if (
-            service in self._survey.cluster.objects
+            service in self._context.cluster.objects
             or self._index.select(backends)
             or service.path == "default/kubernetes"
             or _SYSTEM.search(service.path)
         ):
             return None
         neighbours = self._index.select(equals(labels.NAMESPACE, service.namespace))
-        if neighbours & self._survey.workloads:
+        if neighbours & self._context.workloads:
             return f"there is no Service {service.path}; correct the name, or add its file"
         return None
 
@@ -132,7 +132,7 @@ class _Judge:
 
     def _label_cure(self, own: Selector, among: int) -> str:
         found = members(self._index.select(own) & among)
-        if namespaces := sorted({self._survey.entities[i].key.namespace for i in found} - {""}):
+        if namespaces := sorted({self._context.entities[i].key.namespace for i in found} - {""}):
             return f"these labels are found in namespace {some_of(namespaces)}; check the namespace"
         return (
             _typo(own, self._index) or "check the labels, or add the files that hold its workloads"
@@ -152,7 +152,7 @@ def _typo(selector: Selector, index: LabelIndex) -> str | None:
 
 
 def _nearest(word: str, candidates: list[str]) -> str | None:
-    if len(candidates) > _MOST_CANDIDATES:
+    if len(candidates) > _MAX_CANDIDATES:
         return None
     by_spelling = {each.lower().removeprefix(labels.NAMESPACE_PREFIX): each for each in candidates}
     word = word.lower().removeprefix(labels.NAMESPACE_PREFIX)

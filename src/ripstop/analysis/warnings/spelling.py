@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from ripstop.analysis.bitsets import members
+from ripstop.analysis.warnings.context import CheckContext, conjuncts
 from ripstop.analysis.warnings.findings import Code, Finding
-from ripstop.analysis.warnings.survey import Survey, conjuncts
 from ripstop.policy import labels
 from ripstop.policy.network import protocol_name
 from ripstop.policy.policies import Direction, Peer, Policy, Rule, RuleHolder
@@ -17,9 +17,9 @@ from ripstop.policy.selector import In, all_of
 _DASHED_RANGE = re.compile(r"(\d+)(?:-|\.\.)(\d+)")
 
 
-def split_peers(survey: Survey) -> Iterator[Finding]:
+def split_peers(context: CheckContext) -> Iterator[Finding]:
     for (holder, direction, _), group in groupby(
-        survey.rules(), key=lambda found: (found[0], found[1], found[2].number)
+        context.rules(), key=lambda found: (found[0], found[1], found[2].number)
     ):
         if holder.key.kind != "KubernetesNetworkPolicy":
             continue
@@ -34,7 +34,7 @@ def split_peers(survey: Survey) -> Iterator[Finding]:
         if len(peers) != 2 or set(by_field) != {("namespaceSelector",), ("podSelector",)}:
             continue
         spaces, pods = by_field["namespaceSelector",], by_field["podSelector",]
-        if _probably_one_peer(survey, spaces, pods):
+        if _probably_one_peer(context, spaces, pods):
             yield Finding(
                 rules[0].origin,
                 Code.SPLIT_PEER,
@@ -50,17 +50,17 @@ def _selector_fields(peer: Peer) -> tuple[str, ...]:
     return tuple(field for field in peer.written if field.endswith("Selector"))
 
 
-def _probably_one_peer(survey: Survey, spaces: Peer, pods: Peer) -> bool:
+def _probably_one_peer(context: CheckContext, spaces: Peer, pods: Peer) -> bool:
     terms = conjuncts(pods.selector)
     own = [t for t in terms if t != labels.IS_POD and getattr(t, "key", "") != labels.NAMESPACE]
     if not own or not spaces.selector or not pods.selector:
         return False
-    as_one = survey.index.select(all_of(spaces.selector, *own))
-    return bool(as_one) or not survey.index.select(pods.selector)
+    as_one = context.index.select(all_of(spaces.selector, *own))
+    return bool(as_one) or not context.index.select(pods.selector)
 
 
-def unused_rules(survey: Survey) -> Iterator[Finding]:
-    for policy in survey.holders:
+def unused_rules(context: CheckContext) -> Iterator[Finding]:
+    for policy in context.holders:
         if isinstance(policy, Policy) and policy.unused_rules:
             field = "policyTypes" if "Kubernetes" in policy.key.kind else "types"
             absent = next(direction for direction in Direction if direction not in policy.types)
@@ -72,13 +72,13 @@ def unused_rules(survey: Survey) -> Iterator[Finding]:
             )
 
 
-def port_names(survey: Survey) -> Iterator[Finding]:
+def port_names(context: CheckContext) -> Iterator[Finding]:
     declared: dict[tuple[str, int | None], int] = defaultdict(int)
-    for index, entity in enumerate(survey.entities):
+    for index, entity in enumerate(context.entities):
         for name, protocol, _ in entity.ports:
             declared[name, protocol] |= 1 << index
             declared[name, None] |= 1 << index
-    for holder, direction, rule in survey.rules():
+    for holder, direction, rule in context.rules():
         where = f"{direction} rule {rule.number} of {holder.key}"
         for peer in (rule.source, rule.destination):
             for item in peer.ports + peer.not_ports:
@@ -93,29 +93,31 @@ def port_names(survey: Survey) -> Iterator[Finding]:
                         f'write the range as "{match[1]}:{match[2]}"',
                     )
                 elif peer is rule.destination:
-                    targets = _targets(survey, holder, direction, rule)
+                    targets = _targets(context, holder, direction, rule)
                     if targets and not targets & declaring:
-                        yield _unknown_port(survey, rule, where, item, targets)
+                        yield _unknown_port(context, rule, where, item, targets)
 
 
-def _targets(survey: Survey, holder: RuleHolder, direction: Direction, rule: Rule) -> int:
+def _targets(context: CheckContext, holder: RuleHolder, direction: Direction, rule: Rule) -> int:
     """The workloads that a rule's traffic goes to, if the files can be trusted to hold them."""
     if direction is Direction.INGRESS:
-        return survey.subjects(holder) if isinstance(holder, Policy) else 0
+        return context.subjects(holder) if isinstance(holder, Policy) else 0
     selector = rule.destination.selector
     terms = (term for term in conjuncts(selector) if term != labels.IS_POD)
     is_narrow = any(isinstance(term, In) for term in terms)
-    return survey.index.select(selector) & survey.workloads if selector and is_narrow else 0
+    return context.index.select(selector) & context.workloads if selector and is_narrow else 0
 
 
-def _unknown_port(survey: Survey, rule: Rule, where: str, name: str, targets: int) -> Finding:
-    ports = {port for index in members(targets) for port in survey.entities[index].ports}
+def _unknown_port(
+    context: CheckContext, rule: Rule, where: str, name: str, targets: int
+) -> Finding:
+    ports = {port for index in members(targets) for port in context.entities[index].ports}
     protocols = sorted(protocol_name(port.protocol).upper() for port in ports if port.name == name)
     near = difflib.get_close_matches(name, sorted({port.name for port in ports}), n=1)
     cure = f"did you mean {near[0]!r}?" if near else "declare the name there, or write the number"
     return Finding(
         rule.origin,
         Code.UNKNOWN_PORT,
-        f"{where} names the port {name!r}, which matches nothing on {survey.names(targets)}",
+        f"{where} names the port {name!r}, which matches nothing on {context.names(targets)}",
         f"that port is {protocols[0]}; change the rule's protocol" if protocols else cure,
     )

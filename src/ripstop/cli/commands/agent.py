@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from ripstop.cli.connection import DEFAULT_ADDRESS, address_list, find_target
-from ripstop.cli.monitor import options as monitoring
 from ripstop.cli.output import BadInput
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.cli.this_host import NODE_CREDENTIALS
-from ripstop.cli.wiring.agent import OPTIONS, AgentOptions, agent_errors, running_agent
-from ripstop.cli.wiring.flows import RETENTION_OPTIONS
-from ripstop.cli.wiring.options import data_option, each_of, pick
+from ripstop.daemons.agent import OPTIONS, AgentOptions, agent_errors, running_agent
+from ripstop.daemons.flows import RETENTION_OPTIONS
+from ripstop.daemons.monitor import options as monitoring
+from ripstop.daemons.options import data_option, each_of, pick
 
 
 @click.command(cls=ConfigurableCommand, table="agent")
@@ -40,8 +40,8 @@ def command(controller: str | None, credentials: Path | None, **given: Any) -> N
       ripstop agent
       ripstop agent --controller unix:/run/ripstop/controller.sock --name web-1
     """
-    from ripstop.cli.daemon import forever, run_daemon
-    from ripstop.cli.monitor.monitor import Monitor
+    from ripstop.daemons.monitor.monitor import Monitor
+    from ripstop.daemons.process import forever, run_daemon
 
     joined = given["data"] / NODE_CREDENTIALS
     target = find_target(controller, credentials or (joined if os.path.lexists(joined) else None))

@@ -12,8 +12,8 @@ from ripstop.cli.connection import ControllerTarget, connect, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json, printable
 from ripstop.cli.progress import progress
 from ripstop.cli.settings import ConfigurableCommand
-from ripstop.cli.wiring.options import data_option, each_of, pick
-from ripstop.cli.wiring.store import LOCATION_KEYS, LOCATION_OPTIONS, StoreOptions
+from ripstop.daemons.options import data_option, each_of, pick
+from ripstop.daemons.store import LOCATION_KEYS, LOCATION_OPTIONS, StoreOptions
 
 
 @click.command(cls=ConfigurableCommand, table="controller", borrowed=LOCATION_KEYS)

@@ -13,7 +13,7 @@ from ripstop.cli.progress import progress
 from ripstop.cli.reports.files import write_report
 
 if TYPE_CHECKING:
-    from ripstop.cli.reports.check import Remark
+    from ripstop.cli.reports.check import Diagnostic
     from ripstop.manifests import Manifests
 
 
@@ -59,19 +59,21 @@ def command(
         with reading(paths):
             manifests = load(*paths, skip_unsupported=skip_unsupported)
         with progress("looking for mistakes"):
-            remarks = [each for each in _warnings(manifests) if each.code not in ignore]
+            diagnostics = [each for each in _warnings(manifests) if each.code not in ignore]
     except ManifestError as error:
         manifests, errors = Manifests(), error.problems
-        remarks = [report.from_problem(problem, "error") for problem in errors]
+        diagnostics = [report.from_problem(problem, "error") for problem in errors]
 
-    if not (sarif and write_report(sarif, json.dumps(report.as_sarif(remarks), indent=2).encode())):
+    if not (
+        sarif and write_report(sarif, json.dumps(report.as_sarif(diagnostics), indent=2).encode())
+    ):
         if as_json:
-            print_json(report.as_json(manifests, remarks))
+            print_json(report.as_json(manifests, diagnostics))
         elif not errors:
-            click.echo(report.as_text(manifests, remarks))
+            click.echo(report.as_text(manifests, diagnostics))
     if errors:
         refuse(errors)
-    raise SystemExit(1 if strict and remarks else 0)
+    raise SystemExit(1 if strict and diagnostics else 0)
 
 
 def _check_codes(codes: tuple[str, ...]) -> None:
@@ -81,7 +83,7 @@ def _check_codes(codes: tuple[str, ...]) -> None:
         raise BadInput(f"no warning has the code {unknown[0]!r}; there are: {', '.join(Code)}")
 
 
-def _warnings(manifests: "Manifests") -> list["Remark"]:
+def _warnings(manifests: "Manifests") -> list["Diagnostic"]:
     from ripstop.analysis.warnings import find_warnings
     from ripstop.analysis.warnings.findings import Code
     from ripstop.cli.reports.check import from_finding, from_problem

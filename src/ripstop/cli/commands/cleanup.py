@@ -23,13 +23,13 @@ def command(prefixes: tuple[str, ...], as_json: bool) -> None:
       sudo ripstop cleanup
     """
     from ripstop.kernel.cleanup import remove_everything
-    from ripstop.kernel.tenancy import Occupied
+    from ripstop.kernel.lock import LockHeld
 
     if not all(prefixes):
         raise BadInput("an interface prefix cannot be empty")
     try:
         removed = remove_everything(prefixes)
-    except Occupied as error:
+    except LockHeld as error:
         raise BadInput(f"{error.strerror}, and would put everything back; stop it first") from error
     except OSError as error:
         raise BadInput(f"cannot clean up: {error}; `ripstop doctor` may say why") from error

@@ -4,16 +4,16 @@ from typing import Any
 
 import click
 
-from ripstop.cli.monitor import options as monitoring
 from ripstop.cli.settings import ConfigurableCommand
-from ripstop.cli.wiring.controller import (
+from ripstop.daemons.controller import (
     OPTIONS,
     ControllerOptions,
     controller_errors,
     running_controller,
 )
-from ripstop.cli.wiring.flows import RETENTION_OPTIONS
-from ripstop.cli.wiring.options import data_option, each_of, pick
+from ripstop.daemons.flows import RETENTION_OPTIONS
+from ripstop.daemons.monitor import options as monitoring
+from ripstop.daemons.options import data_option, each_of, pick
 
 
 @click.command(cls=ConfigurableCommand, table="controller")
@@ -27,8 +27,8 @@ def command(**given: Any) -> None:
       ripstop controller --listen 0.0.0.0:7643
       ripstop controller --data ./data
     """
-    from ripstop.cli.daemon import forever, run_daemon
-    from ripstop.cli.monitor.monitor import Monitor
+    from ripstop.daemons.monitor.monitor import Monitor
+    from ripstop.daemons.process import forever, run_daemon
 
     options = ControllerOptions.read(given)
 

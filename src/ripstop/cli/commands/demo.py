@@ -26,9 +26,9 @@ def command(path: str | None, hosts: int, backend: str, as_json: bool) -> None:
     """
     with lab_errors():
         from ripstop.cli.reports.demo import as_data, print_plan, print_tour
+        from ripstop.lab.one_shot import in_lab
         from ripstop.lab.plan import plan_lab
         from ripstop.lab.tour import flows_to_try, shop_folder, take_tour
-        from ripstop.lab.trial import in_lab
         from ripstop.policy.cluster import Cluster
 
         folder = path or str(shop_folder())

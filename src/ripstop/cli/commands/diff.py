@@ -70,7 +70,7 @@ def command(
     """
     from ripstop.analysis.diff import diff
     from ripstop.cli.reports import diff as report
-    from ripstop.cli.reports import links
+    from ripstop.cli.reports import edges
     from ripstop.cli.reports import notes as caveats
 
     if "-" in paths or old == new == "-":
@@ -96,7 +96,7 @@ def command(
     notes += caveats.about_addresses(clusters) + caveats.about_unjudged(before, after)
     notes = list(dict.fromkeys(notes))
     if as_json or form == "json":
-        click.echo(links.json_text(report.as_json(result) | {"notes": notes}))
+        click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))
     elif form == "markdown":
         click.echo(report.as_markdown(result, notes))
     else:

@@ -15,14 +15,14 @@ from ripstop.cli.connection import address_list, as_messages, is_local
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.cli.this_host import NODE_CREDENTIALS, label_option, uplink_addresses
-from ripstop.cli.wiring.options import data_option
+from ripstop.daemons.options import data_option
 
 if TYPE_CHECKING:
     from ripstop.protocols.trust.tokens import JoinToken
 
 SYSTEMD_RUNS = Path("/run/systemd/system")
 _UNIT = "ripstop-agent.service"
-_LONGEST_TOKEN = 4096
+_MAX_TOKEN = 4096
 
 
 @click.command(cls=ConfigurableCommand, table="agent", borrowed=("data", "name"))
@@ -95,7 +95,7 @@ def _read_token() -> "JoinToken":
     text = os.environ.pop("RIPSTOP_TOKEN", "")
     if not text and sys.stdin.isatty():
         text = click.prompt("Join token", hide_input=True, err=True)
-    return JoinToken.parse(text or sys.stdin.buffer.read(_LONGEST_TOKEN).decode(errors="replace"))
+    return JoinToken.parse(text or sys.stdin.buffer.read(_MAX_TOKEN).decode(errors="replace"))
 
 
 def _present_name(path: Path, servers: Sequence[str], token: "JoinToken") -> str:

@@ -44,10 +44,10 @@ def command(
     to_run = program or (os.environ.get("SHELL") or "sh",)
     with lab_errors():
         from ripstop.lab.cluster import Lab
+        from ripstop.lab.one_shot import in_lab
         from ripstop.lab.plan import plan_lab
         from ripstop.lab.shell import become, host_and_run, is_inside_lab
         from ripstop.lab.terminal import has_terminal, lending_terminal
-        from ripstop.lab.trial import in_lab
 
         if not paths:
             if not is_inside_lab():

@@ -61,7 +61,7 @@ def command(
     Example:
       ripstop learn --since 7d -n shop --staged > staged.yaml
     """
-    from ripstop.analysis.learning.learn import Wishes, learn
+    from ripstop.analysis.learning.learn import LearnOptions, learn
     from ripstop.cli.reports.notes import print_notes
     from ripstop.manifests import Document, ManifestError, to_yaml
     from ripstop.policy.policies import Direction
@@ -71,8 +71,8 @@ def command(
     flows, notes = passed_flows(log, controller, since)
     inventory = read_or_fetch(paths, True, controller).cluster() if paths or not log else None
     directions = [way for way in Direction if direction in ("both", way)]
-    wishes = Wishes(form == "kubernetes", staged, namespaces, hosts, directions, ignored)
-    learned = learn(flows, inventory, wishes)
+    options = LearnOptions(form == "kubernetes", staged, namespaces, hosts, directions, ignored)
+    learned = learn(flows, inventory, options)
     notes += learned.notes
     if not learned.manifests:
         print_notes(notes)

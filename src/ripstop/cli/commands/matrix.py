@@ -55,7 +55,7 @@ def command(
       ripstop matrix -f manifests/ -o svg > matrix.svg
     """
     from ripstop.analysis.matrix import matrix
-    from ripstop.cli.reports import dot, links, svg
+    from ripstop.cli.reports import dot, edges, svg
     from ripstop.cli.reports import matrix as report
     from ripstop.cli.reports import notes as caveats
 
@@ -66,7 +66,7 @@ def command(
         result = matrix(cluster, scope)
     notes = caveats.about_input(manifests, cluster) + caveats.about_addresses([cluster])
     if as_json or form == "json":
-        click.echo(links.json_text(report.as_json(result) | {"notes": notes}))
+        click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))
         return
     if form == "tsv":
         sys.stdout.writelines(report.as_tsv(result))

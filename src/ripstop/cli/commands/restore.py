@@ -9,8 +9,8 @@ import click
 from ripstop.cli.backups import describe, read_backup, run_on_store, summary
 from ripstop.cli.output import BadInput, json_option, print_json, printable
 from ripstop.cli.settings import ConfigurableCommand
-from ripstop.cli.wiring.options import data_option, each_of, pick
-from ripstop.cli.wiring.store import LOCATION_KEYS, LOCATION_OPTIONS, StoreOptions
+from ripstop.daemons.options import data_option, each_of, pick
+from ripstop.daemons.store import LOCATION_KEYS, LOCATION_OPTIONS, StoreOptions
 
 if TYPE_CHECKING:
     from ripstop.controller.store import Snapshot, Store

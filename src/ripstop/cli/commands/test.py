@@ -20,7 +20,7 @@ from ripstop.cli.progress import progress
 from ripstop.cli.reports.files import write_report
 
 if TYPE_CHECKING:
-    from ripstop.analysis.trials import Answer
+    from ripstop.analysis.results import Answer
     from ripstop.manifests import Document
     from ripstop.policy.flow import Flow
 
@@ -61,10 +61,10 @@ def command(
       ripstop test -f manifests/ expected.tsv
       ripstop test -f manifests/ expected.tsv --packets --hosts 2
     """
-    from ripstop.analysis import expectations, trials
+    from ripstop.analysis import expectations, results
     from ripstop.analysis.questions import Questions
     from ripstop.cli.reports import notes as caveats
-    from ripstop.cli.reports.trials import TrialReport
+    from ripstop.cli.reports.results import ResultsReport
 
     _check_usage(packets, skip_unsupported)
     name = getattr(table, "name", "<stdin>")
@@ -74,7 +74,7 @@ def command(
     cluster = populated_cluster(manifests, paths)
     try:
         rows = expectations.read_rows(table.read(expectations.MAX_BYTES + 1))
-        asked = trials.flows_of(rows, Questions(cluster, ip_version))
+        asked = results.flows_of(rows, Questions(cluster, ip_version))
     except expectations.TableError as error:
         refuse(f"{name}:{line}: {message}" for line, message in error.problems)
     flows = [flow for _, flow in asked]
@@ -82,8 +82,8 @@ def command(
         if packets:
             answers = _by_packets(manifests.documents, flows, hosts, backend)
         else:
-            answers = trials.evaluate(cluster, flows)
-    report = TrialReport(cluster, name, trials.results(asked, answers), packets)
+            answers = results.evaluate(cluster, flows)
+    report = ResultsReport(cluster, name, results.results(asked, answers), packets)
     notes = caveats.about_input(manifests, cluster) + caveats.about_rows(cluster, asked)
 
     if not (junit and write_report(junit, report.as_junit(notes))):
@@ -109,10 +109,10 @@ def _check_usage(packets: bool, skip_unsupported: bool) -> None:
 def _by_packets(
     documents: list["Document"], flows: list["Flow"], hosts: int, backend: str
 ) -> list["Answer"]:
-    from ripstop.analysis.trials import Answer
+    from ripstop.analysis.results import Answer
 
     with lab_errors():
-        from ripstop.lab.trial import try_flows
+        from ripstop.lab.one_shot import try_flows
 
         observations = try_flows(documents, flows, hosts=hosts, backend=backend)
     return [Answer(observation.allowed, observation.detail) for observation in observations]

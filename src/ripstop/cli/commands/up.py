@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ripstop.cli.monitor import options as monitoring
 from ripstop.cli.output import BadInput
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.cli.this_host import label_option, own_addresses
-from ripstop.cli.wiring import agent, controller
-from ripstop.cli.wiring.flows import RETENTION_OPTIONS
-from ripstop.cli.wiring.options import data_option, each_of, pick
+from ripstop.daemons import agent, controller
+from ripstop.daemons.flows import RETENTION_OPTIONS
+from ripstop.daemons.monitor import options as monitoring
+from ripstop.daemons.options import data_option, each_of, pick
 
 if TYPE_CHECKING:
     from ripstop.manifests import Document
@@ -47,9 +47,9 @@ def command(
     Example:
       ripstop up -f /etc/ripstop/policies --label role=web
     """
-    from ripstop.cli.daemon import notify_ready, run_daemon
-    from ripstop.cli.following import FileFollower
-    from ripstop.cli.monitor.monitor import Monitor
+    from ripstop.daemons.file_follower import FileFollower
+    from ripstop.daemons.monitor.monitor import Monitor
+    from ripstop.daemons.process import notify_ready, run_daemon
     from ripstop.manifests.hosts import whole_host
     from ripstop.protocols.target import Target
 

@@ -18,16 +18,16 @@ from ripstop.cli.inputs import (
     read_manifests,
     skip_unsupported_option,
 )
-from ripstop.cli.monitor.options import LOG_OPTIONS, http_address
 from ripstop.cli.output import BadInput
-from ripstop.cli.wiring.options import each_of
-from ripstop.cli.wiring.web import WebOptions, access_options
+from ripstop.daemons.monitor.options import LOG_OPTIONS, http_address
+from ripstop.daemons.options import each_of
+from ripstop.daemons.web import WebOptions, access_options
 
 if TYPE_CHECKING:
     from ripstop.flows.reader import Source as FlowSource
     from ripstop.manifests import Manifests
     from ripstop.policy.cluster import Cluster
-    from ripstop.web.board import Board
+    from ripstop.web.cache import PageCache
     from ripstop.web.guard import Guard
     from ripstop.web.sources import Source
 
@@ -84,7 +84,7 @@ def command(
     """
     from ripstop.flows.archive import Archive
     from ripstop.flows.reader import FlowReader
-    from ripstop.web.board import Board
+    from ripstop.web.cache import PageCache
 
     if attached:
         _attach_to_controller()
@@ -99,7 +99,7 @@ def command(
         window = since or (None if flow_log else _LIVE_WINDOW_SECONDS)
         since_ms = max(0, round((time.time() - window) * 1000)) if window else 0
         reader = FlowReader(flows, since_ms) if flows else None
-        _serve(stack.enter_context(Board(source, _caveats, reader, window)), options, guard)
+        _serve(stack.enter_context(PageCache(source, _caveats, reader, window)), options, guard)
 
 
 def _attach_to_controller() -> None:
@@ -142,12 +142,12 @@ def _caveats(manifests: "Manifests", cluster: "Cluster") -> list[str]:
     return notes.about_input(manifests, cluster) + notes.about_addresses([cluster])
 
 
-def _serve(board: "Board", options: WebOptions, guard: "Guard") -> None:
+def _serve(cache: "PageCache", options: WebOptions, guard: "Guard") -> None:
     import logging
     from contextlib import AsyncExitStack
 
-    from ripstop.cli.daemon import forever, run_daemon
     from ripstop.cli.reports.explain import sections
+    from ripstop.daemons.process import forever, run_daemon
     from ripstop.web.server import serving
 
     async def main(_: object) -> None:
@@ -155,7 +155,7 @@ def _serve(board: "Board", options: WebOptions, guard: "Guard") -> None:
         async with AsyncExitStack() as stack:
             try:
                 port = await stack.enter_async_context(
-                    serving(board, sections, guard, address.host, address.port)
+                    serving(cache, sections, guard, address.host, address.port)
                 )
             except OSError as error:
                 reason = os.strerror(error.errno) if error.errno else error

@@ -23,7 +23,7 @@ _MEANINGS: dict[str, str] = {
 }
 
 
-class Remark(NamedTuple):
+class Diagnostic(NamedTuple):
     origin: Origin
     level: str
     code: str
@@ -31,17 +31,17 @@ class Remark(NamedTuple):
     cure: str
 
 
-def from_finding(finding: Finding) -> Remark:
-    return Remark(finding.origin, "warning", finding.code, finding.message, finding.cure)
+def from_finding(finding: Finding) -> Diagnostic:
+    return Diagnostic(finding.origin, "warning", finding.code, finding.message, finding.cure)
 
 
-def from_problem(problem: Problem, level: str, code: str = "") -> Remark:
+def from_problem(problem: Problem, level: str, code: str = "") -> Diagnostic:
     message = f"{problem.field}: {problem.message}" if problem.field else problem.message
     code = code or (UNSUPPORTED if problem.unsupported else INVALID)
-    return Remark(problem.origin, level, code, message, problem.cure)
+    return Diagnostic(problem.origin, level, code, message, problem.cure)
 
 
-def as_text(manifests: Manifests, warnings: Sequence[Remark]) -> str:
+def as_text(manifests: Manifests, warnings: Sequence[Diagnostic]) -> str:
     lines = []
     for origin, level, code, message, cure in warnings:
         label = click.style(f"{level}:", fg="yellow", bold=True)
@@ -58,11 +58,11 @@ def as_text(manifests: Manifests, warnings: Sequence[Remark]) -> str:
     return "\n".join([*lines, summary, f"valid, with {found}{incomplete}"])
 
 
-def as_json(manifests: Manifests, remarks: Sequence[Remark]) -> dict[str, Any]:
+def as_json(manifests: Manifests, diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
     def of_level(wanted: str) -> list[dict[str, Any]]:
         return [
             {**origin._asdict(), "code": code, "message": message, "cure": cure}
-            for origin, level, code, message, cure in remarks
+            for origin, level, code, message, cure in diagnostics
             if level == wanted
         ]
 
@@ -76,7 +76,7 @@ def as_json(manifests: Manifests, remarks: Sequence[Remark]) -> dict[str, Any]:
     }
 
 
-def as_sarif(remarks: Sequence[Remark]) -> dict[str, Any]:
+def as_sarif(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
     rules = [{"id": code, "shortDescription": {"text": text}} for code, text in _MEANINGS.items()]
     results = [
         {
@@ -85,7 +85,7 @@ def as_sarif(remarks: Sequence[Remark]) -> dict[str, Any]:
             "message": {"text": _sarif_text(f"{message}; {cure}")},
             "locations": [{"physicalLocation": _location(origin)}],
         }
-        for origin, level, code, message, cure in remarks
+        for origin, level, code, message, cure in diagnostics
     ]
     driver = {"name": "ripstop", "version": __version__, "rules": rules}
     return {

@@ -10,17 +10,17 @@ import click
 from ripstop.cli.output import print_table, printable
 from ripstop.lab.plan import Plan
 from ripstop.lab.probes import Outcome
-from ripstop.lab.tour import MOST_WORKLOADS, Attempt, Step, Tour
+from ripstop.lab.tour import MAX_WORKLOADS, Attempt, Step, Tour
 from ripstop.policy.cluster import Cluster
 
-_MOST_NAMES = 5
+_MAX_NAMES = 5
 
 
 def print_plan(folder: str, cluster: Cluster, plan: Plan, backend: str) -> None:
     counts = f"workloads: {len(cluster.workloads)}, policies: {len(cluster.policies)}"
     _say(f"Read {folder} ({counts}).")
-    if len(cluster.workloads) > MOST_WORKLOADS:
-        _say(f"The demo takes the first {MOST_WORKLOADS} workloads.")
+    if len(cluster.workloads) > MAX_WORKLOADS:
+        _say(f"The demo takes the first {MAX_WORKLOADS} workloads.")
     _say(f"Starting a controller and throw-away hosts, which filter with {backend}:")
     for host in plan.hosts:
         _say(
@@ -64,10 +64,10 @@ def _print_step(step: Step) -> None:
     label = f"{step.label}={step.value}"
     _heading(f"Taking the label {label} off {step.workload}" if step.removed else "Putting it back")
     _say(f"  in force on every host after {step.seconds * 1000:.0f} ms")
-    for attempt in step.attempts[:_MOST_NAMES]:
+    for attempt in step.attempts[:_MAX_NAMES]:
         _print_attempt(attempt)
-    if len(step.attempts) > _MOST_NAMES:
-        _say(f"  and {len(step.attempts) - _MOST_NAMES} more")
+    if len(step.attempts) > _MAX_NAMES:
+        _say(f"  and {len(step.attempts) - _MAX_NAMES} more")
 
 
 def _print_attempt(attempt: Attempt) -> None:
@@ -86,8 +86,8 @@ def _reached_by(attempts: Sequence[Attempt]) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return (", ".join(names[:_MOST_NAMES]) or "nobody") + more
+    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+    return (", ".join(names[:_MAX_NAMES]) or "nobody") + more
 
 
 def _heading(text: str) -> None:

@@ -8,7 +8,7 @@ import click
 from ripstop.analysis.diff import Diff
 from ripstop.analysis.wording import count, some_of
 from ripstop.cli.output import printable
-from ripstop.cli.reports import links
+from ripstop.cli.reports import edges
 
 NO_CHANGE = "No connection opens or closes."
 # Two tables of this size still fit a comment on GitHub, which holds 65,536 characters.
@@ -33,14 +33,14 @@ def as_text(diff: Diff) -> str:
     for title, colour, matrix in (("Opens", "yellow", diff.opened), ("Closes", "red", diff.closed)):
         if matrix.links:
             lines.append(click.style(title, fg=colour, bold=True))
-            lines += [*(f"  {line}" for line in links.table(links.word_rows(matrix))), ""]
+            lines += [*(f"  {line}" for line in edges.table(edges.word_rows(matrix))), ""]
     return "\n".join([*lines, *map(printable, _comings_and_goings(diff)), _summary(diff)])
 
 
 def as_json(diff: Diff) -> dict[str, Any]:
     return {
-        "opened": list(links.as_json(diff.opened)),
-        "closed": list(links.as_json(diff.closed)),
+        "opened": list(edges.as_json(diff.opened)),
+        "closed": list(edges.as_json(diff.closed)),
         "added": diff.added,
         "removed": diff.removed,
     }
@@ -50,7 +50,7 @@ def as_markdown(diff: Diff, notes: Sequence[str] = ()) -> str:
     parts = ["### Network policy", _summary(diff), *map(_plain, _comings_and_goings(diff))]
     for title, matrix in (("Opens", diff.opened), ("Closes", diff.closed)):
         if matrix.links:
-            parts += [f"#### {title}", _markdown_table(links.word_rows(matrix))]
+            parts += [f"#### {title}", _markdown_table(edges.word_rows(matrix))]
     return "\n\n".join(parts + [f"> **Note:** {_plain(note)}" for note in notes])
 
 

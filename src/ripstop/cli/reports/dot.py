@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from ripstop.analysis.matrix import Matrix
 from ripstop.analysis.traffic import Traffic
+from ripstop.cli.reports.edges import Namer
 from ripstop.cli.reports.groups import OUTSIDE, Group, axes, group_of, is_drawn
-from ripstop.cli.reports.links import Namer
 
 _STYLE = (
     'rankdir=LR; labelloc=t; fontname="sans-serif"; color="#c8ccd2"; style=rounded;',
@@ -26,7 +26,7 @@ def as_dot(matrix: Matrix, title: str) -> str:
         lines.append("}")
     for source in (group for group in sources if group in inside):
         for destination in (group for group in destinations if group in inside):
-            traffic = matrix.traffic(source.party, destination.party)
+            traffic = matrix.traffic(source.end_class, destination.end_class)
             if traffic and is_drawn(source, destination):
                 lines.append(_edge(names[source], names[destination], traffic))
     lines += _outside(matrix, names, outward=False)
@@ -37,13 +37,15 @@ def as_dot(matrix: Matrix, title: str) -> str:
 def _outside(matrix: Matrix, names: dict[Group, str], *, outward: bool) -> Iterator[str]:
     """Addresses are drawn apart as sources and as destinations, so that arrows run one way."""
     namer = Namer(matrix)
-    outside = [index for index, party in enumerate(matrix.census.parties) if party.outside]
+    outside = [
+        index for index, end_class in enumerate(matrix.partition.classes) if end_class.outside
+    ]
     nodes: dict[tuple[int, ...], str] = {}
     for group, name in names.items():
         peers: dict[Traffic, list[int]] = defaultdict(list)
         for peer in outside:
             if traffic := matrix.traffic(
-                *((group.party, peer) if outward else (peer, group.party))
+                *((group.end_class, peer) if outward else (peer, group.end_class))
             ):
                 peers[traffic].append(peer)
         for traffic, found in peers.items():

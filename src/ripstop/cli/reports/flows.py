@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from ripstop.analysis.replay import Break
 from ripstop.cli.output import printable
-from ripstop.flows.record import FlowRecord, Party
+from ripstop.flows.record import FlowEnd, FlowRecord
 
 HEADER = ("LAST SEEN", "VERDICT", "SOURCE", "DESTINATION", "TRAFFIC", "COUNT", "AT", "WHY")
 _LIVE_WIDTHS = (15, 10, 22, 22, 9, 5, 18, 0)
@@ -58,8 +58,12 @@ def as_line(row: Sequence[object]) -> str:
     return "  ".join(map(str.ljust, cells, _LIVE_WIDTHS))
 
 
-def _shown(party: Party) -> str:
-    return party.title if party.name in ("", party.title) else f"{party.title} ({party.name})"
+def _shown(flow_end: FlowEnd) -> str:
+    return (
+        flow_end.title
+        if flow_end.name in ("", flow_end.title)
+        else f"{flow_end.title} ({flow_end.name})"
+    )
 
 
 def _placed(reason: str, origin: object) -> str:

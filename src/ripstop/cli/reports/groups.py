@@ -7,19 +7,19 @@ from ripstop.analysis.bitsets import members, union
 from ripstop.analysis.matrix import Matrix, Side, has_replicas
 from ripstop.analysis.traffic import Traffic
 from ripstop.cli.output import BadInput, printable
-from ripstop.cli.reports.links import Namer, namespace_of
+from ripstop.cli.reports.edges import Namer, namespace_of
 from ripstop.policy.flow import End
 
-MOST_GROUPS = 300
+MAX_GROUPS = 300
 _HOSTS, _DOMAINS, OUTSIDE = "(hosts)", "(domains)", "(outside)"
-_MOST_LABEL = 44
+_MAX_LABEL = 44
 
 
 class Group(NamedTuple):
     section: str
     label: str
     title: str
-    party: int
+    end_class: int
     has_own_traffic: bool
     """Whether it holds a pair of ends."""
 
@@ -35,31 +35,31 @@ def _groups(matrix: Matrix) -> list[Group]:
             for destination in members(destinations):
                 columns[destination].append((source, traffic))
     alike: dict[object, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, party in enumerate(matrix.census.parties):
-        roles = party.is_source, party.is_destination
+    for index, end_class in enumerate(matrix.partition.classes):
+        roles = end_class.is_source, end_class.is_destination
         sections = alike[frozenset(matrix.rows[index].items()), tuple(columns[index]), roles]
-        names = {_section(end) for end in party.ends[0]} or {OUTSIDE}
+        names = {_section(end) for end in end_class.ends[0]} or {OUTSIDE}
         for name in names:
             sections[name].append(index)
     namer = Namer(matrix)
     groups = [
-        group_of(matrix, namer, section, parties)
+        group_of(matrix, namer, section, classes)
         for sections in alike.values()
-        for section, parties in sections.items()
+        for section, classes in sections.items()
     ]
     return sorted(groups, key=lambda group: (group.section.startswith("("), *group))
 
 
-def group_of(matrix: Matrix, namer: Namer, section: str, parties: list[int]) -> Group:
-    side = matrix.side(union(1 << index for index in parties))
+def group_of(matrix: Matrix, namer: Namer, section: str, classes: list[int]) -> Group:
+    side = matrix.side(union(1 << index for index in classes))
     ends = tuple(end for end in side.ends if _section(end) == section)
     words = [printable(word) for word in namer.words(Side(ends, side.outside))]
     label = ", ".join(words)
-    if len(label) > _MOST_LABEL:
+    if len(label) > _MAX_LABEL:
         more = f" +{len(words) - 1}" if len(words) > 1 else ""
-        label = _shortened(words[0], _MOST_LABEL - len(more)) + more
+        label = _shortened(words[0], _MAX_LABEL - len(more)) + more
     has_pair = len(ends) > 1 or any(map(has_replicas, ends))
-    return Group(section, label, ", ".join(words), parties[0], has_pair)
+    return Group(section, label, ", ".join(words), classes[0], has_pair)
 
 
 def _shortened(text: str, most: int) -> str:
@@ -73,12 +73,12 @@ def is_drawn(source: Group, destination: Group) -> bool:
 
 
 def axes(matrix: Matrix) -> tuple[list[Group], list[Group]]:
-    groups, parties = _groups(matrix), matrix.census.parties
-    sources = [group for group in groups if parties[group.party].is_source]
-    destinations = [group for group in groups if parties[group.party].is_destination]
-    if len(sources) * len(destinations) > MOST_GROUPS**2:
+    groups, classes = _groups(matrix), matrix.partition.classes
+    sources = [group for group in groups if classes[group.end_class].is_source]
+    destinations = [group for group in groups if classes[group.end_class].is_destination]
+    if len(sources) * len(destinations) > MAX_GROUPS**2:
         raise BadInput(
             f"a picture of {len(sources)} by {len(destinations)} different ends could not be "
-            f"read; narrow it to {MOST_GROUPS} each way with --from and --to"
+            f"read; narrow it to {MAX_GROUPS} each way with --from and --to"
         )
     return sources, destinations

@@ -6,18 +6,18 @@ from typing import Any
 from ripstop.analysis.expectations import COLUMNS
 from ripstop.analysis.matrix import Matrix
 from ripstop.analysis.samples import samples
-from ripstop.cli.reports import links
+from ripstop.cli.reports import edges
 from ripstop.policy.network import protocol_name
 
 
 def as_text(matrix: Matrix) -> str:
     if not matrix.links:
         return "Nothing is allowed."
-    return "\n".join([*links.table(links.word_rows(matrix)), "", "Everything else is denied."])
+    return "\n".join([*edges.table(edges.word_rows(matrix)), "", "Everything else is denied."])
 
 
 def as_json(matrix: Matrix) -> dict[str, Any]:
-    return {"ends": [end.name for end in matrix.ends], "allowed": list(links.as_json(matrix))}
+    return {"ends": [end.name for end in matrix.ends], "allowed": list(edges.as_json(matrix))}
 
 
 def as_tsv(matrix: Matrix) -> Iterator[str]:

@@ -7,20 +7,20 @@ from ripstop.analysis.matrix import Matrix
 from ripstop.cli.reports.groups import Group, axes, is_drawn
 
 _CHARACTER, _ROW, _MARGIN = 7.3, 24, 20
-_MOST_WIDE_COLUMNS, _MOST_CELL_TEXT = 16, 14
+_MAX_WIDE_COLUMNS, _MAX_CELL_TEXT = 16, 14
 _ALL, _SOME, _DENIED, _NO_PAIR = "#f4b860", "#b5dcf0", "#f1f2f4", "#ffffff"
 
 
 def as_svg(matrix: Matrix, title: str) -> str:
     sources, destinations = axes(matrix)
     cells = {
-        (row, column): matrix.traffic(source.party, destination.party)
+        (row, column): matrix.traffic(source.end_class, destination.end_class)
         for row, source in enumerate(sources)
         for column, destination in enumerate(destinations)
         if is_drawn(source, destination)
     }
     texts = Counter(traffic.text for traffic in cells.values() if traffic)
-    room = _MOST_CELL_TEXT if len(destinations) <= _MOST_WIDE_COLUMNS else len("all")
+    room = _MAX_CELL_TEXT if len(destinations) <= _MAX_WIDE_COLUMNS else len("all")
     too_long = [text for text, _ in texts.most_common() if len(text) > room]
     keys = {text: str(number) for number, text in enumerate(too_long, start=1)}
     width = round(12 + _CHARACTER * max((len(keys.get(t, t)) for t in texts), default=2))

@@ -10,9 +10,9 @@ from ipaddress import ip_address
 
 from ripstop.analysis.replay import Replay, with_staged_enforced
 from ripstop.controller.catalog import Catalog, ObjectChanges
-from ripstop.controller.flows.workloads import Workloads, workload_party
+from ripstop.controller.flows.workloads import Workloads, workload_end
 from ripstop.controller.nodes import Nodes
-from ripstop.flows.record import ALLOW, SKIPPED, WOULD_DENY, FlowRecord, Party
+from ripstop.flows.record import ALLOW, SKIPPED, WOULD_DENY, FlowEnd, FlowRecord
 from ripstop.policy.base import BUILT_IN, Key, Object, Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import WORKLOAD_KINDS, HostEndpoint, Tunnel
@@ -80,27 +80,27 @@ class Describer:
 
     def _with_ends(self, record: FlowRecord, view: _View, members: dict[str, str]) -> FlowRecord:
         source, destination = (
-            self._party(end, view, members) for end in (record.source, record.destination)
+            self._flow_end(end, view, members) for end in (record.source, record.destination)
         )
         server = self._workloads.at(destination.address)
         ports = server.ports if server else ()
         names = (name for name, *port in ports if port == [record.protocol, record.port])
         return replace(record, source=source, destination=destination, port_name=next(names, ""))
 
-    def _party(self, seen: Party, view: _View, members: dict[str, str]) -> Party:
+    def _flow_end(self, seen: FlowEnd, view: _View, members: dict[str, str]) -> FlowEnd:
         address = seen.address
         if workload := self._workloads.at(address):
-            return workload_party(address, workload)
+            return workload_end(address, workload)
         if node := view.hosts.get(address) or members.get(address):
             uplink = view.cluster.directory.uplink(node, ip_address(address))
             if uplink and isinstance(own := uplink.endpoint, HostEndpoint):
                 name = f"host:{own.key.name}"
-                return Party(address, name, own.key.kind, node, own.labels, own.profiles)
-            return Party(address, f"host:{node}", "Node", node)
+                return FlowEnd(address, name, own.key.kind, node, own.labels, own.profiles)
+            return FlowEnd(address, f"host:{node}", "Node", node)
         for entity in view.cluster.entities_at(ip_address(address)):
             if entity.key.kind.endswith("NetworkSet"):
                 labels = getattr(self._objects[entity.key], "labels", {})
-                return Party(address, entity.key.path, entity.key.kind, labels=labels)
+                return FlowEnd(address, entity.key.path, entity.key.kind, labels=labels)
         return seen
 
 

@@ -17,28 +17,30 @@ from ripstop.controller.flows.describer import Describer
 from ripstop.controller.nodes import Nodes
 from ripstop.flows import avro
 from ripstop.flows.archive import Archive
-from ripstop.flows.budget import Budget
 from ripstop.flows.record import SKIPPED, TIMES, FlowRecord
+from ripstop.flows.token_bucket import TokenBucket
 from ripstop.flows.writer import FlowWriter
 from ripstop.messages import flows_pb2 as pb
 from ripstop.protocols.errors import NotYet, Refused
-from ripstop.protocols.flows import MOST_RECORDS
+from ripstop.protocols.flows import MAX_RECORDS
 
 log = logging.getLogger(__name__)
 
 _SHARE_FOR_ALL, _SHARE_FOR_ONE = 0.25, 0.1
 """Of the loop's time, so that a flood of flows never holds up a change of policy."""
 _SECONDS_AT_ONCE = 1.0
-_MOST_BYTES = 4 << 20
+_MAX_BYTES = 4 << 20
 _SILENT_SECONDS = 20.0
-_LONGEST_WAIT_MS = 30_000
+_MAX_WAIT_MS = 30_000
 _PRUNE_SECONDS = 600.0
 _YEAR_9999_MS = 253_370_764_800_000
 
 
 @dataclass
 class _Reporter:
-    budget: Budget = field(default_factory=lambda: Budget(_SHARE_FOR_ONE, _SECONDS_AT_ONCE))
+    budget: TokenBucket = field(
+        default_factory=lambda: TokenBucket(_SHARE_FOR_ONE, _SECONDS_AT_ONCE)
+    )
     heard: float = -_SILENT_SECONDS
     logs_allowed: bool = False
     last_batch: bytes = b""
@@ -52,7 +54,7 @@ class FlowsService:
         self._nodes = nodes
         self._access = access
         self._reporters: defaultdict[str, _Reporter] = defaultdict(_Reporter)
-        self._budget = Budget(_SHARE_FOR_ALL, _SECONDS_AT_ONCE)
+        self._budget = TokenBucket(_SHARE_FOR_ALL, _SECONDS_AT_ONCE)
         self._writing = asyncio.Lock()
         self._written = asyncio.Event()
         self._copy = os.urandom(6).hex()
@@ -92,7 +94,7 @@ class FlowsService:
         piece = await asyncio.to_thread(self._archive.fetch, cursor, request.since_ms)
         if piece.cursor == cursor and request.wait_ms:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(request.wait_ms, _LONGEST_WAIT_MS) / 1000):
+                async with asyncio.timeout(min(request.wait_ms, _MAX_WAIT_MS) / 1000):
                     await written.wait()
             piece = await asyncio.to_thread(self._archive.fetch, cursor, request.since_ms)
             self._access.require(Role.READER)
@@ -135,11 +137,11 @@ class FlowsService:
 
 def _read(batch: pb.Batch) -> list[FlowRecord]:
     try:
-        if len(batch.records) > _MOST_BYTES:
-            raise ValueError(f"a batch has at most {_MOST_BYTES} bytes")
+        if len(batch.records) > _MAX_BYTES:
+            raise ValueError(f"a batch has at most {_MAX_BYTES} bytes")
         records = avro.decode(batch.records)
-        if len(records) > MOST_RECORDS:
-            raise ValueError(f"a batch has at most {MOST_RECORDS} records")
+        if len(records) > MAX_RECORDS:
+            raise ValueError(f"a batch has at most {MAX_RECORDS} records")
         for record in records:
             _check(record, batch.node)
     except (ValueError, avro.FlowLogError) as error:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from ripstop.controller.catalog import ObjectChanges
-from ripstop.flows.record import Party
+from ripstop.flows.record import FlowEnd
 from ripstop.policy import labels
 from ripstop.policy.base import Key, Object
 from ripstop.policy.entities import attached
@@ -48,7 +48,7 @@ class Workloads:
                 self._gone.pop(address, None)
 
 
-def workload_party(address: str, workload: Workload) -> Party:
+def workload_end(address: str, workload: Workload) -> FlowEnd:
     given = {
         labels.ORCHESTRATOR: workload.orchestrator,
         labels.SERVICE_ACCOUNT: workload.service_account,
@@ -56,4 +56,4 @@ def workload_party(address: str, workload: Workload) -> Party:
     own = {key: value for key, value in workload.labels.items() if key not in given}
     own |= {key: value for key, value in given.items() if value}
     key = workload.key
-    return Party(address, key.path, key.kind, workload.node, own, workload.profiles)
+    return FlowEnd(address, key.path, key.kind, workload.node, own, workload.profiles)

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from ripstop.controller.store import Changes
 from ripstop.messages import store_pb2 as pb
 
-_LARGEST_UNPACKED = 1 << 30
+_MAX_UNPACKED = 1 << 30
 
 
 def pack(changes: Changes) -> bytes:
@@ -22,7 +22,7 @@ def unpack(packed: bytes) -> dict[str, bytes | None]:
     """Raises ValueError."""
     inflater = zlib.decompressobj()
     try:
-        plain = inflater.decompress(packed, _LARGEST_UNPACKED)
+        plain = inflater.decompress(packed, _MAX_UNPACKED)
         if not inflater.eof:
             raise ValueError("it is cut short, or holds over 1 GiB")
         message = pb.Changes.FromString(plain)

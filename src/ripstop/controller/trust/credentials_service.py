@@ -22,8 +22,8 @@ from ripstop.protocols.trust import tokens
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_LONGEST_TOKEN_MS = 30 * 86400 * 1000
-_LONGEST_GRANT_MS = 100 * 365 * 86400 * 1000
+_MAX_TOKEN_MS = 30 * 86400 * 1000
+_MAX_GRANT_MS = 100 * 365 * 86400 * 1000
 
 
 class CredentialsService:
@@ -73,7 +73,7 @@ class CredentialsService:
                     f"`ripstop credentials revoke {principal}`"
                 )
             self._record(draft, admin, request.options, f"issue {principal}")
-            valid_ms = min(request.valid_ms, _LONGEST_GRANT_MS)
+            valid_ms = min(request.valid_ms, _MAX_GRANT_MS)
             return self._issuer.grant(draft, principal, request.public_key, str(admin), valid_ms)
 
         return await self._write(plan)
@@ -142,7 +142,7 @@ class CredentialsService:
 def _new_token(request: pb.InviteRequest, admin: Principal) -> pb.TokenRecord:
     if not tokens.ID.fullmatch(request.token_id):
         raise Refused("a token's id is 16 hexadecimal digits")
-    if not 0 < request.valid_ms <= _LONGEST_TOKEN_MS:
+    if not 0 < request.valid_ms <= _MAX_TOKEN_MS:
         raise Refused("a join token can be valid for at most 30d")
     return pb.TokenRecord(
         id=request.token_id,

@@ -31,8 +31,8 @@ from ripstop.protocols.trust.tokens import digest
 
 log = logging.getLogger(__name__)
 
-_MOST_LABELS = _MOST_ADDRESSES = 64
-_LARGEST_REQUEST = 32 << 10
+_MAX_LABELS = _MAX_ADDRESSES = 64
+_MAX_REQUEST = 32 << 10
 
 
 class JoinService:
@@ -105,13 +105,13 @@ class JoinService:
 
     def _staged_endpoint(self, request: pb.JoinRequest) -> Parsed:
         if (
-            len(request.labels) > _MOST_LABELS
-            or len(request.addresses) > _MOST_ADDRESSES
-            or request.ByteSize() > _LARGEST_REQUEST
+            len(request.labels) > _MAX_LABELS
+            or len(request.addresses) > _MAX_ADDRESSES
+            or request.ByteSize() > _MAX_REQUEST
         ):
             raise Refused(
-                f"a host may propose {_MOST_LABELS} labels and {_MOST_ADDRESSES} addresses, "
-                f"in {_LARGEST_REQUEST >> 10} KiB"
+                f"a host may propose {_MAX_LABELS} labels and {_MAX_ADDRESSES} addresses, "
+                f"in {_MAX_REQUEST >> 10} KiB"
             )
         try:
             document = whole_host(

@@ -17,7 +17,7 @@ from ripstop.protocols.trust.keys import new_key
 _AUTHORITY_LIFETIME = timedelta(days=30 * 365)
 # A host whose clock is behind must not find its certificate to be from the future.
 _BACKDATING = timedelta(hours=1)
-_LONGEST_COMMON_NAME = 64
+_MAX_COMMON_NAME = 64
 
 _SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
 
@@ -129,7 +129,7 @@ def _key_usage(signs_certificates: bool) -> x509.KeyUsage:
 
 
 def _named(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:_LONGEST_COMMON_NAME])])
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:_MAX_COMMON_NAME])])
 
 
 def _as_pem(certificate: x509.Certificate) -> str:

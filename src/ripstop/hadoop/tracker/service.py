@@ -31,7 +31,7 @@ from ripstop.hadoop.yarn.records import ContainerState, NodeId, Resource
 log = logging.getLogger(__name__)
 
 _LAST_RESPONSE_ID = 2**31 - 1
-_LONGEST_HOST = 255
+_MAX_HOST = 255
 _NO_HEARTBEAT_YET = NodeHeartbeatResponse(NodeAction.NORMAL, response_id=0)
 
 
@@ -196,8 +196,8 @@ class ResourceTrackerService:
         _tell(self._listener.heartbeat, node)
 
     def _refusal(self, node_id: NodeId, caller: rpc.Caller) -> str | None:
-        if not (0 < len(node_id.host) <= _LONGEST_HOST and node_id.host.isprintable()):
-            return f"a node's host name must be 1 to {_LONGEST_HOST} printable characters"
+        if not (0 < len(node_id.host) <= _MAX_HOST and node_id.host.isprintable()):
+            return f"a node's host name must be 1 to {_MAX_HOST} printable characters"
         return self._admit(node_id, caller)
 
 

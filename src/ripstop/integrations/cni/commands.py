@@ -13,7 +13,7 @@ from ripstop.agent.local.verbs import claims_of, describe
 from ripstop.integrations.cni.invocation import Invocation, field
 from ripstop.integrations.cni.spec import CniError, Code
 from ripstop.integrations.cni.workload import requested_workload
-from ripstop.kernel.plumbing import GATEWAYS, HOST_MAC
+from ripstop.kernel.veth import GATEWAYS, HOST_MAC
 
 _EVERYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 _HOST_BITS = {4: 32, 6: 128}

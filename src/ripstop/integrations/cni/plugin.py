@@ -9,7 +9,7 @@ from _json import make_scanner
 
 from ripstop.agent.local.call import (
     DEFAULT_SOCKET,
-    LARGEST_REQUEST,
+    MAX_REQUEST,
     SOCKET_VARIABLE,
     AgentError,
     call,
@@ -36,7 +36,7 @@ def main() -> None:
     given = {name: value for name in VARIABLES if (value := posix.environ.get(name.encode()))}
     if "CNI_COMMAND" not in given:
         sys.exit(f"ripstop-cni is a CNI plugin ({', '.join(VERSIONS)}), which runtimes start")
-    text = sys.stdin.buffer.read(LARGEST_REQUEST + 1)
+    text = sys.stdin.buffer.read(MAX_REQUEST + 1)
     config = _peek(text)
     version = config.get("cniVersion")
     try:

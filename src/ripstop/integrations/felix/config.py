@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from ripstop.agent.settings import DataplaneSettings, Failsafe
+from ripstop.host.settings import FELIX_FAILSAFES
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules import FELIX_FAILSAFES
 
 _IPTABLES = {"auto": "iptables", "nft": "iptables-nft", "legacy": "iptables-legacy"}
 _TRUE = ("true", "1", "yes", "y", "t")

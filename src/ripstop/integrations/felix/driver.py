@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 FROM_FELIX, TO_FELIX = 3, 4
 _HEARTBEAT_SECONDS = 10
 _READ_SIZE = 4 << 20
-_QUIET_SECONDS, _LONGEST_BATCH_SECONDS = 0.005, 0.1
+_QUIET_SECONDS, _MAX_BATCH_SECONDS = 0.005, 0.1
 
 _USAGE = """\
 ripstop-felix-driver enforces Calico's policy as Felix's external dataplane driver.
@@ -35,7 +35,7 @@ Felix starts it, with no arguments, and talks to it over pipes:
 async def _read_burst(reader: asyncio.StreamReader) -> bytes:
     """Felix does not mark where one change ends, so a short silence is taken for that."""
     chunks = [await reader.read(_READ_SIZE)]
-    deadline = time.monotonic() + _LONGEST_BATCH_SECONDS
+    deadline = time.monotonic() + _MAX_BATCH_SECONDS
     while chunks[-1] and time.monotonic() < deadline:
         try:
             async with asyncio.timeout(_QUIET_SECONDS):

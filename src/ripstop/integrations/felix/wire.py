@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from ripstop.integrations.felix import legacy_pb2
 from ripstop.messages import dataplane_pb2 as pb
 
-LARGEST_FRAME = 256 << 20
+MAX_FRAME = 256 << 20
 
 _LENGTH = struct.Struct("<Q")
 
@@ -57,8 +57,8 @@ class Decoder:
         messages = []
         while len(self._buffer) >= _LENGTH.size:
             [length] = _LENGTH.unpack_from(self._buffer)
-            if length > LARGEST_FRAME:
-                raise ProtocolError(f"a frame of {length} bytes; the limit is {LARGEST_FRAME}")
+            if length > MAX_FRAME:
+                raise ProtocolError(f"a frame of {length} bytes; the limit is {MAX_FRAME}")
             end = _LENGTH.size + length
             if len(self._buffer) < end:
                 break

@@ -19,7 +19,7 @@ from ripstop.integrations.kubernetes.resources import DEFINITIONS, Json, Resourc
 PAGE_SIZE = 500
 WATCH_SECONDS = 60
 
-_PATIENCE_SECONDS = 20
+_TIMEOUT_SECONDS = 20
 _JSON = "application/json"
 _ONLY_METADATA = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
 _NO_USABLE_ANSWER = (httpx2.HTTPError, ConfigError, OSError, ValueError, LookupError, TypeError)
@@ -53,7 +53,7 @@ class Api:
             base_url=url,
             verify=access.tls,
             headers={"User-Agent": f"ripstop/{__version__}"},
-            timeout=httpx2.Timeout(_PATIENCE_SECONDS, read=WATCH_SECONDS + _PATIENCE_SECONDS),
+            timeout=httpx2.Timeout(_TIMEOUT_SECONDS, read=WATCH_SECONDS + _TIMEOUT_SECONDS),
             # As with kubectl, the environment's proxy is not for loopback.
             trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),
         )

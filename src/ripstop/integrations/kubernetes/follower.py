@@ -15,7 +15,7 @@ from ripstop.integrations.kubernetes.tracker import Pauses, Tracker
 
 # What a check turns up may have predecessors of its own. But pods must not wait for ever on
 # policies that never stand still.
-_MOST_CHECKS = 3
+_MAX_CHECKS = 3
 
 
 class Follower:
@@ -51,7 +51,7 @@ class Follower:
             )
 
     async def _settle(self) -> None:
-        for _ in range(_MOST_CHECKS):
+        for _ in range(_MAX_CHECKS):
             before = [tracker.generation for tracker in self._governing]
             await asyncio.gather(*map(self._catch_up, self._governing))
             if before == [tracker.generation for tracker in self._governing]:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ripstop.integrations.kubernetes.api import Api
 from ripstop.integrations.kubernetes.errors import KubernetesError
-from ripstop.integrations.kubernetes.essentials import essentials
 from ripstop.integrations.kubernetes.resources import RESOURCES, Json, Resource
+from ripstop.integrations.kubernetes.trimming import essentials
 from ripstop.manifests import to_yaml
 from ripstop.policy.base import Key
 

@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 from ripstop.integrations.kubernetes.api import Api, Event
 from ripstop.integrations.kubernetes.errors import KubernetesError
-from ripstop.integrations.kubernetes.essentials import essentials, with_uid
 from ripstop.integrations.kubernetes.reading import GONE, Reading, read
 from ripstop.integrations.kubernetes.resources import PODS, Json, Resource
 from ripstop.integrations.kubernetes.sink import Sink
+from ripstop.integrations.kubernetes.trimming import essentials, with_uid
 from ripstop.policy.base import Key
 
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS = 0.2
-_LONGEST_PAUSE_SECONDS = 10.0
+_MAX_PAUSE_SECONDS = 10.0
 
 
 class Pauses:
@@ -35,7 +35,7 @@ class Pauses:
 
     async def wait(self) -> None:
         await asyncio.sleep(self._seconds * random.uniform(0.5, 1))
-        self._seconds = min(2 * self._seconds, _LONGEST_PAUSE_SECONDS)
+        self._seconds = min(2 * self._seconds, _MAX_PAUSE_SECONDS)
 
 
 class _Seen(NamedTuple):

@@ -66,12 +66,12 @@ def _create(network: Json) -> Json:
 
 
 def _set_up(path: str, given: Json) -> Json:
-    options, wishes = _options(given["network"]), given["network_options"]
+    options, attachment = _options(given["network"]), given["network_options"]
     identity = identify(given["container_id"], options.get("storage", ""))
     workload = {
-        **identity.as_workload(options.get("namespace", ""), wishes.get("aliases") or ()),
+        **identity.as_workload(options.get("namespace", ""), attachment.get("aliases") or ()),
         "id": _attachment_id(given),
-        "addresses": wishes.get("static_ips") or [],
+        "addresses": attachment.get("static_ips") or [],
         "pools": options.get("pools", "").replace(",", " ").split(),
         "ports": [port for one in given.get("port_mappings") or () for port in _ports(one)],
     }
@@ -79,7 +79,7 @@ def _set_up(path: str, given: Json) -> Json:
         namespace = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
         raise _Refusal(f"cannot open the network namespace {path}: {error.strerror}") from None
-    interface, mtu = wishes["interface_name"], int(options.get("mtu", 0))
+    interface, mtu = attachment["interface_name"], int(options.get("mtu", 0))
     agent = AgentClient(options.get("socket"))
     return _status(interface, agent.attach(namespace, workload, interface=interface, mtu=mtu))
 

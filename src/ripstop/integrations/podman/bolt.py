@@ -15,7 +15,7 @@ _LEAF = struct.Struct("=4xIII")  # key's offset, key's size, value's size
 _BUCKET = struct.Struct("=Q8x")  # root page; 0 if that page follows here
 _MAGIC, _VERSION = 0xED0CDAED, 2
 _IS_BRANCH = 1
-_DEEPEST = 64
+_MAX_DEPTH = 64
 _LOCK_SECONDS = 30
 
 
@@ -62,7 +62,7 @@ class _Tree:
         return self._data[found] if found else None
 
     def _find(self, page: int, key: bytes) -> slice | None:
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_DEPTH):
             kind, count = _PAGE.unpack_from(self._data, page)
             entries = [page + _PAGE.size + index * _LEAF.size for index in range(count)]
             if not kind & _IS_BRANCH:

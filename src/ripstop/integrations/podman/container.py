@@ -16,7 +16,7 @@ UNUSABLE = "unusable-value"
 _KEY = re.compile(r"[A-Za-z0-9_./-]{1,512}")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,253}")
 _TEMPLATE = re.compile(r"\{[{%]|\$")
-_LONGEST_VALUE = 256
+_MAX_VALUE = 256
 _LABEL_FLAG = re.compile(r"--label|-[ditPq]*l")
 _JOINED_LABEL = re.compile(r"(?:--label=|-[ditPq]*l=?)(.+)")
 
@@ -97,4 +97,4 @@ def usable(labels: Mapping[str, str]) -> dict[str, str]:
 
 def _is_usable(value: str) -> bool:
     is_plain = value.isprintable() and value == value.strip() and not _TEMPLATE.search(value)
-    return is_plain and len(value) <= _LONGEST_VALUE
+    return is_plain and len(value) <= _MAX_VALUE

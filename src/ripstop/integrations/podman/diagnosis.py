@@ -8,7 +8,7 @@ from ripstop.integrations.podman.storage import PodmanError
 from ripstop.kernel.diagnosis import Finding, Level
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
-from ripstop.kernel.plumbing import HOST_MAC
+from ripstop.kernel.veth import HOST_MAC
 
 _CHECK = "containers"
 _CURE = "make it again with --network ripstop and no other; `ripstop install podman` sets that up"

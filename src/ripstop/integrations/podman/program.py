@@ -6,13 +6,13 @@ from typing import Any
 
 from ripstop.integrations.podman.storage import PodmanError
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 def podman(*arguments: str) -> str:
     try:
         done = subprocess.run(
-            ["podman", *arguments], capture_output=True, text=True, timeout=_PATIENCE_SECONDS
+            ["podman", *arguments], capture_output=True, text=True, timeout=_TIMEOUT_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise PodmanError(f"cannot run podman: {error}") from error

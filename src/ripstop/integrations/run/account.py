@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-_LARGEST_ID = 2**32 - 2  # one more means "leave it as it is"
+_MAX_ID = 2**32 - 2  # one more means "leave it as it is"
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,6 @@ def _group(text: str) -> int:
 
 
 def _number(text: str) -> int:
-    if int(text) > _LARGEST_ID:
+    if int(text) > _MAX_ID:
         raise ValueError(f"{text} is larger than any user or group id")
     return int(text)

@@ -14,7 +14,7 @@ _VALID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _DIGEST_LENGTH = 32
 _READABLE_LENGTH = 63 - len("--") - _DIGEST_LENGTH
 _ENCODED = re.compile(rf".*--[0-9a-f]{{{_DIGEST_LENGTH}}}")
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 
 
 def label_value(name: str) -> str:
@@ -44,8 +44,8 @@ def container_labels(yarn: YarnClient, container: ContainerId) -> dict[str, str]
 
 def connect_as_node_manager(conf: Configuration, account: str) -> YarnClient:
     """It waits a while for a ResourceManager that is restarting or failing over."""
-    retry = rpc.RetryPolicy(attempts=None, max_delay=1.0, attempt_timeout=_PATIENCE / 3)
-    options = rpc.ProxyOptions(timeout=_PATIENCE, retry=retry)
+    retry = rpc.RetryPolicy(attempts=None, max_delay=1.0, attempt_timeout=_TIMEOUT / 3)
+    options = rpc.ProxyOptions(timeout=_TIMEOUT, retry=retry)
     if not uses_kerberos(conf):
         options["credentials"] = rpc.SimpleUser(account)
         return YarnClient.from_configuration(conf, **options)

@@ -1,9 +1,9 @@
 """Looks for what would keep the agent from working on this host. Changes nothing on it."""
 
+from ripstop.host.settings import Settings
 from ripstop.kernel.diagnosis.finding import Finding, Level
 from ripstop.kernel.diagnosis.firewalls import check_other_firewalls
 from ripstop.kernel.diagnosis.system import check_features, check_privileges, check_sysctls
-from ripstop.rules import Settings
 
 __all__ = ["Finding", "Level", "diagnose"]
 

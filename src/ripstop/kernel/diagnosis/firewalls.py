@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from ripstop.host.settings import Settings
 from ripstop.kernel.diagnosis.finding import Finding, Level
-from ripstop.rules import Settings
 
 _CHECK = "other firewalls"
 _TABLE = re.compile(r"^table (\w+) (\S+) \{.*?^\}", re.MULTILINE | re.DOTALL)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+from ripstop.host.settings import Settings
+from ripstop.host.state import DesiredState
 from ripstop.kernel.conntrack import Conntrack
 from ripstop.kernel.diagnosis.finding import Finding, Level
 from ripstop.kernel.firewall import open_firewall
@@ -12,7 +14,6 @@ from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import RIPSTOP
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules import Settings, WantedState
 
 _CAP_NET_ADMIN = 1 << 12
 _FORWARDING = {"IPv4": "ipv4/ip_forward", "IPv6": "ipv6/conf/all/forwarding"}
@@ -54,7 +55,7 @@ def _attempt(check: str, trial: Callable[[], str], cure: str) -> Finding:
 
 
 def _try_firewall(backend: str, settings: Settings) -> str:
-    wanted = WantedState(settings)
+    wanted = DesiredState(settings)
     endpoint = pb.WorkloadEndpoint(state="active", ipv4_nets=["192.0.2.1/32"])
     wanted.set_workload(settings.interface_prefixes[0], endpoint)
     with closing(open_firewall(backend, wanted)) as firewall:

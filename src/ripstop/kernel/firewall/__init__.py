@@ -1,9 +1,9 @@
 """Writes a host's firewall to nftables or iptables, and keeps it there."""
 
+from ripstop.host.state import DesiredState
 from ripstop.kernel.firewall.backends import BACKENDS, drop_counts, remove_firewall, resolve
 from ripstop.kernel.firewall.firewall import Firewall
 from ripstop.kernel.firewall.tables import FirewallError
-from ripstop.rules import WantedState
 
 __all__ = [
     "BACKENDS",
@@ -15,6 +15,6 @@ __all__ = [
 ]
 
 
-def open_firewall(backend: str, wanted: WantedState) -> Firewall:
+def open_firewall(backend: str, desired: DesiredState) -> Firewall:
     """In the calling thread's network namespace. Nothing is written yet."""
-    return Firewall(resolve(backend), wanted)
+    return Firewall(resolve(backend), desired)

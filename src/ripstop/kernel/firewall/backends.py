@@ -5,13 +5,13 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 from itertools import product
 
+from ripstop.host.addresses import FAMILIES, Family
 from ripstop.kernel.firewall.banks import is_enforcing
 from ripstop.kernel.firewall.iptables.programs import VARIANTS, is_installed, variant_in_use
 from ripstop.kernel.firewall.iptables.tables import Iptables, remove_ipsets
 from ripstop.kernel.firewall.nftables.tables import TABLE, Nftables
 from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.kernel.firewall.tables import FirewallError, Tables
-from ripstop.rules.addresses import FAMILIES, Family
 from ripstop.rules.form import Reason
 
 NFTABLES = "nftables"

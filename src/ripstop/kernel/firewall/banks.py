@@ -2,11 +2,11 @@
 
 import re
 
+from ripstop.host.marks import Marks
 from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
+from ripstop.rules.bank_switch import FIRST_HOOKS, SWITCHES, USE_B, Bank, frame, hooks_in_use
 from ripstop.rules.form import Chain, Hook
-from ripstop.rules.frame import FIRST_HOOKS, SWITCHES, USE_B, Bank, frame, hooks_in_use
-from ripstop.rules.marks import Marks
 from ripstop.rules.ruleset import ABSENT, Changes, Ruleset
 
 _FRAME = ""

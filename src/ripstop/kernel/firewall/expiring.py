@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 
-MOST_MEMBERS = 16_384
+MAX_MEMBERS = 16_384
 """Of one set. Beyond that, the member that was renewed longest ago makes room."""
 _SLACK = 2.0
 """Seconds by which the kernel's idea of a deadline may differ from ours."""
-_LEAST_GAIN = 0.25
+_MIN_GAIN = 0.25
 """Seconds. A renewal that adds less is not worth a write."""
 
 
@@ -86,7 +86,7 @@ class ExpiringSets:
         if deadlines is None:
             return
         now = time.monotonic()
-        enough = now + seconds - min(_LEAST_GAIN, seconds / 4)
+        enough = now + seconds - min(_MIN_GAIN, seconds / 4)
         due = [a for a in addresses if deadlines.get(a, 0) < enough]
         write = self._store.add if deadlines.keys().isdisjoint(due) else self._store.put
         write(name, dict.fromkeys(due, seconds))
@@ -96,7 +96,7 @@ class ExpiringSets:
         while deadlines:
             oldest, deadline = next(iter(deadlines.items()))
             if deadline > now - _SLACK:
-                if len(deadlines) <= MOST_MEMBERS:
+                if len(deadlines) <= MAX_MEMBERS:
                     break
                 self._store.delete(name, [oldest])
             del deadlines[oldest]

@@ -1,8 +1,12 @@
-"""A host's firewall: compiles the wanted state, and keeps the kernel equal to it."""
+"""A host's firewall: compiles the desired state, and keeps the kernel equal to it."""
 
 import logging
 from collections.abc import Callable
 
+from ripstop.host.addresses import FAMILIES, Family
+from ripstop.host.marks import Marks
+from ripstop.host.settings import Settings
+from ripstop.host.state import DesiredState, Update
 from ripstop.kernel.firewall import banks
 from ripstop.kernel.firewall.backends import (
     NFTABLES,
@@ -15,11 +19,7 @@ from ripstop.kernel.firewall.expiring import ExpiringSets
 from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.kernel.firewall.home import Home
 from ripstop.kernel.firewall.tables import FirewallError
-from ripstop.rules import Settings, WantedState
-from ripstop.rules.addresses import FAMILIES, Family
 from ripstop.rules.compiler.compiler import Compiler
-from ripstop.rules.marks import Marks
-from ripstop.rules.wanted.state import Update
 
 _log = logging.getLogger(__name__)
 
@@ -30,9 +30,9 @@ class Firewall:
     After a FirewallError the kernel enforces the old policy or the new one; call again later.
     """
 
-    def __init__(self, backend: str, wanted: WantedState) -> None:
+    def __init__(self, backend: str, desired: DesiredState) -> None:
         self.backend = backend
-        self._wanted = wanted
+        self._desired = desired
         self._tables = open_both_families(backend)
         self._grace = GracePeriod()
         self._banks: dict[Family, Banks] = {}
@@ -78,8 +78,8 @@ class Firewall:
     def commit(self) -> dict[str, str]:
         """Every edit so far takes effect at one instant. Returns the interfaces that are closed
         because of a problem, each with the reason."""
-        update = self._wanted.publish()
-        if is_start := self._compiled_for != self._wanted.settings:
+        update = self._desired.publish()
+        if is_start := self._compiled_for != self._desired.settings:
             self._start_compiling()
         try:
             for family, compiler in self._compilers.items():
@@ -91,7 +91,7 @@ class Firewall:
         self._attempt(self._enforce)
         if is_start:
             self._take_findings()  # What an earlier life left is no disturbance.
-        return dict(self._wanted.problems)
+        return dict(self._desired.problems)
 
     def settle(self) -> None:
         """The part of a commit that can wait. The next commit does it if nobody else has."""
@@ -122,20 +122,20 @@ class Firewall:
         return findings
 
     def _families(self) -> tuple[Family, ...]:
-        return FAMILIES if self._wanted.settings.ipv6 else (4,)
+        return FAMILIES if self._desired.settings.ipv6 else (4,)
 
-    def _follow(self, wanted: WantedState, family: Family) -> Compiler:
-        compiler = Compiler(wanted, family, can_optimise=self.backend == NFTABLES)
-        marks = Marks(wanted.settings.mark_mask)
+    def _follow(self, desired: DesiredState, family: Family) -> Compiler:
+        compiler = Compiler(desired, family, can_optimise=self.backend == NFTABLES)
+        marks = Marks(desired.settings.mark_mask)
         self._banks[family] = Banks(self._tables[family], compiler.ruleset, marks, self._grace)
         return compiler
 
     def _start_compiling(self) -> None:
         self._is_guarding = False
-        self._compiled_for = self._wanted.settings
+        self._compiled_for = self._desired.settings
         self._may_have_leftovers = True
         self._banks = {}
-        self._compilers = {f: self._follow(self._wanted, f) for f in self._families()}
+        self._compilers = {f: self._follow(self._desired, f) for f in self._families()}
 
     def _enforce(self) -> None:
         for family in self._banks.values():
@@ -163,7 +163,7 @@ class Firewall:
         if self._is_guarding:
             for family in set(self._families()) - self._banks.keys():
                 if self._needs_guard(family):
-                    self._follow(WantedState(self._wanted.settings), family).compile(Update())
+                    self._follow(DesiredState(self._desired.settings), family).compile(Update())
         self._settle()
         for family_banks in self._banks.values():
             family_banks.check()

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from ripstop.host.addresses import Family
 from ripstop.kernel.firewall.expiring import ExpiringSets, TimedStore
-from ripstop.rules.addresses import Family
 from ripstop.rules.dns import EXPIRING
 from ripstop.rules.form import Item
 from ripstop.rules.names import digest

@@ -13,7 +13,7 @@ ROUTE, SOCKET_DIAGNOSTICS, NETFILTER = 0, 4, 12
 _SOL_NETLINK = 270
 _ADD_MEMBERSHIP, _CAP_ACK, _EXTENDED_ACK = 1, 10, 11
 _SO_RCVBUFFORCE = 33
-_LARGEST_DATAGRAM = 1 << 16
+_MAX_DATAGRAM = 1 << 16
 _EVENT_BUFFER = 8 << 20
 _DUMP_ATTEMPTS = 20
 
@@ -37,13 +37,13 @@ class Channel:
     def request(self, kind: int, body: bytes, flags: int = 0) -> list[Message]:
         return self._exchange(kind, flags | codec.ACK, body)[:-1]
 
-    def dump(self, kind: int, body: bytes, clues: Collection[bytes] = ()) -> list[Message]:
+    def dump(self, kind: int, body: bytes, filters: Collection[bytes] = ()) -> list[Message]:
         """Every object of a kind. A dump that raced with a change is redone.
 
-        With `clues`, objects whose bytes hold none of them may be left out, which is much faster.
+        With `filters`, objects whose bytes hold none of them may be left out, which is much faster.
         """
         for _ in range(_DUMP_ATTEMPTS):
-            answers = self._exchange(kind, codec.DUMP, body, clues)
+            answers = self._exchange(kind, codec.DUMP, body, filters)
             if not any(answer.flags & codec.DUMP_INTERRUPTED for answer in answers):
                 return answers[:-1]
         raise OSError(errno.EAGAIN, "the kernel's tables kept changing while being read")
@@ -53,18 +53,18 @@ class Channel:
         return (each for each in self._answers(kind, codec.DUMP, body) if each.type != codec.DONE)
 
     def _exchange(
-        self, kind: int, flags: int, body: bytes, clues: Collection[bytes] = ()
+        self, kind: int, flags: int, body: bytes, filters: Collection[bytes] = ()
     ) -> list[Message]:
-        return list(self._answers(kind, flags, body, clues))
+        return list(self._answers(kind, flags, body, filters))
 
     def _answers(
-        self, kind: int, flags: int, body: bytes, clues: Collection[bytes] = ()
+        self, kind: int, flags: int, body: bytes, filters: Collection[bytes] = ()
     ) -> Iterator[Message]:
         self._sequence = (self._sequence + 1) & 0xFFFFFFFF
         self._socket.send(codec.encode_message(kind, flags | codec.REQUEST, self._sequence, body))
         while True:
-            data = self._socket.recv(_LARGEST_DATAGRAM)
-            if clues and not any(clue in data for clue in clues):
+            data = self._socket.recv(_MAX_DATAGRAM)
+            if filters and not any(clue in data for clue in filters):
                 data = codec.last_message(data)  # It may be the one that ends the dump.
             for message in codec.decode_messages(data):
                 if message.sequence != self._sequence:
@@ -104,7 +104,7 @@ class Subscription:
         lost = False
         while True:
             try:
-                data = self._socket.recv(_LARGEST_DATAGRAM)
+                data = self._socket.recv(_MAX_DATAGRAM)
             except BlockingIOError:
                 break
             except OSError as error:

@@ -13,7 +13,7 @@ from typing import Self
 from ripstop.messages.trust_pb2 import Issued
 
 FORMAT_VERSION = 1
-_LARGEST_FILE = 1 << 20
+_MAX_FILE = 1 << 20
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _KEY = re.compile(r"-----BEGIN ((?:[A-Z]+ )?)PRIVATE KEY-----[^-]+-----END \1PRIVATE KEY-----")
 _NOTE = re.compile(r"^(ripstop-credentials|[a-z-]+): *(.*?) *$", re.MULTILINE)
@@ -124,12 +124,12 @@ def write_credentials(path: Path, key: str, issued: Issued, controllers: Sequenc
 def read_secret(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            mode, data = os.fstat(file.fileno()).st_mode, file.read(_LARGEST_FILE + 1)
+            mode, data = os.fstat(file.fileno()).st_mode, file.read(_MAX_FILE + 1)
     except OSError as error:
         raise CredentialsError(f"cannot read {path}: {error.strerror}") from None
     if os.name == "posix" and stat.S_ISREG(mode) and mode & 0o077:
         raise CredentialsError(f"{path} holds a secret, but is open to others; chmod 600 it")
-    if len(data) > _LARGEST_FILE:
+    if len(data) > _MAX_FILE:
         raise CredentialsError(f"{path} is over 1 MiB, too large for credentials; check the path")
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     return "".join(f"{line.strip()}\n" for line in data.decode(encoding, "replace").splitlines())

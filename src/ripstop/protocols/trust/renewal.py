@@ -20,7 +20,7 @@ from ripstop.protocols.trust.protocol import RETRY, CredentialsProtocol
 
 log = logging.getLogger(__name__)
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 600.0
+_MIN_PAUSE, _MAX_PAUSE = 1.0, 600.0
 
 
 async def renew(target: Target, file: CredentialsFile) -> None:
@@ -62,5 +62,5 @@ class Renewer:
 
 def _pause_before(deadline: datetime | None) -> float:
     """A random part of what is left, so that hosts which joined together do not call together."""
-    left = (deadline - datetime.now(UTC)).total_seconds() if deadline else _LONGEST_PAUSE
-    return max(_SHORTEST_PAUSE, min(left / 4, _LONGEST_PAUSE) * random.uniform(0.5, 1))
+    left = (deadline - datetime.now(UTC)).total_seconds() if deadline else _MAX_PAUSE
+    return max(_MIN_PAUSE, min(left / 4, _MAX_PAUSE) * random.uniform(0.5, 1))

@@ -96,15 +96,15 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
 
     def _flush(self) -> None:
         if self._batch:
-            was_waiting = self._outbox.size
-            self._outbox.write(self._session.seal(b"".join(self._batch)))
+            was_waiting = self._send_buffer.size
+            self._send_buffer.write(self._session.seal(b"".join(self._batch)))
             self._batch.clear()
-            if self._outbox.size and not was_waiting:
+            if self._send_buffer.size and not was_waiting:
                 self._loop.add_writer(self._socket.fileno(), self._on_writable)
 
     def _on_writable(self) -> None:
-        self._outbox.flush()
-        if not self._outbox.size:
+        self._send_buffer.flush()
+        if not self._send_buffer.size:
             self._loop.remove_writer(self._socket.fileno())
 
     def _set_timer(self, due: float) -> None:
@@ -138,5 +138,5 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
         self._loop.remove_reader(self._socket.fileno())
         self._loop.remove_writer(self._socket.fileno())
         self._batch.clear()
-        self._outbox.clear()
+        self._send_buffer.clear()
         self._socket.close()

@@ -21,7 +21,7 @@ from ripstop.rpc.wire.client_session import ClientSession
 Mailbox = SimpleQueue[bytes | RpcError | None]
 """Where a caller gets its outcome, or None when it is its turn to read."""
 
-_LONGEST_POLL = 3600.0
+_MAX_POLL = 3600.0
 
 
 class BlockingConnection(Connection[Mailbox]):
@@ -71,8 +71,8 @@ class BlockingConnection(Connection[Mailbox]):
                 self.close()
             elif self._writing.acquire(blocking=False):
                 try:
-                    self._outbox.flush()
-                    self._outbox.write(self._session.seal(self._session.ping()))
+                    self._send_buffer.flush()
+                    self._send_buffer.write(self._session.seal(self._session.ping()))
                     self._last_active = monotonic()
                 finally:
                     self._writing.release()
@@ -84,12 +84,12 @@ class BlockingConnection(Connection[Mailbox]):
         if not self._writing.acquire(timeout=_remaining(call)):
             raise self._timed_out(call)
         try:
-            self._outbox.write(self._session.seal(frame))
-            while self._outbox.size:
+            self._send_buffer.write(self._session.seal(frame))
+            while self._send_buffer.size:
                 writable = select.poll()
                 writable.register(self._socket, select.POLLOUT)
                 self._poll(writable, call)
-                self._outbox.flush()
+                self._send_buffer.flush()
         finally:
             self._writing.release()
 
@@ -145,4 +145,4 @@ class BlockingConnection(Connection[Mailbox]):
 
 def _remaining(call: Call) -> float:
     remaining = call.attempt_deadline - monotonic()
-    return 0.0 if remaining < 0 else remaining if remaining < _LONGEST_POLL else _LONGEST_POLL
+    return 0.0 if remaining < 0 else remaining if remaining < _MAX_POLL else _MAX_POLL

@@ -7,7 +7,7 @@ import uuid
 import weakref
 from typing import Self
 
-from ripstop.rpc.client.link import Link
+from ripstop.rpc.client.channel import Channel
 from ripstop.rpc.client.settings import ConnectionId, Settings
 from ripstop.rpc.wire.frames import DEFAULT_LIMIT
 
@@ -34,32 +34,34 @@ class Client:
         self._settings = Settings(
             connect_timeout, ping_interval, idle_timeout, max_request_size, max_response_size
         )
-        self._links: weakref.WeakValueDictionary[ConnectionId, Link] = weakref.WeakValueDictionary()
+        self._channels: weakref.WeakValueDictionary[ConnectionId, Channel] = (
+            weakref.WeakValueDictionary()
+        )
         self.call_ids = itertools.count()
         self.closed = False
         self._start_afresh()
         _clients.add(self)
 
-    def acquire(self, target: ConnectionId, user: object) -> Link:
+    def acquire(self, target: ConnectionId, user: object) -> Channel:
         with self._lock:
-            link = self._links.get(target)
-            if link is None:
-                link = self._links[target] = Link(target, self.id, self._settings)
-            link.users.add(user)
-            return link
+            channel = self._channels.get(target)
+            if channel is None:
+                channel = self._channels[target] = Channel(target, self.id, self._settings)
+            channel.users.add(user)
+            return channel
 
-    def release(self, link: Link, user: object) -> None:
+    def release(self, channel: Channel, user: object) -> None:
         with self._lock:
-            link.users.discard(user)
-            if not link.users:
-                link.close()
+            channel.users.discard(user)
+            if not channel.users:
+                channel.close()
 
     def close(self) -> None:
         """Closes every connection and ends every proxy. Calls that still wait fail."""
         with self._lock:
             self.closed = True
-            for link in self._links.values():
-                link.close()
+            for channel in self._channels.values():
+                channel.close()
 
     def __enter__(self) -> Self:
         return self
@@ -71,8 +73,8 @@ class Client:
         # A forked child that kept its parent's id would get its parent's replies from retry caches.
         self.id = uuid.uuid4().bytes
         self._lock = threading.Lock()
-        for link in self._links.values():
-            link.start_afresh(self.id)
+        for channel in self._channels.values():
+            channel.start_afresh(self.id)
 
 
 def _after_fork() -> None:

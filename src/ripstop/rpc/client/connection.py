@@ -20,7 +20,7 @@ from ripstop.rpc.errors import (
     RpcError,
     StandbyError,
 )
-from ripstop.rpc.outbox import Outbox
+from ripstop.rpc.send_buffer import SendBuffer
 from ripstop.rpc.wire.client_session import ClientSession, Reply
 from ripstop.rpc.wire.headers import call_request
 
@@ -47,7 +47,7 @@ class Connection(ABC, Generic[Waiter]):
         self._socket = sock
         self._session = session
         self._settings = settings
-        self._outbox = Outbox(sock)
+        self._send_buffer = SendBuffer(sock)
         self._calls: dict[int, tuple[Call, Waiter]] = {}
         self._error: RpcError | None = None
         self._last_heard = self._last_active = monotonic()
@@ -152,7 +152,7 @@ class Connection(ABC, Generic[Waiter]):
             self._shut()
 
     def _timed_out(self, call: Call) -> DeadlineExceededError:
-        if self._last_heard <= call.sent_at or self._outbox.size:
+        if self._last_heard <= call.sent_at or self._send_buffer.size:
             # The server may have vanished without a word: let the next call dial afresh.
             self.usable = False
         waited = monotonic() - call.sent_at

@@ -7,8 +7,8 @@ from typing import Any
 
 from ripstop.rpc.address import Address
 from ripstop.rpc.client.call import Call
+from ripstop.rpc.client.channel import Channel
 from ripstop.rpc.client.client import Client
-from ripstop.rpc.client.link import Link
 from ripstop.rpc.client.remote_method import CallOptions, RemoteMethod
 from ripstop.rpc.client.retry import RetryAction, RetryPolicy
 from ripstop.rpc.client.settings import ConnectionId
@@ -36,8 +36,8 @@ class Invoker:
         self._methods = {m.attribute: (m, protocol.engine.stub(m)) for m in protocol.methods}
         self._options = options
         self._client = client
-        self._links = [client.acquire(target, self) for target in targets]
-        self._favourite = self._links[0]
+        self._channels = [client.acquire(target, self) for target in targets]
+        self._favourite = self._channels[0]
         self._closed = False
 
     @property
@@ -49,8 +49,8 @@ class Invoker:
 
     def close(self) -> None:
         self._closed = True
-        for link in self._links:
-            self._client.release(link, self)
+        for channel in self._channels:
+            self._client.release(channel, self)
 
     def prepare(self, method: MethodSpec, body: bytes, options: CallOptions) -> Call:
         if self._closed or self._client.closed:
@@ -65,21 +65,21 @@ class Invoker:
 
     def invoke(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
         while True:
-            link = self._favourite
+            channel = self._favourite
             try:
-                return stub.decode(link.call(call))
+                return stub.decode(channel.call(call))
             except RpcError as error:
-                time.sleep(self._plan_retry(call, link, error, policy))
+                time.sleep(self._plan_retry(call, channel, error, policy))
                 if self._closed or self._client.closed:
                     raise
 
     async def invoke_async(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
         while True:
-            link = self._favourite
+            channel = self._favourite
             try:
-                return stub.decode(await link.call_async(call))
+                return stub.decode(await channel.call_async(call))
             except RpcError as error:
-                await asyncio.sleep(self._plan_retry(call, link, error, policy))
+                await asyncio.sleep(self._plan_retry(call, channel, error, policy))
                 if self._closed or self._client.closed:
                     raise
 
@@ -88,13 +88,13 @@ class Invoker:
         pause = 0.01
         while True:
             failures = []
-            for link in self._links:
+            for channel in self._channels:
                 try:
-                    link.connect(max(deadline, time.monotonic() + 0.1))
+                    channel.connect(max(deadline, time.monotonic() + 0.1))
                 except ConnectError as error:
                     failures.append(str(error))
                 else:
-                    self._favourite = link
+                    self._favourite = channel
                     return
             remaining = deadline - time.monotonic()
             if remaining <= 0:
@@ -102,10 +102,12 @@ class Invoker:
             time.sleep(min(pause, remaining))
             pause = min(pause * 1.5, 1.0)
 
-    def _plan_retry(self, call: Call, link: Link, error: RpcError, policy: RetryPolicy) -> float:
+    def _plan_retry(
+        self, call: Call, channel: Channel, error: RpcError, policy: RetryPolicy
+    ) -> float:
         """Readies the next attempt and says how long to pause, or raises the call's last error."""
         action = policy.action(error, call.method)
-        servers = len(self._links)
+        servers = len(self._channels)
         # One server's bad certificate says nothing of the others, so each is given one try.
         if (
             isinstance(error, AuthenticationError)
@@ -114,8 +116,8 @@ class Invoker:
         ):
             action = RetryAction.FAIL_OVER
         # Of many calls that fail together, only the first moves the proxy on.
-        if action is RetryAction.FAIL_OVER and self._favourite is link:
-            self._favourite = self._links[(self._links.index(link) + 1) % servers]
+        if action is RetryAction.FAIL_OVER and self._favourite is channel:
+            self._favourite = self._channels[(self._channels.index(channel) + 1) % servers]
         call.failures = (*call.failures, error)[-servers:]
         call.may_have_run |= not isinstance(error, ConnectError | RemoteError)
         call.retry_count += 1

@@ -5,7 +5,7 @@ import socket
 import threading
 from collections.abc import Callable
 
-from ripstop.rpc.outbox import Outbox
+from ripstop.rpc.send_buffer import SendBuffer
 
 # Responses made in one turn of the loop share a write, but the client should not wait for them all.
 _BATCH_RESPONSES = 32
@@ -28,7 +28,7 @@ class Responder:
         on_relief: Callable[[], None],
     ) -> None:
         self._descriptor = sock.fileno()
-        self._outbox = Outbox(sock)
+        self._send_buffer = SendBuffer(sock)
         self._seal = seal
         self._loop = loop
         self._loop_thread = threading.get_ident()
@@ -45,7 +45,7 @@ class Responder:
 
     @property
     def unsent(self) -> int:
-        return self._outbox.size + sum(map(len, self._batch))
+        return self._send_buffer.size + sum(map(len, self._batch))
 
     def expect(self, calls: int) -> None:
         with self._lock:
@@ -74,7 +74,7 @@ class Responder:
 
     def stuck_for(self, now: float) -> float:
         """How long the client has been seen to read nothing of what is waiting for it."""
-        if not self._outbox.size:
+        if not self._send_buffer.size:
             return 0.0
         if self._stuck_since is None:
             self._stuck_since = now
@@ -84,11 +84,11 @@ class Responder:
         """Sends what the socket takes now, and drops the rest."""
         with self._lock:
             self._closed = True
-            self._outbox.flush()
+            self._send_buffer.flush()
             if last := self._seal(b"".join([*self._batch, farewell])):
-                self._outbox.write(last)
+                self._send_buffer.write(last)
             self._batch.clear()
-            self._outbox.clear()
+            self._send_buffer.clear()
         self._loop.remove_writer(self._descriptor)
 
     def _flush(self) -> None:
@@ -101,10 +101,10 @@ class Responder:
         self._batch.clear()
 
     def _write(self, data: bytes) -> None:
-        was_waiting = self._outbox.size
-        self._outbox.write(data)
-        if self._outbox.size:
-            self.congested |= self._outbox.size > self._max_unsent
+        was_waiting = self._send_buffer.size
+        self._send_buffer.write(data)
+        if self._send_buffer.size:
+            self.congested |= self._send_buffer.size > self._max_unsent
             if not was_waiting:
                 self._loop.call_soon_threadsafe(self._watch)
 
@@ -115,10 +115,10 @@ class Responder:
     def _on_writable(self) -> None:
         with self._lock:
             self._stuck_since = None
-            self._outbox.flush()
-            if not self._outbox.size:
+            self._send_buffer.flush()
+            if not self._send_buffer.size:
                 self._loop.remove_writer(self._descriptor)
-            relieved = self.congested and self._outbox.size <= self._max_unsent // 2
+            relieved = self.congested and self._send_buffer.size <= self._max_unsent // 2
             if relieved:
                 self.congested = False
         if relieved:

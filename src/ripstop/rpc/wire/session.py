@@ -19,7 +19,7 @@ from ripstop.rpc.wire.tls import Tls
 
 # Below the size at which the allocator maps fresh pages for every buffer.
 _USUAL_READ = 64 * 1024
-_LARGEST_READ = 4 * 1024 * 1024
+_MAX_READ = 4 * 1024 * 1024
 
 
 class Session(ABC):
@@ -37,7 +37,7 @@ class Session(ABC):
     def read_size(self) -> int:
         """How much to ask the socket for."""
         missing = self._frames.missing
-        return _USUAL_READ if missing < _USUAL_READ else min(missing, _LARGEST_READ)
+        return _USUAL_READ if missing < _USUAL_READ else min(missing, _MAX_READ)
 
     @property
     def buffered(self) -> int:

@@ -1,1 +1,1 @@
-"""From the wanted state to a ruleset in the neutral form, in proportion to what changed."""
+"""From the desired state to a ruleset in the neutral form, in proportion to what changed."""

@@ -1,6 +1,8 @@
-"""Keeps one family's ruleset equal to the wanted state."""
+"""Keeps one family's ruleset equal to the desired state."""
 
-from ripstop.rules.addresses import Family
+from ripstop.host.addresses import Family
+from ripstop.host.endpoints import Host, Workload
+from ripstop.host.state import DesiredState, Update
 from ripstop.rules.compiler.dns import ResolverRules
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
 from ripstop.rules.compiler.hooks import Hooks
@@ -10,35 +12,33 @@ from ripstop.rules.compiler.policy_chains import PolicyChains
 from ripstop.rules.compiler.workloads import Workloads
 from ripstop.rules.form import Chain, Hook, Rule
 from ripstop.rules.ruleset import Changes, Ruleset
-from ripstop.rules.wanted.endpoints import Host, Workload
-from ripstop.rules.wanted.state import Update, WantedState
 
 
 class Compiler:
-    """Good for the settings that `wanted` has now. Its first `compile` takes in everything."""
+    """Good for the settings that `desired` has now. Its first `compile` takes in everything."""
 
-    def __init__(self, wanted: WantedState, family: Family, can_optimise: bool) -> None:
+    def __init__(self, desired: DesiredState, family: Family, can_optimise: bool) -> None:
         self.ruleset = Ruleset(family)
-        self._wanted = wanted
-        optimise = can_optimise and wanted.settings.optimise
-        self._policies = PolicyChains(self.ruleset, wanted, optimise)
-        self._chains = EndpointChains(self.ruleset, wanted.settings, self._policies)
+        self._desired = desired
+        optimise = can_optimise and desired.settings.optimise
+        self._policies = PolicyChains(self.ruleset, desired, optimise)
+        self._chains = EndpointChains(self.ruleset, desired.settings, self._policies)
         self._workloads = Workloads(self.ruleset, self._chains)
         self._hosts: dict[str, Host] = {}
         self._hand_over = False
 
     def compile(self, update: Update) -> Changes:
-        wanted = self._wanted
+        desired = self._desired
         if Hook.FORWARD not in self.ruleset:
-            update = Update({*wanted.workloads, *wanted.hosts}, host=True)
+            update = Update({*desired.workloads, *desired.hosts}, host=True)
         self._policies.begin(update)
 
         translated = dict(self._workloads.translated)
         workloads = {name: self._if_open(name) for name in sorted(update.interfaces)}
         spans_hooks = self._workloads.update(workloads) or self._hand_over
         if update.host or translated != self._workloads.translated:
-            nat = nat_rules(self.ruleset, self._workloads.translated, wanted.pools)
-            nat[Hook.NAT_PREROUTING][:0] = ResolverRules(self.ruleset, wanted).redirects()
+            nat = nat_rules(self.ruleset, self._workloads.translated, desired.pools)
+            nat[Hook.NAT_PREROUTING][:0] = ResolverRules(self.ruleset, desired).redirects()
             self._put(nat)
         if update.host or self._concerns_hooks(update.interfaces):
             self._put_hooks()
@@ -51,21 +51,21 @@ class Compiler:
         return changes
 
     def _if_open(self, interface: str) -> Workload | None:
-        workload = self._wanted.workloads.get(interface)
-        if not workload or not workload.active or interface in self._wanted.problems:
+        workload = self._desired.workloads.get(interface)
+        if not workload or not workload.active or interface in self._desired.problems:
             return None
-        return workload if interface.startswith(self._wanted.settings.interface_prefixes) else None
+        return workload if interface.startswith(self._desired.settings.interface_prefixes) else None
 
     def _concerns_hooks(self, interfaces: set[str]) -> bool:
-        if self._wanted.ipvs_host_addresses is not None:
+        if self._desired.ipvs_host_addresses is not None:
             return bool(interfaces)
-        return any(name in self._hosts or name in self._wanted.hosts for name in interfaces)
+        return any(name in self._hosts or name in self._desired.hosts for name in interfaces)
 
     def _put_hooks(self) -> None:
-        self._hosts = self._wanted.policed_hosts()
-        broken = self._hosts.keys() & self._wanted.problems.keys()
+        self._hosts = self._desired.policed_hosts()
+        broken = self._hosts.keys() & self._desired.problems.keys()
         hosts = Hosts(self.ruleset, self._chains, self._hosts, broken)
-        hooks = Hooks(self.ruleset, self._wanted, hosts)
+        hooks = Hooks(self.ruleset, self._desired, hosts)
         self._hand_over = hooks.hand_over
         self._put(hooks.rules())
 

@@ -7,14 +7,14 @@ resolver and dropped, and the resolver sends it on once the addresses in it are 
 
 from collections.abc import Iterator
 
+from ripstop.host.addresses import Cidr, family_of, pack, unpack
+from ripstop.host.state import DesiredState
 from ripstop.rules import dns
-from ripstop.rules.addresses import Cidr, family_of, pack, unpack
 from ripstop.rules.form import (
     ICMP,
     TCP,
     UDP,
     Action,
-    AimedAt,
     Chain,
     Connection,
     InSet,
@@ -24,19 +24,19 @@ from ripstop.rules.form import (
     Log,
     Match,
     Net,
+    OriginalDestination,
     Ports,
     Protocol,
     Rule,
     Set,
     Side,
-    Simply,
     Stage,
     State,
+    Statement,
     Translate,
     rule,
 )
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.wanted.state import WantedState
 
 _SOURCE, _DESTINATION = Side.SOURCE, Side.DESTINATION
 
@@ -48,10 +48,10 @@ def _port(protocol: int, side: Side, port: int = dns.DNS_PORT) -> tuple[Match, .
 class ResolverRules:
     """For the resolver's own address. There are none unless a workload here has a name."""
 
-    def __init__(self, ruleset: Ruleset, wanted: WantedState) -> None:
+    def __init__(self, ruleset: Ruleset, desired: DesiredState) -> None:
         self._family = ruleset.family
-        self._prefixes = wanted.settings.interface_prefixes
-        self._protocols = (UDP, TCP) if wanted.has_resolver else ()
+        self._prefixes = desired.settings.interface_prefixes
+        self._protocols = (UDP, TCP) if desired.has_resolver else ()
         self._address = pack(dns.RESOLVER[self._family])
         self._listener = pack(dns.LISTENER[self._family])
 
@@ -72,8 +72,8 @@ class ResolverRules:
             yield rule(
                 *_port(protocol, _DESTINATION, dns.LISTENER_PORT),
                 Net(_DESTINATION, Cidr.of(self._listener)),
-                AimedAt(self._address),
-                Simply.ACCEPT,
+                OriginalDestination(self._address),
+                Statement.ACCEPT,
                 note="to the resolver",
             )
 
@@ -81,21 +81,25 @@ class ResolverRules:
         """In IPv6 the resolver has to listen on every address."""
         is_new = Connection(State.KNOWN, negated=True)
         for protocol in self._protocols if self._family == 6 else ():
-            yield rule(*_port(protocol, _DESTINATION, dns.LISTENER_PORT), is_new, Simply.DISCARD)
+            yield rule(*_port(protocol, _DESTINATION, dns.LISTENER_PORT), is_new, Statement.DISCARD)
 
     def silence(self) -> Iterator[Rule]:
         """While the agent restarts. A client gives up at a refusal, but repeats a lost question."""
         if self._protocols:
-            refusal = Protocol(ICMP[self._family]), Connection(State.DNAT), AimedAt(self._address)
-            yield rule(*refusal, Simply.DISCARD, note="the resolver is away")
+            refusal = (
+                Protocol(ICMP[self._family]),
+                Connection(State.DNAT),
+                OriginalDestination(self._address),
+            )
+            yield rule(*refusal, Statement.DISCARD, note="the resolver is away")
 
 
 class WatchRules:
     """For other servers. There are none unless a rule in force here names a domain."""
 
-    def __init__(self, ruleset: Ruleset, wanted: WantedState) -> None:
+    def __init__(self, ruleset: Ruleset, desired: DesiredState) -> None:
         self._ruleset = ruleset
-        self._servers = sorted(a for a in wanted.name_servers if family_of(a) == ruleset.family)
+        self._servers = sorted(a for a in desired.name_servers if family_of(a) == ruleset.family)
 
     def questions(self) -> Iterator[Rule]:
         """Before any translation. The resolver gets a copy, so that it knows what was asked."""
@@ -107,10 +111,10 @@ class WatchRules:
         """After policy. The log's prefix is the address that the client expects to hear from."""
         if self._servers:
             takes = (
-                rule(Protocol(protocol), AimedAt(server, dns.DNS_PORT), action)
+                rule(Protocol(protocol), OriginalDestination(server, dns.DNS_PORT), action)
                 for server in self._servers
                 for protocol in (UDP, TCP)
-                for action in (Log(unpack(server), dns.LOG_GROUP), Simply.DISCARD)
+                for action in (Log(unpack(server), dns.LOG_GROUP), Statement.DISCARD)
             )
             take = self._ruleset.put("dns-answers", Chain(Stage.FILTER, tuple(takes)))
             yield rule(Connection(State.REPLY), self._is_watched(_DESTINATION), Jump(take))

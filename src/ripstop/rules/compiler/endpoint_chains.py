@@ -5,7 +5,11 @@ It is named after the policies that it applies, so endpoints with equal lists sh
 
 from collections.abc import Iterable, Iterator
 
-from ripstop.rules.addresses import Cidr
+from ripstop.host.addresses import Cidr
+from ripstop.host.endpoints import PolicyList
+from ripstop.host.marks import Marks
+from ripstop.host.policies import Direction
+from ripstop.host.settings import Settings, port_protocol
 from ripstop.rules.compiler.policy_chains import PolicyChains, Use
 from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (
@@ -24,17 +28,13 @@ from ripstop.rules.form import (
     Rule,
     SetMark,
     Side,
-    Simply,
     Stage,
     State,
+    Statement,
     rule,
 )
-from ripstop.rules.marks import Marks
 from ripstop.rules.names import harmless, name_for
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.settings import Settings, port_protocol
-from ripstop.rules.wanted.endpoints import PolicyList
-from ripstop.rules.wanted.policies import Direction
 
 # Multicast listeners, router solicitation, neighbour solicitation and advertisement.
 NEIGHBOUR_DISCOVERY = (130, 131, 132, 133, 135, 136, 143)
@@ -50,11 +50,11 @@ class EndpointChains:
         self.drop = policies.outcomes.drop
 
     def workload(self, policies: PolicyList, direction: Direction) -> str:
-        replies: Action = Simply.RETURN
+        replies: Action = Statement.RETURN
         if self._settings.cut_established:
             # A reply that leaves the workload belongs to a connection that entered it.
             use = Use(Stage.FILTER, direction.other, to_replies=True)
-            icmp = rule(Protocol(ICMP[self._ruleset.family]), Simply.RETURN)
+            icmp = rule(Protocol(ICMP[self._ruleset.family]), Statement.RETURN)
             replies = Goto(self._put(use.stage, [icmp, *self._to_a_verdict(policies, use)]))
         use = Use(Stage.FILTER, direction)
         return self._put(
@@ -87,16 +87,16 @@ class EndpointChains:
     def untracked(self, policies: PolicyList, direction: Direction) -> str:
         use = Use(Stage.RAW, direction)
         start = [*self._failsafes(direction), *self._failsafes(direction.other, replies=True)]
-        admitted = self._admitted(use.stage, rule(Simply.NOTRACK))
+        admitted = self._admitted(use.stage, rule(Statement.NOTRACK))
         return self._put(use.stage, [*start, *self._tiers(policies, use, admitted, False)])
 
     def _put(self, stage: Stage, rules: Iterable[Rule]) -> str:
         chain = Chain(stage, tuple(rules))
         return self._ruleset.put(name_for("judge", chain), chain)
 
-    def _tracked(self, stage: Stage, replies: Action = Simply.RETURN) -> Iterator[Rule]:
+    def _tracked(self, stage: Stage, replies: Action = Statement.RETURN) -> Iterator[Rule]:
         cutting = self._settings.cut_established
-        yield rule(Connection(State.RELATED if cutting else State.KNOWN), Simply.RETURN)
+        yield rule(Connection(State.RELATED if cutting else State.KNOWN), Statement.RETURN)
         yield rule(Connection(State.INVALID), self.drop(Reason.INVALID, stage))
         if cutting:
             yield rule(Connection(State.REPLY), replies)
@@ -152,9 +152,9 @@ class EndpointChains:
                 Protocol(port_protocol(failsafe.protocol)),
                 Ports(port_side, failsafe.port, failsafe.port),
                 *([Net(peer, net)] if net and net.length else []),
-                Simply.RETURN,
+                Statement.RETURN,
                 note="failsafe",
             )
         if family == 6 and self._settings.failsafe_neighbour_discovery and not replies:
             for kind in (*NEIGHBOUR_DISCOVERY, _ROUTER_ADVERTISEMENT):
-                yield rule(Protocol(ICMP[6]), Icmp(kind), Simply.RETURN, note="failsafe")
+                yield rule(Protocol(ICMP[6]), Icmp(kind), Statement.RETURN, note="failsafe")

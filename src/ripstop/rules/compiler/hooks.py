@@ -6,7 +6,11 @@ other firewall the host has.
 
 from collections.abc import Iterator
 
-from ripstop.rules.addresses import family_of
+from ripstop.host.addresses import family_of
+from ripstop.host.marks import Marks
+from ripstop.host.policies import Direction
+from ripstop.host.settings import OVERLAY_DEVICE
+from ripstop.host.state import DesiredState
 from ripstop.rules.compiler.dns import ResolverRules, WatchRules
 from ripstop.rules.compiler.endpoint_chains import NEIGHBOUR_DISCOVERY
 from ripstop.rules.compiler.hosts import Hosts
@@ -37,19 +41,15 @@ from ripstop.rules.form import (
     Set,
     SetMark,
     Side,
-    Simply,
     Stage,
     State,
+    Statement,
     rule,
 )
-from ripstop.rules.marks import Marks
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.settings import OVERLAY_DEVICE
-from ripstop.rules.wanted.policies import Direction
-from ripstop.rules.wanted.state import WantedState
 
 _IN, _OUT = Direction.INGRESS, Direction.EGRESS
-_TO_HOST = {"accept": Simply.ACCEPT, "return": Simply.RETURN}
+_TO_HOST = {"accept": Statement.ACCEPT, "return": Statement.RETURN}
 
 
 def _call(target: str | None, *matches: Match) -> list[Rule]:
@@ -57,15 +57,15 @@ def _call(target: str | None, *matches: Match) -> list[Rule]:
 
 
 class Hooks:
-    def __init__(self, ruleset: Ruleset, wanted: WantedState, hosts: Hosts) -> None:
+    def __init__(self, ruleset: Ruleset, desired: DesiredState, hosts: Hosts) -> None:
         self._ruleset = ruleset
-        self._settings = wanted.settings
-        self._vxlan_peers = wanted.vxlan_peers
+        self._settings = desired.settings
+        self._vxlan_peers = desired.vxlan_peers
         self._hosts = hosts
-        self._drop = Outcomes(ruleset, wanted.settings).drop
-        self._resolver = ResolverRules(ruleset, wanted)
-        self._watch = WatchRules(ruleset, wanted)
-        self._ipvs = None if wanted.ipvs_host_addresses is None else Ipvs(ruleset, wanted, hosts)
+        self._drop = Outcomes(ruleset, desired.settings).drop
+        self._resolver = ResolverRules(ruleset, desired)
+        self._watch = WatchRules(ruleset, desired)
+        self._ipvs = None if desired.ipvs_host_addresses is None else Ipvs(ruleset, desired, hosts)
         self._untracked = {direction: hosts.untracked(direction) for direction in Direction}
         self._pre_dnat = hosts.pre_dnat()
 
@@ -83,12 +83,12 @@ class Hooks:
                 *_call(self._untracked[_IN]),
             ],
             Hook.RAW_OUTPUT: [
-                *self._watch.sent_on(Simply.NOTRACK),
+                *self._watch.sent_on(Statement.NOTRACK),
                 *self._watch.questions(),
                 *_call(self._untracked[_OUT]),
             ],
             Hook.MANGLE_PREROUTING: [
-                *self._watch.sent_on(Simply.RETURN, Interface(Side.SOURCE, "lo")),
+                *self._watch.sent_on(Statement.RETURN, Interface(Side.SOURCE, "lo")),
                 *_call(self._pre_dnat, *self._not_admitted),
                 *self._watch.questions(),
             ],
@@ -101,7 +101,7 @@ class Hooks:
     def _input(self) -> Iterator[Rule]:
         if self._vxlan_peers is not None:
             vxlan = *self._vxlan(), Local(Side.DESTINATION)
-            yield rule(*vxlan, self._is_peer(Side.SOURCE), Simply.RETURN)
+            yield rule(*vxlan, self._is_peer(Side.SOURCE), Statement.RETURN)
             yield rule(*vxlan, self._drop(Reason.TUNNEL), note="VXLAN from a stranger")
         if self._ipvs:
             yield from self._ipvs.input_rules()
@@ -111,7 +111,7 @@ class Hooks:
             yield rule(Interface(Side.SOURCE, OVERLAY_DEVICE), is_new, self._drop(Reason.TUNNEL))
         to_host = self._chain("workload-to-host", *self._workload_to_host())
         yield from self._workloads(Side.SOURCE, Goto(to_host))
-        yield from self._watch.sent_on(Simply.RETURN, Interface(Side.SOURCE, "lo"))
+        yield from self._watch.sent_on(Statement.RETURN, Interface(Side.SOURCE, "lo"))
         yield from self._resolver.strangers()
         yield from _call(self._hosts.normal(_IN, Stage.FILTER), *self._not_admitted)
         yield from self._forget_admission
@@ -121,12 +121,12 @@ class Hooks:
         yield from self._neighbour_discovery()
         if self._settings.cut_established:
             yield from self._watch.answers()
-            yield rule(Connection(State.REPLY), Simply.ACCEPT, note="the host is not policed")
+            yield rule(Connection(State.REPLY), Statement.ACCEPT, note="the host is not policed")
         yield from self._tunnels()
         yield from self._resolver.admissions()
         yield rule(Jump(FROM_WORKLOAD))
         yield from self._watch.answers()
-        yield rule(Connection(State.KNOWN), Simply.ACCEPT)
+        yield rule(Connection(State.KNOWN), Statement.ACCEPT)
         yield rule(_TO_HOST.get(self._settings.workload_to_host) or self._drop(Reason.POLICY))
 
     def _forward(self) -> Iterator[Rule]:
@@ -139,7 +139,7 @@ class Hooks:
         yield from self._onwards()
         yield from self._watch.answers()
         for side in Side:
-            yield from self._workloads(side, Simply.ACCEPT)
+            yield from self._workloads(side, Statement.ACCEPT)
 
     def _onwards(self) -> Iterator[Rule]:
         yield from self._workloads(Side.DESTINATION, Jump(TO_WORKLOAD))
@@ -157,16 +157,16 @@ class Hooks:
         yield from self._workloads(Side.DESTINATION, Goto(is_open))
         if egress := self._hosts.normal(_OUT, Stage.FILTER):
             if self._vxlan_peers is not None:
-                yield rule(*self._vxlan(), self._is_peer(Side.DESTINATION), Simply.RETURN)
-            yield from self._watch.sent_on(Simply.RETURN, Interface(Side.DESTINATION, "lo"))
-            yield rule(Connection(State.DNAT), Simply.RETURN, note="judged after routing")
+                yield rule(*self._vxlan(), self._is_peer(Side.DESTINATION), Statement.RETURN)
+            yield from self._watch.sent_on(Statement.RETURN, Interface(Side.DESTINATION, "lo"))
+            yield rule(Connection(State.DNAT), Statement.RETURN, note="judged after routing")
             yield rule(*self._not_admitted, Jump(egress))
         yield from self._forget_admission
 
     def _postrouting(self) -> Iterator[Rule]:
         """After DNAT, OUTPUT is still told the interface of the old destination; so judge here."""
         if egress := self._hosts.normal(_OUT, Stage.MANGLE):
-            yield from self._workloads(Side.DESTINATION, Simply.RETURN)
+            yield from self._workloads(Side.DESTINATION, Statement.RETURN)
             yield rule(Connection(State.DNAT), Local(Side.SOURCE), Jump(egress))
 
     def _tunnels(self) -> Iterator[Rule]:
@@ -179,7 +179,7 @@ class Hooks:
     def _neighbour_discovery(self) -> Iterator[Rule]:
         if self._ruleset.family == 6:
             for kind in NEIGHBOUR_DISCOVERY:
-                yield rule(Protocol(ICMP[6]), Icmp(kind), Simply.ACCEPT)
+                yield rule(Protocol(ICMP[6]), Icmp(kind), Statement.ACCEPT)
 
     def _vxlan(self) -> tuple[Match, ...]:
         port = self._settings.vxlan_port

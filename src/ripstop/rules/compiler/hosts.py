@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from ripstop.host.endpoints import ANY_INTERFACE, NO_POLICY, Host
+from ripstop.host.policies import Direction
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
 from ripstop.rules.compiler.workloads import NOTHING
-from ripstop.rules.form import Action, Chain, Dispatch, Goto, Key, Simply, Stage
+from ripstop.rules.form import Action, Chain, Dispatch, Goto, Key, Stage, Statement
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.wanted.endpoints import ANY_INTERFACE, NO_POLICY, Host
-from ripstop.rules.wanted.policies import Direction
 
 _WORDS = {Direction.INGRESS: "in", Direction.EGRESS: "out"}
 
@@ -73,7 +73,7 @@ class Hosts:
         found = {interface: chain(interface, host) for interface, host in self._hosts.items()}
         if not any(found.values()):
             return None
-        otherwise: Action = Simply.RETURN
+        otherwise: Action = Statement.RETURN
         targets = {interface: name for interface, name in found.items() if name}
         if wildcard := targets.pop(ANY_INTERFACE, None):
             otherwise = Goto(wildcard)

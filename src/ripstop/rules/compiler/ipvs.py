@@ -6,7 +6,11 @@ which it arrived. So INPUT marks it with its endpoint, and OUTPUT judges it by t
 
 from collections.abc import Iterator
 
-from ripstop.rules.addresses import family_of
+from ripstop.host.addresses import family_of
+from ripstop.host.endpoints import ANY_INTERFACE
+from ripstop.host.marks import Marks
+from ripstop.host.policies import Direction
+from ripstop.host.state import DesiredState
 from ripstop.rules.compiler.hosts import Hosts
 from ripstop.rules.compiler.outcomes import Outcomes
 from ripstop.rules.compiler.workloads import FROM_WORKLOAD, LINK_LOCAL, LOOPBACK, NOTHING
@@ -30,24 +34,20 @@ from ripstop.rules.form import (
     Set,
     SetMark,
     Side,
-    Simply,
     Stage,
     State,
+    Statement,
     rule,
 )
-from ripstop.rules.marks import Marks
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.wanted.endpoints import ANY_INTERFACE
-from ripstop.rules.wanted.policies import Direction
-from ripstop.rules.wanted.state import WantedState
 
 
 class Ipvs:
-    def __init__(self, ruleset: Ruleset, wanted: WantedState, hosts: Hosts) -> None:
+    def __init__(self, ruleset: Ruleset, desired: DesiredState, hosts: Hosts) -> None:
         self._ruleset = ruleset
-        self._drop = Outcomes(ruleset, wanted.settings).drop
-        self._wanted = wanted
-        self._marks = Marks(wanted.settings.mark_mask)
+        self._drop = Outcomes(ruleset, desired.settings).drop
+        self._desired = desired
+        self._marks = Marks(desired.settings.mark_mask)
         self._is_marked = Mark(0, self._marks.endpoint, negated=True)
         self._clear = rule(SetMark(0, self._marks.endpoint))
 
@@ -56,9 +56,9 @@ class Ipvs:
         wildcard = hosts.forward_chain(ANY_INTERFACE, Direction.INGRESS)
         self._judges = {self._marks.no_endpoint: wildcard or nothing}
         self._setters = {}
-        for interface, mark in wanted.endpoint_marks.items():
+        for interface, mark in desired.endpoint_marks.items():
             judge = workloads.get(interface)
-            if interface in wanted.hosts:
+            if interface in desired.hosts:
                 judge = hosts.forward_chain(interface, Direction.INGRESS) or nothing
             elif judge is None:
                 continue
@@ -69,7 +69,7 @@ class Ipvs:
         yield self._clear
         check = self._chain("ipvs-check", *self._check())
         yield rule(Connection(State.KNOWN, negated=True), Local(Side.DESTINATION), Jump(check))
-        yield rule(self._is_marked, Simply.RETURN, note="for IPVS: judged on output")
+        yield rule(self._is_marked, Statement.RETURN, note="for IPVS: judged on output")
 
     def output_rule(self, onwards: list[Rule]) -> Rule:
         """`onwards` judges the packet by where it is going."""
@@ -88,19 +88,19 @@ class Ipvs:
         """Marks what goes to a node port, or to a local address that is not the host's own."""
         family = self._ruleset.family
         for net in (LOOPBACK[family], *([LINK_LOCAL] if family == 6 else [])):
-            yield rule(Net(Side.DESTINATION, net), Simply.RETURN)
+            yield rule(Net(Side.DESTINATION, net), Statement.RETURN)
         mark = Goto(self._marking())
-        for first, last in self._wanted.settings.node_ports:
+        for first, last in self._desired.settings.node_ports:
             for protocol in PORT_PROTOCOLS.values():
                 yield rule(Protocol(protocol), Ports(Side.DESTINATION, first, last), mark)
-        addresses = [a for a in self._wanted.ipvs_host_addresses or () if family_of(a) == family]
+        addresses = [a for a in self._desired.ipvs_host_addresses or () if family_of(a) == family]
         own = self._ruleset.put("this-host", Set(Key.ADDRESS, dict.fromkeys(addresses)))
         yield rule(InSet(own, Key.ADDRESS, Side.DESTINATION, negated=True), mark)
 
     def _marking(self) -> str:
         # Besides unknown workloads, that is host endpoints which are broken or have no mark.
         closed = [
-            *(Interface(Side.SOURCE, p, True) for p in self._wanted.settings.interface_prefixes),
+            *(Interface(Side.SOURCE, p, True) for p in self._desired.settings.interface_prefixes),
             *(Interface(Side.SOURCE, name) for name in self._unmarked_hosts()),
         ]
         others = self._chain(
@@ -112,7 +112,7 @@ class Ipvs:
         return self._ruleset.put("set-mark", dispatch)
 
     def _unmarked_hosts(self) -> list[str]:
-        return sorted(self._wanted.policed_hosts().keys() - self._setters.keys() - {ANY_INTERFACE})
+        return sorted(self._desired.policed_hosts().keys() - self._setters.keys() - {ANY_INTERFACE})
 
     def _set(self, mark: int) -> Rule:
         return rule(SetMark(mark, self._marks.endpoint))

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
-from ripstop.rules.addresses import Cidr, disjoint
+from ripstop.host.addresses import Cidr, disjoint
+from ripstop.host.ip_sets import Edits, IpSet
+from ripstop.host.policies import INLINE_NETS, End, PolicyRule
 from ripstop.rules.dns import learned_set
 from ripstop.rules.form import (
     ICMP,
@@ -20,8 +22,6 @@ from ripstop.rules.form import (
 )
 from ripstop.rules.names import name_for
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.wanted.ip_sets import Edits, IpSet
-from ripstop.rules.wanted.policies import INLINE_NETS, End, PolicyRule
 
 Choice = Sequence[Net | Ports | InSet]
 """One of these must hold; so an empty choice never does."""

@@ -5,7 +5,8 @@ Policy is applied between the two halves, so it sees the workload's own address 
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ripstop.rules.addresses import Cidr, disjoint, family_of
+from ripstop.host.addresses import Cidr, disjoint, family_of
+from ripstop.host.endpoints import Floating, Published, Workload
 from ripstop.rules.compiler.workloads import LOOPBACK
 from ripstop.rules.form import (
     Connection,
@@ -21,13 +22,12 @@ from ripstop.rules.form import (
     Rule,
     Set,
     Side,
-    Simply,
     State,
+    Statement,
     Translate,
     rule,
 )
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.wanted.endpoints import Floating, Published, Workload
 
 _SOURCE, _DESTINATION = Side.SOURCE, Side.DESTINATION
 
@@ -48,7 +48,7 @@ def nat_rules(
             inbound += published
             outbound += _published_sources(interface, own)
     # Only the host itself may reach a port on loopback, and in IPv6 not even that works.
-    skip_loopback = [rule(Net(_DESTINATION, LOOPBACK[family]), Simply.RETURN)] if inbound else []
+    skip_loopback = [rule(Net(_DESTINATION, LOOPBACK[family]), Statement.RETURN)] if inbound else []
     return {
         Hook.NAT_PREROUTING: skip_loopback + inbound,
         Hook.NAT_OUTPUT: inbound if family == 4 else skip_loopback + inbound,
@@ -87,9 +87,9 @@ def _published(ports: Iterable[Published], own: bytes) -> Iterator[Rule]:
 
 def _published_sources(interface: str, own: bytes) -> Iterator[Rule]:
     translated = Interface(_DESTINATION, interface), Connection(State.DNAT)
-    yield rule(*translated, *_hairpin(own), Simply.MASQUERADE)
+    yield rule(*translated, *_hairpin(own), Statement.MASQUERADE)
     if family_of(own) == 4:
-        yield rule(*translated, Net(_SOURCE, LOOPBACK[4]), Simply.MASQUERADE)
+        yield rule(*translated, Net(_SOURCE, LOOPBACK[4]), Statement.MASQUERADE)
 
 
 def _outgoing(ruleset: Ruleset, pools: Mapping[Cidr, bool]) -> Iterator[Rule]:
@@ -100,6 +100,6 @@ def _outgoing(ruleset: Ruleset, pools: Mapping[Cidr, bool]) -> Iterator[Rule]:
         yield rule(
             InSet(sources, Key.NET, _SOURCE),
             InSet(inside, Key.NET, _DESTINATION, negated=True),
-            Simply.MASQUERADE,
+            Statement.MASQUERADE,
             note="outgoing NAT",
         )

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from ripstop.host.marks import Marks
+from ripstop.host.settings import Settings
 from ripstop.rules.decisions import Decision
 from ripstop.rules.form import (
     Action,
@@ -17,15 +19,13 @@ from ripstop.rules.form import (
     Reason,
     Rule,
     SetMark,
-    Simply,
     Stage,
     State,
+    Statement,
     rule,
 )
-from ripstop.rules.marks import Marks
 from ripstop.rules.names import name_for
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.settings import Settings
 
 GATES = {
     (stage, is_allowed): f"log-{'allowed' if is_allowed else 'denied'}-{stage}"
@@ -101,9 +101,9 @@ class Outcomes:
             GATES[stage, decision.verdict == "allow"],
             stage,
             rule(SetMark(both, both)),
-            rule(Rate(self._settings.log_rate), Simply.RETURN),
+            rule(Rate(self._settings.log_rate), Statement.RETURN),
             rule(SetMark(0, both)),
-            rule(Simply.COUNT, note=UNLOGGED),
+            rule(Statement.COUNT, note=UNLOGGED),
         )
         once = () if decision.verdict == "deny" else self.first_packets()
         yield rule(*once, Jump(gate.target))

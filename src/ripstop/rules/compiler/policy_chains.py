@@ -7,6 +7,9 @@ neither if no rule decided.
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ripstop.host.marks import Marks
+from ripstop.host.policies import Direction, PolicyKey
+from ripstop.host.state import DesiredState, Update, Users
 from ripstop.rules.compiler.matches import Matcher
 from ripstop.rules.compiler.outcomes import PLAIN, Outcomes
 from ripstop.rules.decisions import Decision, owner_label
@@ -19,16 +22,13 @@ from ripstop.rules.form import (
     Match,
     Rule,
     Side,
-    Simply,
     Stage,
+    Statement,
     rule,
 )
-from ripstop.rules.marks import Marks
 from ripstop.rules.names import harmless, name_for
 from ripstop.rules.optimiser.tiers import Optimiser
 from ripstop.rules.ruleset import Ruleset
-from ripstop.rules.wanted.policies import Direction, PolicyKey
-from ripstop.rules.wanted.state import Update, Users, WantedState
 
 _KERNEL_LOG_PREFIX = 27
 
@@ -54,13 +54,13 @@ class Use(NamedTuple):
 
 
 class PolicyChains:
-    def __init__(self, ruleset: Ruleset, wanted: WantedState, optimise: bool) -> None:
+    def __init__(self, ruleset: Ruleset, desired: DesiredState, optimise: bool) -> None:
         self._ruleset = ruleset
-        self._wanted = wanted
-        self._settings = wanted.settings
-        self._marks = Marks(wanted.settings.mark_mask)
-        self.outcomes = Outcomes(ruleset, wanted.settings)
-        self._matcher = Matcher(ruleset, wanted.ip_sets)
+        self._desired = desired
+        self._settings = desired.settings
+        self._marks = Marks(desired.settings.mark_mask)
+        self.outcomes = Outcomes(ruleset, desired.settings)
+        self._matcher = Matcher(ruleset, desired.ip_sets)
         self._optimiser = Optimiser(ruleset, PLAIN) if optimise else None
         self._policies: dict[str, tuple[PolicyKey, Use]] = {}
         self._tiers: dict[str, tuple[tuple[PolicyKey, ...], Use]] = {}
@@ -101,7 +101,7 @@ class PolicyChains:
                 self._stale_tiers.add(name)
                 continue
             key, use = self._policies[name]
-            if not self._wanted.policy_problem(key):
+            if not self._desired.policy_problem(key):
                 self._ruleset.put(name, Chain(use.stage, tuple(self._rules(key, use))))
 
     def finish(self) -> None:
@@ -128,13 +128,13 @@ class PolicyChains:
                     self._optimiser.forget(name)
 
     def _walk(self, policies: list[str], use: Use) -> Chain:
-        decided = rule(Mark(0, self._marks.verdict, negated=True), Simply.RETURN)
+        decided = rule(Mark(0, self._marks.verdict, negated=True), Statement.RETURN)
         calls = [step for policy in policies for step in (rule(Jump(policy)), decided)]
         return Chain(use.stage, tuple(calls[:-1]))
 
     def _rules(self, key: PolicyKey, use: Use) -> Iterable[Rule]:
         owner = owner_label(key.kind, key.name, key.namespace)
-        for asked in self._wanted.policies[key].rules(use.direction):
+        for asked in self._desired.policies[key].rules(use.direction):
             if use.to_replies:
                 asked = asked._replace(source=asked.destination, destination=asked.source)
             alternatives = list(self._matcher.alternatives(asked))

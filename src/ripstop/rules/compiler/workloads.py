@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from ripstop.rules.addresses import Cidr, disjoint
+from ripstop.host.addresses import Cidr, disjoint
+from ripstop.host.endpoints import PolicyList, Workload
+from ripstop.host.policies import Direction
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
 from ripstop.rules.form import (
     Chain,
@@ -16,13 +18,11 @@ from ripstop.rules.form import (
     Rule,
     Set,
     Side,
-    Simply,
     Stage,
+    Statement,
     rule,
 )
 from ripstop.rules.ruleset import ABSENT, Ruleset
-from ripstop.rules.wanted.endpoints import PolicyList, Workload
-from ripstop.rules.wanted.policies import Direction
 
 FROM_WORKLOAD, TO_WORKLOAD, OPEN_WORKLOAD = "from-workload", "to-workload", "open-workload"
 CHECK_SOURCE = "check-source"
@@ -108,13 +108,15 @@ class Workloads:
         if self._ruleset.family == 4:
             # route_localnet is on for workload interfaces, so the kernel would let these in.
             yield from (rule(Net(side, LOOPBACK[4]), spoofed) for side in Side)
-        yield rule(InSet(_SOURCES, Key.INTERFACE_AND_ADDRESS), Simply.RETURN)
+        yield rule(InSet(_SOURCES, Key.INTERFACE_AND_ADDRESS), Statement.RETURN)
         for interface, nets in sorted(self._prefixes.items()):
             for net in nets:
-                yield rule(Interface(Side.SOURCE, interface), Net(Side.SOURCE, net), Simply.RETURN)
+                yield rule(
+                    Interface(Side.SOURCE, interface), Net(Side.SOURCE, net), Statement.RETURN
+                )
         if self._ruleset.family == 6:
             # Neighbour discovery needs these, and neither is ever forwarded.
             yield from (
-                rule(Net(Side.SOURCE, n), Simply.RETURN) for n in (LINK_LOCAL, _UNSPECIFIED)
+                rule(Net(Side.SOURCE, n), Statement.RETURN) for n in (LINK_LOCAL, _UNSPECIFIED)
             )
         yield rule(spoofed)

@@ -21,8 +21,8 @@ from ripstop.rules.form import (
     ScratchAbove,
     SetScratch,
     Side,
-    Simply,
     Stage,
+    Statement,
     rule,
 )
 from ripstop.rules.names import name_for
@@ -31,7 +31,7 @@ from ripstop.rules.ruleset import Ruleset
 UNDECIDED = 0xFFFFFFFF
 FEW = 8
 """So many rules are walked as quickly as they are looked up."""
-_MOST_COPIES = 8
+_MAX_COPIES = 8
 """Overlapping ranges repeat their rules. Past this many times, on average, they are walked."""
 _SHORT_GROUP = 4
 """Repeating so many rules wherever they are needed is cheaper for a packet than calling them."""
@@ -85,7 +85,7 @@ class Index:
         spans = {c.place: _span(match) for c in candidates if (match := self._port.find(c))}
         firsts, lasts = (sorted(span[end] for span in spans.values()) for end in (0, 1))
         crowds = [bisect_right(firsts, port) - bisect_left(lasts, port) for port in firsts]
-        if max(crowds, default=0) > 2 * FEW or 2 * sum(crowds) > _MOST_COPIES * len(crowds):
+        if max(crowds, default=0) > 2 * FEW or 2 * sum(crowds) > _MAX_COPIES * len(crowds):
             return []
         return [candidate for candidate in candidates if candidate.place in spans]
 
@@ -113,7 +113,7 @@ class Index:
         edges = sorted({edge for (first, last), _ in keyed for edge in (first, last + 1)})
         step = {edge: number for number, edge in enumerate(edges)}
         copies = sum(step[last + 1] - step[first] for (first, last), _ in keyed)
-        if copies > _MOST_COPIES * len(keyed):
+        if copies > _MAX_COPIES * len(keyed):
             return None
         pieces: list[list[Candidate]] = [[] for _ in edges[1:]]
         for (first, last), candidate in keyed:
@@ -125,7 +125,9 @@ class Index:
             for (first, end), piece in zip(pairwise(edges), pieces, strict=True)
             if piece
         }
-        return self._put(name, Dispatch(self._stage, field.key, field.side, Simply.RETURN, targets))
+        return self._put(
+            name, Dispatch(self._stage, field.key, field.side, Statement.RETURN, targets)
+        )
 
 
 class Groups:

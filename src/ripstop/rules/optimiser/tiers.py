@@ -32,8 +32,8 @@ from ripstop.rules.form import (
     Set,
     SetScratch,
     Side,
-    Simply,
     Stage,
+    Statement,
     rule,
 )
 from ripstop.rules.names import name_for
@@ -41,7 +41,7 @@ from ripstop.rules.optimiser.identities import Identities
 from ripstop.rules.optimiser.index import FEW, UNDECIDED, Candidate, Groups, Index
 from ripstop.rules.ruleset import Ruleset
 
-SHORTEST = 48
+MIN_RULES = 48
 """A tier with fewer rules is walked."""
 BUDGET = 200_000
 """For all of a ruleset's searches together, in addresses and rules. Then tiers are walked."""
@@ -50,7 +50,7 @@ LARGE = 256
 LONG_WALK = 48
 """A search that may have to try more rules than this remembers what it finds."""
 _RULE_COST = 10
-_MOST_POLICIES, _MOST_RULES = (1 << 14) - 1, 1 << 16
+_MAX_POLICIES, _MAX_RULES = (1 << 14) - 1, 1 << 16
 """Each policy has room for so many rules, so that editing one does not move those of the others."""
 _OUTCOME_BITS, _OTHER_OUTCOME = 2, 3
 """A place ends in the number of its plain outcome, which spares a lookup."""
@@ -133,7 +133,7 @@ class Optimiser:
         put, stage = self._ruleset.put, walk.stage
         search = self._searches.pop(name, None)
         placed = self._placed(policies, stage)
-        if len(placed) < SHORTEST:
+        if len(placed) < MIN_RULES:
             return walk
         index = Index(self._ruleset, stage, peer, server)
         search = search or _Search(Groups(self._ruleset, name, copy(index)))
@@ -212,7 +212,7 @@ class Optimiser:
             if target in used:
                 yield rule(ScratchBits(number, _OTHER_OUTCOME), Jump(target))
         if others := {place: target for place, target in outcomes.items() if target not in plain}:
-            decide = Dispatch(stage, Key.SCRATCH, Side.SOURCE, Simply.RETURN, others)
+            decide = Dispatch(stage, Key.SCRATCH, Side.SOURCE, Statement.RETURN, others)
             yield rule(Jump(self._ruleset.put(name_for("decide", name), decide)))
 
     def _placed(self, policies: Sequence[str], stage: Stage) -> list[tuple[int, Rule]]:
@@ -222,9 +222,9 @@ class Optimiser:
         for number, name in enumerate(policies, 1):
             chain = self._ruleset.items[name]
             assert isinstance(chain, Chain)
-            if number >= _MOST_POLICIES or len(chain.rules) >= _MOST_RULES:
+            if number >= _MAX_POLICIES or len(chain.rules) >= _MAX_RULES:
                 return []
-            for position, each in enumerate(chain.rules, number * _MOST_RULES):
+            for position, each in enumerate(chain.rules, number * _MAX_RULES):
                 target = each.action.target if type(each.action) is Goto else ""
                 placed.append((position << _OUTCOME_BITS | plain.get(target, _OTHER_OUTCOME), each))
         return placed

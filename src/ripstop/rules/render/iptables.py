@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
+from ripstop.host.addresses import Family, unpack
 from ripstop.rules import form
-from ripstop.rules.addresses import Family, unpack
-from ripstop.rules.form import Chain, Dispatch, Goto, Key, Reason, Rule, Side, Simply, State
+from ripstop.rules.form import Chain, Dispatch, Goto, Key, Reason, Rule, Side, State, Statement
 from ripstop.rules.names import digest
 
 CHAIN_PREFIX = "RS-"
@@ -32,13 +32,13 @@ _STATES = {
     State.DNAT: "--ctstate DNAT",
     State.REPLY: "--ctdir REPLY",
 }
-_SIMPLY = {
-    Simply.ACCEPT: "ACCEPT",
-    Simply.RETURN: "RETURN",
-    Simply.DISCARD: "DROP",
-    Simply.NOTRACK: "CT --notrack",
-    Simply.MASQUERADE: "MASQUERADE",
-    Simply.COUNT: "RETURN",
+_STATEMENTS = {
+    Statement.ACCEPT: "ACCEPT",
+    Statement.RETURN: "RETURN",
+    Statement.DISCARD: "DROP",
+    Statement.NOTRACK: "CT --notrack",
+    Statement.MASQUERADE: "MASQUERADE",
+    Statement.COUNT: "RETURN",
 }
 
 
@@ -112,7 +112,7 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:
             return f"-m mark {no}--mark {bits:#x}/{mask:#x}"
         case form.Connection(state):
             return f"-m conntrack {no}{_STATES[state]}"
-        case form.AimedAt(address, port):
+        case form.OriginalDestination(address, port):
             to_port = "" if port is None else f" --ctorigdstport {port}"
             return f"-m conntrack --ctorigdst {unpack(address)}{to_port}"
         case form.Rate(per_second):
@@ -128,8 +128,8 @@ def _target(action: form.Action, prefix: str) -> str:
             return f"-j {CHAIN_PREFIX}{prefix}{target}"
         case Goto(target):
             return f"-g {CHAIN_PREFIX}{prefix}{target}"
-        case Simply():
-            return f"-j {_SIMPLY[action]}"
+        case Statement():
+            return f"-j {_STATEMENTS[action]}"
         case form.Drop(reason):
             return f"-g {drop_chain(reason)}"
         case form.SetMark(bits, mask):

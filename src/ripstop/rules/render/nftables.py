@@ -9,9 +9,9 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple, assert_never
 
+from ripstop.host.addresses import ADDRESS_BYTES, Cidr, Family
 from ripstop.rules import form
-from ripstop.rules.addresses import ADDRESS_BYTES, Cidr, Family
-from ripstop.rules.form import Dispatch, Hook, Key, Side, Simply, Stage, State
+from ripstop.rules.form import Dispatch, Hook, Key, Side, Stage, State, Statement
 
 Attributes = Mapping[int, "int | str | bytes | Attributes"]
 Expression = tuple[str, Attributes]
@@ -154,7 +154,7 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:
             return [_meta(_MARK), _bits(native(under)), _compare(native(bits), negated)]
         case form.Connection(state, negated):
             return _connection(state, negated)
-        case form.AimedAt(address, port):
+        case form.OriginalDestination(address, port):
             to_port = [] if port is None else _original(_CT_PORT, port.to_bytes(2))
             return [*_original(_CT_ADDRESS[family], address), *to_port]
         case form.Rate(per_second):
@@ -198,13 +198,13 @@ def _original(key: int, value: bytes) -> list[Expression]:
     return [("ct", {1: _REGISTER, 2: key, 3: _ORIGINAL}), _compare(value)]
 
 
-_SIMPLY: dict[Simply, Expression] = {
-    Simply.ACCEPT: _verdict(_ACCEPT),
-    Simply.RETURN: _verdict(_RETURN),
-    Simply.DISCARD: _verdict(_DROP),
-    Simply.NOTRACK: ("notrack", {}),
-    Simply.MASQUERADE: ("masq", {}),
-    Simply.COUNT: ("counter", {}),
+_STATEMENTS: dict[Statement, Expression] = {
+    Statement.ACCEPT: _verdict(_ACCEPT),
+    Statement.RETURN: _verdict(_RETURN),
+    Statement.DISCARD: _verdict(_DROP),
+    Statement.NOTRACK: ("notrack", {}),
+    Statement.MASQUERADE: ("masq", {}),
+    Statement.COUNT: ("counter", {}),
 }
 
 
@@ -214,8 +214,8 @@ def action(piece: form.Action, family: Family, prefix: str) -> list[Expression]:
             return [_verdict(_JUMP, prefix + target)]
         case form.Goto(target):
             return [_verdict(_GOTO, prefix + target)]
-        case Simply():
-            return [_SIMPLY[piece]]
+        case Statement():
+            return [_STATEMENTS[piece]]
         case form.Drop(reason):
             return [("objref", {1: COUNTER, 2: counter(reason)}), _verdict(_DROP)]
         case form.SetMark(bits, mask):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from ripstop.host.addresses import ADDRESS_BYTES, Family
 from ripstop.rules import form
-from ripstop.rules.addresses import ADDRESS_BYTES, Family
 from ripstop.rules.form import RANGED, Dispatch, Key
 from ripstop.rules.render.nftables import NAME_BYTES, Attributes, interface_name, native
 

@@ -13,9 +13,9 @@ from ripstop.agent.names.resolver.aliases import Aliases
 from ripstop.agent.names.resolver.directory import Directory
 from ripstop.agent.names.resolver.messages import Question, resolution_in
 
-_PATIENCE = 3.0
+_TIMEOUT = 3.0
 """Seconds. Then the lookup fails, which a client takes better than an address that is closed."""
-_MOST_REQUESTS = 4096
+_MAX_REQUESTS = 4096
 
 
 class Client(NamedTuple):
@@ -79,7 +79,7 @@ class Agent:
         return not found.addresses or await self._open(names, found.addresses, found.ttl)
 
     async def _open(self, names: list[str], addresses: Sequence[str], ttl: int) -> bool:
-        if len(self._requests) >= _MOST_REQUESTS:
+        if len(self._requests) >= _MAX_REQUESTS:
             return False
         opened: asyncio.Future[bool] = self._loop.create_future()
         self._requests.append(opened)
@@ -87,7 +87,7 @@ class Agent:
         if not self._channel.flush():
             self._loop.add_writer(self._channel.socket, self._flush)
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 return await opened
         except TimeoutError:
             return False

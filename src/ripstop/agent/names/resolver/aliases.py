@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable
 
-_MOST_TARGETS, _MOST_NAMES = 4096, 16
+_MAX_TARGETS, _MAX_NAMES = 4096, 16
 _LATENESS = 5.0
 """Seconds, for the next question to come even if the TTL is 0."""
 
@@ -18,8 +18,8 @@ class Aliases:
         for name in names:
             known.pop(name, None)
             known[name] = time.monotonic() + ttl + _LATENESS
-        self._by_target[target] = dict(list(known.items())[-_MOST_NAMES:])
-        if len(self._by_target) > _MOST_TARGETS:
+        self._by_target[target] = dict(list(known.items())[-_MAX_NAMES:])
+        if len(self._by_target) > _MAX_TARGETS:
             self._by_target.popitem(last=False)
 
     def leading_to(self, target: str) -> list[str]:

@@ -8,7 +8,7 @@ from ripstop.agent.names.resolver.quota import Quota, spawn
 from ripstop.agent.names.resolver.service import Service
 from ripstop.rules.dns import LISTENER
 
-_LONGEST_QUERY = 4096
+_MAX_QUERY = 4096
 _IDLE_SECONDS = 10.0
 _BURST = 256
 _SHARE = 8
@@ -33,7 +33,7 @@ class DatagramListener:
         share = _SHARE
         try:
             for _ in range(_BURST):
-                datagram = self._socket.recvmsg(_LONGEST_QUERY, 64)
+                datagram = self._socket.recvmsg(_MAX_QUERY, 64)
                 waiting.setdefault(datagram[3][0], []).append(datagram)
         except OSError:
             share = _BURST
@@ -76,7 +76,7 @@ class StreamListener:
             async with asyncio.timeout(_IDLE_SECONDS):
                 await writer.drain()
                 length = int.from_bytes(await reader.readexactly(2))
-                query = await reader.readexactly(length) if length <= _LONGEST_QUERY else b""
+                query = await reader.readexactly(length) if length <= _MAX_QUERY else b""
         except TimeoutError:
             writer.transport.abort()
             return False

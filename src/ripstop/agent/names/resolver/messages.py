@@ -28,7 +28,7 @@ from ripstop.agent.names.resolver.records import (
     read_name,
 )
 
-_MOST_REPLICAS = 256
+_MAX_REPLICAS = 256
 """In one answer."""
 
 _HEADER = struct.Struct("!2sHH6x")
@@ -40,10 +40,10 @@ _ADDRESSES = {
     RdataType.A.to_bytes(2) + _INTERNET: (socket.AF_INET, 4),
     RdataType.AAAA.to_bytes(2) + _INTERNET: (socket.AF_INET6, 16),
 }
-_MOST_CNAMES = 16
+_MAX_CNAMES = 16
 _TTL = 1
-_SMALLEST_DATAGRAM, _LARGEST_DATAGRAM, _LARGEST = 512, 1232, 65535
-_LONGEST_PARSED = 16_384
+_MIN_DATAGRAM, _MAX_DATAGRAM, _MAX_MESSAGE = 512, 1232, 65535
+_MAX_PARSED = 16_384
 """Beyond this, a hostile message could take long to parse."""
 
 
@@ -107,7 +107,7 @@ def failure(query: bytes, question: Question | None, rcode: dns.rcode.Rcode) -> 
 
 def resolution_in(answer: bytes) -> Resolution:
     """Records about other names count for nothing, and neither does a loop of CNAMEs."""
-    if len(answer) > _LONGEST_PARSED or rcode_of(answer):
+    if len(answer) > _MAX_PARSED or rcode_of(answer):
         return Resolution()
     try:
         return _follow(answer)
@@ -125,7 +125,7 @@ def _follow(answer: bytes) -> Resolution:
     while (name, kind) not in records and (aliases := records.get((name, _CNAME))):
         name, end = read_name(answer, aliases[0].start)
         ttls.append(aliases[0].ttl)
-        if end != aliases[0].end or len(ttls) > _MOST_CNAMES:
+        if end != aliases[0].end or len(ttls) > _MAX_CNAMES:
             raise Malformed
     target, alias_ttl = (_host_name(name), min(ttls)) if ttls else ("", 0)
     if kind not in _ADDRESSES or not (found := records.get((name, kind))):
@@ -139,21 +139,21 @@ def _follow(answer: bytes) -> Resolution:
 
 def own_answer(query: bytes, addresses: Collection[str], *, is_stream: bool) -> bytes | None:
     """For a workload's name; None if the query is malformed. No addresses: no such name."""
-    if len(query) > _LARGEST_DATAGRAM:
+    if len(query) > _MAX_DATAGRAM:
         return None
     try:
         asked = dns.message.from_wire(query)
     except (dns.exception.DNSException, ValueError):
         return None
-    answer = dns.message.make_response(asked, True, our_payload=_LARGEST_DATAGRAM, pad=0)
+    answer = dns.message.make_response(asked, True, our_payload=_MAX_DATAGRAM, pad=0)
     answer.flags |= dns.flags.AA
     (question,) = asked.question
     if not addresses:
         answer.set_rcode(dns.rcode.NXDOMAIN)
     elif question.rdtype in (RdataType.A, RdataType.AAAA):
         fitting = [a for a in addresses if (":" in a) == (question.rdtype == RdataType.AAAA)]
-        if some := random.sample(fitting, min(len(fitting), _MOST_REPLICAS)):
+        if some := random.sample(fitting, min(len(fitting), _MAX_REPLICAS)):
             records = dns.rrset.from_text_list(question.name, _TTL, "IN", question.rdtype, some)
             answer.answer.append(records)
-    room = min(max(asked.payload, _SMALLEST_DATAGRAM), _LARGEST_DATAGRAM)
-    return answer.to_wire(max_size=_LARGEST if is_stream else room, prefer_truncation=True)
+    room = min(max(asked.payload, _MIN_DATAGRAM), _MAX_DATAGRAM)
+    return answer.to_wire(max_size=_MAX_MESSAGE if is_stream else room, prefer_truncation=True)

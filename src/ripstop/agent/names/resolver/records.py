@@ -11,9 +11,9 @@ from typing import NamedTuple
 HEADER_SIZE = 12
 
 _FIELDS = struct.Struct("!4sIH")
-_POINTER, _LONGEST_LABEL, _LONGEST_NAME = 0xC0, 63, 255
-_MOST_POINTERS = 16
-_LONGEST_TTL = (1 << 31) - 1
+_POINTER, _MAX_LABEL, _MAX_NAME = 0xC0, 63, 255
+_MAX_POINTERS = 16
+_MAX_TTL = (1 << 31) - 1
 
 Name = tuple[bytes, ...]
 """Its labels, in lower case."""
@@ -33,12 +33,12 @@ class Record(NamedTuple):
     """Of its data in the message."""
 
 
-def read_name(wire: bytes, offset: int, most_pointers: int = _MOST_POINTERS) -> tuple[Name, int]:
+def read_name(wire: bytes, offset: int, most_pointers: int = _MAX_POINTERS) -> tuple[Name, int]:
     """The name, and the offset of what follows it."""
     labels, size, end, earliest = [], 1, 0, offset
     try:
         while length := wire[offset]:
-            if length <= _LONGEST_LABEL and (size := size + length + 1) <= _LONGEST_NAME:
+            if length <= _MAX_LABEL and (size := size + length + 1) <= _MAX_NAME:
                 labels.append(wire[offset + 1 : offset + 1 + length].lower())
                 offset += 1 + length
                 continue
@@ -66,4 +66,4 @@ def answer_records(wire: bytes, offset: int) -> Iterator[Record]:
         kind, ttl, length = _FIELDS.unpack_from(wire, offset)
         if (offset := start + length) > len(wire):
             raise Malformed
-        yield Record(owner, kind, ttl if ttl <= _LONGEST_TTL else 0, start, offset)
+        yield Record(owner, kind, ttl if ttl <= _MAX_TTL else 0, start, offset)

@@ -10,9 +10,9 @@ import dns.rcode
 from ripstop.agent.names.resolver.messages import Question, rcode_of
 from ripstop.rules.dns import DNS_PORT
 
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
 """Seconds for each server."""
-_MOST_TRIES = 3
+_MAX_TRIES = 3
 _UNHELPFUL = (dns.rcode.SERVFAIL, dns.rcode.REFUSED)
 
 
@@ -30,9 +30,9 @@ class Upstream:
         ours = question._replace(id=os.urandom(2))
         exchange = _by_stream if is_stream else _by_datagram
         answer = None
-        for server in sorted(servers, key=lambda each: each != self._favourite)[:_MOST_TRIES]:
+        for server in sorted(servers, key=lambda each: each != self._favourite)[:_MAX_TRIES]:
             try:
-                async with asyncio.timeout(_PATIENCE):
+                async with asyncio.timeout(_TIMEOUT):
                     answer = question.id + (await exchange(server, ours.id + query[2:], ours))[2:]
             except OSError:
                 continue

@@ -13,15 +13,15 @@ from typing import TypeVar
 from ripstop.agent.names.resolver.agent import Agent
 from ripstop.agent.names.resolver.messages import Question
 from ripstop.agent.names.resolver.quota import Quota, spawn
+from ripstop.host.addresses import pack
 from ripstop.kernel.nflog import LogReader
 from ripstop.kernel.tap import Injector, Packet
-from ripstop.rules.addresses import pack
 from ripstop.rules.dns import DNS_PORT, QUESTION
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-_MOST_QUESTIONS, _MOST_STREAMS = 4096, 256
+_MAX_QUESTIONS, _MAX_STREAMS = 4096, 256
 _BURST = 32
 _SYN = 2
 _WRAP = 1 << 32
@@ -92,7 +92,7 @@ class Watcher:
         question = Question.of(packet.payload)
         if question and self._agent.allowed_names(question.name):
             key = packet.destination, packet.source, packet.source_port, question
-            _remember(self._asked, key, None, _MOST_QUESTIONS)
+            _remember(self._asked, key, None, _MAX_QUESTIONS)
 
     def _on_datagram(self, packet: Packet) -> None:
         question = Question.of(packet.payload, is_answer=True)
@@ -106,7 +106,7 @@ class Watcher:
     def _on_segment(self, packet: Packet) -> None:
         key = packet.source, packet.destination, packet.destination_port
         if packet.segment[13] & _SYN:
-            _remember(self._streams, key, Stream(_sequence(packet) + 1), _MOST_STREAMS)
+            _remember(self._streams, key, Stream(_sequence(packet) + 1), _MAX_STREAMS)
         elif stream := self._streams.get(key):
             self._streams.move_to_end(key)
             spawn(self._hold(packet, stream))

@@ -15,7 +15,7 @@ from ripstop.controller.store import Unavailable
 
 Json = dict[str, Any]
 
-PATIENCE = 2.1
+TIMEOUT = 2.1
 _SECONDS_BEFORE_ASKING_ANOTHER = 0.3
 _BULKY_FACTOR = 5
 _OUT_OF_RANGE = 11

@@ -7,10 +7,9 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 
 from ripstop.controller.store import FORMAT_VERSION, Batch, Changes, Conflict, Snapshot, Unavailable
-from ripstop.controller.store.etcd import upkeep
-from ripstop.controller.store.etcd.bell import Bell
+from ripstop.controller.store.etcd import compactor
 from ripstop.controller.store.etcd.gateway import (
-    PATIENCE,
+    TIMEOUT,
     Gateway,
     Json,
     delete,
@@ -23,7 +22,8 @@ from ripstop.controller.store.etcd.gateway import (
 from ripstop.controller.store.etcd.layout import Layout
 from ripstop.controller.store.etcd.notes import read_notes, write_notes
 from ripstop.controller.store.etcd.reading import Reader
-from ripstop.controller.store.etcd.turns import Turns
+from ripstop.controller.store.etcd.watch import Watch
+from ripstop.controller.store.etcd.write_lease import WriteLease
 from ripstop.messages.store_pb2 import Entry, Head
 
 _REMEMBERED_HEADS = 1000
@@ -43,14 +43,14 @@ class EtcdStore:
         *,
         tls: ssl.SSLContext | None = None,
         history: float = 0,
-        patience: float = PATIENCE,
+        patience: float = TIMEOUT,
     ) -> None:
         self._gateway = gateway = Gateway(urls, tls, patience)
         self._layout = layout = Layout(gateway, prefix)
         self._reader = Reader(gateway, layout)
-        self._upkeep = upkeep.Upkeep(gateway, layout, self._reader)
-        self._bell = Bell(gateway, layout.head)
-        self._turns = Turns(gateway, layout.turn)
+        self._compactor = compactor.Compactor(gateway, layout, self._reader)
+        self._watch = Watch(gateway, layout.head)
+        self._write_lease = WriteLease(gateway, layout.turn)
         self._history = history
         self._heads: dict[int, Head] = {}
         self._quiet_since: tuple[int, int] | None = None
@@ -73,9 +73,9 @@ class EtcdStore:
         except Conflict:
             if entry.parts:
                 await self._gateway.transact([delete(folder, past(folder))])
-            await self._turns.lost()
+            await self._write_lease.lost()
             raise
-        self._turns.won()
+        self._write_lease.won()
         _remember(heads, entry.head)
 
     async def replace(self, snapshot: Snapshot, newest: int) -> None:
@@ -84,7 +84,7 @@ class EtcdStore:
         also = [put(layout.head, head.SerializeToString())]
         also += [delete(old, past(old)) for old in (layout.logs, layout.parts, layout.notes)]
         when = [self._stands_at(former)]
-        if not await self._upkeep.write_base(head, snapshot.values, when, also):
+        if not await self._compactor.write_base(head, snapshot.values, when, also):
             raise Conflict
         self._heads = {head.revision: head}
 
@@ -92,15 +92,15 @@ class EtcdStore:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + wait
         if wait:
-            self._keep_doing("listen", self._bell.run)
+            self._keep_doing("listen", self._watch.run)
             if self._history:
-                self._keep_doing("compact", partial(self._upkeep.compact_history, self._history))
+                self._keep_doing("compact", partial(self._compactor.compact_history, self._history))
         heads = self._heads
         known = heads.get(after)
         while True:
-            if wait and self._quiet_since == (after, self._bell.rings):
-                await self._bell.wait(deadline)
-            rings = self._bell.rings
+            if wait and self._quiet_since == (after, self._watch.rings):
+                await self._watch.wait(deadline)
+            rings = self._watch.rings
             steps = await self._reader.since(after, known)
             for head, _ in steps:
                 _remember(heads, head)
@@ -143,21 +143,24 @@ class EtcdStore:
         reads = [get(layout.head), get(key), get(layout.turn), get(layout.base)]
         complete = [exists(part) for part in layout.part_keys(entry)[-1:]]
         while True:
-            when = [self._stands_at(parent), self._turns.condition(), *complete]
+            when = [self._stands_at(parent), self._write_lease.condition(), *complete]
             answer = await self._gateway.transact(writes, when, reads)
             if answer.succeeded or layout.entry_in(answer.found, key) == entry:
                 break
-            head, must_wait = layout.head_in(answer.found), self._turns.is_anothers(answer.found)
+            head, must_wait = (
+                layout.head_in(answer.found),
+                self._write_lease.is_anothers(answer.found),
+            )
             if head.revision >= entry.head.revision and key not in answer.found:
                 raise Unavailable("the log in etcd no longer says whether the write was made")
             if head != parent:
                 raise Conflict
-            if not must_wait and when[1] == self._turns.condition():
+            if not must_wait and when[1] == self._write_lease.condition():
                 raise Unavailable("a part of the write has vanished from etcd")
             if must_wait:
-                await self._bell.wait(asyncio.get_running_loop().time() + _TURN_CHECK_SECONDS)
-        if upkeep.is_due(entry.head, layout.entry_in(answer.found, layout.base)):
-            self._keep_doing("fold", self._upkeep.fold)
+                await self._watch.wait(asyncio.get_running_loop().time() + _TURN_CHECK_SECONDS)
+        if compactor.is_due(entry.head, layout.entry_in(answer.found, layout.base)):
+            self._keep_doing("fold", self._compactor.fold)
 
     def _keep_doing(self, name: str, chore: Callable[[], Coroutine[None, None, None]]) -> None:
         if name not in self._chores or self._chores[name].done():

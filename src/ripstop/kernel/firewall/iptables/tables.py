@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
+from ripstop.host.addresses import Family
 from ripstop.kernel.firewall.iptables.programs import NFT, Programs
 from ripstop.kernel.firewall.iptables.saved import Saved, set_members, set_sizes
 from ripstop.kernel.firewall.iptables.timed import TimedSets
 from ripstop.kernel.firewall.nftables.session import Session
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables, comment
-from ripstop.rules.addresses import Family
 from ripstop.rules.form import Chain, Dispatch, Item, Reason, Set, Stage
 from ripstop.rules.render import iptables as render
 from ripstop.rules.render.iptables import CHAIN_PREFIX
@@ -151,10 +151,10 @@ class Iptables(Tables):
         for name in sorted(names):
             old = self.present.pop(prefix + name, {})
             new = {}
-            if isinstance(wanted := ruleset.items.get(name), Set):
-                new = self._fill_set(prefix + name, wanted, old, filling)
-            elif wanted:
-                new = self._fill_chains(prefix, name, wanted, old, script)
+            if isinstance(desired := ruleset.items.get(name), Set):
+                new = self._fill_set(prefix + name, desired, old, filling)
+            elif desired:
+                new = self._fill_chains(prefix, name, desired, old, script)
             if new:
                 self.present[prefix + name] = new
             for part in old.keys() - new.keys():

@@ -5,11 +5,11 @@ import socket
 import struct
 from collections.abc import Collection, Mapping
 
-from ripstop.kernel.firewall.expiring import MOST_MEMBERS, TimedStore
+from ripstop.host.addresses import Family
+from ripstop.kernel.firewall.expiring import MAX_MEMBERS, TimedStore
 from ripstop.kernel.firewall.iptables.programs import Programs
 from ripstop.kernel.netlink import codec
 from ripstop.kernel.netlink.channel import NETFILTER, Channel
-from ripstop.rules.addresses import Family
 from ripstop.rules.render.iptables import set_prefix
 
 _LIST, _ADD, _DELETE = 0x607, 0x609, 0x60A
@@ -38,7 +38,7 @@ class TimedSets(TimedStore):
 
     def create(self, names: Collection[str]) -> None:
         family = "inet" if self._family == 4 else "inet6"
-        kind = f"hash:ip family {family} hashsize 64 maxelem {4 * MOST_MEMBERS} timeout 1"
+        kind = f"hash:ip family {family} hashsize 64 maxelem {4 * MAX_MEMBERS} timeout 1"
         lines = (f"create {self._prefix}{name} {kind}\n" for name in names)
         self._programs.run("ipset", "restore", text="".join(lines))
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 
+from ripstop.host.addresses import Family
 from ripstop.kernel.firewall.tables import comment
 from ripstop.kernel.netlink import codec
-from ripstop.rules.addresses import Family
 from ripstop.rules.form import Action, Chain, Dispatch, Match, Rule
 from ripstop.rules.render import nftables as render
 from ripstop.rules.render.nftables import Attributes, Expression

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from ripstop.host.addresses import Family
 from ripstop.kernel.firewall.nftables import encoding
 from ripstop.kernel.firewall.nftables.encoding import encode
 from ripstop.kernel.firewall.nftables.session import Command, Session, Verb
@@ -11,7 +12,6 @@ from ripstop.kernel.firewall.nftables.timed import TimedSets
 from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
 from ripstop.kernel.netlink import codec
-from ripstop.rules.addresses import Family
 from ripstop.rules.form import Chain, Dispatch, Item, Key, Reason, Set
 from ripstop.rules.render import nftables as render
 from ripstop.rules.render import nftables_sets

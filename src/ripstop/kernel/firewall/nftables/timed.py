@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 
+from ripstop.host.addresses import Family
 from ripstop.kernel.firewall.expiring import TimedStore
 from ripstop.kernel.firewall.nftables.encoding import encode
 from ripstop.kernel.firewall.nftables.session import Command, Session, Verb
 from ripstop.kernel.netlink import codec
-from ripstop.rules.addresses import Family
 from ripstop.rules.form import Key, Set
 from ripstop.rules.render.nftables_sets import set_attributes
 

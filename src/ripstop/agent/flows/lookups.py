@@ -1,0 +1,100 @@
+"""What the feed tells a host about the flows that it sees: its workloads, and its policies."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ripstop.agent.flows.aggregator import Counts, Key
+from ripstop.flows.record import ALLOW, WOULD_DENY, FlowEnd, FlowRecord
+from ripstop.host.addresses import pack, unpack
+from ripstop.host.policies import PolicyKey
+from ripstop.messages import dataplane_pb2 as pb
+from ripstop.rules.decisions import Decision, owner_label
+
+OPEN = {direction: Decision(ALLOW, direction, "", 0).prefix for direction in ("egress", "ingress")}
+"""What stands for the decision about a connection whose start was not seen."""
+_TIER = "Tier/"
+
+
+class LookupsCache:
+    def __init__(self, node: str) -> None:
+        self._node = node
+        self.workloads: dict[bytes, FlowEnd] = {}
+        self.host_endpoints: set[str] = set()
+        self._addresses: dict[tuple[str, str], list[bytes]] = {}
+        self._owners: dict[str, str] = {}
+        self._removed_owners: set[str] = set()
+
+    def on_messages(self, messages: Iterable[pb.ToDataplane]) -> None:
+        for message in messages:
+            match getattr(message, message.WhichOneof("payload") or "in_sync"):
+                case pb.WorkloadEndpointUpdate(id=name, endpoint=endpoint):
+                    self._place(name, [*endpoint.ipv4_nets, *endpoint.ipv6_nets])
+                case pb.WorkloadEndpointRemove(id=name):
+                    self._place(name, [])
+                case pb.HostEndpointUpdate(id=host):
+                    self.host_endpoints.add(host.endpoint_id)
+                case pb.HostEndpointRemove(id=host):
+                    self.host_endpoints.discard(host.endpoint_id)
+                case pb.PolicyUpdate(id=policy):
+                    self._add_owner(PolicyKey.of(policy))
+                case pb.ProfileUpdate(id=profile):
+                    self._add_owner(PolicyKey.of_profile(profile.name))
+                case pb.PolicyRemove(id=policy):
+                    self._removed_owners.add(_label(PolicyKey.of(policy)))
+                case pb.ProfileRemove(id=profile):
+                    self._removed_owners.add(_label(PolicyKey.of_profile(profile.name)))
+
+    def forget_removed(self) -> None:
+        """Call it now and then: a removed policy is needed for the records that still wait."""
+        for label in self._removed_owners:
+            self._owners.pop(label, None)
+        self._removed_owners.clear()
+
+    def record(self, key: Key, counts: Counts, time_ms: int) -> FlowRecord:
+        flow, prefix = key
+        verdict, direction, owner, rule = Decision.parse(prefix)
+        cause = "audit" if verdict == WOULD_DENY else "policy"
+        if not direction or prefix in OPEN.values():
+            cause, owner = owner or "open", ""
+        return FlowRecord(
+            first=counts.first,
+            last=counts.last,
+            logged=time_ms,
+            host=self._node,
+            verdict=verdict,
+            cause=cause,
+            direction=direction,
+            source=self._flow_end(flow.source),
+            destination=self._flow_end(flow.destination),
+            protocol=flow.protocol,
+            port=flow.port,
+            count=counts.count,
+            connections=counts.connections,
+            packets=counts.packets,
+            bytes=counts.bytes,
+            policy=self._owners.get(owner, owner) if rule else "",
+            rule=rule,
+            tier="" if rule else owner.removeprefix(_TIER),
+        )
+
+    def _flow_end(self, address: bytes) -> FlowEnd:
+        return self.workloads.get(address) or FlowEnd(unpack(address))
+
+    def _place(self, name: pb.WorkloadEndpointID, nets: list[str]) -> None:
+        path, kind = key = name.workload_id, name.endpoint_id
+        for address in self._addresses.pop(key, ()):
+            if (flow_end := self.workloads.get(address)) and (flow_end.name, flow_end.kind) == key:
+                del self.workloads[address]
+        for net in nets:
+            with suppress(ValueError):
+                address = pack(net.partition("/")[0])
+                self.workloads[address] = FlowEnd(unpack(address), path, kind, self._node)
+                self._addresses.setdefault(key, []).append(address)
+
+    def _add_owner(self, key: PolicyKey) -> None:
+        self._owners[label := _label(key)] = str(key)
+        self._removed_owners.discard(label)
+
+
+def _label(key: PolicyKey) -> str:
+    return owner_label(key.kind, key.name, key.namespace)

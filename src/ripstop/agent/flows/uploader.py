@@ -1,0 +1,126 @@
+"""Takes a host's records to the controllers."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ripstop import rpc
+from ripstop.flows.record import SKIPPED, FlowRecord
+from ripstop.messages import flows_pb2 as pb
+from ripstop.protocols.errors import NotYet, Refused
+from ripstop.protocols.flows import FlowsProtocol
+from ripstop.protocols.target import Target
+
+log = logging.getLogger(__name__)
+
+BACKLOG_BYTES = 4 << 20
+"""What waits for a controller that is away. The host's own files have the rest."""
+_GREETING_SECONDS, _RETRY_SECONDS = 5.0, 1.0
+_ONCE = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
+
+
+class _Upload(NamedTuple):
+    batch: pb.Batch
+    sightings: int
+
+
+class _Line:
+    """To one controller."""
+
+    def __init__(self, address: str, target: Target, greeting: pb.Batch) -> None:
+        self.proxy = rpc.get_proxy(FlowsProtocol, address, retry=_ONCE, **target.proxy_options)
+        self.is_up = True
+        self._greeting = greeting
+        self._backlog: deque[_Upload] = deque()
+        self._size = self._lost = 0
+        self._due = asyncio.Event()
+
+    def send(self, upload: _Upload) -> None:
+        """With no room, the newest is left out: the oldest may be on its way."""
+        if self._size >= BACKLOG_BYTES:
+            self._lost += upload.sightings
+            return
+        self._backlog.append(upload)
+        self._size += upload.batch.ByteSize()
+        self._due.set()
+
+    async def run(self) -> None:
+        while True:
+            self._due.clear()
+            try:
+                await self._deliver()
+                self.is_up = True
+            except rpc.RpcError as error:
+                log.debug("cannot hand in flows yet: %s", error)
+                self.is_up = isinstance(error, NotYet)
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_GREETING_SECONDS):
+                    await self._due.wait()
+
+    async def _deliver(self) -> None:
+        if not self._backlog:
+            await self.proxy.report.aio(self._greeting)
+        while self._backlog:
+            batch = self._backlog[0].batch
+            try:
+                await self.proxy.report.aio(batch)
+            except NotYet:
+                raise
+            except Refused as error:
+                log.warning("the controller refused some flows: %s", error)
+            self._backlog.popleft()
+            self._size -= batch.ByteSize()
+            if self._lost and not self._backlog:
+                self._own_up()
+
+    def _own_up(self) -> None:
+        now, node = int(time.time() * 1000), self._greeting.node
+        lost, self._lost = FlowRecord(now, now, now, node, SKIPPED, "", count=self._lost), 0
+        self.send(_pack(self._greeting, [lost]))
+
+
+def _pack(greeting: pb.Batch, records: Sequence[FlowRecord]) -> _Upload:
+    from ripstop.flows.avro import encode  # An idle agent need not load Avro.
+
+    batch = pb.Batch(id=os.urandom(8), records=encode(records))
+    batch.MergeFrom(greeting)
+    return _Upload(batch, sum(record.count or 1 for record in records))
+
+
+class Uploader:
+    def __init__(self, node: str, target: Target, logs_allowed: bool) -> None:
+        self._greeting = pb.Batch(node=node, logs_allowed=logs_allowed)
+        self._lines = [_Line(address, target, self._greeting) for address in target.addresses]
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for line in self._lines:
+                    tasks.create_task(line.run())
+        finally:
+            for line in self._lines:
+                rpc.stop_proxy(line.proxy)
+
+    async def hand_in(self, records: Sequence[FlowRecord]) -> Sequence[FlowRecord]:
+        """Returns them as a controller describes them; or as they are, if none does at once."""
+        from ripstop.flows.avro import decode
+
+        upload = _pack(self._greeting, records)
+        for line in filter(lambda line: line.is_up, self._lines):
+            try:
+                upload.batch.records = (await line.proxy.describe.aio(upload.batch)).records
+            except rpc.RpcError as error:
+                line.is_up = isinstance(error, Refused)
+            else:
+                upload.batch.is_described, records = True, decode(upload.batch.records)
+                break
+        for line in self._lines:
+            line.send(upload)
+        return records

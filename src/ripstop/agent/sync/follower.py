@@ -1,0 +1,90 @@
+"""Follows the feed: polls whichever controller answers, and joins pages into batches."""
+
+import asyncio
+import logging
+import random
+
+from ripstop import rpc
+from ripstop.agent.sync.host_state import FeedBatch, HostState
+from ripstop.messages.dataplane_pb2 import ToDataplane
+from ripstop.messages.feed_pb2 import PollRequest, PollResponse
+from ripstop.messages.items import is_item
+from ripstop.protocols.feed import FeedProtocol
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE = 0.02
+_MAX_PAUSE = 1.0
+_DISK_RETRY_SECONDS = 1.0
+_MAX_TIMEOUT = 60.0
+
+
+class FeedFollower:
+    def __init__(
+        self, feed: FeedProtocol, node: str, state: HostState, *, can_fail_over: bool
+    ) -> None:
+        self._feed = feed
+        self._node = node
+        self._state = state
+        # Only a poll that comes back shows that a controller is alive, so with another one to
+        # turn to, polls are short.
+        self._hold = 1.0 if can_fail_over else 10.0
+        self._min_timeout = self._patience = 1.5 if can_fail_over else 10.0
+        self.notice = ""
+        self.is_answered = False
+
+    async def run(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                batch = await self._next_batch()
+            except rpc.RpcError as error:
+                self.is_answered = False
+                if pause < _MAX_PAUSE <= pause * 1.5:
+                    log.warning("no controller answers; the rules stay in force: %s", error)
+                if isinstance(error, rpc.DeadlineExceededError):
+                    # It may only be busy, and giving up on it at once would keep it so.
+                    self._patience = min(self._patience * 2, _MAX_TIMEOUT)
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                pause = min(pause * 1.5, _MAX_PAUSE)
+                continue
+            self.is_answered = True
+            if pause == _MAX_PAUSE:
+                log.info("the controller answers again, at revision %d", batch.cursor.revision)
+            pause, self._patience = _FIRST_PAUSE, self._min_timeout
+            await self._state.take(batch)
+            if self._state.disk_problem:
+                await asyncio.sleep(_DISK_RETRY_SECONDS)
+
+    async def _next_batch(self) -> FeedBatch:
+        updates: list[ToDataplane] = []
+        next_page = b""
+        while True:
+            response = await self._poll(next_page)
+            if response.page_expired:
+                updates, next_page = [], b""
+                continue
+            updates += filter(is_item, map(ToDataplane.FromString, response.updates))
+            next_page = response.next_page
+            if not next_page:
+                break
+        if response.store_replaced:
+            self.notice = (
+                f"the store went back in time or was replaced: from revision "
+                f"{self._state.cursor.revision} to {response.cursor.revision}"
+            )
+            log.warning("%s; following it", self.notice)
+        trial = response.trial if response.HasField("trial") else None
+        return FeedBatch(updates, response.cursor, response.snapshot, trial)
+
+    async def _poll(self, next_page: bytes) -> PollResponse:
+        request = PollRequest(
+            node=self._node,
+            after=self._state.cursor,
+            snapshot=self._state.needs_snapshot,
+            wait_ms=int(self._hold * 1000),
+            next_page=next_page,
+        )
+        retry = rpc.RetryPolicy(attempts=1, attempt_timeout=self._hold + self._patience)
+        poll = self._feed.poll.with_options(retry=retry, timeout=10 * _MAX_TIMEOUT)
+        return await poll.aio(request)

@@ -1,0 +1,236 @@
+"""Takes each batch of the feed to the disk and the dataplane, and takes back an unconfirmed one."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
+
+from ripstop.agent.sync.saved_state import SavedState
+from ripstop.messages.dataplane_pb2 import InSync, ToDataplane
+from ripstop.messages.feed_pb2 import Cursor, Trial
+from ripstop.messages.items import is_removal, key_of, rank_of
+from ripstop.messages.saved_pb2 import Position, SavedTrial
+
+log = logging.getLogger(__name__)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Submit = Callable[[list[ToDataplane]], asyncio.Future[None]]
+
+# A controller that is in touch undoes the trial itself; this gives its word time to arrive.
+TRIAL_GRACE_MS = 2000
+_TRIAL_CHECK_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class FeedBatch:
+    updates: Sequence[ToDataplane]
+    cursor: Cursor
+    snapshot: bool = False
+    trial: Trial | None = None
+
+
+class HostState:
+    """A batch is saved before it is enforced, so that a restart never goes back to older rules.
+
+    If the disk fails the batch is still enforced, but not reported as applied. A trial is the
+    exception: without a saved way back it is not begun.
+    """
+
+    def __init__(self, saved: SavedState, submit: Submit) -> None:
+        self._saved = saved
+        self._submit = submit
+        self._disk = ThreadPoolExecutor(1, thread_name_prefix="state")
+        self._changing = asyncio.Lock()
+        self._held: set[bytes] = set()
+        self._position = Position()
+        self._saved_cursor = Cursor()
+        # Only the trial's outcome ends it: what a trial brought is never the way back from another.
+        self._way_back: Cursor | None = None
+        self._trial_ends = 0.0
+        self._applied: Cursor | None = None
+        self._is_synced = True
+        self._has_heard = False
+        self._taken = asyncio.Event()
+        self.on_applied: Callable[[], None] = lambda: None
+        self.needs_snapshot = True
+        self.disk_problem = ""
+
+    @property
+    def cursor(self) -> Cursor:
+        return self._position.cursor
+
+    @property
+    def applied_revision(self) -> int:
+        return self._applied.revision if self._applied else 0
+
+    async def restore(self) -> None:
+        position = await self._on_disk(self._saved.position)
+        if position is None:
+            return
+        self._way_back = _way_back(position)
+        self._set_position(position)
+        if self._trial_is_over():
+            await self._fall_back()
+            return
+        log.info("restoring revision %d from disk", position.cursor.revision)
+        self._enforce(await self._on_disk(self._saved.messages), snapshot=True)
+
+    async def take(self, batch: FeedBatch) -> None:
+        async with self._changing:
+            if self.needs_snapshot and not batch.snapshot:
+                return  # the difference from a state that the host has left meanwhile
+            position = Position(cursor=batch.cursor, trial=self._saved_trial(batch.trial))
+            trial_changes = position.trial != self._position.trial
+            if batch.updates or batch.snapshot or trial_changes:
+                begins_trial = trial_changes and batch.trial is not None
+                saved = await self._save(batch.updates, position, batch.snapshot, begins_trial)
+                if begins_trial and not saved:
+                    return
+            elif position == self._position:
+                return
+            self._set_position(position)
+            self._enforce(batch.updates, batch.snapshot)
+            self._has_heard = True
+            self._taken.set()
+            self._taken = asyncio.Event()
+
+    async def enforced(self, revision: int) -> None:
+        """Returns once that revision, or a later one, is in force on the links that exist now."""
+        while not self._has_heard or self.cursor.revision < revision:
+            await self._taken.wait()
+        await self._submit([])
+
+    async def end_unconfirmed_trials(self) -> None:
+        while True:
+            in_trial = self._position.HasField("trial")
+            await asyncio.sleep(_TRIAL_CHECK_SECONDS if in_trial else TRIAL_GRACE_MS / 1000)
+            async with self._changing:
+                if self._trial_is_over():
+                    await self._fall_back()
+
+    async def applied(self) -> Cursor | None:
+        """The newest place that is enforced, and would be again after a power cut."""
+        cursor = self._applied
+        if not self._is_synced:
+            self._is_synced = True
+            try:
+                await self._on_disk(self._saved.sync)
+            except sqlite3.Error as error:
+                self._is_synced = False
+                self._note_disk_problem(error)
+                return None
+        return cursor
+
+    async def close(self) -> None:
+        await self._on_disk(self._saved.close)
+        self._disk.shutdown()
+
+    def _saved_trial(self, trial: Trial | None) -> SavedTrial | None:
+        if trial is None:
+            return None
+        if self._position.trial.revision == trial.revision:
+            return self._position.trial
+        now = _now_ms()
+        return SavedTrial(
+            revision=trial.revision,
+            started_ms=now,
+            deadline_ms=now + trial.remaining_ms + TRIAL_GRACE_MS,
+            fallback=self._saved_cursor if self._way_back is None else self._way_back,
+        )
+
+    def _set_position(self, position: Position) -> None:
+        if position.trial != self._position.trial:
+            now = _now_ms()
+            clock_went_back = now < position.trial.started_ms
+            remaining_ms = 0 if clock_went_back else position.trial.deadline_ms - now
+            self._trial_ends = time.monotonic() + remaining_ms / 1000
+        self._position = position
+
+    def _trial_is_over(self) -> bool:
+        return self._position.HasField("trial") and time.monotonic() >= self._trial_ends
+
+    async def _fall_back(self) -> None:
+        trial = self._position.trial
+        log.warning(
+            "heard no confirmation of revision %d: going back to revision %d",
+            trial.revision,
+            trial.fallback.revision,
+        )
+        messages = await self._on_disk(self._saved.messages, fallback=True)
+        position = Position(cursor=trial.fallback)
+        await self._save(messages, position, snapshot=True)
+        self.needs_snapshot = True
+        self._set_position(position)
+        self._enforce(messages, snapshot=True)
+
+    async def _save(
+        self,
+        updates: Sequence[ToDataplane],
+        position: Position,
+        snapshot: bool,
+        begins_trial: bool = False,
+    ) -> bool:
+        def save() -> None:
+            keep_fallback = begins_trial and self._way_back is None
+            self._saved.save(updates, position, replace=snapshot, keep_fallback=keep_fallback)
+            self._way_back = _way_back(position)
+            if begins_trial:
+                self._saved.sync()
+
+        try:
+            await self._on_disk(save)
+        except sqlite3.Error as error:
+            self._note_disk_problem(error)
+            return False
+        self._is_synced = self.needs_snapshot = False
+        self.disk_problem = ""
+        return True
+
+    def _note_disk_problem(self, error: sqlite3.Error) -> None:
+        if not self.disk_problem:
+            log.error("cannot save the state: %s", error)
+        self.disk_problem = f"cannot save the state: {error}"
+        self.needs_snapshot = True
+
+    def _enforce(self, updates: Sequence[ToDataplane], snapshot: bool) -> None:
+        messages = []
+        if snapshot:
+            before, self._held = self._held, set(map(key_of, updates))
+            removals = map(ToDataplane.FromString, before - self._held)
+            messages += [*updates, *sorted(removals, key=rank_of, reverse=True)]
+            messages.append(ToDataplane(in_sync=InSync()))
+        else:
+            for update in updates:
+                key = key_of(update)
+                if not is_removal(update):
+                    self._held.add(key)
+                elif key in self._held:
+                    self._held.remove(key)
+                else:
+                    continue  # it came and went between two polls
+                messages.append(update)
+        enforced = self._submit(messages)
+        if not self.disk_problem:
+            cursor = self._saved_cursor = self.cursor
+            enforced.add_done_callback(lambda done: self._on_enforced(done, cursor))
+
+    def _on_enforced(self, done: asyncio.Future[None], cursor: Cursor) -> None:
+        if not done.cancelled():
+            self._applied = cursor
+            self.on_applied()
+
+    async def _on_disk(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.wrap_future(self._disk.submit(work, *args, **kwargs))
+
+
+def _way_back(position: Position) -> Cursor | None:
+    return position.trial.fallback if position.HasField("trial") else None
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,63 @@
+"""Tells the controller which revision the host enforces, and how its endpoints are."""
+
+import asyncio
+import contextlib
+import logging
+
+from ripstop import rpc
+from ripstop.agent.sync.host_state import HostState
+from ripstop.messages.dataplane_pb2 import FromDataplane
+from ripstop.messages.feed_pb2 import EndpointReport, NodeReport
+from ripstop.protocols.feed import FeedProtocol
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.5
+# A controller may die between taking a report and storing it.
+_REPEAT_SECONDS = 30.0
+_RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=2.0)
+
+
+class Reporter:
+    def __init__(self, feed: FeedProtocol, node: str, state: HostState) -> None:
+        self._feed = feed
+        self._node = node
+        self._state = state
+        self.endpoints: dict[bytes, EndpointReport] = {}
+        self._due = asyncio.Event()
+
+    def report_soon(self) -> None:
+        self._due.set()
+
+    def on_status(self, message: FromDataplane) -> None:
+        payload = message.WhichOneof("payload") or ""
+        kind, found, change = payload.partition("_endpoint_status_")
+        if not found:
+            return
+        body = getattr(message, payload)
+        key = kind.encode() + body.id.SerializeToString()
+        if change == "remove":
+            self.endpoints.pop(key, None)
+        else:
+            self.endpoints[key] = EndpointReport(
+                kind=kind,
+                name=body.id.workload_id if kind == "workload" else body.id.endpoint_id,
+                status=body.status.status,
+                reason=body.status.reason,
+            )
+        self.report_soon()
+
+    async def run(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_REPEAT_SECONDS):
+                    await self._due.wait()
+            self._due.clear()
+            applied = await self._state.applied()
+            report = NodeReport(node=self._node, applied=applied, endpoints=self.endpoints.values())
+            try:
+                await self._feed.report.with_options(retry=_RETRY).aio(report)
+            except rpc.RpcError as error:
+                log.debug("cannot report yet: %s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
+                self._due.set()

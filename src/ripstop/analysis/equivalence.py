@@ -1,0 +1,159 @@
+"""Sorts every possible end of a flow into classes, whose members no rule can tell apart."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ripstop.analysis import addresses, vocabulary
+from ripstop.analysis.bitsets import members
+from ripstop.analysis.scope import OUTSIDE, Scope
+from ripstop.analysis.traffic import Axis, Range, Ranges
+from ripstop.policy.cluster import Cluster
+from ripstop.policy.entities import Entity
+from ripstop.policy.flow import End
+from ripstop.policy.network import Address, Network
+
+
+@dataclass(frozen=True, slots=True)
+class EquivalenceClass:
+    """The first three fields have an item for each cluster, empty where the class is absent."""
+
+    ends: tuple[tuple[End, ...], ...]
+    """Its workloads, hosts or domains."""
+    examples: tuple[End | None, ...]
+    """One member to stand for all."""
+    versions: tuple[tuple[int, ...], ...]
+    outside: Ranges
+    is_source: bool
+    is_destination: bool
+
+    @property
+    def is_domain(self) -> bool:
+        return any(end and end.domain for end in self.examples)
+
+
+class Partition:
+    """Taken over several clusters at once, it makes their matrices comparable bit by bit."""
+
+    def __init__(self, clusters: Sequence[Cluster], scope: Scope) -> None:
+        self.clusters = clusters
+        self.space = vocabulary.traffic_space(clusters)
+        # A wildcard stands for the names that it matches and that no narrower domain does.
+        domains = vocabulary.domains_of(clusters).union(scope.domains(clusters[-1]).values())
+        by_name = {domain: End(domain, domain=domain) for domain in domains}
+        self.ends = [by_name | {end.name: end for end in _ends(cluster)} for cluster in clusters]
+        self.policed_nodes = [
+            {end.node for end in ends.values() if end.is_host and end.node} for ends in self.ends
+        ]
+        """The nodes on which it matters that a workload runs there."""
+        self._scope = scope
+        self._keys = vocabulary.label_keys(clusters)
+        self._named: dict[str, int] = {}
+        self._outside: dict[Hashable, int] = {}
+
+        net_lists = _net_lists(clusters)
+        extents = [[addresses.extent(net) for net in nets] for nets in net_lists]
+        cuts = [*addresses.FAMILIES.values(), *(each for nets in extents for each in nets)]
+        self.axis = Axis(addresses.EVERY_ADDRESS, cuts)
+        inside: list[list[int]] = [[] for _ in range(self.axis.size)]
+        for number, nets in enumerate([[addresses.FAMILIES[6]], *extents]):
+            for cell in members(self.axis.cells(nets)):
+                inside[cell].append(number)
+        self._regions = [tuple(numbers) for numbers in inside]
+
+        self.classes: list[EquivalenceClass] = []
+        self._add_named_classes()
+        if any(scope.roles(OUTSIDE)):
+            self._add_outside_classes()
+
+    def class_of(self, end: End) -> int:
+        """Raises KeyError for an end that is out of scope."""
+        if end.name in self._named:
+            return self._named[end.name]
+        return self._outside[self._region(end.addresses[0])]
+
+    def _region(self, address: Address | None) -> Hashable:
+        return address and self._regions[self.axis.cell_of(addresses.position(address))]
+
+    def _versions(self, end: End | None) -> tuple[int, ...]:
+        """An end with no address yet may get one of either family."""
+        wanted = self._scope.versions if end else ()
+        return tuple(v for v in wanted if end and (end.address(v) or not end.addresses))
+
+    def _add_named_classes(self) -> None:
+        alike: dict[Hashable, list[str]] = defaultdict(list)
+        for name in sorted({name for ends in self.ends for name in ends}):
+            if any(roles := self._roles(name)):
+                views = enumerate(ends.get(name) for ends in self.ends)
+                traits = (end and self._traits(view, end) for view, end in views)
+                alike[roles, *traits].append(name)
+        for names in alike.values():
+            self._named.update(dict.fromkeys(names, len(self.classes)))
+            ends = tuple(tuple(view[name] for name in names if name in view) for view in self.ends)
+            examples = tuple(view.get(names[0]) for view in self.ends)
+            versions = tuple(map(self._versions, examples))
+            self.classes.append(
+                EquivalenceClass(ends, examples, versions, (), *self._roles(names[0]))
+            )
+
+    def _roles(self, name: str) -> tuple[bool, bool]:
+        end = self.ends[0].get(name)
+        return self._scope.domain_roles(name) if end and end.domain else self._scope.roles(name)
+
+    def _traits(self, view: int, end: End) -> Hashable:
+        """Everything about an end that a verdict can depend on."""
+
+        def seen(entity: Entity) -> Hashable:
+            labels = frozenset(item for item in entity.labels.items() if item[0] in self._keys)
+            return labels, entity.ports
+
+        cluster = self.clusters[view]
+        endpoint = end.entity and end.entity.endpoint
+        return (
+            end.domain,
+            end.is_host and (end.entity and end.entity.key,),
+            end.node if end.node in self.policed_nodes[view] else "",
+            end.entity and seen(end.entity),
+            endpoint and endpoint.profiles,
+            *(
+                (v, self._region(end.address(v)), frozenset(map(seen, cluster.identities(end, v))))
+                for v in self._versions(end)
+            ),
+        )
+
+    def _add_outside_classes(self) -> None:
+        taken = {each for ends in self.ends for end in ends.values() for each in end.addresses}
+        places = Counter(self.axis.cell_of(addresses.position(address)) for address in taken)
+        regions: dict[Hashable, list[Range]] = defaultdict(list)
+        for cell, region in enumerate(self._regions):
+            first, stop = self.axis.edges[cell : cell + 2]
+            if places[cell] < stop - first:
+                regions[region].append((first, stop - 1))
+        count = len(self.clusters)
+        for key, pieces in regions.items():
+            ranges = addresses.merged(pieces)
+            address = next(each for each in addresses.examples(ranges) if each not in taken)
+            if address.version in self._scope.versions:
+                self._outside[key] = len(self.classes)
+                example, versions = End(str(address), (address,)), (address.version,)
+                views = ((),) * count, (example,) * count, (versions,) * count
+                self.classes.append(EquivalenceClass(*views, ranges, *self._scope.roles(OUTSIDE)))
+
+
+def _ends(cluster: Cluster) -> Iterator[End]:
+    """A name stands for an end's first address of each family; any other goes by itself."""
+    for end in (*cluster.workloads.values(), *cluster.hosts.values()):
+        yield end
+        for address in end.addresses:
+            if address != end.address(address.version):
+                yield cluster.end(str(address))
+
+
+def _net_lists(clusters: Sequence[Cluster]) -> set[tuple[Network, ...]]:
+    """Two addresses that are in the same of these lists are the same to every rule."""
+    peers = vocabulary.peers_of(vocabulary.rules_of(clusters))
+    lists = {nets for peer in peers for nets in (peer.nets, peer.not_nets)}
+    for cluster in clusters:
+        lists.update(entity.nets for entity in cluster.entities if not entity.endpoint)
+        lists.update((failsafe.net,) for failsafe in cluster.failsafes if failsafe.net)
+    return lists

@@ -1,0 +1,152 @@
+"""Choosing a new workload's addresses."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from ipaddress import ip_address
+
+from ripstop.controller.catalog import Catalog, Parsed
+from ripstop.controller.ipam.quarantine import Quarantine
+from ripstop.controller.ipam.state import BLOCK_PREFIX, IpamState
+from ripstop.controller.replica import Draft
+from ripstop.manifests import Document
+from ripstop.messages.hosts_pb2 import WorkloadSpec
+from ripstop.messages.records_pb2 import BlockRecord
+from ripstop.policy import labels
+from ripstop.policy.base import Key
+from ripstop.policy.inventory import HostEndpoint, IPPool, Namespace, Node
+from ripstop.policy.network import Address, Network
+from ripstop.protocols.errors import NotYet, Refused
+
+# Made when the first workload needs an address and no pool was applied.
+DEFAULT_POOL_NAME = "ripstop-default"
+_DEFAULT_POOL = {
+    "apiVersion": "projectcalico.org/v3",
+    "kind": "IPPool",
+    "metadata": {"name": DEFAULT_POOL_NAME},
+    "spec": {"cidr": "10.146.0.0/16", "natOutgoing": True, "vxlanMode": "CrossSubnet"},
+}
+
+
+class Allocator:
+    def __init__(self, catalog: Catalog, ipam: IpamState, quarantine: Quarantine) -> None:
+        self._catalog = catalog
+        self._ipam = ipam
+        self._quarantine = quarantine
+
+    def allocate(self, draft: Draft, node: str, workload: WorkloadSpec, key: Key) -> list[Address]:
+        """One address of each family that has a pool or a fixed address."""
+        pools = list(self._ipam.pools.values()) or [self._create_default_pool(draft)]
+        addresses = [self._fixed(text, pools, key) for text in workload.addresses]
+        usable = self._usable(pools, node, workload)
+        for version in {pool.cidr.version for pool in usable} - {a.version for a in addresses}:
+            family = [pool for pool in usable if pool.cidr.version == version]
+            addresses.append(self._choose(draft, node, family))
+        if not addresses:
+            raise Refused(
+                f"no IPPool serves the namespace {workload.namespace} on {node}; apply one, or "
+                "look at the pools' disabled, nodeSelector and namespaceSelector"
+            )
+        return sorted(addresses, key=lambda address: address.version)
+
+    def tunnel_address(
+        self, draft: Draft, node: str, version: int, held: Iterable[Address]
+    ) -> Address | None:
+        """The one it has, while its pool is in service. None if no pool offers any."""
+        pools = [
+            pool
+            for _, pool in sorted(self._ipam.pools.items())
+            if pool.cidr.version == version and not pool.disabled and "Tunnel" in pool.allowed_uses
+            if (pool.vxlan_mode, pool.ipip_mode) != ("Never", "Never")
+        ]
+        for address in held:
+            if any(address in pool.cidr for pool in pools):
+                return address
+        return self._choose(draft, node, pools) if pools else None
+
+    def _create_default_pool(self, draft: Draft) -> IPPool:
+        parsed = Parsed.from_document(Document.from_dict(_DEFAULT_POOL, "(built in)"))
+        self._catalog.put(draft, parsed, owner="controller")
+        assert isinstance(parsed.object, IPPool)
+        return parsed.object
+
+    def _fixed(self, text: str, pools: Sequence[IPPool], key: Key) -> Address:
+        try:
+            address = ip_address(text)
+        except ValueError:
+            raise Refused(f"{text!r} is not an IP address") from None
+        if not any(address in pool.cidr and not pool.disabled for pool in pools):
+            raise Refused(f"{address} is in no enabled IPPool; `ripstop get ippools` lists them")
+        holders = self._ipam.holders(address)
+        if others := [holder for holder in holders if holder.path != key.path]:
+            raise Refused(f"{address} is held by {others[0]}; choose another address")
+        if not holders and not self._quarantine.is_over(address):
+            raise NotYet(f"not every host knows yet that the former holder of {address} is gone")
+        return address
+
+    def _usable(self, pools: Sequence[IPPool], node: str, workload: WorkloadSpec) -> list[IPPool]:
+        enabled = sorted(
+            (pool for pool in pools if not pool.disabled and "Workload" in pool.allowed_uses),
+            key=lambda pool: (pool.key.name == DEFAULT_POOL_NAME, pool.key.name),
+        )
+        if workload.pools:
+            known = {name: pool for pool in enabled for name in (pool.key.name, str(pool.cidr))}
+            if unknown := [name for name in workload.pools if name not in known]:
+                raise Refused(
+                    f"{unknown[0]!r} is no enabled IPPool; `ripstop get ippools` lists them"
+                )
+            return [known[name] for name in workload.pools]
+        on_node = self._labels(Key("Node", "", node), Key("HostEndpoint", "", node))
+        in_namespace = {
+            **self._labels(Key("Namespace", "", workload.namespace)),
+            labels.NAMESPACE_NAME: workload.namespace,
+        }
+        return [
+            pool
+            for pool in enabled
+            if pool.automatic
+            and pool.node_selector.matches(on_node)
+            and pool.namespace_selector.matches(in_namespace)
+        ]
+
+    def _labels(self, *keys: Key) -> Mapping[str, str]:
+        for item in map(self._catalog.objects.get, keys):
+            if isinstance(item, Node | HostEndpoint | Namespace):
+                return item.labels
+        return {}
+
+    def _choose(self, draft: Draft, node: str, pools: Sequence[IPPool]) -> Address:
+        """From the host's own blocks, else from a new block, else borrowed from another host's."""
+        own = self._ipam.blocks_of(node)
+        for pool in pools:
+            if address := self._first_free(pool, own):
+                return address
+            for block in pool.cidr.subnets(new_prefix=pool.block_size):
+                if block not in self._ipam.blocks and (address := self._first_free(pool, [block])):
+                    record = BlockRecord(node=node)
+                    draft.changes[f"{BLOCK_PREFIX}{block}"] = record.SerializeToString()
+                    return address
+        for pool in pools:
+            if address := self._first_free(pool, self._ipam.blocks):
+                return address
+        names = ", ".join(f"{pool.key.name} ({pool.cidr})" for pool in pools)
+        if any(next(self._unheld(pool, [pool.cidr]), None) for pool in pools):
+            raise NotYet(f"the free addresses of {names} are all in quarantine")
+        raise Refused(f"no address is left in {names}; apply another IPPool, or end a workload")
+
+    def _first_free(self, pool: IPPool, blocks: Iterable[Network]) -> Address | None:
+        """One that was never used if there is any, else the one that has been free longest."""
+        quarantined, freed = self._ipam.quarantined, []
+        for address in self._unheld(pool, blocks):
+            if address not in quarantined:
+                return address
+            freed.append(address)
+        freed.sort(key=lambda address: quarantined[address].revision)
+        return next(filter(self._quarantine.is_over, freed), None)
+
+    def _unheld(self, pool: IPPool, blocks: Iterable[Network]) -> Iterator[Address]:
+        for block in blocks:
+            if block.network_address in pool.cidr:
+                for address in block:
+                    # Some programs take the first address of a network for no address at all.
+                    is_first = address == pool.cidr.network_address and pool.cidr.num_addresses > 1
+                    if not is_first and not self._ipam.holders(address):
+                        yield address

@@ -1,0 +1,59 @@
+"""What an edit may not do to pools and the addresses in them."""
+
+from collections.abc import Iterator
+
+from ripstop.controller.edits import Edit
+from ripstop.controller.ipam.state import IpamState, addresses_of
+from ripstop.policy.base import Key, Object
+from ripstop.policy.inventory import IPPool
+from ripstop.policy.network import Address
+
+
+def address_conflicts(ipam: IpamState, edit: Edit) -> Iterator[str]:
+    keys = sorted({*ipam.pools, *(key for key in edit.changes if key.kind == "IPPool")})
+    pools = [pool for pool in map(edit.lookup, keys) if isinstance(pool, IPPool)]
+    yield from _overlapping_pools(edit, pools)
+    yield from _abandoned_addresses(ipam, edit, pools)
+    yield from _shared_addresses(ipam, edit, pools)
+
+
+def _overlapping_pools(edit: Edit, pools: list[IPPool]) -> Iterator[str]:
+    for pool in (pool for pool in pools if pool.key in edit.changes):
+        for other in pools:
+            mine, theirs = pool.cidr, other.cidr
+            overlap = theirs.network_address in mine or mine.network_address in theirs
+            if overlap and other is not pool:
+                yield (
+                    f"{pool.origin}: spec.cidr: {pool.cidr} overlaps {other.key} ({other.cidr}); "
+                    "choose a range of its own"
+                )
+
+
+def _abandoned_addresses(ipam: IpamState, edit: Edit, pools: list[IPPool]) -> Iterator[str]:
+    for old in (pool for key, pool in ipam.pools.items() if key in edit.changes):
+        for address in ipam.in_use(old.cidr):
+            # A host finds itself another tunnel address.
+            holders = [key for key in _holders_after(ipam, edit, address) if key.kind != "Tunnel"]
+            if holders and not any(address in pool.cidr for pool in pools):
+                yield (
+                    f"{old.key} still gives {address} to {holders[0]}; set `disabled: true` on "
+                    "the pool, and remove it once its workloads have ended"
+                )
+                break
+
+
+def _shared_addresses(ipam: IpamState, edit: Edit, pools: list[IPPool]) -> Iterator[str]:
+    claimed: dict[Address, Key] = {}
+    changed: list[Object] = [parsed.object for parsed in edit.changes.values() if parsed]
+    for item in changed:
+        for address in addresses_of(item):
+            if not any(address in pool.cidr for pool in pools):
+                continue
+            holders = [claimed.setdefault(address, item.key), *_holders_after(ipam, edit, address)]
+            # An Attachment has its workload's name, and may repeat its address.
+            if others := [key for key in holders if key.path != item.key.path]:
+                yield f"{item.origin}: {address} is held by {others[0]}; choose another address"
+
+
+def _holders_after(ipam: IpamState, edit: Edit, address: Address) -> list[Key]:
+    return [key for key in ipam.holders(address) if address in addresses_of(edit.lookup(key))]

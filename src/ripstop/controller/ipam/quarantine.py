@@ -1,0 +1,70 @@
+"""Keeping a freed address unused while a host may still take it for its former holder's."""
+
+from ripstop.controller.catalog import Catalog
+from ripstop.controller.clock import now_ms
+from ripstop.controller.ipam.state import (
+    BLOCK_PREFIX,
+    QUARANTINE_PREFIX,
+    IpamState,
+    addresses_of,
+)
+from ripstop.controller.nodes import Nodes
+from ripstop.controller.replica import Draft
+from ripstop.controller.trials import Trials
+from ripstop.messages.records_pb2 import QuarantineRecord
+from ripstop.policy.inventory import IPPool
+from ripstop.policy.network import Address
+
+QUARANTINE_SECONDS = 60
+
+
+class Quarantine:
+    def __init__(self, catalog: Catalog, ipam: IpamState, nodes: Nodes, trials: Trials) -> None:
+        self._catalog = catalog
+        self._ipam = ipam
+        self._nodes = nodes
+        self._trials = trials
+
+    def amend(self, draft: Draft) -> None:
+        """Whoever wrote the draft, and whatever for, it records the addresses that it frees."""
+        freed: set[Address] = set()
+        kept: set[Address] = set()
+        for key, new in self._catalog.drafted(draft).items():
+            old = self._catalog.objects.get(key)
+            freed.update(addresses_of(old))
+            kept.update(addresses_of(new))
+            if isinstance(old, IPPool) and not (isinstance(new, IPPool) and _same_blocks(old, new)):
+                self._forget_pool(draft, old)
+        for address in kept.intersection(self._ipam.quarantined):
+            draft.changes[f"{QUARANTINE_PREFIX}{address}"] = None
+        for address in filter(self._ipam.pool_of, freed - kept):
+            node = self._ipam.node_of(address)
+            record = QuarantineRecord(revision=draft.revision, time_ms=now_ms(), node=node)
+            draft.changes[f"{QUARANTINE_PREFIX}{address}"] = record.SerializeToString()
+
+    def is_over(self, address: Address) -> bool:
+        record = self._ipam.quarantined.get(address)
+        if record is None:
+            return True
+        # A host that takes a trial back returns to what it knew before it.
+        trial = self._trials.current
+        if trial and record.revision >= trial.revision:
+            return False
+        if now_ms() - record.time_ms >= QUARANTINE_SECONDS * 1000:
+            return True
+        return all(
+            self._nodes.applied_revision(name) >= record.revision
+            for name in self._nodes.members
+            if name == record.node or self._nodes.is_live(name)
+        )
+
+    def _forget_pool(self, draft: Draft, pool: IPPool) -> None:
+        for block in self._ipam.blocks:
+            if block.network_address in pool.cidr:
+                draft.changes[f"{BLOCK_PREFIX}{block}"] = None
+
+
+def _same_blocks(old: IPPool, new: IPPool) -> bool:
+    """Whether every block of the old pool is a block of the new one."""
+    ends = (old.cidr.network_address, old.cidr.broadcast_address)
+    return old.block_size == new.block_size and all(end in new.cidr for end in ends)

@@ -1,0 +1,130 @@
+"""Pools, blocks and the addresses in use, as the store has them.
+
+An address is in use exactly while a stored endpoint names it. No second record can leak.
+"""
+
+from collections.abc import Iterable, Iterator
+from ipaddress import ip_address, ip_network
+
+from ripstop.calc.broadcast import Broadcast
+from ripstop.controller.catalog import Catalog, ObjectChanges
+from ripstop.controller.store import Batch
+from ripstop.messages import dataplane_pb2 as pb
+from ripstop.messages.records_pb2 import BlockRecord, QuarantineRecord
+from ripstop.policy.base import Key, Object
+from ripstop.policy.entities import tunnel_key
+from ripstop.policy.inventory import Attachment, IPPool, Tunnel, Workload
+from ripstop.policy.network import Address, Network, host_network
+
+BLOCK_PREFIX = "blocks/"
+QUARANTINE_PREFIX = "quarantine/"
+
+
+def addresses_of(item: Object | None) -> tuple[Address, ...]:
+    if isinstance(item, Workload):
+        return () if item.host_network or item.finished else item.addresses
+    return item.addresses if isinstance(item, Attachment | Tunnel) else ()
+
+
+def block_of(address: Address, pool: IPPool) -> Network:
+    return host_network(address).supernet(new_prefix=pool.block_size)
+
+
+class IpamState:
+    """Also tells every host where each block is, and each address outside its host's blocks."""
+
+    def __init__(self, catalog: Catalog, broadcast: Broadcast) -> None:
+        self._objects = catalog.objects
+        self._broadcast = broadcast
+        self.pools: dict[Key, IPPool] = {}
+        self.blocks: dict[Network, str] = {}
+        self.quarantined: dict[Address, QuarantineRecord] = {}
+        self._holders: dict[Address, tuple[Key, ...]] = {}
+        self._held: dict[Key, tuple[Address, ...]] = {}
+        self._unrouted: set[Address] = set()
+        self._blocks_by_node: dict[str, set[Network]] = {}
+        catalog.add_listener(self._on_objects)
+
+    def pool_of(self, address: Address) -> IPPool | None:
+        return next((pool for pool in self.pools.values() if address in pool.cidr), None)
+
+    def holders(self, address: Address) -> tuple[Key, ...]:
+        return self._holders.get(address, ())
+
+    def in_use(self, network: Network) -> Iterator[Address]:
+        if network.num_addresses < len(self._holders):
+            return (address for address in network if address in self._holders)
+        return (address for address in self._holders if address in network)
+
+    def blocks_of(self, node: str) -> list[Network]:
+        blocks = self._blocks_by_node.get(node, ())
+        return sorted(blocks, key=lambda block: (block.version, int(block.network_address)))
+
+    def _on_objects(self, revision: int, changes: ObjectChanges) -> None:
+        for key, item in changes.items():
+            self._unrouted.update(self._held.get(key, ()), addresses_of(item))
+            self._hold(key, addresses_of(item))
+            if key.kind == "IPPool":
+                self.pools.pop(key, None)
+                if isinstance(item, IPPool):
+                    self.pools[key] = item
+                self._unrouted.update(self._holders)
+
+    def _hold(self, key: Key, addresses: tuple[Address, ...]) -> None:
+        for address in self._held.pop(key, ()):
+            if others := tuple(k for k in self._holders.pop(address, ()) if k != key):
+                self._holders[address] = others
+        for address in addresses:
+            self._holders[address] = (*self.holders(address), key)
+        if addresses:
+            self._held[key] = addresses
+
+    def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
+        for key, value in batch.changes.items():
+            if key.startswith(BLOCK_PREFIX):
+                node = "" if value is None else BlockRecord.FromString(value).node
+                self._set_block(ip_network(key.removeprefix(BLOCK_PREFIX)), node)
+            elif key.startswith(QUARANTINE_PREFIX):
+                address = ip_address(key.removeprefix(QUARANTINE_PREFIX))
+                self.quarantined.pop(address, None)
+                if value is not None:
+                    self.quarantined[address] = QuarantineRecord.FromString(value)
+        self._route_strays(self._unrouted)
+        self._unrouted.clear()
+
+    def _set_block(self, block: Network, node: str) -> None:
+        if former := self.blocks.pop(block, ""):
+            self._blocks_by_node[former].remove(block)
+        if node:
+            self.blocks[block] = node
+            self._blocks_by_node.setdefault(node, set()).add(block)
+        if block.num_addresses > 1:
+            self._broadcast.put(block, _route(block, node))
+        self._unrouted.update(block if block.num_addresses == 1 else self.in_use(block))
+
+    def _route_strays(self, addresses: Iterable[Address]) -> None:
+        for address in addresses:
+            node, pool = self.node_of(address), self.pool_of(address)
+            block = block_of(address, pool) if pool else None
+            is_tunnel = tunnel_key(node) in self.holders(address)
+            is_covered = block and block.num_addresses > 1 and self.blocks.get(block) == node
+            if block is None or (is_covered and not is_tunnel):
+                node = ""
+            self._broadcast.put(address, _route(host_network(address), node, is_tunnel))
+
+    def node_of(self, address: Address) -> str:
+        """The host where the address is plugged in, if any. An Attachment has the last word."""
+        for key in sorted(self.holders(address), key=lambda key: (key.kind != "Attachment", key)):
+            item = self._objects[key]
+            if isinstance(item, Tunnel):
+                return key.name
+            if isinstance(item, Workload | Attachment) and item.interface_name:
+                return item.node
+        return ""
+
+
+def _route(network: Network, node: str, is_tunnel: bool = False) -> pb.ToDataplane | None:
+    if not node:
+        return None
+    route = pb.RouteUpdate(dst=str(network), dst_node_name=node, is_tunnel_address=is_tunnel)
+    return pb.ToDataplane(route_update=route)

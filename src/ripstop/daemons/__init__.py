@@ -1,0 +1,1 @@
+"""Assembles and runs the controller, the agent and `up`, each in a safe order."""

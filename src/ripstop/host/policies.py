@@ -1,0 +1,242 @@
+"""Policies and profiles, checked so that every rule can be enforced exactly."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from math import prod
+from typing import Any, NamedTuple
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from ripstop.host.addresses import Cidr
+from ripstop.host.settings import check_ports
+from ripstop.messages import dataplane_pb2 as pb
+from ripstop.rules.form import ICMP, PORT_PROTOCOLS, Icmp, Side
+
+INLINE_NETS = 4
+"""A longer list of networks becomes a set."""
+MAX_COMBINATIONS = 20_000
+
+_LAST_CONDITION = 113
+"""Felix numbers a rule's conditions up to here, and after them what only describes the rule."""
+_PROTOCOLS = PORT_PROTOCOLS | {"icmp": 1, "icmpv6": 58, "udplite": 136}
+_ACTIONS = {"": "allow", "next-tier": "pass"} | {a: a for a in ("allow", "deny", "pass", "log")}
+
+
+class Direction(StrEnum):
+    INGRESS = auto()
+    EGRESS = auto()
+
+    @property
+    def peer(self) -> Side:
+        return Side.SOURCE if self is Direction.INGRESS else Side.DESTINATION
+
+    @property
+    def other(self) -> "Direction":
+        return Direction.EGRESS if self is Direction.INGRESS else Direction.INGRESS
+
+
+class PolicyKey(NamedTuple):
+    """Names a policy or a profile."""
+
+    kind: str
+    name: str
+    namespace: str = ""
+    tier: str = ""
+    is_profile: bool = False
+
+    @classmethod
+    def of(cls, policy: pb.PolicyID) -> "PolicyKey":
+        return cls(policy.kind, policy.name, policy.namespace, policy.tier)
+
+    @classmethod
+    def of_profile(cls, name: str) -> "PolicyKey":
+        return cls("Profile", name, is_profile=True)
+
+    @property
+    def is_staged(self) -> bool:
+        if self.kind:
+            return self.kind.startswith("Staged")
+        return "staged:" in self.name
+
+    def __str__(self) -> str:
+        return f"{self.kind or 'policy'} {'/'.join(filter(None, (self.namespace, self.name)))}"
+
+
+class End(NamedTuple):
+    """What a rule asks of the source or of the destination."""
+
+    nets: tuple[Cidr, ...] = ()
+    not_nets: tuple[Cidr, ...] = ()
+    sets: tuple[str, ...] = ()
+    not_sets: tuple[str, ...] = ()
+    ports: tuple[tuple[int, int], ...] = ()
+    not_ports: tuple[tuple[int, int], ...] = ()
+    named_ports: tuple[str, ...] = ()
+    not_named_ports: tuple[str, ...] = ()
+    services: tuple[str, ...] = ()
+    by_name: bool = False
+    """The domains in `sets` count. Nothing is denied by name: a lookup is easily avoided."""
+
+    @property
+    def combinations(self) -> int:
+        """At most how many kernel rules its alternatives make."""
+        nets = len(self.nets) if len(self.nets) <= INLINE_NETS else 1
+        ports = len(self.ports) + len(self.named_ports)
+        return prod((max(nets, 1), max(ports, 1), 1 << len(self.sets)))
+
+
+_ANYTHING = End()
+
+
+class PolicyRule(NamedTuple):
+    number: int
+    action: str
+    family: int
+    """0 for both."""
+    protocol: int | None
+    not_protocol: int | None
+    icmp: tuple[Icmp, ...]
+    source: End
+    destination: End
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    ingress: tuple[PolicyRule, ...] = ()
+    egress: tuple[PolicyRule, ...] = ()
+    problem: str = ""
+
+    @classmethod
+    def parse(cls, message: pb.Policy | pb.Profile) -> "Policy":
+        try:
+            return cls(
+                _rules(message.inbound_rules, Direction.INGRESS),
+                _rules(message.outbound_rules, Direction.EGRESS),
+            )
+        except ValueError as error:
+            return cls(problem=str(error))
+
+    def rules(self, direction: Direction) -> tuple[PolicyRule, ...]:
+        return self.ingress if direction is Direction.INGRESS else self.egress
+
+    def sets(self) -> Iterable[tuple[str, bool]]:
+        """The IP sets that it names, and whether each must have ports."""
+        for rule in self.ingress + self.egress:
+            for end in (rule.source, rule.destination):
+                for name in end.sets + end.not_sets:
+                    yield name, False
+                for name in end.named_ports + end.not_named_ports + end.services:
+                    yield name, True
+
+
+def _rules(messages: Sequence[pb.Rule], direction: Direction) -> tuple[PolicyRule, ...]:
+    rules = []
+    for place, message in enumerate(messages, 1):
+        number = message.number or place
+        try:
+            rules.append(_rule(message, number))
+        except ValueError as error:
+            raise ValueError(f"{direction} rule {number}: {error}") from None
+    return tuple(rules)
+
+
+def _rule(message: pb.Rule, number: int) -> PolicyRule:
+    if message.action.lower() not in _ACTIONS:
+        raise ValueError(f"the action {message.action!r} is not allow, deny, pass or log")
+    if message.ip_version not in (0, 4, 6):
+        raise ValueError(f"there is no IP version {message.ip_version}")
+    if message.HasField("http_match"):
+        raise ValueError("an HTTP match cannot be enforced by a packet filter")
+    for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
+        if unknown.field_number <= _LAST_CONDITION:
+            raise ValueError(f"it has a condition that is not known (field {unknown.field_number})")
+    protocol = _protocol(message.protocol)
+    source, destination = _ends(message)
+    has_ports = any(end.ports or end.not_ports for end in (source, destination))
+    if has_ports and protocol not in PORT_PROTOCOLS.values():
+        raise ValueError("ports need the protocol tcp, udp or sctp")
+    icmp = _icmp(message)
+    if icmp and protocol not in ICMP.values():
+        raise ValueError("an ICMP type needs the protocol icmp or icmpv6")
+    if source.combinations * destination.combinations > MAX_COMBINATIONS:
+        raise ValueError(f"its ports, networks and sets combine in over {MAX_COMBINATIONS} ways")
+    if destination.sets and _ACTIONS[message.action.lower()] == "allow":
+        destination = destination._replace(by_name=True)
+    return PolicyRule(
+        number,
+        _ACTIONS[message.action.lower()],
+        message.ip_version,
+        protocol,
+        _protocol(message.not_protocol),
+        icmp,
+        source,
+        destination,
+    )
+
+
+def _protocol(message: pb.Protocol) -> int | None:
+    match message.WhichOneof("number_or_name"):
+        case None:
+            return None
+        case "number" if 1 <= message.number <= 255:
+            return message.number
+        case "name" if message.name.lower() in _PROTOCOLS:
+            return _PROTOCOLS[message.name.lower()]
+    raise ValueError(f"there is no protocol {message.name or message.number!r}")
+
+
+def _icmp(message: pb.Rule) -> tuple[Icmp, ...]:
+    matches = []
+    for choice, negated in (("icmp", False), ("not_icmp", True)):
+        if message.HasField(f"{choice}_type"):  # type: ignore[arg-type]
+            matches.append(Icmp(getattr(message, f"{choice}_type"), None, negated))
+        elif message.HasField(f"{choice}_type_code"):  # type: ignore[arg-type]
+            pair = getattr(message, f"{choice}_type_code")
+            matches.append(Icmp(pair.type, pair.code, negated))
+    for match in matches:
+        if not (0 <= match.type <= 254 and 0 <= (match.code or 0) <= 255):
+            raise ValueError("an ICMP type is 0 to 254, and a code 0 to 255")
+    return tuple(matches)
+
+
+def _nets(texts: Sequence[str]) -> tuple[Cidr, ...]:
+    return tuple(map(Cidr.parse, texts))
+
+
+def _ports(messages: Sequence[pb.PortRange]) -> tuple[tuple[int, int], ...]:
+    """Sorted, with overlapping and adjacent ranges joined."""
+    ranges: list[tuple[int, int]] = []
+    for first, last in sorted((message.first, message.last) for message in messages):
+        check_ports(first, last, lowest=0)
+        if ranges and first <= ranges[-1][1] + 1:
+            ranges[-1] = ranges[-1][0], max(last, ranges[-1][1])
+        else:
+            ranges.append((first, last))
+    return tuple(ranges)
+
+
+_END_FIELDS: dict[str, tuple[str, str, Callable[[Any], Any]]] = {
+    template.format(side): (side, field, parse)
+    for side in ("src", "dst")
+    for template, field, parse in (
+        ("{}_nets", "nets", _nets),
+        ("not_{}_nets", "not_nets", _nets),
+        ("{}_ip_set_ids", "sets", tuple),
+        ("not_{}_ip_set_ids", "not_sets", tuple),
+        ("{}_ports", "ports", _ports),
+        ("not_{}_ports", "not_ports", _ports),
+        ("{}_named_port_ip_set_ids", "named_ports", tuple),
+        ("not_{}_named_port_ip_set_ids", "not_named_ports", tuple),
+        ("{}_ip_port_set_ids", "services", tuple),
+    )
+}
+
+
+def _ends(message: pb.Rule) -> tuple[End, End]:
+    ends = {"src": _ANYTHING, "dst": _ANYTHING}
+    for descriptor, value in message.ListFields():
+        if descriptor.name in _END_FIELDS:
+            side, field, parse = _END_FIELDS[descriptor.name]
+            ends[side] = ends[side]._replace(**{field: parse(value)})
+    return ends["src"], ends["dst"]
