@@ -39,7 +39,7 @@ def replay(copy, ruleset, changes):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
-    for module, name, value in ((tiers, "SHORTEST", 9), (tiers, "LARGE", 4), (tiers, "FEW", 2)):
+    for module, name, value in ((tiers, "MIN_RULES", 9), (tiers, "LARGE", 4), (tiers, "FEW", 2)):
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(index, "FEW", 2)
     settings = Settings(cut_established=seed == 1, decision_log_group=1 if seed == 2 else None)

@@ -96,7 +96,7 @@ def test_the_log_changes_no_verdict_and_audit_mode_tells_each_one(
 ):
     if optimise and backend != "nftables":
         pytest.skip("only nftables has an optimiser")
-    monkeypatch.setattr(tiers, "SHORTEST", 1)
+    monkeypatch.setattr(tiers, "MIN_RULES", 1)
     settings = replace(LOGGING, optimise=optimise, log_rate=20)
     state = RandomState(random.Random(f"log {optimise}"), settings, policies=10)
     firewall = start(state.wanted)

@@ -49,7 +49,7 @@ def test_ordered_chains(wire, start, backend):
 @pytest.mark.parametrize(("few", "long_walk"), [(1, 0), (1, 48), (4, 4)])
 def test_optimised(wire, start, backend, few, long_walk, monkeypatch):
     monkeypatch.setattr(tiers, "LONG_WALK", long_walk)
-    monkeypatch.setattr(tiers, "SHORTEST", few)
+    monkeypatch.setattr(tiers, "MIN_RULES", few)
     monkeypatch.setattr(tiers, "LARGE", 4)
     for module in (tiers, index):
         monkeypatch.setattr(module, "FEW", few)

@@ -176,11 +176,11 @@ from ripstop.kernel.firewall import open_firewall
 from ripstop.kernel.firewall.nftables import session
 from ripstop.kernel.firewall.tables import Tables
 from ripstop.host.settings import Settings
-from ripstop.rules import WantedState
+from ripstop.host.state import DesiredState
 from tests.support.desired import *
 
 session._WANTED_BUFFER = 212992  # What most machines allow.
-wanted = WantedState(Settings(ipv6=False))
+wanted = DesiredState(Settings(ipv6=False))
 set_members(wanted, "many", *(f"10.1.{n >> 8}.{n & 255}" for n in range(20_000)))
 set_policy(wanted, "long", [rule("allow", "tcp", n, src_ip_set_ids=["many"]) for n in range(600)])
 set_workload(wanted, 1, tier(["long"]), profile_ids=[])
