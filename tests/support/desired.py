@@ -15,18 +15,20 @@ def policy_id(name):
     return pb.PolicyID(name=name, kind="GlobalNetworkPolicy")
 
 
-def set_policy(wanted, name, ingress=(), egress=()):
-    wanted.set_policy(policy_id(name), pb.Policy(inbound_rules=ingress, outbound_rules=egress))
+def set_policy(desired, name, ingress=(), egress=()):
+    desired.set_policy(policy_id(name), pb.Policy(inbound_rules=ingress, outbound_rules=egress))
 
 
-def set_members(wanted, name, *members):
+def set_members(desired, name, *members):
     has_ports = name.startswith("ports")
     kind = pb.IPSetUpdate.ADDRESS_AND_PORT if has_ports else pb.IPSetUpdate.NET
-    wanted.set_ip_set(pb.IPSetUpdate(id=name, members=members, type=kind))
+    desired.set_ip_set(pb.IPSetUpdate(id=name, members=members, type=kind))
 
 
-def change_members(wanted, name, added=(), removed=()):
-    wanted.change_ip_set(pb.IPSetDeltaUpdate(id=name, added_members=added, removed_members=removed))
+def change_members(desired, name, added=(), removed=()):
+    desired.change_ip_set(
+        pb.IPSetDeltaUpdate(id=name, added_members=added, removed_members=removed)
+    )
 
 
 def tier(ingress=(), egress=(), default="Deny", name="default"):
@@ -38,17 +40,17 @@ def tier(ingress=(), egress=(), default="Deny", name="default"):
     )
 
 
-def allow_everything(wanted):
+def allow_everything(desired):
     """Makes the profile "open"."""
-    wanted.set_profile("open", pb.Profile(inbound_rules=[rule()], outbound_rules=[rule()]))
+    desired.set_profile("open", pb.Profile(inbound_rules=[rule()], outbound_rules=[rule()]))
 
 
 def addresses(number):
     return f"10.0.{number >> 8}.{number & 255}", f"fd00::{number:x}"
 
 
-def set_workload(wanted, number, *tiers, **fields):
+def set_workload(desired, number, *tiers, **fields):
     """On the interface cali<number>, with `addresses(number)`."""
     four, six = addresses(number)
     defaults = {"state": "active", "ipv4_nets": [four], "ipv6_nets": [six], "profile_ids": ["open"]}
-    wanted.set_workload(f"cali{number}", pb.WorkloadEndpoint(tiers=tiers, **defaults | fields))
+    desired.set_workload(f"cali{number}", pb.WorkloadEndpoint(tiers=tiers, **defaults | fields))

@@ -34,7 +34,7 @@ _address = cache(ip_address)
 class RandomState:
     def __init__(self, random, settings=None, policies=30):
         self.random = random
-        self.wanted = DesiredState(settings)
+        self.desired = DesiredState(settings)
         self.sets, self.policies, self.profiles, self.workloads = {}, {}, {}, {}
         self._names = [f"policy{n}" for n in range(policies)]
         for name in _SETS + _PORT_SETS:
@@ -48,16 +48,16 @@ class RandomState:
 
     def afresh(self):
         """The same state, with no history."""
-        wanted = DesiredState(self.wanted.settings)
+        desired = DesiredState(self.desired.settings)
         for name, members in self.sets.items():
-            say.set_members(wanted, name, *members)
+            say.set_members(desired, name, *members)
         for name, policy in self.policies.items():
-            wanted.set_policy(say.policy_id(name), policy)
+            desired.set_policy(say.policy_id(name), policy)
         for name, profile in self.profiles.items():
-            wanted.set_profile(name, profile)
+            desired.set_profile(name, profile)
         for number, fields in self.workloads.items():
-            say.set_workload(wanted, number, *fields["tiers"], profile_ids=fields["profiles"])
-        return wanted
+            say.set_workload(desired, number, *fields["tiers"], profile_ids=fields["profiles"])
+        return desired
 
     def edit(self):
         pick = self.random.choice
@@ -67,7 +67,7 @@ class RandomState:
                 members = set(self._members(name))
                 added, removed = members - self.sets[name], members & self.sets[name]
                 self.sets[name] ^= members
-                say.change_members(self.wanted, name, sorted(added), sorted(removed))
+                say.change_members(self.desired, name, sorted(added), sorted(removed))
             case 3:
                 self._new_set(pick(_SETS + _PORT_SETS))
             case 4 | 5 | 6:
@@ -77,7 +77,7 @@ class RandomState:
             case 8:
                 self._new_workload(pick(WORKLOADS))
             case _ if self.workloads.pop(number := pick(WORKLOADS), None):
-                self.wanted.remove_workload(f"cali{number}")
+                self.desired.remove_workload(f"cali{number}")
             case _:
                 self._new_workload(number)
 
@@ -93,7 +93,7 @@ class RandomState:
 
     def _new_set(self, name):
         self.sets[name] = set(self._members(name) if self.random.random() < 0.9 else ())
-        say.set_members(self.wanted, name, *sorted(self.sets[name]))
+        say.set_members(self.desired, name, *sorted(self.sets[name]))
 
     def _rules(self):
         return {f"{way}bound_rules": self._some_rules() for way in ("in", "out")}
@@ -103,12 +103,12 @@ class RandomState:
 
     def _new_policy(self, name):
         self.policies[name] = pb.Policy(**self._rules())
-        self.wanted.set_policy(say.policy_id(name), self.policies[name])
+        self.desired.set_policy(say.policy_id(name), self.policies[name])
 
     def _new_profile(self, name):
         rules = {way: [*some, say.rule()] for way, some in self._rules().items()}
         self.profiles[name] = pb.Profile(**rules)
-        self.wanted.set_profile(name, self.profiles[name])
+        self.desired.set_profile(name, self.profiles[name])
 
     def _new_workload(self, number):
         most = len(self._names)
@@ -122,7 +122,7 @@ class RandomState:
         ]
         profiles = self._some(list(self.profiles), 2)
         self.workloads[number] = {"tiers": tiers, "profiles": profiles}
-        say.set_workload(self.wanted, number, *tiers, profile_ids=profiles)
+        say.set_workload(self.desired, number, *tiers, profile_ids=profiles)
 
     def _ranges(self, ports):
         pick = self.random.choice

@@ -99,14 +99,14 @@ def test_the_log_changes_no_verdict_and_audit_mode_tells_each_one(
     monkeypatch.setattr(tiers, "MIN_RULES", 1)
     settings = replace(LOGGING, optimise=optimise, log_rate=20)
     state = RandomState(random.Random(f"log {optimise}"), settings, policies=10)
-    firewall = start(state.wanted)
+    firewall = start(state.desired)
     assert firewall.commit() == {}
     probes = [state.packet() for _ in range(200)]
     verdicts = [state.allows(*probe) for probe in probes]
     assert [bool(wire.forward(*probe)) for probe in probes] == verdicts
     assert 20 < sum(verdicts) < 180
 
-    state.wanted.set_settings(replace(settings, audit=True, log_rate=10_000))
+    state.desired.set_settings(replace(settings, audit=True, log_rate=10_000))
     firewall.commit()
     heard()
     lifted = 0

@@ -15,7 +15,7 @@ PROBES = 240
 
 
 def check_rounds(wire, start, backend, state):
-    firewall = start(state.wanted)
+    firewall = start(state.desired)
     denied = 0
     # The same flows come again, so that a verdict remembered for too long would show.
     regulars = [state.packet() for _ in range(PROBES // 4)]

@@ -161,8 +161,8 @@ def test_a_change_of_backend_leaves_no_gap_and_no_old_rules(wire, wanted, firewa
 @pytest.mark.parametrize("backend", ["nftables"])
 def test_nft_can_load_what_it_lists(wire, start):
     state = RandomState(random.Random(3), Settings(decision_log_group=1), policies=12)
-    state.wanted.set_ipvs(["192.0.2.1"])
-    firewall = start(state.wanted)
+    state.desired.set_ipvs(["192.0.2.1"])
+    firewall = start(state.desired)
     firewall.commit()
     firewall.settle()
     run("nft -f -", "flush ruleset\n" + run("nft list ruleset"))
