@@ -17,26 +17,26 @@ class Learner:
         self._grace = grace
         self._sets: dict[str, str] = {}
         self.domains = Domains()
-        self.inside = InternalNetworks()
+        self.internal = InternalNetworks()
 
     def set_domains(self, domains: Iterable[str]) -> None:
         self.domains = Domains(domains)
         self._sets = {each: self._sets.get(each) or learned_set(each) for each in self.domains.all}
 
     def learn(self, names: Iterable[str], addresses: Iterable[bytes], ttl: int) -> None:
-        outside = [address for address in addresses if address not in self.inside]
+        external = [address for address in addresses if address not in self.internal]
         seconds = min(ttl, MAX_TTL) + self._grace
         for domain in {domain for name in names for domain in self.domains.matching(name)}:
             for family in FAMILIES:
-                if ours := [address for address in outside if family_of(address) == family]:
+                if ours := [address for address in external if family_of(address) == family]:
                     self._kernel.firewall.expiring(family).hold(self._sets[domain], ours, seconds)
 
-    def close_inside(self) -> None:
+    def revoke_internal(self) -> None:
         """An address may become a workload's or a host's after it was learned."""
         for sets in map(self._kernel.firewall.expiring, FAMILIES):
             for name in sets.names - {WATCHED}:
-                sets.release(name, self.inside.__contains__)
-        self.inside.has_grown = False
+                sets.release(name, self.internal.__contains__)
+        self.internal.has_grown = False
 
     def keep_connections(self, seconds: float) -> None:
         """Where every packet is judged, an address has to stay open while it is in use."""

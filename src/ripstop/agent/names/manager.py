@@ -19,7 +19,7 @@ from ripstop.rules.dns import WATCHED
 
 log = logging.getLogger(__name__)
 
-_CHECKS_A_LEASE = 2.5
+_CHECKS_PER_LEASE = 2.5
 """Answers come by way of the resolver only on a lease, so DNS goes on if the agent is killed."""
 _CHECKS_AHEAD = 5
 
@@ -43,7 +43,7 @@ class NamesManager(Manager):
         self.problem = ""
 
     def on_update(self, update: object) -> None:
-        self._learner.inside.on_update(update)
+        self._learner.internal.on_update(update)
         match update:
             case PeriodicCheck():
                 self._is_check_due = True
@@ -66,8 +66,8 @@ class NamesManager(Manager):
             lists = {client.domains for client in clients}
             self._learner.set_domains(self._clients.host_domains.union(*lists))
             self._is_stale = True
-        if self._learner.inside.has_grown:
-            self._learner.close_inside()
+        if self._learner.internal.has_grown:
+            self._learner.revoke_internal()
         if not (self._is_stale or self._is_check_due):
             return
         learns = bool(self._learner.domains.all)
@@ -77,13 +77,13 @@ class NamesManager(Manager):
             self._configure_resolver()
         self._open_sockets(learns)
         # The rules could not tell the answers of a server on this host from the resolver's copies.
-        watched = set(map(pack, servers.trusted)) - self._learner.inside.own if learns else ()
+        watched = set(map(pack, servers.trusted)) - self._learner.internal.own if learns else ()
         self._kernel.rules.set_name_service(self._answers, watched)
         self._is_stale, self._is_lease_due = False, True
 
     def on_applied(self, outcome: Outcome) -> None:
         if not self._has_applied:  # Only now is it known what an earlier run has left open.
-            self._learner.close_inside()
+            self._learner.revoke_internal()
             self._has_applied = True
         try:
             if self._is_lease_due:
@@ -112,10 +112,10 @@ class NamesManager(Manager):
         everyone = bool(self._clients.host_domains)
         clients = (c for c in self._clients.by_interface.values() if everyone or c.domains)
         addresses = {pack(address) for client in clients for address in client.addresses}
-        return addresses | self._learner.inside.own if everyone else addresses
+        return addresses | self._learner.internal.own if everyone else addresses
 
     def _watch(self, addresses: set[bytes]) -> None:
-        seconds = _CHECKS_A_LEASE * self._settings.check_interval
+        seconds = _CHECKS_PER_LEASE * self._settings.check_interval
         for family in FAMILIES if addresses or self._watched else ():
             sets = self._kernel.firewall.expiring(family)
             sets.release(WATCHED, lambda address: address not in addresses)

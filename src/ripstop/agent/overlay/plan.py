@@ -9,7 +9,7 @@ from ripstop.agent.overlay.uplink import Uplink
 from ripstop.messages import dataplane_pb2 as pb
 
 _VXLAN_OVERHEAD = {4: 50, 6: 70}
-_USUAL_MTU = 1500
+_DEFAULT_MTU = 1500
 
 _network = lru_cache(maxsize=1 << 14)(ip_network)
 _address = lru_cache(maxsize=1 << 13)(ip_address)
@@ -49,7 +49,7 @@ def make_plan(node: str, uplinks: Mapping[int, Uplink], cluster: Cluster) -> Pla
             _add_peer(plan, uplinks, host, cluster)
     for route in cluster.routes.values():
         if route.dst_node_name != node:
-            _add_far_route(plan, uplinks, route, cluster)
+            _add_remote_route(plan, uplinks, route, cluster)
         elif route.is_tunnel_address:
             plan.tunnel_addresses.add(route.dst.partition("/")[0])
         elif _network(route.dst).num_addresses > 1:
@@ -59,7 +59,7 @@ def make_plan(node: str, uplinks: Mapping[int, Uplink], cluster: Cluster) -> Pla
 
 def _workload_mtu(underlay: Uplink | None, cluster: Cluster) -> int:
     """Leaves room for VXLAN unless it is ruled out, since a running workload keeps its MTU."""
-    mtu, version = (underlay.mtu, underlay.address.version) if underlay else (_USUAL_MTU, 4)
+    mtu, version = (underlay.mtu, underlay.address.version) if underlay else (_DEFAULT_MTU, 4)
     if cluster.pools and all(pool.vxlan_mode in ("", "Never") for pool in cluster.pools.values()):
         return mtu
     return mtu - _VXLAN_OVERHEAD[version]
@@ -69,7 +69,7 @@ def _address_of(host: pb.HostUpdate, version: int) -> str:
     return host.ipv4_addr if version == 4 else host.ipv6_addr
 
 
-def _is_neighbour(uplinks: Mapping[int, Uplink], host: pb.HostUpdate, version: int) -> bool:
+def _is_same_subnet(uplinks: Mapping[int, Uplink], host: pb.HostUpdate, version: int) -> bool:
     address = _address_of(host, version)
     return bool(
         address and version in uplinks and _address(address) in uplinks[version].address.network
@@ -78,11 +78,11 @@ def _is_neighbour(uplinks: Mapping[int, Uplink], host: pb.HostUpdate, version: i
 
 def _needs_tunnel(uplinks: Mapping[int, Uplink], host: pb.HostUpdate, pool: pb.Pool) -> bool:
     if pool.vxlan_mode == "CrossSubnet":
-        return not _is_neighbour(uplinks, host, _network(pool.cidr).version)
+        return not _is_same_subnet(uplinks, host, _network(pool.cidr).version)
     return pool.vxlan_mode == "Always"
 
 
-def _far_end(plan: Plan, host: pb.HostUpdate) -> str:
+def _vtep_of(plan: Plan, host: pb.HostUpdate) -> str:
     return _address_of(host, plan.underlay.address.version) if plan.underlay else ""
 
 
@@ -91,16 +91,16 @@ def _add_peer(
 ) -> None:
     tunnelled = (pool for pool in cluster.pools.values() if _needs_tunnel(uplinks, host, pool))
     versions = {_network(pool.cidr).version for pool in tunnelled}
-    if versions and (far_end := _far_end(plan, host)):
-        plan.tunnel_peers.add(far_end)
+    if versions and (vtep := _vtep_of(plan, host)):
+        plan.tunnel_peers.add(vtep)
         plan.tunnel_versions |= versions
     for version in {4, 6} - versions:
         # It can answer a workload directly, so let its policy see who is really calling.
-        if cluster.pools and _is_neighbour(uplinks, host, version):
+        if cluster.pools and _is_same_subnet(uplinks, host, version):
             plan.masquerade.setdefault(str(_network(_address_of(host, version))), False)
 
 
-def _add_far_route(
+def _add_remote_route(
     plan: Plan, uplinks: Mapping[int, Uplink], route: pb.RouteUpdate, cluster: Cluster
 ) -> None:
     first, host = _network(route.dst).network_address, cluster.hosts.get(route.dst_node_name)
@@ -108,7 +108,7 @@ def _add_far_route(
     if host is None or pool is None:
         return
     if _needs_tunnel(uplinks, host, pool):
-        if far_end := _far_end(plan, host):
-            plan.tunnelled[route.dst] = far_end
-    elif _is_neighbour(uplinks, host, first.version):
+        if vtep := _vtep_of(plan, host):
+            plan.tunnelled[route.dst] = vtep
+    elif _is_same_subnet(uplinks, host, first.version):
         plan.direct[route.dst] = _address_of(host, first.version), uplinks[first.version]
