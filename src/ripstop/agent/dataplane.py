@@ -14,14 +14,15 @@ from contextlib import closing
 from ripstop.agent.endpoints.status import EndpointID, Status, status_message
 from ripstop.agent.engine import Engine, Health, Turn
 from ripstop.agent.names.process import ResolverProcess
-from ripstop.agent.overlay.manager import Reach
+from ripstop.agent.overlay.manager import HostNetwork
 from ripstop.agent.settings import DataplaneSettings
 from ripstop.kernel.lock import LockHeld
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.plumbing.backoff import Backoff
 
 __all__ = ["Dataplane", "DataplaneError", "Health"]
 
-_FIRST_RETRY, _SLOWEST_RETRY = 0.05, 5.0
+_FIRST_RETRY, _MAX_RETRY = 0.05, 5.0
 _BETWEEN_REPAIRS = 0.1
 """So that a program which undoes each repair cannot keep the loop spinning."""
 
@@ -63,7 +64,7 @@ class _Worker:
     def run(self, deliver: Callable[[Turn, int], object]) -> None:
         with closing(_open_engine(self._settings)) as engine:
             next_check = time.monotonic() + self._settings.check_interval
-            last_check, delay = 0.0, _FIRST_RETRY
+            last_check, backoff = 0.0, Backoff(_FIRST_RETRY, _MAX_RETRY, jitter=False)
             while not self._stopping:
                 batches = [self._batches.popleft() for _ in range(len(self._batches))]
                 check = time.monotonic() >= next_check
@@ -78,9 +79,9 @@ class _Worker:
                     next_check = min(next_check, last_check + _BETWEEN_REPAIRS)
                 timeout = next_check - time.monotonic()
                 if turn.unfinished:
-                    timeout, delay = min(timeout, delay), min(2 * delay, _SLOWEST_RETRY)
+                    timeout = min(timeout, backoff.next_pause())
                 else:
-                    delay = _FIRST_RETRY
+                    backoff.reset()
                 # While nothing can be applied, the kernel's chatter is no reason to try again.
                 stuck = turn.unfinished and not turn.enforced
                 news = () if stuck else (engine.kernel.fileno(), engine.kernel.firewall.news)
@@ -110,11 +111,11 @@ class Dataplane:
         self,
         settings: DataplaneSettings,
         on_status: Callable[[pb.FromDataplane], object] = lambda _: None,
-        on_reach: Callable[[Reach], object] = lambda _: None,
+        on_host_network: Callable[[HostNetwork], object] = lambda _: None,
     ) -> None:
         self.health = Health()
-        self.reach = Reach()
-        self._on_reach = on_reach
+        self.host_network = HostNetwork()
+        self._on_host_network = on_host_network
         self._settings = settings
         self._on_status = on_status
         self._statuses: dict[EndpointID, Status] = {}
@@ -175,9 +176,9 @@ class Dataplane:
 
     def _deliver(self, turn: Turn, batches: int) -> None:
         self.health = turn.health
-        if turn.reach != self.reach:
-            self.reach = turn.reach
-            self._on_reach(turn.reach)
+        if turn.host_network != self.host_network:
+            self.host_network = turn.host_network
+            self._on_host_network(turn.host_network)
         for endpoint, status in turn.statuses.items():
             if status is None:
                 del self._statuses[endpoint]

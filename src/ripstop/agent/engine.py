@@ -12,7 +12,7 @@ from ripstop.agent.failsafes import FailsafeManager
 from ripstop.agent.forwarding import ForwardingManager
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.names.manager import NamesManager
-from ripstop.agent.overlay.manager import OverlayManager, Reach
+from ripstop.agent.overlay.manager import HostNetwork, OverlayManager
 from ripstop.agent.policies import IPSetManager, PolicyManager
 from ripstop.agent.published import PublishedPortManager
 from ripstop.agent.settings import DataplaneSettings
@@ -46,7 +46,7 @@ class Turn:
     """Something failed, so another turn is due even if nothing happens."""
     statuses: dict[EndpointID, Status | None]
     health: Health
-    reach: Reach
+    host_network: HostNetwork
 
 
 class Engine:
@@ -100,7 +100,11 @@ class Engine:
         self._update_health(enforced, problems)
         statuses = self._board.take_changes()
         return Turn(
-            enforced, unfinished or bool(problems), statuses, self._health, self._overlay.reach
+            enforced,
+            unfinished or bool(problems),
+            statuses,
+            self._health,
+            self._overlay.host_network,
         )
 
     def _dispatch(self, update: object) -> None:

@@ -18,6 +18,7 @@ from ripstop.cli.extras import require_extra
 from ripstop.cli.output import BadInput
 from ripstop.daemons.monitor.options import MonitorOptions, http_address
 from ripstop.daemons.options import Decorator, pick
+from ripstop.plumbing.backoff import Backoff
 
 if TYPE_CHECKING:
     import ssl
@@ -150,14 +151,13 @@ async def keep_serving(options: WebOptions, controller: str) -> None:
         for name, value in os.environ.items()
         if not name.startswith("RIPSTOP_") and name != "NOTIFY_SOCKET"
     }
-    pause = _FIRST_PAUSE
+    backoff = Backoff(_FIRST_PAUSE, _MAX_PAUSE, jitter=False)
     while True:
         try:
             log.error("the web page ended with status %d", await _run(command, environment))
         except OSError as error:
             log.error("cannot start the web page: %s", error)
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, _MAX_PAUSE)
+        await asyncio.sleep(backoff.next_pause())
 
 
 async def _run(command: list[str], environment: Mapping[str, str]) -> int:

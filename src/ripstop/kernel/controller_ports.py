@@ -5,20 +5,19 @@ namespace, as the firewall does, needs no shared folder, and ends with its proce
 """
 
 import asyncio
-import os
 import re
 import secrets
 import socket
-import struct
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Literal
 
+from ripstop.plumbing.sockets import peer_credentials
+
 Direction = Literal["in", "out"]
 
 _LISTED = re.compile(rb" @(ripstop-failsafe/1/(in|out)/([1-9][0-9]{0,4})/[0-9a-f]{16})$", re.M)
-_CREDENTIALS = struct.Struct("iII")
 
 
 @asynccontextmanager
@@ -62,5 +61,4 @@ def _is_ours(name: bytes) -> bool:
         probe.setblocking(False)
         if probe.connect_ex(b"\0" + name):
             return False
-        peer = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return _CREDENTIALS.unpack(peer)[1] in (0, os.geteuid())
+        return peer_credentials(probe).is_root_or_us

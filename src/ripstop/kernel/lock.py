@@ -1,15 +1,14 @@
 """One agent to a network namespace: two would undo each other's work for ever."""
 
 import errno
-import os
 import socket
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ripstop.plumbing.sockets import peer_credentials
+
 # An abstract socket belongs to its network namespace, and ends with its process.
 _NAME = "\0ripstop/dataplane"
-_CREDENTIALS = struct.Struct("=iII")
 
 
 class LockHeld(OSError):
@@ -22,9 +21,8 @@ def running_agent() -> int | None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
         if probe.connect_ex(_NAME) != 0:
             return None
-        raw = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    pid, uid, _ = _CREDENTIALS.unpack(raw)
-    return int(pid) if uid in (0, os.geteuid()) else None
+        peer = peer_credentials(probe)
+    return peer.pid if peer.is_root_or_us else None
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from ripstop.kernel.netns import NetNamespace
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.messages.dataplane_pb2 import EndpointStatus, FromDataplane
 from ripstop.messages.names import NAMES_ANNOTATION
+from ripstop.plumbing.waiting import wait_at_most
 from ripstop.protocols.errors import NotYet, Refused
 from ripstop.protocols.hosts import HostsProtocol
 
@@ -192,9 +193,7 @@ class Attacher:
                 log.debug("cannot release claims yet: %s", error)
                 self._sweep_due.set()
             await asyncio.sleep(_SWEEP_PAUSE_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_SWEEP_SECONDS):
-                    await self._sweep_due.wait()
+            await wait_at_most(self._sweep_due, _SWEEP_SECONDS)
 
     async def _on_owner_ended(self, interface: str, mark: str) -> None:
         async with self._lock(interface):

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 
-from ripstop.agent.readable import readable
+from ripstop.plumbing.waiting import readable
 
 log = logging.getLogger(__name__)
 

@@ -20,6 +20,7 @@ from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.nflog import LogReader, open_log
 from ripstop.kernel.sysctls import Sysctls
 from ripstop.kernel.traffic import ACCOUNTING, Flow, flow_of
+from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.target import Target
 
 log = logging.getLogger(__name__)
@@ -33,10 +34,6 @@ _HEAD_BYTES, _BATCH, _BATCHES_A_TURN = 96, 64, 4
 
 def open_decision_log() -> socket.socket:
     return open_log(FLOW_LOG_GROUP, head=_HEAD_BYTES, batch=_BATCH)
-
-
-def _now_ms() -> int:
-    return int(time.time() * 1000)
 
 
 class Recorder:
@@ -82,7 +79,7 @@ class Recorder:
                 self._writer.write(self._records(self._passed.take_all() + self._denied.take_all()))
 
     def _read(self) -> None:
-        now = _now_ms()
+        now = now_ms()
         for prefix, packet in self._decisions.read(_BATCHES_A_TURN):
             self._heard += 1
             flow, is_denied = flow_of(packet), prefix.startswith("D")
@@ -104,7 +101,7 @@ class Recorder:
 
     def _add_open(self, flow: Flow, way: str, connections: int, packets: int, size: int) -> None:
         prefix = self._admissions.get((flow, way)) or OPEN[way]
-        if counts := self._passed.counts((flow, prefix), _now_ms()):
+        if counts := self._passed.counts((flow, prefix), now_ms()):
             counts.connections = max(counts.connections, connections)
             counts.packets += packets
             counts.bytes += size
@@ -125,7 +122,7 @@ class Recorder:
 
     def _records(self, entries: Iterable[tuple[Key, Counts]]) -> list[FlowRecord]:
         # A reader that changes controllers goes by this time, so no two batches may share it.
-        self._logged_ms = now = max(_now_ms(), self._logged_ms + 1)
+        self._logged_ms = now = max(now_ms(), self._logged_ms + 1)
         records = []
         for key, counts in entries:
             with contextlib.suppress(ValueError):  # Another program may log to our group.

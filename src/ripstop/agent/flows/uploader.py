@@ -1,10 +1,8 @@
 """Takes a host's records to the controllers."""
 
 import asyncio
-import contextlib
 import logging
 import os
-import time
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +10,8 @@ from typing import NamedTuple
 from ripstop import rpc
 from ripstop.flows.record import SKIPPED, FlowRecord
 from ripstop.messages import flows_pb2 as pb
+from ripstop.plumbing.clock import now_ms
+from ripstop.plumbing.waiting import wait_at_most
 from ripstop.protocols.errors import NotYet, Refused
 from ripstop.protocols.flows import FlowsProtocol
 from ripstop.protocols.target import Target
@@ -60,9 +60,7 @@ class _Line:
                 self.is_up = isinstance(error, NotYet)
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_GREETING_SECONDS):
-                    await self._due.wait()
+            await wait_at_most(self._due, _GREETING_SECONDS)
 
     async def _deliver(self) -> None:
         if not self._backlog:
@@ -81,7 +79,7 @@ class _Line:
                 self._own_up()
 
     def _own_up(self) -> None:
-        now, node = int(time.time() * 1000), self._greeting.node
+        now, node = now_ms(), self._greeting.node
         lost, self._lost = FlowRecord(now, now, now, node, SKIPPED, "", count=self._lost), 0
         self.send(_pack(self._greeting, [lost]))
 

@@ -7,23 +7,22 @@ import logging
 import os
 import re
 import socket
-import struct
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ripstop.agent.attach.attacher import AttachError
 from ripstop.agent.local.call import LATER, MAX_REQUEST, OK, PROTOCOL, REFUSED, ShortPath
-from ripstop.agent.readable import readable
 from ripstop.kernel.netns import NetNamespace
+from ripstop.plumbing.sockets import peer_credentials
+from ripstop.plumbing.waiting import readable
 
 log = logging.getLogger(__name__)
 
 TRANSFER_SECONDS = 5.0
-_CALLS_AT_ONCE = 256
+_MAX_CONCURRENT_CALLS = 256
 _HEAD = re.compile(rf"{PROTOCOL} ([a-z-]{{1,32}}) ([0-9]{{1,12}})".encode())
 _MAX_HEAD = 64
-_CREDENTIALS = struct.Struct("=iII")
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,7 @@ def _remove_stale(path: Path, address: str) -> None:
 
 
 async def serve(listener: socket.socket, verbs: Mapping[str, Verb]) -> None:
-    room = asyncio.Semaphore(_CALLS_AT_ONCE)
+    room = asyncio.Semaphore(_MAX_CONCURRENT_CALLS)
     async with asyncio.TaskGroup() as calls:
         while True:
             await room.acquire()
@@ -108,19 +107,18 @@ async def _answer(connection: socket.socket, verbs: Mapping[str, Verb]) -> None:
 
 
 async def _perform(connection: socket.socket, verbs: Mapping[str, Verb]) -> bytes:
-    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    pid, uid, _ = _CREDENTIALS.unpack(raw)
+    peer = peer_credentials(connection)
     with contextlib.closing(_Reader(connection)) as reader:
         try:
             async with asyncio.timeout(TRANSFER_SECONDS):
                 name, body = await reader.request()
         except OSError as error:
             raise AttachError("the request did not arrive whole", temporary=True) from error
-        if uid not in (0, os.geteuid()):
+        if not peer.is_root_or_us:
             raise AttachError("only root and the agent's own user may use this socket")
         if name not in verbs:
             raise AttachError(f"this agent does not know the verb {name}; is it an older version?")
-        return await verbs[name](Request(body, reader.namespace(), pid))
+        return await verbs[name](Request(body, reader.namespace(), peer.pid))
 
 
 class _Reader:

@@ -27,7 +27,7 @@ _LINK_LOCAL = 0xFE80 << 112
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class HostNetwork:
     """What the rest of the agent needs to know of the host's place in the network."""
 
     ipv4_address: str = ""
@@ -42,7 +42,7 @@ class Reach:
 
 class OverlayManager(Manager):
     def __init__(self, kernel: Reconciler, settings: DataplaneSettings) -> None:
-        self.reach = Reach()
+        self.host_network = HostNetwork()
         self._kernel = kernel
         self._settings = settings
         self._cluster = Cluster()
@@ -105,7 +105,7 @@ class OverlayManager(Manager):
                 neighbours.add(Neighbour(index, gateway, mac_of(peer), RIPSTOP))
         self._routes = _exchange(kernel.routes, self._routes, routes)
         self._neighbours = _exchange(kernel.neighbours, self._neighbours, neighbours)
-        self.reach = self._reach(plan)
+        self.host_network = self._host_network(plan)
         self._plan_stale = False
 
     def _tunnel(self, plan: Plan) -> Tunnel | None:
@@ -119,7 +119,7 @@ class OverlayManager(Manager):
             addresses=frozenset(plan.tunnel_addresses),
         )
 
-    def _reach(self, plan: Plan) -> Reach:
+    def _host_network(self, plan: Plan) -> HostNetwork:
         addresses = {version: str(uplink.address.ip) for version, uplink in self._uplinks.items()}
         others = self._cluster.hosts.keys() - {self._settings.node}
         problem = ""
@@ -127,7 +127,7 @@ class OverlayManager(Manager):
             problem = f"no interface has the --address {', '.join(self._settings.addresses)}"
         elif not addresses and others and self._cluster.pools:
             problem = "cannot tell where the other hosts reach this one; give --address"
-        return Reach(
+        return HostNetwork(
             addresses.get(4, ""),
             addresses.get(6, ""),
             plan.workload_mtu,

@@ -43,7 +43,7 @@ class Agent:
         self._hosts = rpc.get_proxy(HostsProtocol, addresses, **target.proxy_options)
         self._announcer = Announcer(self._hosts, node)
         settings = replace(settings, node=node)
-        self.dataplane = Dataplane(settings, self._on_status, self._announcer.on_reach)
+        self.dataplane = Dataplane(settings, self._on_status, self._announcer.on_host_network)
         self.apply_time = Timing()
         self._state = HostState(saved, self._submit)
         self._reporter = Reporter(self._feed, node, self._state)
@@ -118,7 +118,7 @@ class Agent:
     async def _workload_mtu(self) -> int:
         if not self.dataplane.health.in_sync:
             await self._state.enforced(0)
-        return self.dataplane.reach.workload_mtu
+        return self.dataplane.host_network.workload_mtu
 
     def _on_registered(self, _: object) -> None:
         self._reporter.report_soon()
@@ -142,7 +142,7 @@ class Agent:
             health.problem,
             self._state.disk_problem,
             self._announcer.problem,
-            self.dataplane.reach.problem,
+            self.dataplane.host_network.problem,
         ]
         repaired = f"repaired {health.repairs} times, last: {health.last_repair}"
         notices = [repaired if health.repairs else "", *(notice() for notice in self.notices)]

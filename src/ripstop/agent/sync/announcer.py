@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from ripstop import rpc
-from ripstop.agent.overlay.manager import Reach
+from ripstop.agent.overlay.manager import HostNetwork
 from ripstop.messages.hosts_pb2 import AnnounceRequest
 from ripstop.protocols.errors import Refused
 from ripstop.protocols.hosts import HostsProtocol
@@ -23,14 +23,14 @@ class Announcer:
         self._due = asyncio.Event()
         self.problem = ""
 
-    def on_reach(self, reach: Reach) -> None:
+    def on_host_network(self, host_network: HostNetwork) -> None:
         # While an interface is briefly without an address, the last one stands.
-        if reach.ipv4_address or reach.ipv6_address:
+        if host_network.ipv4_address or host_network.ipv6_address:
             self._request = AnnounceRequest(
                 node=self._node,
-                ipv4_address=reach.ipv4_address,
-                ipv6_address=reach.ipv6_address,
-                tunnel_versions=sorted(reach.tunnel_versions),
+                ipv4_address=host_network.ipv4_address,
+                ipv6_address=host_network.ipv6_address,
+                tunnel_versions=sorted(host_network.tunnel_versions),
             )
             self._due.set()
 

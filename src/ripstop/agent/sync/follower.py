@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import random
 
 from ripstop import rpc
 from ripstop.agent.sync.host_state import FeedBatch, HostState
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.feed_pb2 import PollRequest, PollResponse
 from ripstop.messages.items import is_item
+from ripstop.plumbing.backoff import Backoff
 from ripstop.protocols.feed import FeedProtocol
 
 log = logging.getLogger(__name__)
@@ -28,30 +28,31 @@ class FeedFollower:
         self._state = state
         # Only a poll that comes back shows that a controller is alive, so with another one to
         # turn to, polls are short.
-        self._hold = 1.0 if can_fail_over else 10.0
-        self._min_timeout = self._patience = 1.5 if can_fail_over else 10.0
+        self._long_poll = 1.0 if can_fail_over else 10.0
+        self._min_timeout = self._timeout = 1.5 if can_fail_over else 10.0
         self.notice = ""
         self.is_answered = False
 
     async def run(self) -> None:
-        pause = _FIRST_PAUSE
+        backoff = Backoff(_FIRST_PAUSE, _MAX_PAUSE, factor=1.5)
         while True:
             try:
                 batch = await self._next_batch()
             except rpc.RpcError as error:
                 self.is_answered = False
-                if pause < _MAX_PAUSE <= pause * 1.5:
+                has_warned, pause = backoff.is_at_longest, backoff.next_pause()
+                if backoff.is_at_longest and not has_warned:
                     log.warning("no controller answers; the rules stay in force: %s", error)
                 if isinstance(error, rpc.DeadlineExceededError):
                     # It may only be busy, and giving up on it at once would keep it so.
-                    self._patience = min(self._patience * 2, _MAX_TIMEOUT)
-                await asyncio.sleep(pause * random.uniform(0.5, 1))
-                pause = min(pause * 1.5, _MAX_PAUSE)
+                    self._timeout = min(self._timeout * 2, _MAX_TIMEOUT)
+                await asyncio.sleep(pause)
                 continue
             self.is_answered = True
-            if pause == _MAX_PAUSE:
+            if backoff.is_at_longest:
                 log.info("the controller answers again, at revision %d", batch.cursor.revision)
-            pause, self._patience = _FIRST_PAUSE, self._min_timeout
+            backoff.reset()
+            self._timeout = self._min_timeout
             await self._state.take(batch)
             if self._state.disk_problem:
                 await asyncio.sleep(_DISK_RETRY_SECONDS)
@@ -82,9 +83,9 @@ class FeedFollower:
             node=self._node,
             after=self._state.cursor,
             snapshot=self._state.needs_snapshot,
-            wait_ms=int(self._hold * 1000),
+            wait_ms=int(self._long_poll * 1000),
             next_page=next_page,
         )
-        retry = rpc.RetryPolicy(attempts=1, attempt_timeout=self._hold + self._patience)
+        retry = rpc.RetryPolicy(attempts=1, attempt_timeout=self._long_poll + self._timeout)
         poll = self._feed.poll.with_options(retry=retry, timeout=10 * _MAX_TIMEOUT)
         return await poll.aio(request)

@@ -14,6 +14,7 @@ from ripstop.messages.dataplane_pb2 import InSync, ToDataplane
 from ripstop.messages.feed_pb2 import Cursor, Trial
 from ripstop.messages.items import is_removal, key_of, rank_of
 from ripstop.messages.saved_pb2 import Position, SavedTrial
+from ripstop.plumbing.clock import now_ms
 
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
@@ -135,7 +136,7 @@ class HostState:
             return None
         if self._position.trial.revision == trial.revision:
             return self._position.trial
-        now = _now_ms()
+        now = now_ms()
         return SavedTrial(
             revision=trial.revision,
             started_ms=now,
@@ -145,7 +146,7 @@ class HostState:
 
     def _set_position(self, position: Position) -> None:
         if position.trial != self._position.trial:
-            now = _now_ms()
+            now = now_ms()
             clock_went_back = now < position.trial.started_ms
             remaining_ms = 0 if clock_went_back else position.trial.deadline_ms - now
             self._trial_ends = time.monotonic() + remaining_ms / 1000
@@ -230,7 +231,3 @@ class HostState:
 
 def _way_back(position: Position) -> Cursor | None:
     return position.trial.fallback if position.HasField("trial") else None
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000

@@ -1,13 +1,13 @@
 """Tells the controller which revision the host enforces, and how its endpoints are."""
 
 import asyncio
-import contextlib
 import logging
 
 from ripstop import rpc
 from ripstop.agent.sync.host_state import HostState
 from ripstop.messages.dataplane_pb2 import FromDataplane
 from ripstop.messages.feed_pb2 import EndpointReport, NodeReport
+from ripstop.plumbing.waiting import wait_at_most
 from ripstop.protocols.feed import FeedProtocol
 
 log = logging.getLogger(__name__)
@@ -49,9 +49,7 @@ class Reporter:
 
     async def run(self) -> None:
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_REPEAT_SECONDS):
-                    await self._due.wait()
+            await wait_at_most(self._due, _REPEAT_SECONDS)
             self._due.clear()
             applied = await self._state.applied()
             report = NodeReport(node=self._node, applied=applied, endpoints=self.endpoints.values())

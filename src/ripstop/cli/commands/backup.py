@@ -1,7 +1,6 @@
 """`ripstop backup`"""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from ripstop.cli.progress import progress
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.daemons.options import data_option, each_of, pick
 from ripstop.daemons.store import LOCATION_KEYS, LOCATION_OPTIONS, StoreOptions
+from ripstop.plumbing.files import replace_file
 
 
 @click.command(cls=ConfigurableCommand, table="controller", borrowed=LOCATION_KEYS)
@@ -53,7 +53,10 @@ def command(
             data = client.backup()
     with store_errors():
         facts = describe(decode_backup(data, "the controller's backup"))
-    _write_private(file, data)
+    try:
+        replace_file(file.resolve(), data)
+    except OSError as error:
+        raise BadInput(f"cannot write {file}: {error.strerror}") from None
     if as_json:
         print_json({"file": str(file), **facts})
     else:
@@ -75,20 +78,3 @@ def _refuse_store_flags(given: dict[str, Any]) -> None:
     for name in given:
         if source(name) is click.core.ParameterSource.COMMANDLINE:
             raise BadInput(f"--{name.replace('_', '-')} names a store to read; add --offline")
-
-
-def _write_private(path: Path, data: bytes) -> None:
-    """Mode 0600 from the first byte. A crash leaves the old file or the whole new one."""
-    target = path.resolve()
-    try:
-        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-            Path(name).replace(target)
-        finally:
-            Path(name).unlink(missing_ok=True)
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None

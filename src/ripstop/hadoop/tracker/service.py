@@ -27,6 +27,7 @@ from ripstop.hadoop.tracker.records import (
     RegisterNodeManagerResponse,
 )
 from ripstop.hadoop.yarn.records import ContainerState, NodeId, Resource
+from ripstop.plumbing.clock import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ class ResourceTrackerService:
         # A real NodeManager cannot heartbeat without both keys, though we sign nothing with them.
         self._welcome = RegisterNodeManagerResponse(
             NodeAction.NORMAL,
-            rm_identifier=time.time_ns() // 1_000_000,
+            rm_identifier=now_ms(),
             rm_version=version,
             container_token_key=_new_key(),
             node_token_key=_new_key(),

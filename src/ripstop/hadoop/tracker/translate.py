@@ -1,7 +1,5 @@
 """ResourceTracker's records, to and from protobuf."""
 
-import time
-
 from ripstop.hadoop.fields import read_text
 from ripstop.hadoop.tracker import tracker_pb2 as pb
 from ripstop.hadoop.tracker.records import (
@@ -17,6 +15,7 @@ from ripstop.hadoop.tracker.records import (
 from ripstop.hadoop.yarn import translate as yarn
 from ripstop.hadoop.yarn.records import ContainerState, NodeId
 from ripstop.hadoop.yarn.records_pb2 import Container
+from ripstop.plumbing.clock import now_ms
 
 
 def write_register_request(request: RegisterNodeManagerRequest) -> pb.RegisterNodeManagerRequest:
@@ -128,9 +127,7 @@ def _write_status(node_id: NodeId, response_id: int, health: NodeHealth) -> pb.N
     return pb.NodeStatus(
         node_id=yarn.write_node_id(node_id),
         response_id=response_id,
-        health=pb.NodeHealth(
-            healthy=health.healthy, report=report, report_time=time.time_ns() // 1_000_000
-        ),
+        health=pb.NodeHealth(healthy=health.healthy, report=report, report_time=now_ms()),
     )
 
 

@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 from ripstop import rpc
@@ -19,6 +17,8 @@ from ripstop.hadoop.tracker.records import (
     ResourceTracker,
 )
 from ripstop.hadoop.yarn.records import NodeId, Resource
+from ripstop.plumbing.backoff import Backoff
+from ripstop.plumbing.waiting import wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -67,8 +67,7 @@ class NodeStatusUpdater:
         self._on_registered = on_registered
         self._on_resync = on_resync
         self._on_shutdown = on_shutdown
-        self._max_retry_delay = max_retry_delay
-        self._retry_delay = _FIRST_RETRY_DELAY
+        self._backoff = Backoff(_FIRST_RETRY_DELAY, max_retry_delay)
         self._heartbeat_wanted = asyncio.Event()
         self._leaving = False
         self._task: asyncio.Task[None] | None = None
@@ -120,7 +119,7 @@ class NodeStatusUpdater:
                 return
             log.info("%s was told to register again: %s", self.node_id, reason)
             self._on_resync(reason)
-            await self._back_off()
+            await asyncio.sleep(self._backoff.next_pause())
 
     async def _one_registration(self) -> tuple[NodeAction, str]:
         """Registers and heartbeats until an answer is not NORMAL."""
@@ -149,13 +148,11 @@ class NodeStatusUpdater:
             )
             if response.action is not NodeAction.NORMAL:
                 return response.action, response.diagnostics
-            self._retry_delay = _FIRST_RETRY_DELAY
+            self._backoff.reset()
             response_id = response.response_id
             container_key = response.container_token_key or container_key
             node_key = response.node_token_key or node_key
-            with suppress(TimeoutError):
-                async with asyncio.timeout(response.next_heartbeat or _DEFAULT_INTERVAL):
-                    await self._heartbeat_wanted.wait()
+            await wait_at_most(self._heartbeat_wanted, response.next_heartbeat or _DEFAULT_INTERVAL)
 
     async def _register(self) -> RegisterNodeManagerResponse:
         request = RegisterNodeManagerRequest(
@@ -172,14 +169,8 @@ class NodeStatusUpdater:
                 if str(error) != logged:  # one line an outage, not one a try
                     logged = str(error)
                     log.warning("%s could not %s, and keeps trying: %s", self.node_id, what, error)
-                await self._back_off()
+                await asyncio.sleep(self._backoff.next_pause())
             else:
                 if logged:
                     log.info("%s reached its server again", self.node_id)
                 return result
-
-    async def _back_off(self) -> None:
-        # Jitter, so that a whole cluster does not come back in the same instant.
-        delay = min(self._retry_delay, self._max_retry_delay)
-        self._retry_delay = delay * 2
-        await asyncio.sleep(delay * random.uniform(0.5, 1))

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ripstop.integrations.launcher import replace_file, write_launcher
+from ripstop.integrations.launcher import write_launcher
+from ripstop.plumbing.files import replace_file
 
 PLUGIN = "ripstop-cni"
 
@@ -58,4 +59,5 @@ def write_network(
 ) -> None:
     plugins = [{"type": PLUGIN, **settings}, *chained]
     network = {"cniVersion": "1.0.0", "name": name, "plugins": plugins}
+    path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, json.dumps(network, indent=2).encode() + b"\n", 0o644)

@@ -2,6 +2,8 @@
 
 from importlib.util import find_spec
 
+from ripstop.plumbing.extras import missing_extra
+
 
 class KubernetesError(Exception):
     """`status` is the HTTP status, or 0 if there was no answer."""
@@ -14,7 +16,4 @@ class KubernetesError(Exception):
 def require_extra() -> None:
     for package in ("lightkube", "httpx2", "msgspec"):
         if find_spec(package) is None:
-            raise KubernetesError(
-                f"Kubernetes needs the {package} package; in Ripstop's source folder, "
-                'run: pip install ".[kubernetes]"'
-            )
+            raise KubernetesError(missing_extra("Kubernetes", package, "kubernetes"))

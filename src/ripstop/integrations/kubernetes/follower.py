@@ -11,7 +11,7 @@ from ripstop.integrations.kubernetes.api import Api
 from ripstop.integrations.kubernetes.errors import KubernetesError
 from ripstop.integrations.kubernetes.resources import PODS, RESOURCES
 from ripstop.integrations.kubernetes.sink import Sink
-from ripstop.integrations.kubernetes.tracker import Pauses, Tracker
+from ripstop.integrations.kubernetes.tracker import Tracker, api_backoff
 
 # What a check turns up may have predecessors of its own. But pods must not wait for ever on
 # policies that never stand still.
@@ -58,13 +58,13 @@ class Follower:
                 return
 
     async def _catch_up(self, tracker: Tracker) -> None:
-        pauses, subject = Pauses(), f"check of {tracker.resource.name}"
+        backoff, subject = api_backoff(), f"check of {tracker.resource.name}"
         while True:
             try:
                 await tracker.catch_up()
             except KubernetesError as error:
                 self._sink.report(subject, str(error))
-                await pauses.wait()
+                await asyncio.sleep(backoff.next_pause())
             else:
                 self._sink.report(subject, "")
                 return

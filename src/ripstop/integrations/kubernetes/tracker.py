@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import json
 import logging
-import random
 from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from http import HTTPStatus
@@ -16,6 +15,7 @@ from ripstop.integrations.kubernetes.reading import GONE, Reading, read
 from ripstop.integrations.kubernetes.resources import PODS, Json, Resource
 from ripstop.integrations.kubernetes.sink import Sink
 from ripstop.integrations.kubernetes.trimming import essentials, with_uid
+from ripstop.plumbing.backoff import Backoff
 from ripstop.policy.base import Key
 
 log = logging.getLogger(__name__)
@@ -24,18 +24,8 @@ _FIRST_PAUSE_SECONDS = 0.2
 _MAX_PAUSE_SECONDS = 10.0
 
 
-class Pauses:
-    """Each is longer than the last, and uneven so that controllers do not return together."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._seconds = _FIRST_PAUSE_SECONDS
-
-    async def wait(self) -> None:
-        await asyncio.sleep(self._seconds * random.uniform(0.5, 1))
-        self._seconds = min(2 * self._seconds, _MAX_PAUSE_SECONDS)
+def api_backoff() -> Backoff:
+    return Backoff(_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS)
 
 
 class _Seen(NamedTuple):
@@ -76,18 +66,18 @@ class Tracker:
         return self._position, changes
 
     async def run(self) -> None:
-        pauses = Pauses()
+        backoff = api_backoff()
         while True:
             try:
                 await self._list()
                 self._sink.report(self.resource.name, "")
                 while self._defined:
-                    await self._watch(pauses)
-                await self._await_definition(pauses)
+                    await self._watch(backoff)
+                await self._await_definition(backoff)
             except KubernetesError as error:
                 if error.status != HTTPStatus.GONE:
                     self._sink.report(self.resource.name, str(error))
-            await pauses.wait()
+            await asyncio.sleep(backoff.next_pause())
 
     async def catch_up(self) -> None:
         """Afterwards it knows every change made before the call, however late its watch is."""
@@ -136,19 +126,19 @@ class Tracker:
         self._record(found, gone=self._seen.keys() - found)
         self.listed.set()
 
-    async def _watch(self, pauses: Pauses) -> None:
+    async def _watch(self, backoff: Backoff) -> None:
         async with aclosing(self._api.watch(self.resource, self._position)) as events:
             async for event in events:
-                pauses.reset()
+                backoff.reset()
                 # A list may have overtaken the watch.
                 if event.position > self._position:
                     self._take(event)
-        await pauses.wait()
+        await asyncio.sleep(backoff.next_pause())
 
-    async def _await_definition(self, pauses: Pauses) -> None:
+    async def _await_definition(self, backoff: Backoff) -> None:
         async with aclosing(self._api.watch_definition(self.resource, self._position)) as events:
             async for event in events:
-                pauses.reset()
+                backoff.reset()
                 if event.type != "BOOKMARK" or self._defined:
                     return
 

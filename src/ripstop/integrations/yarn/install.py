@@ -15,9 +15,10 @@ import ripstop
 from ripstop.hadoop import Configuration
 from ripstop.hadoop.conf.credentials import uses_kerberos
 from ripstop.hadoop.conf.services import RESOURCE_MANAGER
-from ripstop.integrations.launcher import lasting, replace_file
+from ripstop.integrations.launcher import stable_path
 from ripstop.integrations.yarn.account import Account, configuration_paths
 from ripstop.integrations.yarn.errors import YarnSetupError
+from ripstop.plumbing.files import replace_file
 
 JAR, LAUNCHER = "ripstop-yarn.jar", "launch"
 SUDO_RULE = Path("/etc/sudoers.d/ripstop-yarn")
@@ -39,11 +40,11 @@ def install(user: str, conf: Path, classpath: str | None, folder: Path, socket: 
     for text in (user, str(folder)):
         if not _PLAIN.fullmatch(text):
             raise YarnSetupError(f"{text!r} cannot go in a sudo rule; use letters, digits, '-_./'")
-    _require_a_way_to_ask(Configuration(conf))
+    _require_resource_manager(Configuration(conf))
     code = [Path(sys.executable), Path(ripstop.__file__)]
     account.require_cannot_change([folder, *code, *configuration_paths(conf)])
 
-    python = lasting(sys.executable)
+    python = stable_path(sys.executable)
     start = [python, "-I", "-m", f"{__package__}.launch", str(conf), str(socket.absolute())]
     rule = _RULE.format(user=user, launcher=launcher).encode()
     _run(_program("visudo", "install sudo"), "-cqf", "-", given=rule)
@@ -54,11 +55,12 @@ def install(user: str, conf: Path, classpath: str | None, folder: Path, socket: 
     folder.chmod(0o755)
     replace_file(folder / JAR, jar, 0o644)
     replace_file(launcher, f'#!/bin/sh\nexec {shlex.join(start)} "$@"\n'.encode(), 0o755)
+    SUDO_RULE.parent.mkdir(parents=True, exist_ok=True)
     replace_file(SUDO_RULE, rule, 0o440)
     return [folder / JAR, launcher, SUDO_RULE]
 
 
-def _require_a_way_to_ask(site: Configuration) -> None:
+def _require_resource_manager(site: Configuration) -> None:
     """Else every container would fail, later and one by one."""
     RESOURCE_MANAGER.locate(site)
     if uses_kerberos(site) and find_spec("gssapi") is None:

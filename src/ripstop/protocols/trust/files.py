@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from ripstop.messages.trust_pb2 import Issued
+from ripstop.plumbing.files import replace_file
 
 FORMAT_VERSION = 1
 _MAX_FILE = 1 << 20
@@ -146,19 +147,8 @@ def require_writable(path: Path) -> None:
 
 def write_secret(path: Path, text: str) -> None:
     """Mode 0600 from the first byte. A crash leaves the old file or the new one."""
-    target = path.resolve()
     try:
-        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
-        try:
-            with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-                # Root may renew a user's file, under sudo.
-                if os.name == "posix" and os.geteuid() == 0 and target.exists():
-                    os.fchown(descriptor, target.stat().st_uid, target.stat().st_gid)
-                file.write(text)
-                file.flush()
-                os.fsync(descriptor)
-            Path(name).replace(target)
-        finally:
-            Path(name).unlink(missing_ok=True)
+        # Root may renew a user's file, under sudo.
+        replace_file(path.resolve(), text.encode(), keep_owner=True)
     except OSError as error:
         raise CredentialsError(f"cannot write {path}: {error.strerror}") from None

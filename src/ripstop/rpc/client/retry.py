@@ -1,9 +1,9 @@
 """When a failed call is tried again, and where."""
 
-import random
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ripstop.plumbing.backoff import Backoff
 from ripstop.rpc.errors import (
     ConnectError,
     ConnectionLostError,
@@ -50,8 +50,7 @@ class RetryPolicy:
 
     def pause(self, earlier_pauses: int) -> float:
         """Spread at random, so that the clients of a restarted server do not return together."""
-        longest = min(self.delay * 2.0 ** min(earlier_pauses, 64), self.max_delay)
-        return longest * random.uniform(0.5, 1.0)
+        return Backoff(self.delay, self.max_delay).pause_after(earlier_pauses)
 
 
 NO_RETRY = RetryPolicy(attempts=1)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ripstop.plumbing.extras import missing_extra
 from ripstop.rpc.errors import AuthenticationError
 from ripstop.rpc.handshake import Wrapper
 
@@ -41,7 +42,4 @@ def needs_extra(feature: str, package: str, extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise AuthenticationError(
-            f"{feature} needs the {package} package ({error}); in Ripstop's source folder, "
-            f'run: pip install ".[{extra}]"'
-        ) from None
+        raise AuthenticationError(missing_extra(feature, package, extra, error)) from None

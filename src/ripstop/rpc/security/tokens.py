@@ -1,7 +1,5 @@
 """Hadoop's tokens as a client holds them: in a file, or as text."""
 
-import os
-import tempfile
 from base64 import b64decode, urlsafe_b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +8,7 @@ from typing import Self
 
 from google.protobuf.message import DecodeError
 
+from ripstop.plumbing.files import replace_file
 from ripstop.rpc.errors import AuthenticationError
 from ripstop.rpc.security.token_file_pb2 import TokenFile
 from ripstop.rpc.writable.streams import DataInput, DataOutput
@@ -111,13 +110,7 @@ def write_token_file(path: str | Path, tokens: Iterable[Token]) -> None:
         out.write_text(f"{token.service}#{number}")  # Java keeps only one token for each alias.
         token.write(out)
     out.write_vlong(0)  # No secret keys.
-    descriptor, draft = tempfile.mkstemp(dir=Path(path).parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(bytes(out))
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    replace_file(Path(path), bytes(out))
 
 
 def select_token(tokens: Iterable[Token], *, kind: str | None = None, service: str) -> Token:

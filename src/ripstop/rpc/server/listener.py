@@ -7,12 +7,12 @@ import logging
 import socket
 import ssl
 import stat
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ripstop.plumbing.sockets import peer_credentials
 from ripstop.rpc.address import Address
 from ripstop.rpc.caller import Peer
 from ripstop.rpc.server.metrics import Counters
@@ -89,7 +89,8 @@ class Listener:
     def _prepare(self, sock: socket.socket, remote: Any) -> Peer:
         sock.setblocking(False)
         if self.address.path:
-            return Peer(listener=self.address, uid=_peer_uid(sock))
+            uid = peer_credentials(sock).uid if hasattr(socket, "SO_PEERCRED") else None
+            return Peer(listener=self.address, uid=uid)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         return Peer(remote[0].removeprefix("::ffff:"), remote[1], self.address)
@@ -141,11 +142,3 @@ def _is_stale(path: str) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         return probe.connect_ex(path) == errno.ECONNREFUSED
-
-
-def _peer_uid(sock: socket.socket) -> int | None:
-    if not hasattr(socket, "SO_PEERCRED"):
-        return None
-    layout = struct.Struct("iII")
-    _, uid, _ = layout.unpack(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
-    return int(uid)
