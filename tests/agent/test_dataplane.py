@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from ripstop.agent.dataplane import Dataplane, DataplaneError
-from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.reconciler import Reconciler
 from tests.support.host import dropped, passes, run
 from tests.support.updates import IN_SYNC, OPEN_PROFILE, remove_workload, workload

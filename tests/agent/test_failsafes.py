@@ -5,8 +5,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from ripstop.agent.settings import DataplaneSettings, Failsafe
 from ripstop.agent.ssh import configured_ports
+from ripstop.host.failsafes import Failsafe
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.controller_ports import announce
 from tests.support.updates import host_endpoint
 

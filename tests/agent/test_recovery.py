@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from ripstop.agent.engine import Engine
-from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.conntrack import Conntrack
 from ripstop.kernel.lock import LockHeld
 from ripstop.kernel.neighbours import Neighbours

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop.host.addresses import Cidr, disjoint
-from ripstop.host.settings import Failsafe, Settings
+from ripstop.host.failsafes import Failsafe
+from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.rules.decisions import Decision, owner_label
@@ -114,7 +115,7 @@ def test_staged_policies_do_not_switch_a_tier_on(desired):
 
 
 def test_endpoint_marks_run_out_and_come_back(desired):
-    desired.set_settings(Settings(mark_mask=0xF8000105))
+    desired.set_settings(DataplaneSettings(mark_mask=0xF8000105))
     desired.set_ipvs([])
     for number in range(4, 9):
         set_workload(desired, number)
@@ -135,15 +136,14 @@ def test_endpoint_marks_run_out_and_come_back(desired):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: Settings(interface_prefixes=()),
-        lambda: Settings(interface_prefixes=("cali+",)),
-        lambda: Settings(mark_mask=0xF),
-        lambda: Settings(workload_to_host="reject"),
-        lambda: Settings(node_ports=((2, 1),)),
-        lambda: Settings(decision_log_group=1 << 16),
-        lambda: Failsafe("both", "tcp", 22),
-        lambda: Failsafe("in", "icmp", 22),
-        lambda: Failsafe("in", "tcp", 22, "10.0.0.0/x"),
+        lambda: DataplaneSettings(interface_prefixes=()),
+        lambda: DataplaneSettings(interface_prefixes=("cali+",)),
+        lambda: DataplaneSettings(mark_mask=0xF),
+        lambda: DataplaneSettings(workload_to_host="reject"),
+        lambda: DataplaneSettings(vxlan_port=0),
+        lambda: DataplaneSettings(flow_log_rate=0),
+        lambda: Failsafe("icmp", 22),
+        lambda: Failsafe("tcp", 22, "10.0.0.0/x"),
     ],
 )
 def test_bad_settings_are_refused(make):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from ripstop.host.settings import Settings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.rules.compiler.compiler import Compiler
@@ -42,7 +42,7 @@ def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
     for module, name, value in ((tiers, "MIN_RULES", 9), (tiers, "LARGE", 4), (tiers, "FEW", 2)):
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(index, "FEW", 2)
-    settings = Settings(cut_established=seed == 1, decision_log_group=1 if seed == 2 else None)
+    settings = DataplaneSettings(cut_established=seed == 1, flow_log="all" if seed == 2 else "off")
     state = RandomState(random.Random(seed), settings, policies=6)
     compiler, first = compiled(state.desired)
     copy, behind = {}, Changes()

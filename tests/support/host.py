@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 from ripstop.agent.engine import Engine
-from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.neighbours import Neighbour
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ripstop.agent.dataplane import Dataplane
-from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import DOMAIN
 from ripstop.rules.dns import RESOLVER

@@ -15,7 +15,7 @@ from ripstop.agent.endpoints.status import EndpointID, Status, status_message
 from ripstop.agent.engine import Engine, Health, Turn
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.overlay.manager import HostNetwork
-from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.lock import LockHeld
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.plumbing.backoff import Backoff

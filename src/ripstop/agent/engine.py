@@ -15,7 +15,7 @@ from ripstop.agent.names.manager import NamesManager
 from ripstop.agent.overlay.manager import HostNetwork, OverlayManager
 from ripstop.agent.policies import IPSetManager, PolicyManager
 from ripstop.agent.published import PublishedPortManager
-from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
 from ripstop.kernel.reconciler import Reconciler
 from ripstop.messages import dataplane_pb2 as pb
@@ -53,7 +53,7 @@ class Engine:
     """Belongs to the network namespace that it is made in."""
 
     def __init__(self, settings: DataplaneSettings) -> None:
-        self.kernel = kernel = Reconciler(settings.backend, DesiredState(settings.for_rules()))
+        self.kernel = kernel = Reconciler(settings.backend, DesiredState(settings))
         self.callbacks = callbacks = Callbacks()
         self._board = StatusReporter()
         self._overlay = OverlayManager(kernel, settings)
@@ -65,7 +65,7 @@ class Engine:
             PolicyManager(kernel.rules, callbacks),
             EndpointManager(kernel, callbacks, self._board),
             IpvsManager(kernel.rules),
-            FailsafeManager(kernel.rules, settings),
+            FailsafeManager(kernel.rules),
             ForwardingManager(kernel, callbacks),
             PublishedPortManager(kernel, callbacks),
             self._overlay,

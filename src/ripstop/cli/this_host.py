@@ -51,7 +51,7 @@ def own_addresses(skipping: tuple[str, ...]) -> list[str]:
 def uplink_addresses(toward: str = "") -> list[str]:
     """One for each IP family, IPv4 first: on the way to that host, or else to the world."""
     from ripstop.agent.overlay.uplink import find_uplinks
-    from ripstop.agent.settings import DataplaneSettings
+    from ripstop.host.settings import DataplaneSettings
     from ripstop.kernel.network import Network
 
     try:

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 import click
 
 from ripstop.agent.local.call import DEFAULT_SOCKET
-from ripstop.agent.settings import BACKENDS, FAILSAFE_PRESETS, DataplaneSettings, Failsafe
 from ripstop.cli.output import BadInput
 from ripstop.daemons.flows import FLOW_OPTIONS, HostFlowLog, read_retention
 from ripstop.daemons.options import DEFAULT_DATA, pick
 from ripstop.daemons.transport import with_link
 from ripstop.flows.writer import Retention
+from ripstop.host.failsafes import Failsafe
+from ripstop.host.settings import BACKENDS, FAILSAFE_PRESETS, DataplaneSettings
 from ripstop.protocols.trust.identity import NAME
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ripstop.agent.settings import FLOW_LOGS, DataplaneSettings
 from ripstop.cli.changes import duration
 from ripstop.flows.writer import Retention
+from ripstop.host.settings import FLOW_LOGS, DataplaneSettings
 
 if TYPE_CHECKING:
     from ripstop.agent.sync.agent import Agent

@@ -9,11 +9,12 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ripstop.agent.settings import DataplaneSettings, Failsafe
 from ripstop.cli.connection import DEFAULT_ADDRESS, is_local
 from ripstop.cli.output import BadInput
 from ripstop.cli.this_host import uplink_addresses
 from ripstop.daemons.options import DEFAULT_DATA
+from ripstop.host.failsafes import Failsafe
+from ripstop.host.settings import DataplaneSettings
 
 if TYPE_CHECKING:
     from ripstop import rpc

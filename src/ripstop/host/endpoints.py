@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ripstop.host.addresses import Cidr, Family, family_of, pack
+from ripstop.host.packets import check_interface, check_ports, port_protocol
 from ripstop.host.policies import Direction, PolicyKey
-from ripstop.host.settings import check_interface, check_ports, port_protocol
 from ripstop.messages import dataplane_pb2 as pb
 
 ANY_INTERFACE = "*"

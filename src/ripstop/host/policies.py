@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ripstop.host.addresses import Cidr
-from ripstop.host.settings import check_ports
+from ripstop.host.packets import ICMP, PORT_PROTOCOLS, Icmp, Side, check_ports
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules.form import ICMP, PORT_PROTOCOLS, Icmp, Side
 
 INLINE_NETS = 4
 """A longer list of networks becomes a set."""

@@ -9,8 +9,9 @@ from ripstop.host.addresses import Cidr, pack
 from ripstop.host.endpoints import ANY_INTERFACE, Host, Workload
 from ripstop.host.ip_sets import Edits, IpSet
 from ripstop.host.marks import Marks
+from ripstop.host.packets import is_interface
 from ripstop.host.policies import MAX_COMBINATIONS, Policy, PolicyKey
-from ripstop.host.settings import Settings, is_interface
+from ripstop.host.settings import DataplaneSettings
 from ripstop.messages import dataplane_pb2 as pb
 
 Used = TypeVar("Used", bound=Hashable)
@@ -52,8 +53,8 @@ class DesiredState:
     The attributes are for the compiler, which reads them right after `publish`.
     """
 
-    def __init__(self, settings: Settings | None = None) -> None:
-        self.settings = settings or Settings()
+    def __init__(self, settings: DataplaneSettings | None = None) -> None:
+        self.settings = settings or DataplaneSettings()
         self.ip_sets: dict[str, IpSet] = {}
         self.policies: dict[PolicyKey, Policy] = {}
         self.workloads: dict[str, Workload] = {}
@@ -150,7 +151,7 @@ class DesiredState:
         is_there = name in self.ip_sets and name not in self._removed_sets
         return self.ip_sets[name].domains if is_there else frozenset()
 
-    def set_settings(self, settings: Settings) -> None:
+    def set_settings(self, settings: DataplaneSettings) -> None:
         if settings != self.settings:
             self.settings = settings
             self._update.interfaces.update(self.workloads, self.hosts)

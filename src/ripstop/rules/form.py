@@ -8,11 +8,15 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any
 
-from ripstop.host.addresses import Cidr, Family
-
-TCP, UDP, SCTP, IPIP = 6, 17, 132, 4
-ICMP: dict[Family, int] = {4: 1, 6: 58}
-PORT_PROTOCOLS = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
+from ripstop.host.addresses import Cidr
+from ripstop.host.packets import ICMP as ICMP
+from ripstop.host.packets import IPIP as IPIP
+from ripstop.host.packets import PORT_PROTOCOLS as PORT_PROTOCOLS
+from ripstop.host.packets import SCTP as SCTP
+from ripstop.host.packets import TCP as TCP
+from ripstop.host.packets import UDP as UDP
+from ripstop.host.packets import Icmp as Icmp
+from ripstop.host.packets import Side as Side
 
 
 class Stage(StrEnum):
@@ -43,17 +47,6 @@ class Hook(StrEnum):
     @property
     def point(self) -> str:
         return self.partition("-")[2]
-
-
-class Side(StrEnum):
-    """An end of the packet; for interfaces, the source is the one it arrived on."""
-
-    SOURCE = auto()
-    DESTINATION = auto()
-
-    @property
-    def other(self) -> "Side":
-        return Side.DESTINATION if self is Side.SOURCE else Side.SOURCE
 
 
 class Reason(StrEnum):
@@ -118,15 +111,6 @@ class Ports:
     side: Side
     first: int
     last: int
-    negated: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Icmp:
-    """Follows the family's ICMP `Protocol`."""
-
-    type: int
-    code: int | None = None
     negated: bool = False
 
 

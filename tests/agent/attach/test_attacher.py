@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from ripstop.agent.attach.attacher import AttachError
-from ripstop.agent.settings import DataplaneSettings
 from ripstop.agent.sync.agent import Agent
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
 from ripstop.messages.hosts_pb2 import WorkloadSpec

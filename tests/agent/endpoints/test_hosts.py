@@ -2,7 +2,7 @@
 
 import socket
 
-from ripstop.agent.settings import Failsafe
+from ripstop.host.failsafes import Failsafe
 from tests.support.host import TIMEOUT, Flow, Peer, delivered, dropped, passes, run
 from tests.support.updates import (
     host_endpoint,

@@ -12,9 +12,8 @@ import time
 
 import pytest
 
-from ripstop.agent.settings import DataplaneSettings
 from ripstop.agent.sync.agent import Agent
-from ripstop.host.settings import OVERLAY_DEVICE
+from ripstop.host.settings import OVERLAY_DEVICE, DataplaneSettings
 from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.firewall import drop_counts
 from ripstop.kernel.netns import NetNamespace

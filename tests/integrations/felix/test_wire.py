@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ripstop.agent.settings import Failsafe
+from ripstop.host.failsafes import Failsafe
 from ripstop.integrations.felix.config import FelixConfig
 from ripstop.integrations.felix.wire import Decoder, ProtocolError
 from ripstop.messages import dataplane_pb2 as pb

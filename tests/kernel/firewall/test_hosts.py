@@ -1,6 +1,7 @@
 import pytest
 
-from ripstop.host.settings import Failsafe, Settings
+from ripstop.host.failsafes import Failsafe
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.firewall import drop_counts
 from ripstop.messages import dataplane_pb2 as pb
 from tests.support.desired import rule, set_policy, set_workload, tier
@@ -40,8 +41,8 @@ def forwarded(wire, entry="eth0", source=PEER, destination=FAR, way_out="eth1"):
 
 
 def test_normal_policy_and_failsafes(wire, wanted, firewall, backend):
-    failsafes = Failsafe("in", "udp", 66, "10.9.0.0/24"), Failsafe("out", "udp", 82)
-    wanted.set_settings(Settings(failsafes=failsafes))
+    inbound, outbound = (Failsafe("udp", 66, "10.9.0.0/24"),), (Failsafe("udp", 82),)
+    wanted.set_settings(DataplaneSettings(failsafe_inbound=inbound, failsafe_outbound=outbound))
     wanted.set_host_endpoint("eth0", pb.HostEndpoint(tiers=only(80)))
     firewall.commit()
     assert inbound(wire) == [66, 80]

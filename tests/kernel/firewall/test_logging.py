@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from ripstop.host.settings import Settings
+from ripstop.host.settings import FLOW_LOG_GROUP, DataplaneSettings
 from ripstop.kernel.firewall.log_losses import unlogged_counts
 from ripstop.kernel.nflog import LogReader, open_log
 from ripstop.rules.decisions import Decision
@@ -16,13 +16,12 @@ from tests.support.desired import rule, set_members, set_policy, set_workload, t
 from tests.support.random_rules import RandomState
 from tests.support.wire import UDP, Packet
 
-GROUP = 7
-LOGGING = Settings(decision_log_group=GROUP)
+LOGGING = DataplaneSettings(flow_log="all")
 
 
 @pytest.fixture
 def heard(netns):
-    with closing(open_log(GROUP)) as log:
+    with closing(open_log(FLOW_LOG_GROUP)) as log:
         reader = LogReader(log)
         yield lambda: [prefix for prefix, _ in reader.read()]
 
@@ -39,7 +38,7 @@ def test_every_decision_names_its_rule_and_log_rules_log_once(
     wire, wanted, firewall, heard, monkeypatch
 ):
     # The kernel's own log is silent in a namespace, so Log rules are sent to the listener too.
-    to_listener = lambda prefix, group=None: Log(prefix, GROUP)  # noqa: E731
+    to_listener = lambda prefix, group=None: Log(prefix, FLOW_LOG_GROUP)  # noqa: E731
     monkeypatch.setattr("ripstop.rules.compiler.policy_chains.Log", to_listener)
     wanted.set_settings(LOGGING)
     set_members(wanted, "twice", "10.9.0.1", "10.9.0.0/24")
@@ -61,7 +60,7 @@ def test_every_decision_names_its_rule_and_log_rules_log_once(
 
 
 def test_a_flood_is_limited_and_counted_and_hides_nothing_allowed(wire, wanted, firewall, heard):
-    wanted.set_settings(replace(LOGGING, log_rate=5))
+    wanted.set_settings(replace(LOGGING, flow_log_rate=5))
     set_policy(wanted, "web", [rule("allow", "udp", 80)])
     set_workload(wanted, 1, tier(["web"]))
     firewall.commit()
@@ -75,7 +74,7 @@ def test_a_flood_is_limited_and_counted_and_hides_nothing_allowed(wire, wanted, 
 
 
 def test_audit_mode_lifts_policy_and_nothing_else(wire, wanted, firewall, heard):
-    wanted.set_settings(replace(LOGGING, audit=True, log_allowed=False))
+    wanted.set_settings(replace(LOGGING, audit=True, flow_log="denied"))
     set_policy(wanted, "web", [rule("allow", "udp", 80), rule("deny", "udp", 81)])
     set_workload(wanted, 1, tier(["web"]))
     firewall.commit()
@@ -97,7 +96,7 @@ def test_the_log_changes_no_verdict_and_audit_mode_tells_each_one(
     if optimise and backend != "nftables":
         pytest.skip("only nftables has an optimiser")
     monkeypatch.setattr(tiers, "MIN_RULES", 1)
-    settings = replace(LOGGING, optimise=optimise, log_rate=20)
+    settings = replace(LOGGING, optimise=optimise, flow_log_rate=20)
     state = RandomState(random.Random(f"log {optimise}"), settings, policies=10)
     firewall = start(state.desired)
     assert firewall.commit() == {}
@@ -106,7 +105,7 @@ def test_the_log_changes_no_verdict_and_audit_mode_tells_each_one(
     assert [bool(wire.forward(*probe)) for probe in probes] == verdicts
     assert 20 < sum(verdicts) < 180
 
-    state.desired.set_settings(replace(settings, audit=True, log_rate=10_000))
+    state.desired.set_settings(replace(settings, audit=True, flow_log_rate=10_000))
     firewall.commit()
     heard()
     lifted = 0

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from ripstop.host.settings import Settings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.firewall import drop_counts
 from ripstop.rules.optimiser import index, tiers
 from tests.support.random_rules import RandomState
@@ -41,7 +41,7 @@ def check_rounds(wire, start, backend, state):
 
 
 def test_ordered_chains(wire, start, backend):
-    state = RandomState(random.Random(backend), Settings(optimise=False), policies=8)
+    state = RandomState(random.Random(backend), DataplaneSettings(optimise=False), policies=8)
     check_rounds(wire, start, backend, state)
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from ripstop.host.settings import Settings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
 from ripstop.kernel.firewall import FirewallError, open_firewall, remove_firewall
 from ripstop.kernel.firewall.iptables.tables import Iptables
@@ -160,7 +160,7 @@ def test_a_change_of_backend_leaves_no_gap_and_no_old_rules(wire, wanted, firewa
 
 @pytest.mark.parametrize("backend", ["nftables"])
 def test_nft_can_load_what_it_lists(wire, start):
-    state = RandomState(random.Random(3), Settings(decision_log_group=1), policies=12)
+    state = RandomState(random.Random(3), DataplaneSettings(flow_log="all"), policies=12)
     state.desired.set_ipvs(["192.0.2.1"])
     firewall = start(state.desired)
     firewall.commit()
@@ -175,12 +175,11 @@ import sys
 from ripstop.kernel.firewall import open_firewall
 from ripstop.kernel.firewall.nftables import session
 from ripstop.kernel.firewall.tables import Tables
-from ripstop.host.settings import Settings
 from ripstop.host.state import DesiredState
 from tests.support.desired import *
 
 session._WANTED_BUFFER = 212992  # What most machines allow.
-wanted = DesiredState(Settings(ipv6=False))
+wanted = DesiredState()
 set_members(wanted, "many", *(f"10.1.{n >> 8}.{n & 255}" for n in range(20_000)))
 set_policy(wanted, "long", [rule("allow", "tcp", n, src_ip_set_ids=["many"]) for n in range(600)])
 set_workload(wanted, 1, tier(["long"]), profile_ids=[])

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from ripstop.host.settings import Settings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.firewall import drop_counts
 from tests.support.desired import addresses, rule, set_members, set_policy, set_workload, tier
 from tests.support.wire import GRE, UDP, Packet, run
@@ -83,7 +83,7 @@ def test_traffic_between_a_workload_and_its_host(wire, wanted, firewall):
     set_policy(wanted, "dns", egress=[rule("allow", "udp", 53)])
     set_workload(wanted, 1, tier(["dns"], ["dns"]))
     for action, arrives in (("accept", True), ("drop", False)):
-        wanted.set_settings(Settings(workload_to_host=action))
+        wanted.set_settings(DataplaneSettings(workload_to_host=action))
         firewall.commit()
         assert [wire.to_host("cali1", p) for p in both(addresses(1), HOST, UDP, 53)] == [
             arrives
@@ -114,7 +114,7 @@ def test_open_connections_survive_a_deny_unless_they_are_to_be_cut(wire, wanted,
     set_policy(wanted, "browser", egress=[rule("allow", "udp", 80)])
     set_workload(wanted, 1, tier(["browser"], ["browser"]))
     set_workload(wanted, 2, tier(["web"], ["web"]))
-    wanted.set_settings(Settings(cut_established=True))
+    wanted.set_settings(DataplaneSettings(cut_established=True))
     firewall.commit()
     packets = connect(wire, 1, 2)
     assert alive(packets) == [True] * 4
@@ -123,7 +123,7 @@ def test_open_connections_survive_a_deny_unless_they_are_to_be_cut(wire, wanted,
     firewall.commit()
     assert alive(packets) == [False] * 4
 
-    wanted.set_settings(Settings())
+    wanted.set_settings(DataplaneSettings())
     firewall.commit()
     assert alive(packets) == [True] * 4
     assert not passes(wire, 1, 2)
@@ -150,7 +150,7 @@ def test_a_broken_policy_closes_only_its_endpoints(wire, wanted, firewall):
 
 def test_names_stay_text(wire, wanted, firewall):
     name = 'x" -j ACCEPT\n-A FORWARD -j ACCEPT; flush ruleset # \\ é' * 20
-    wanted.set_settings(Settings(log_prefix=name, decision_log_group=5))
+    wanted.set_settings(DataplaneSettings(flow_log="all"))
     set_members(wanted, name, *addresses(1))
     set_policy(wanted, name, [rule("log"), rule("allow", GRE, src_ip_set_ids=[name])])
     set_workload(wanted, 1)

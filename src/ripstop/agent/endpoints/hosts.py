@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.endpoints.status import UP, Status, StatusReporter, down, error
 from ripstop.agent.endpoints.workload import read_address
-from ripstop.host.settings import check_interface
+from ripstop.host.packets import check_interface
 from ripstop.host.state import DesiredState
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.reconciler import Outcome

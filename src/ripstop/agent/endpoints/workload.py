@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import ip_interface, ip_network
 from typing import NamedTuple, Self
 
-from ripstop.host.settings import check_interface
+from ripstop.host.packets import check_interface
 from ripstop.messages import dataplane_pb2 as pb
 
 _MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")

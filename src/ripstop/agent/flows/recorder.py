@@ -12,9 +12,9 @@ from ripstop.agent.flows.aggregator import MAX_WAITING, Aggregator, Counts, Key
 from ripstop.agent.flows.conntrack_scanner import ConntrackScanner
 from ripstop.agent.flows.lookups import OPEN, LookupsCache
 from ripstop.agent.flows.uploader import Uploader
-from ripstop.agent.settings import FLOW_LOG_GROUP, DataplaneSettings
 from ripstop.flows.record import SKIPPED, FlowRecord
 from ripstop.flows.writer import FlowWriter
+from ripstop.host.settings import FLOW_LOG_GROUP, DataplaneSettings
 from ripstop.kernel.firewall.log_losses import unlogged_counts
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.nflog import LogReader, open_log

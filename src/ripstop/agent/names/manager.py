@@ -10,8 +10,8 @@ from ripstop.agent.names.clients import Clients
 from ripstop.agent.names.learner import Learner
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.names.servers import Servers, find_servers
-from ripstop.agent.settings import DataplaneSettings
 from ripstop.host.addresses import FAMILIES, family_of, pack
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.reconciler import Outcome, Reconciler
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import WORKLOAD_NAMES

@@ -4,7 +4,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
-from ripstop.agent.settings import DataplaneSettings
+from ripstop.host.settings import DataplaneSettings
 
 # Behind systemd-resolved's stub on loopback, the second file names the real servers.
 HOST_FILES = (Path("/etc/resolv.conf"), Path("/run/systemd/resolve/resolv.conf"))

@@ -8,8 +8,7 @@ from typing import TypeVar
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.overlay.plan import Cluster, Plan, make_plan
 from ripstop.agent.overlay.uplink import Uplink, find_uplinks
-from ripstop.agent.settings import DataplaneSettings
-from ripstop.host.settings import OVERLAY_DEVICE
+from ripstop.host.settings import OVERLAY_DEVICE, DataplaneSettings
 from ripstop.kernel.links import Link
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.neighbours import Neighbour

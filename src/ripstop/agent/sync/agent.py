@@ -10,13 +10,13 @@ from pathlib import Path
 from ripstop import __version__, rpc
 from ripstop.agent.attach.attacher import Attacher
 from ripstop.agent.dataplane import Dataplane
-from ripstop.agent.settings import DataplaneSettings
 from ripstop.agent.sync.announcer import Announcer
 from ripstop.agent.sync.follower import FeedFollower
 from ripstop.agent.sync.host_state import HostState
 from ripstop.agent.sync.reporter import Reporter
 from ripstop.agent.sync.saved_state import SavedState
 from ripstop.hadoop import NodeHealth, NodeId, NodeStatusUpdater, RMProxy
+from ripstop.host.settings import DataplaneSettings
 from ripstop.messages.dataplane_pb2 import FromDataplane, ToDataplane
 from ripstop.messages.feed_pb2 import EndpointReport
 from ripstop.protocols.feed import FeedProtocol

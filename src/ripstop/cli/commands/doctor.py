@@ -2,8 +2,8 @@ from dataclasses import asdict
 
 import click
 
-from ripstop.agent.settings import BACKENDS, DataplaneSettings
 from ripstop.cli.output import BadInput, json_option, print_json, printable
+from ripstop.host.settings import BACKENDS, DataplaneSettings
 
 
 @click.command()
@@ -35,7 +35,7 @@ def command(backend: str, prefixes: tuple[str, ...], mark_mask: str, as_json: bo
         settings = DataplaneSettings(backend, prefixes, mark_mask=int(mark_mask, 0))
     except ValueError as error:
         raise BadInput(str(error)) from error
-    findings = diagnose(backend, settings.for_rules()) + check_containers()
+    findings = diagnose(backend, settings) + check_containers()
     if as_json:
         print_json([asdict(finding) for finding in findings])
     else:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from ripstop.agent.settings import DataplaneSettings, Failsafe
-from ripstop.host.settings import FELIX_FAILSAFES
+from ripstop.host.failsafes import PRESETS, Failsafe
+from ripstop.host.settings import DataplaneSettings
 from ripstop.messages import dataplane_pb2 as pb
 
 _IPTABLES = {"auto": "iptables", "nft": "iptables-nft", "legacy": "iptables-legacy"}
@@ -27,8 +27,10 @@ class FelixConfig:
             backend={"enabled": "nftables", "disabled": iptables}.get(mode, "auto"),
             interface_prefixes=self._list("InterfacePrefix") or ("cali",),
             failsafe_preset="none",
-            failsafe_inbound=self._failsafes("FailsafeInboundHostPorts", "in"),
-            failsafe_outbound=self._failsafes("FailsafeOutboundHostPorts", "out"),
+            failsafe_inbound=self._failsafes("FailsafeInboundHostPorts", PRESETS["calico"].inbound),
+            failsafe_outbound=self._failsafes(
+                "FailsafeOutboundHostPorts", PRESETS["calico"].outbound
+            ),
             workload_to_host=cast(Any, self._word("DefaultEndpointToHostAction", "drop")),
             mark_mask=int(self._word(mask, "0xffff0000"), 0),
             vxlan_port=int(self._word("VXLANPort", "4789")),
@@ -43,10 +45,9 @@ class FelixConfig:
         items = self._values.get(name.lower(), "").split(",")
         return tuple(filter(None, map(str.strip, items)))
 
-    def _failsafes(self, name: str, direction: str) -> tuple[Failsafe, ...]:
+    def _failsafes(self, name: str, default: tuple[Failsafe, ...]) -> tuple[Failsafe, ...]:
         if not self._list(name):
-            defaults = (each for each in FELIX_FAILSAFES if each.direction == direction)
-            return tuple(Failsafe(each.protocol, each.port) for each in defaults)
+            return default
         if self._word(name, "") == "none":
             return ()
         return tuple(map(Failsafe.parse, self._list(name)))

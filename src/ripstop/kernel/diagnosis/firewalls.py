@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from ripstop.host.settings import Settings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.diagnosis.finding import Finding, Level
 
 _CHECK = "other firewalls"
@@ -21,7 +21,7 @@ _SETS_MARK = re.compile(r"meta mark set [^\n]*?(0x[0-9a-f]+)(?! [|^&])\b")
 _IPTABLES_COMMANDS = {"ip": "iptables", "ip6": "ip6tables"}
 
 
-def check_other_firewalls(settings: Settings) -> list[Finding]:
+def check_other_firewalls(settings: DataplaneSettings) -> list[Finding]:
     try:
         found = [*_check_nftables(settings), *_check_legacy_iptables(settings)]
     except (OSError, subprocess.SubprocessError) as error:
@@ -36,7 +36,7 @@ def _output(*command: str) -> str:
     ).stdout
 
 
-def _check_nftables(settings: Settings) -> Iterator[Finding]:
+def _check_nftables(settings: DataplaneSettings) -> Iterator[Finding]:
     for table in _TABLE.finditer(_output("nft", "--terse", "list", "ruleset")):
         text, family, name = table[0], table[1], table[2]
         if name == "ripstop" or family not in ("ip", "ip6", "inet"):
@@ -64,7 +64,7 @@ def _check_nftables(settings: Settings) -> Iterator[Finding]:
 
 
 def _check_forward_chain(
-    family: str, table: str, chain: str, table_text: str, settings: Settings
+    family: str, table: str, chain: str, table_text: str, settings: DataplaneSettings
 ) -> Iterator[Finding]:
     cures = []
     for prefix in settings.interface_prefixes:
@@ -80,7 +80,7 @@ def _check_forward_chain(
         yield _blocked(f"chain {chain} of table {family} {table}", cures)
 
 
-def _check_legacy_iptables(settings: Settings) -> Iterator[Finding]:
+def _check_legacy_iptables(settings: DataplaneSettings) -> Iterator[Finding]:
     for family, command in _IPTABLES_COMMANDS.items():
         program = f"{command}-legacy"
         # Listing a table that is not in use would load it.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from ripstop.host.settings import Settings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
 from ripstop.kernel.conntrack import Conntrack
 from ripstop.kernel.diagnosis.finding import Finding, Level
@@ -27,7 +27,7 @@ def check_privileges() -> Finding:
     return Finding("privileges", Level.PROBLEM, "CAP_NET_ADMIN is missing", "run as root")
 
 
-def check_features(backend: str, settings: Settings) -> list[Finding]:
+def check_features(backend: str, settings: DataplaneSettings) -> list[Finding]:
     """Uses each one in a throw-away namespace, since a module's presence proves little."""
     try:
         scratch = NetNamespace.create()
@@ -54,7 +54,7 @@ def _attempt(check: str, trial: Callable[[], str], cure: str) -> Finding:
         return Finding(check, Level.PROBLEM, str(error), cure)
 
 
-def _try_firewall(backend: str, settings: Settings) -> str:
+def _try_firewall(backend: str, settings: DataplaneSettings) -> str:
     wanted = DesiredState(settings)
     endpoint = pb.WorkloadEndpoint(state="active", ipv4_nets=["192.0.2.1/32"])
     wanted.set_workload(settings.interface_prefixes[0], endpoint)

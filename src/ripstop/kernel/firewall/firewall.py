@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ripstop.host.addresses import FAMILIES, Family
 from ripstop.host.marks import Marks
-from ripstop.host.settings import Settings
+from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState, Update
 from ripstop.kernel.firewall import banks
 from ripstop.kernel.firewall.backends import (
@@ -37,7 +37,7 @@ class Firewall:
         self._grace = GracePeriod()
         self._banks: dict[Family, Banks] = {}
         self._compilers: dict[Family, Compiler] = {}
-        self._compiled_for: Settings | None = None
+        self._compiled_for: DataplaneSettings | None = None
         self._is_guarding = False
         self._may_have_leftovers = False
         self._home = Home()
@@ -66,7 +66,7 @@ class Firewall:
         if self.news is None:
             return False
         try:
-            return any(self._tables[family].may_be_disturbed() for family in self._families())
+            return any(self._tables[family].may_be_disturbed() for family in FAMILIES)
         except OSError:
             return True
 
@@ -106,7 +106,7 @@ class Firewall:
         """What the kernel enforces, in a form that is the same however it was reached."""
         for family in self._banks.values():
             family.distrust()
-        return "".join(banks.listing(self._tables[family]) for family in self._families())
+        return "".join(banks.listing(self._tables[family]) for family in FAMILIES)
 
     def close(self) -> None:
         """The rules stay in force."""
@@ -121,9 +121,6 @@ class Firewall:
             family.findings = []
         return findings
 
-    def _families(self) -> tuple[Family, ...]:
-        return FAMILIES if self._desired.settings.ipv6 else (4,)
-
     def _follow(self, desired: DesiredState, family: Family) -> Compiler:
         compiler = Compiler(desired, family, can_optimise=self.backend == NFTABLES)
         marks = Marks(desired.settings.mark_mask)
@@ -135,7 +132,7 @@ class Firewall:
         self._compiled_for = self._desired.settings
         self._may_have_leftovers = True
         self._banks = {}
-        self._compilers = {f: self._follow(self._desired, f) for f in self._families()}
+        self._compilers = {f: self._follow(self._desired, f) for f in FAMILIES}
 
     def _enforce(self) -> None:
         for family in self._banks.values():
@@ -152,16 +149,16 @@ class Firewall:
             self._remove_leftovers()
 
     def _remove_leftovers(self) -> None:
-        """Rules of ours in another backend, or for IPv6 when that is off, are out of date."""
+        """Rules of ours in another backend are out of date."""
         try:
             with self._home.visited():
-                remove_firewall(keep=[(self.backend, family) for family in self._families()])
+                remove_firewall(keep=[(self.backend, family) for family in FAMILIES])
         except OSError as error:
             _log.warning("could not look for rules of ours in other backends: %s", error)
 
     def _repair(self) -> None:
         if self._is_guarding:
-            for family in set(self._families()) - self._banks.keys():
+            for family in set(FAMILIES) - self._banks.keys():
                 if self._needs_guard(family):
                     self._follow(DesiredState(self._desired.settings), family).compile(Update())
         self._settle()

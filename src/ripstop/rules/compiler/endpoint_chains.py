@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from ripstop.host.addresses import Cidr
 from ripstop.host.endpoints import PolicyList
 from ripstop.host.marks import Marks
+from ripstop.host.packets import port_protocol
 from ripstop.host.policies import Direction
-from ripstop.host.settings import Settings, port_protocol
+from ripstop.host.settings import DataplaneSettings
 from ripstop.rules.compiler.policy_chains import PolicyChains, Use
 from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (
@@ -42,7 +43,9 @@ _ROUTER_ADVERTISEMENT = 134
 
 
 class EndpointChains:
-    def __init__(self, ruleset: Ruleset, settings: Settings, policies: PolicyChains) -> None:
+    def __init__(
+        self, ruleset: Ruleset, settings: DataplaneSettings, policies: PolicyChains
+    ) -> None:
         self._ruleset = ruleset
         self._settings = settings
         self._marks = Marks(settings.mark_mask)
@@ -142,10 +145,9 @@ class EndpointChains:
         family = self._ruleset.family
         port_side = Side.SOURCE if replies else Side.DESTINATION
         peer = direction.peer.other if replies else direction.peer
-        for failsafe in self._settings.failsafes:
+        settings, is_inbound = self._settings, direction is Direction.INGRESS
+        for failsafe in settings.failsafe_inbound if is_inbound else settings.failsafe_outbound:
             net = Cidr.parse(failsafe.net) if failsafe.net else None
-            if (failsafe.direction == "in") != (direction is Direction.INGRESS):
-                continue
             if net and net.family != family:
                 continue
             yield rule(
@@ -155,6 +157,6 @@ class EndpointChains:
                 Statement.RETURN,
                 note="failsafe",
             )
-        if family == 6 and self._settings.failsafe_neighbour_discovery and not replies:
+        if family == 6 and not replies:
             for kind in (*NEIGHBOUR_DISCOVERY, _ROUTER_ADVERTISEMENT):
                 yield rule(Protocol(ICMP[6]), Icmp(kind), Statement.RETURN, note="failsafe")

@@ -41,6 +41,8 @@ from ripstop.rules.form import (
 )
 from ripstop.rules.ruleset import Ruleset
 
+_NODE_PORTS = Ports(Side.DESTINATION, 30000, 32767)
+
 
 class Ipvs:
     def __init__(self, ruleset: Ruleset, desired: DesiredState, hosts: Hosts) -> None:
@@ -90,9 +92,8 @@ class Ipvs:
         for net in (LOOPBACK[family], *([LINK_LOCAL] if family == 6 else [])):
             yield rule(Net(Side.DESTINATION, net), Statement.RETURN)
         mark = Goto(self._marking())
-        for first, last in self._desired.settings.node_ports:
-            for protocol in PORT_PROTOCOLS.values():
-                yield rule(Protocol(protocol), Ports(Side.DESTINATION, first, last), mark)
+        for protocol in PORT_PROTOCOLS.values():
+            yield rule(Protocol(protocol), _NODE_PORTS, mark)
         addresses = [a for a in self._desired.ipvs_host_addresses or () if family_of(a) == family]
         own = self._ruleset.put("this-host", Set(Key.ADDRESS, dict.fromkeys(addresses)))
         yield rule(InSet(own, Key.ADDRESS, Side.DESTINATION, negated=True), mark)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from ripstop.host.addresses import Cidr, disjoint
-from ripstop.host.ip_sets import Edits, IpSet
+from ripstop.host.ip_sets import Edits, IpSet, MemberType
 from ripstop.host.policies import INLINE_NETS, End, PolicyRule
 from ripstop.rules.dns import learned_set
 from ripstop.rules.form import (
@@ -21,7 +21,7 @@ from ripstop.rules.form import (
     Side,
 )
 from ripstop.rules.names import name_for
-from ripstop.rules.ruleset import Ruleset
+from ripstop.rules.ruleset import ABSENT, Ruleset
 
 Choice = Sequence[Net | Ports | InSet]
 """One of these must hold; so an empty choice never does."""
@@ -66,16 +66,19 @@ class Matcher:
 
     def members_changed(self, ip_set: str, edits: Edits) -> Iterator[tuple[str, list[bytes]]]:
         """Updates the ruleset; yields each of its sets of single addresses with those touched."""
-        for (family, key), earlier in edits.items():
+        for (family, kind), changed in edits.items():
+            key = Key(kind)
             name = name_for(_SET_KINDS[key], ip_set)
             if family != self._family or name not in self._ruleset:
                 continue
             if key is Key.NET:
                 self._ruleset.put(name, self._part(ip_set, key))
             else:
-                self._ruleset.edited(name, earlier)
+                self._ruleset.edited(
+                    name, {e: ABSENT if now else None for e, now in changed.items()}
+                )
             if key is Key.ADDRESS:
-                yield name, list(earlier)
+                yield name, list(changed)
 
     def _choices(self, end: End, side: Side, has_ports: bool) -> Iterator[Choice]:
         if not has_ports:
@@ -120,7 +123,7 @@ class Matcher:
 
     def _addresses(self, ip_set: str, side: Side) -> Choice:
         """Single addresses go in a hash, whose cost does not grow; networks cannot."""
-        has_nets = bool(self._ip_sets[ip_set].part(self._family, Key.NET))
+        has_nets = bool(self._ip_sets[ip_set].part(self._family, MemberType.NET))
         keys = (Key.ADDRESS, Key.NET) if has_nets else (Key.ADDRESS,)
         return [self._lookup(ip_set, key, side) for key in keys]
 
@@ -136,5 +139,5 @@ class Matcher:
         return InSet(name, key, side)
 
     def _part(self, ip_set: str, key: Key) -> Set:
-        members = self._ip_sets[ip_set].part(self._family, key)
+        members = self._ip_sets[ip_set].part(self._family, MemberType(key))
         return Set(key, dict.fromkeys(disjoint(members)) if key is Key.NET else members)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ripstop.host.marks import Marks
-from ripstop.host.settings import Settings
+from ripstop.host.settings import FLOW_LOG_GROUP, DataplaneSettings
 from ripstop.rules.decisions import Decision
 from ripstop.rules.form import (
     Action,
@@ -45,7 +45,7 @@ PLAIN = {stage: [_plain_name(kind, stage) for kind in ("allow", "deny", "pass")]
 
 
 class Outcomes:
-    def __init__(self, ruleset: Ruleset, settings: Settings) -> None:
+    def __init__(self, ruleset: Ruleset, settings: DataplaneSettings) -> None:
         self._ruleset = ruleset
         self._settings = settings
         self._marks = Marks(settings.mark_mask)
@@ -90,9 +90,9 @@ class Outcomes:
         return SetMark(marks.allowed if stage is Stage.FILTER else marks.passed, marks.verdict)
 
     def _is_logged(self, verdict: str) -> bool:
-        if self._settings.decision_log_group is None or verdict == "pass":
+        if self._settings.flow_log == "off" or verdict == "pass":
             return False
-        return verdict != "allow" or self._settings.log_allowed
+        return verdict != "allow" or self._settings.flow_log == "all"
 
     def _log(self, decision: Decision, stage: Stage) -> Iterator[Rule]:
         """The gate answers in the two verdict marks, which the outcome then overwrites."""
@@ -101,13 +101,13 @@ class Outcomes:
             GATES[stage, decision.verdict == "allow"],
             stage,
             rule(SetMark(both, both)),
-            rule(Rate(self._settings.log_rate), Statement.RETURN),
+            rule(Rate(self._settings.flow_log_rate), Statement.RETURN),
             rule(SetMark(0, both)),
             rule(Statement.COUNT, note=UNLOGGED),
         )
         once = () if decision.verdict == "deny" else self.first_packets()
         yield rule(*once, Jump(gate.target))
-        yield rule(Mark(both, both), Log(decision.prefix, self._settings.decision_log_group))
+        yield rule(Mark(both, both), Log(decision.prefix, FLOW_LOG_GROUP))
 
     def _put(self, name: str, stage: Stage, *rules: Rule) -> Goto:
         if name not in self._ruleset:

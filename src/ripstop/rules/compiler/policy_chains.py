@@ -30,7 +30,7 @@ from ripstop.rules.names import harmless, name_for
 from ripstop.rules.optimiser.tiers import Optimiser
 from ripstop.rules.ruleset import Ruleset
 
-_KERNEL_LOG_PREFIX = 27
+_KERNEL_LOG_PREFIX = "ripstop: "
 
 
 class Use(NamedTuple):
@@ -57,7 +57,6 @@ class PolicyChains:
     def __init__(self, ruleset: Ruleset, desired: DesiredState, optimise: bool) -> None:
         self._ruleset = ruleset
         self._desired = desired
-        self._settings = desired.settings
         self._marks = Marks(desired.settings.mark_mask)
         self.outcomes = Outcomes(ruleset, desired.settings)
         self._matcher = Matcher(ruleset, desired.ip_sets)
@@ -147,7 +146,7 @@ class PolicyChains:
                 yield from self._log_rules(alternatives, note)
 
     def _log_rules(self, alternatives: list[tuple[Match, ...]], note: str) -> Iterator[Rule]:
-        log = Log(harmless(self._settings.log_prefix, _KERNEL_LOG_PREFIX) + ": ")
+        log = Log(_KERNEL_LOG_PREFIX)
         return (
             Rule((*matches, *self.outcomes.first_packets()), log, note) for matches in alternatives
         )
