@@ -1,5 +1,6 @@
 import socket
 import threading
+import time
 
 import pytest
 
@@ -40,6 +41,13 @@ def test_a_restart_between_calls_fails_nothing_even_without_retries(start, invok
             assert invoke(proxy.echo_inline, text()) == text()
             server.stop()
             server = start(builder(address=server.address))
+
+
+def test_a_restart_is_noticed_however_little_time_it_takes(start, invoke, monkeypatch):
+    now = time.monotonic()
+    for module in "connection", "blocking", "asynchronous":
+        monkeypatch.setattr(f"ripstop.rpc.client.{module}.monotonic", lambda: now)
+    test_a_restart_between_calls_fails_nothing_even_without_retries(start, invoke)
 
 
 def test_a_retry_keeps_its_ids_and_counts_up(start, invoke):

@@ -45,7 +45,7 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
             if not self._watching:
                 self._watching = True
                 self._loop.add_reader(self._socket.fileno(), self._receive)
-            self._catch_up(now)
+            self._check_for_close()
         if not self.usable:
             raise self._refusal()
         reply = self._loop.create_future()

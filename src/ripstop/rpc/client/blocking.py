@@ -35,8 +35,6 @@ class BlockingConnection(Connection[Mailbox]):
         self._reading = threading.Lock()
         self._writing = threading.Lock()
         self._followers: dict[int, Mailbox] = {}
-        self._readable = select.poll()
-        self._readable.register(sock, select.POLLIN)
 
     def call(self, call: Call) -> bytes:
         frame = self._frame(call)
@@ -44,7 +42,7 @@ class BlockingConnection(Connection[Mailbox]):
         with self._table:
             now = call.sent_at = monotonic()
             if not self._calls:
-                self._catch_up(now)
+                self._check_for_close()
             if not self.usable:
                 raise self._refusal()
             self._calls[call.id] = call, mailbox

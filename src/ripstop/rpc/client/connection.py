@@ -1,5 +1,6 @@
 """A connection's table of calls: all that does not depend on how a caller waits."""
 
+import select
 import socket
 from abc import ABC, abstractmethod
 from time import monotonic
@@ -26,10 +27,8 @@ from ripstop.rpc.wire.headers import call_request
 
 Waiter = TypeVar("Waiter")
 
-# No server restarts faster than this, so calls in quick succession skip the check for it.
-_STILL_WARM = 0.001
 # Replies that nobody waits for any more may lie before the end of the stream.
-_LATE_READS = 16
+_MAX_LATE_READS = 16
 _LARGE_REQUEST = 1024 * 1024
 # These are true of the call that they answer; the others on its connection may be running.
 _ABOUT_ONE_CALL = (RetriableError, StandbyError, RequestTooLargeError)
@@ -48,6 +47,8 @@ class Connection(ABC, Generic[Waiter]):
         self._session = session
         self._settings = settings
         self._send_buffer = SendBuffer(sock)
+        self._readable = select.poll()
+        self._readable.register(sock, select.POLLIN)
         self._calls: dict[int, tuple[Call, Waiter]] = {}
         self._error: RpcError | None = None
         self._last_heard = self._last_active = monotonic()
@@ -104,12 +105,16 @@ class Connection(ABC, Generic[Waiter]):
             )
         return frame
 
-    def _catch_up(self, now: float) -> None:
-        """Finds out whether the server hung up while no call was there to notice."""
-        if now - self._last_active > _STILL_WARM:
-            for _ in range(_LATE_READS):
-                if not (self.usable and self._receive()):
-                    return
+    def _check_for_close(self) -> None:
+        """Finds out whether the server closed the connection while no call was reading it.
+
+        This runs however recently the connection was used, as a server can restart within a
+        millisecond. Once a call is written, nothing tells whether the server read it first.
+        """
+        reads = 0
+        while self.usable and self._readable.poll(0) and reads < _MAX_LATE_READS:
+            self._receive()
+            reads += 1
 
     def _refusal(self) -> RpcError:
         """Why a call cannot be sent on a connection that is no longer usable."""
@@ -117,20 +122,19 @@ class Connection(ABC, Generic[Waiter]):
             return StaleConnectionError(f"{self._address} closed the connection")
         return self._error
 
-    def _receive(self) -> bool:
-        """Reads once without blocking, and delivers what has come. False if nothing had."""
+    def _receive(self) -> None:
+        """Reads once without blocking, and delivers what has come."""
         try:
             if data := self._socket.recv(self._session.read_size):
                 self._on_replies(self._session.receive(data))
             else:
                 self._fail(self._lost("closed by the server"))
         except BlockingIOError:
-            return False
+            pass
         except RpcError as error:
             self._fail(name_server(error, self._address))
         except OSError as error:
             self._fail(self._lost(error.strerror or str(error)))
-        return True
 
     def _on_replies(self, replies: list[Reply]) -> None:
         self._last_heard = self._last_active = monotonic()
