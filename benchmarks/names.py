@@ -87,7 +87,7 @@ class Trial:
     def __init__(self, stack: ExitStack, folder: Path, backend: str, server: str) -> None:
         lab = stack.enter_context(Lab(plan_lab(documents(), 1), folder, [f"--backend={backend}"]))
         topology = lab.site.topology
-        outside = topology.place(ip_address(NAME_SERVER)).namespace
+        outside = topology.locate(ip_address(NAME_SERVER)).namespace
         with outside.entered():
             for net in INTERNET.values():
                 subprocess.run(["ip", "route", "add", "local", str(net), "dev", "lo"], check=True)

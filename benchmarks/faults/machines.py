@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.daemon import RIPSTOP, Daemon, lab_environment
-from ripstop.lab.probes import Place
+from ripstop.lab.probes import NetnsAddress
 from ripstop.lab.topology import HostPlan, Topology, Uplink, WorkloadPlan
 from ripstop.protocols.admin import AdminClient
 from ripstop.protocols.target import Target
@@ -39,7 +39,7 @@ class Machine:
         """A fresh namespace, as after a reboot."""
         self._topology.add_host(HostPlan(self.name, (Uplink("eth0", (self.address,)),)))
         self.namespace = self._topology.hosts[self.name].namespace
-        self.place = Place(self.namespace, self.address)
+        self.place = NetnsAddress(self.namespace, self.address)
 
     def start(self) -> None:
         self.daemon = Daemon(self.name, self.command, self.namespace, self.log_file)
@@ -95,7 +95,7 @@ class Host(Machine):
         addresses = (self.resident_address,)
         plan = WorkloadPlan(self.name, self.name, "caliresident", "02:00:00:00:00:03", addresses)
         self._topology.add_workload(plan)
-        self.resident = self._topology.place(self.resident_address)
+        self.resident = self._topology.locate(self.resident_address)
 
 
 class Cluster(ExitStack):

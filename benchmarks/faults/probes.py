@@ -12,7 +12,7 @@ from benchmarks.faults.machines import Cluster, Host
 from benchmarks.faults.workloads import Workload, Workloads
 from ripstop.lab.drop_tracer import DropTracer
 from ripstop.lab.probe_batch import ProbeBatch
-from ripstop.lab.probes import Outcome, Place, Probe
+from ripstop.lab.probes import NetnsAddress, Outcome, Probe
 from ripstop.policy.network import UDP
 
 _BATCH_EVERY = 0.25
@@ -23,8 +23,8 @@ _MARGIN = 20
 
 
 class Question(NamedTuple):
-    source: Place
-    destination: Place
+    source: NetnsAddress
+    destination: NetnsAddress
     port: int
     allowed: bool
     about: str

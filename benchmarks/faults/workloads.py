@@ -13,7 +13,7 @@ from benchmarks.faults.policy import TEAMS
 from ripstop.agent.local.call import AgentError
 from ripstop.agent.local.client import AgentClient
 from ripstop.kernel.netns import NetNamespace
-from ripstop.lab.probes import Place
+from ripstop.lab.probes import NetnsAddress
 
 _CHURN_EVERY = 1.0
 
@@ -22,7 +22,7 @@ _CHURN_EVERY = 1.0
 class Workload:
     name: str
     host: Host
-    place: Place
+    place: NetnsAddress
     team: str
     attached: float
     """A host that enforces a write begun after this moment knows of the workload."""
@@ -79,7 +79,7 @@ class Workloads:
             self._ledger.counts["attaches"] += 1
             self._ledger.counts["reused_addresses"] += address in self._ever_used
             self._ever_used.add(address)
-            place = Place(namespace, address)
+            place = NetnsAddress(namespace, address)
             self.visitors.append(Workload(name, host, place, team, time.monotonic()))
 
     def _detach(self, workload: Workload) -> None:

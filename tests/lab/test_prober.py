@@ -54,7 +54,7 @@ class Bench:
         self.nft(host, f"table inet test {{\n{chain}\n}}\n")
 
     def make(self, source, destination, protocol, port=80, version=4, **more):
-        ends = (self.topology.place(addresses(end)[version == 6]) for end in (source, destination))
+        ends = (self.topology.locate(addresses(end)[version == 6]) for end in (source, destination))
         return Probe(*ends, protocol, port, **more)
 
     def one(self, *arguments, **more):

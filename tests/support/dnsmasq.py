@@ -66,7 +66,7 @@ class Dnsmasq:
                 if addresses(ask(self._namespace, self._address, marker)):
                     return
             time.sleep(0.002)
-        raise TimeoutError(self.daemon.last_words())
+        raise TimeoutError(self.daemon.log_tail())
 
     def __enter__(self):
         self.publish({})

@@ -70,7 +70,7 @@ class OneHost(ExitStack):
     def _end(self, machine):
         machine.kill()
         if machine.daemon:
-            print(f"{machine.name}:\n{machine.daemon.last_words()}")
+            print(f"{machine.name}:\n{machine.daemon.log_tail()}")
 
     def _boot(self):
         nft(self.host.namespace, _TRANSLATION)

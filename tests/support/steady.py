@@ -37,7 +37,7 @@ class Stream:
 
 @contextmanager
 def steady_probes(probes, cpu=None):
-    """`probes` maps names to (source Place, destination Place, port); no two share the last two."""
+    """`probes` maps names to (source, destination, port); no two share the last two."""
     stream = Stream(list(probes))
     with ExitStack() as stack:
         senders, receivers = [], []

@@ -23,7 +23,7 @@ def open_lab(netns):
                 yield lab
             except BaseException:
                 for daemon in (lab.controller, *lab.agents.values()):
-                    print(f"{daemon.name}:\n{daemon.last_words()}")
+                    print(f"{daemon.name}:\n{daemon.log_tail()}")
                 raise
 
     return opened

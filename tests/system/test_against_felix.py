@@ -10,11 +10,21 @@ import pytest
 
 from ripstop.lab.plan import plan_lab
 from ripstop.lab.site import Site
-from ripstop.policy.failsafes import CALICO_FAILSAFES
+from ripstop.policy.failsafes import Failsafe
+from ripstop.policy.network import TCP, UDP
+from ripstop.policy.policies import Direction
 from tests.support.felix import felix_program
 from tests.support.felix_lab import FelixHosts
 from tests.support.lab import disagreements, documents_of, model, random_flows, size
 from tests.support.random_labs import PROBES_A_CLUSTER, random_manifests
+
+CONTROL_PLANE = (179, 2379, 2380, 5473, 6443, 6666, 6667)
+CALICO_FAILSAFES = (
+    *(Failsafe(Direction.INGRESS, TCP, port) for port in (22, *CONTROL_PLANE)),
+    Failsafe(Direction.INGRESS, UDP, 68),
+    *(Failsafe(Direction.EGRESS, TCP, port) for port in CONTROL_PLANE),
+    *(Failsafe(Direction.EGRESS, UDP, port) for port in (53, 67)),
+)
 
 
 def drawn(seed, mode):

@@ -40,7 +40,7 @@ def probes_for(site, rows):
     cluster = model(seesaw(Switches()))
     flows = {(row, version): flow_of(cluster, row, version) for row in rows for version in (4, 6)}
     return {
-        key: (site.place(flow.source, key[1]), site.place(flow.destination, key[1]), flow.port)
+        key: (site.locate(flow.source, key[1]), site.locate(flow.destination, key[1]), flow.port)
         for key, flow in flows.items()
     }
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from ripstop.lab.label_change import telling_change
+from ripstop.lab.label_change import find_label_change
 from ripstop.lab.tour import flows_to_try, shop_folder
 from ripstop.manifests import load
 from ripstop.policy.flow import Flow
@@ -20,7 +20,7 @@ def shop(request, open_lab):
     """The running shop. Throughout the test, one open flow and one closed one must stay so."""
     with open_lab(load(shop_folder()).documents, f"--backend={request.param}") as lab:
         db, web, dns = (
-            lab.site.place(lab.cluster.end(name)) for name in ("shop/db", "shop/web", "192.0.2.53")
+            lab.site.locate(lab.cluster.end(name)) for name in ("shop/db", "shop/web", "192.0.2.53")
         )
         probes = {"open": (db, dns, 53), "closed": (web, db, 5432)}
         with steady_probes(probes) as stream:
@@ -40,7 +40,7 @@ def wrong(lab, documents=None):
 
 
 def a_change(lab):
-    return telling_change(lab.documents, flows_to_try(lab.cluster))
+    return find_label_change(lab.documents, flows_to_try(lab.cluster))
 
 
 def test_the_controller_is_killed(shop):

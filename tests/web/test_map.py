@@ -11,8 +11,8 @@ from ripstop.web import layout as limits
 from ripstop.web import recent_flows
 from ripstop.web.details import edge_details, explanation
 from ripstop.web.graph import Graph
-from ripstop.web.layout import Choices, Layout, rows_of
-from ripstop.web.recent_flows import FlowMemory
+from ripstop.web.layout import Layout, ViewOptions, rows_of
+from ripstop.web.recent_flows import FlowBuffer
 from tests.support.documents import objects, workload
 from tests.support.peers import ROOT
 from tests.support.random_cluster import random_cluster, to_yaml
@@ -25,10 +25,10 @@ def shop():
 
 
 def drawn(graph, *flows, focus="", **choices):
-    memory = FlowMemory()
+    memory = FlowBuffer()
     memory.add(flows)
     sets = {name: frozenset(values) for name, values in choices.items()}
-    return Layout(graph, memory.recent(), Choices(focus, **sets))
+    return Layout(graph, memory.recent(), ViewOptions(focus, **sets))
 
 
 def edges(layout):
@@ -110,7 +110,7 @@ def test_past_its_limits_the_map_says_what_it_left_out(monkeypatch):
 
 def test_a_scan_pushes_out_only_older_denies_and_all_is_forgotten_in_time(monkeypatch):
     monkeypatch.setattr(recent_flows, "MAX_FLOWS", 5)
-    memory = FlowMemory()
+    memory = FlowBuffer()
     memory.add([flow("a/a", "a/b", 80, last=1)] * 2)
     memory.add(flow("a/a", "a/c", port, "deny", last=port) for port in range(1, 21))
     seen = memory.recent()

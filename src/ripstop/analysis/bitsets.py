@@ -35,22 +35,22 @@ class LabelIndex:
 
     def __init__(self, label_maps: Sequence[Mapping[str, str]]) -> None:
         self.everything = between(0, len(label_maps))
-        self._places: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        self._known: dict[str, int] = {}
+        self._positions: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        self._cache: dict[str, int] = {}
         for index, labels in enumerate(label_maps):
             for key, value in labels.items():
-                self._places[key][value].append(index)
+                self._positions[key][value].append(index)
 
     def values(self, key: str) -> list[str]:
-        return list(self._places.get(key, ()))
+        return list(self._positions.get(key, ()))
 
     def keys(self) -> list[str]:
-        return list(self._places)
+        return list(self._positions)
 
     def select(self, selector: Selector) -> int:
-        found = self._known.get(selector.text)
+        found = self._cache.get(selector.text)
         if found is None:
-            found = self._known[selector.text] = self._evaluate(selector)
+            found = self._cache[selector.text] = self._evaluate(selector)
         return found
 
     def _evaluate(self, selector: Selector) -> int:
@@ -70,5 +70,5 @@ class LabelIndex:
         return self.everything
 
     def _labelled(self, key: str, values: Iterable[str]) -> int:
-        places = self._places.get(key, {})
-        return union(1 << index for value in values for index in places.get(value, ()))
+        positions = self._positions.get(key, {})
+        return union(1 << index for value in values for index in positions.get(value, ()))

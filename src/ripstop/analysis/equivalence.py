@@ -1,4 +1,12 @@
-"""Sorts every possible end of a flow into classes, whose members no rule can tell apart."""
+"""Sorts every possible end of a flow into equivalence classes.
+
+Two ends are in one class if no rule can tell them apart: they agree on the labels that selectors
+mention, named ports, profiles, and the CIDR lists that hold their addresses. So one example stands
+for the class, and the cost of a matrix follows the classes and not the pods.
+
+Each end in scope is in exactly one class, and `_class_key` must hold all that a verdict can depend
+on. A diff partitions two clusters together; `view` is the index of one of them.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -33,7 +41,7 @@ class EquivalenceClass:
 
 
 class Partition:
-    """Taken over several clusters at once, it makes their matrices comparable bit by bit."""
+    """The classes of one or more clusters. Sharing them makes matrices comparable bit by bit."""
 
     def __init__(self, clusters: Sequence[Cluster], scope: Scope) -> None:
         self.clusters = clusters
@@ -45,7 +53,7 @@ class Partition:
         self.policed_nodes = [
             {end.node for end in ends.values() if end.is_host and end.node} for ends in self.ends
         ]
-        """The nodes on which it matters that a workload runs there."""
+        """For each cluster, the nodes whose host policy may apply to the workloads on them."""
         self._scope = scope
         self._keys = vocabulary.label_keys(clusters)
         self._named: dict[str, int] = {}
@@ -85,8 +93,8 @@ class Partition:
         for name in sorted({name for ends in self.ends for name in ends}):
             if any(roles := self._roles(name)):
                 views = enumerate(ends.get(name) for ends in self.ends)
-                traits = (end and self._traits(view, end) for view, end in views)
-                alike[roles, *traits].append(name)
+                key = (end and self._class_key(view, end) for view, end in views)
+                alike[roles, *key].append(name)
         for names in alike.values():
             self._named.update(dict.fromkeys(names, len(self.classes)))
             ends = tuple(tuple(view[name] for name in names if name in view) for view in self.ends)
@@ -100,7 +108,7 @@ class Partition:
         end = self.ends[0].get(name)
         return self._scope.domain_roles(name) if end and end.domain else self._scope.roles(name)
 
-    def _traits(self, view: int, end: End) -> Hashable:
+    def _class_key(self, view: int, end: End) -> Hashable:
         """Everything about an end that a verdict can depend on."""
 
         def seen(entity: Entity) -> Hashable:
@@ -123,11 +131,11 @@ class Partition:
 
     def _add_outside_classes(self) -> None:
         taken = {each for ends in self.ends for end in ends.values() for each in end.addresses}
-        places = Counter(self.axis.cell_of(addresses.position(address)) for address in taken)
+        taken_in = Counter(self.axis.cell_of(addresses.position(address)) for address in taken)
         regions: dict[Hashable, list[Range]] = defaultdict(list)
         for cell, region in enumerate(self._regions):
             first, stop = self.axis.edges[cell : cell + 2]
-            if places[cell] < stop - first:
+            if taken_in[cell] < stop - first:
                 regions[region].append((first, stop - 1))
         count = len(self.clusters)
         for key, pieces in regions.items():
@@ -141,7 +149,7 @@ class Partition:
 
 
 def _ends(cluster: Cluster) -> Iterator[End]:
-    """A name stands for an end's first address of each family; any other goes by itself."""
+    """Each end by name, and again by address for each further address in a family."""
     for end in (*cluster.workloads.values(), *cluster.hosts.values()):
         yield end
         for address in end.addresses:

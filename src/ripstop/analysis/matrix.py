@@ -61,19 +61,19 @@ class Matrix:
         self.partition = partition
         self._cluster = cluster
         self.ends = sorted(
-            (end for end_class in partition.classes for end in end_class.ends[cluster]),
+            (end for eq_class in partition.classes for end in eq_class.ends[cluster]),
             key=_by_name,
         )
         self._outside = union(
-            1 << i for i, end_class in enumerate(partition.classes) if end_class.outside
+            1 << i for i, eq_class in enumerate(partition.classes) if eq_class.outside
         )
         self._domains = union(
-            1 << i for i, end_class in enumerate(partition.classes) if end_class.is_domain
+            1 << i for i, eq_class in enumerate(partition.classes) if eq_class.is_domain
         )
         self._targets: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for index, end_class in enumerate(partition.classes):
-            if end_class.is_destination:
-                self._targets[end_class.versions[cluster]].append(index)
+        for index, eq_class in enumerate(partition.classes):
+            if eq_class.is_destination:
+                self._targets[eq_class.versions[cluster]].append(index)
         self.rows = [self._row(*pair) for pair in zip(partition.classes, masks, strict=True)]
         """For each source class, the set of destination classes by their traffic."""
 
@@ -91,7 +91,7 @@ class Matrix:
         return dict(row)
 
     def traffic(self, source: int, destination: int) -> Traffic | None:
-        """Between two classes, which `partition.party_of` finds."""
+        """Between two classes, which `partition.class_of` finds."""
         row = self.rows[source]
         return next((traffic for traffic, found in row.items() if found >> destination & 1), None)
 
@@ -100,8 +100,8 @@ class Matrix:
         inside = 0
         entering: set[str] = set()
         leaving: set[str] = set()
-        for link in self.links:
-            sources, destinations = link.sources.ends, link.destinations.ends
+        for edge in self.links:
+            sources, destinations = edge.sources.ends, edge.destinations.ends
             if not sources:
                 entering.update(end.name for end in destinations)
             elif not destinations:
@@ -113,20 +113,20 @@ class Matrix:
 
     def side(self, classes: int) -> Side:
         chosen = [self.partition.classes[index] for index in members(classes)]
-        ends = (end for end_class in chosen for end in end_class.ends[self._cluster])
+        ends = (end for eq_class in chosen for end in eq_class.ends[self._cluster])
         return Side(
             tuple(sorted(ends, key=_by_name)),
-            merged(piece for end_class in chosen for piece in end_class.outside),
+            merged(piece for eq_class in chosen for piece in eq_class.outside),
         )
 
     @cached_property
     def links(self) -> list[Edge]:
-        """Every pair that has any traffic is in exactly one link."""
+        """Every pair that has any traffic is in exactly one edge."""
         links = (
             _trimmed(Edge(self.side(sources), self.side(destinations), traffic))
             for sources, destinations, traffic in self._blocks()
         )
-        return sorted((link for link in links if link), key=_reading_order)
+        return sorted((edge for edge in links if edge), key=_sort_key)
 
     def _blocks(self) -> Iterator[tuple[int, int, Traffic]]:
         senders: dict[tuple[int, Traffic], int] = defaultdict(int)
@@ -148,9 +148,9 @@ class Matrix:
         yield from ((sources, found, traffic) for (sources, traffic), found in receivers.items())
 
 
-def _trimmed(link: Edge) -> Edge | None:
+def _trimmed(edge: Edge) -> Edge | None:
     """Without a lone end's meaningless pairing with itself."""
-    sources, destinations = link.sources, link.destinations
+    sources, destinations = edge.sources, edge.destinations
 
     def without(side: Side, other: Side) -> Side:
         if len(other.ends) != 1 or has_replicas(lone := other.ends[0]):
@@ -160,18 +160,18 @@ def _trimmed(link: Edge) -> Edge | None:
     destinations = without(destinations, sources)
     sources = without(sources, destinations)
     is_empty = Side() in (sources, destinations)
-    return None if is_empty else Edge(sources, destinations, link.traffic)
+    return None if is_empty else Edge(sources, destinations, edge.traffic)
 
 
 def _by_name(end: End) -> tuple[bool, str]:
     return "/" not in end.name, end.name
 
 
-def _reading_order(link: Edge) -> tuple[object, ...]:
+def _sort_key(edge: Edge) -> tuple[object, ...]:
     def order(side: Side) -> tuple[object, ...]:
         return side.outside, [end.name for end in side.ends]
 
-    return order(link.sources), order(link.destinations)
+    return order(edge.sources), order(edge.destinations)
 
 
 def matrix(cluster: Cluster, scope: Scope | None = None) -> Matrix:

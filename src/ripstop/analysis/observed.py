@@ -1,4 +1,4 @@
-"""Recorded traffic as the analysis sees it, and which of it got all the way."""
+"""The flow log's records as the analysis reads them, and which flows were delivered."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Turns what people type, such as `shop/web shop/db tcp/5432`, into flows."""
+"""Parses what people type, such as `shop/web shop/db tcp/5432`, into flows."""
 
 import re
 from collections import Counter

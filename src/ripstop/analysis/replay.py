@@ -1,4 +1,4 @@
-"""Puts recorded traffic to the evaluator, also between workloads that the manifests lack."""
+"""Evaluates logged flows against a cluster, also between workloads that the manifests lack."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
@@ -45,51 +45,51 @@ class Replay:
             return replace(flow, icmp=Icmp(record.port))
         return replace(flow, port=record.port)
 
-    def end(self, flow_end: FlowEnd, port: NamedPort | None = None) -> End:
-        key = flow_end.address, flow_end.name, frozenset(flow_end.labels.items()), port
+    def end(self, recorded: FlowEnd, port: NamedPort | None = None) -> End:
+        key = recorded.address, recorded.name, frozenset(recorded.labels.items()), port
         if key not in self._ends:
-            end = self._in_manifests(flow_end) or self._as_recorded(flow_end, port)
-            addresses = (ip_address(flow_end.address),)
-            self._ends[key] = replace(end, addresses=addresses, node=flow_end.node or end.node)
+            end = self._in_manifests(recorded) or self._as_recorded(recorded, port)
+            addresses = (ip_address(recorded.address),)
+            self._ends[key] = replace(end, addresses=addresses, node=recorded.node or end.node)
         return self._ends[key]
 
-    def _in_manifests(self, flow_end: FlowEnd) -> End | None:
-        """Itself, or else the controller that made it: `shop/web` for `shop/web-5d9c-x2`."""
-        if not flow_end.is_workload:
-            return self.cluster.hosts.get(flow_end.name) if flow_end.is_host else None
-        name = flow_end.name
+    def _in_manifests(self, recorded: FlowEnd) -> End | None:
+        """The workload of that name, or its controller: `shop/web` for `shop/web-5d9c-x2`."""
+        if not recorded.is_workload:
+            return self.cluster.hosts.get(recorded.name) if recorded.is_host else None
+        name = recorded.name
         while name:
             if (end := self.cluster.workloads.get(name)) and end.entity:
                 is_controller = end.entity.key.kind not in ("Pod", "WorkloadEndpoint")
-                if name == flow_end.name or is_controller:
+                if name == recorded.name or is_controller:
                     return end
             name = name.rpartition("-")[0]
         return None
 
-    def _as_recorded(self, flow_end: FlowEnd, port: NamedPort | None) -> End:
-        if flow_end.is_host:
-            uplink = self.cluster.directory.uplink(flow_end.node, ip_address(flow_end.address))
-            return End(flow_end.name, entity=uplink, is_host=True)
-        if not flow_end.is_workload:
-            return self.cluster.end(flow_end.address)
-        namespace, _, name = flow_end.name.partition("/")
+    def _as_recorded(self, recorded: FlowEnd, port: NamedPort | None) -> End:
+        if recorded.is_host:
+            uplink = self.cluster.directory.uplink(recorded.node, ip_address(recorded.address))
+            return End(recorded.name, entity=uplink, is_host=True)
+        if not recorded.is_workload:
+            return self.cluster.end(recorded.address)
+        namespace, _, name = recorded.name.partition("/")
         workload = Workload(
             # The cluster remembers by key which policies select an endpoint, and labels change.
             Key("WorkloadEndpoint", namespace, f"{name}#{next(_serial)}"),
-            labels.Labels(flow_end.labels),
+            labels.Labels(recorded.labels),
             ports=(port,) if port else (),
-            profiles=tuple(flow_end.profiles),
-            service_account=flow_end.labels.get(labels.SERVICE_ACCOUNT, ""),
-            orchestrator=flow_end.labels.get(labels.ORCHESTRATOR, ""),
-            node=flow_end.node,
+            profiles=tuple(recorded.profiles),
+            service_account=recorded.labels.get(labels.SERVICE_ACCOUNT, ""),
+            orchestrator=recorded.labels.get(labels.ORCHESTRATOR, ""),
+            node=recorded.node,
         )
-        return End(flow_end.name, entity=entity_of(workload, self.cluster.objects.get))
+        return End(recorded.name, entity=entity_of(workload, self.cluster.objects.get))
 
 
 class Break(NamedTuple):
     record: Record
     check: Check
-    """The first that denies it."""
+    """The first check that denies the flow."""
 
 
 def would_break(records: Iterable[Record], old: Cluster | None, new: Cluster) -> Iterator[Break]:

@@ -1,4 +1,4 @@
-"""Expectations set against what the evaluator, or a lab, says."""
+"""Compares expected verdicts with those of the evaluator or of a lab."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -25,18 +25,18 @@ class Sample(NamedTuple):
 def samples(matrix: Matrix) -> Iterator[Sample]:
     classes = matrix.partition.classes
     served = _served_ports(matrix)
-    places = sorted(
-        ((end, index) for index in range(len(classes)) for end in _stand_ins(matrix, index)),
-        key=lambda place: (bool(classes[place[1]].outside), place[0].name),
+    ends = sorted(
+        ((end, index) for index in range(len(classes)) for end in _representatives(matrix, index)),
+        key=lambda item: (bool(classes[item[1]].outside), item[0].name),
     )
-    for source, row in (place for place in places if classes[place[1]].is_source):
-        for destination, column in (place for place in places if classes[place[1]].is_destination):
+    for source, row in (item for item in ends if classes[item[1]].is_source):
+        for destination, column in (item for item in ends if classes[item[1]].is_destination):
             if classes[row].outside and (classes[column].outside or destination.domain):
                 continue
             if not is_pair(source, destination):
                 continue
             traffic = matrix.traffic(row, column)
-            ports = sorted(_edges(traffic) | served[column] | _USUAL_PORTS)
+            ports = sorted(_boundary_ports(traffic) | served[column] | _USUAL_PORTS)
             common = [v for v in classes[row].versions[0] if v in classes[column].versions[0]]
             differs = traffic and any(span.ip_version for span in traffic.spans)
             for version in common if differs else common[:1]:
@@ -47,23 +47,23 @@ def samples(matrix: Matrix) -> Iterator[Sample]:
                         yield Sample(*names, protocol, port, allowed)
 
 
-def _stand_ins(matrix: Matrix, index: int) -> tuple[End, ...]:
-    end_class = matrix.partition.classes[index]
-    example = end_class.examples[0]
-    if end_class.outside and example and is_routable(example.addresses[0]):
+def _representatives(matrix: Matrix, index: int) -> tuple[End, ...]:
+    eq_class = matrix.partition.classes[index]
+    example = eq_class.examples[0]
+    if eq_class.outside and example and is_routable(example.addresses[0]):
         return (example,)
-    return end_class.ends[0]
+    return eq_class.ends[0]
 
 
 def _names(source: End, destination: End, version: int) -> Iterator[tuple[str, str]]:
-    """Names mean a pair's usual family; the other can be asked for only by address."""
+    """The ends by name for their default family, and by address for the other one."""
     if Flow(source, destination, TCP).version == version:
         yield source.name, destination.name
     elif (first := source.address(version)) and (second := destination.address(version)):
         yield str(first), str(second)
 
 
-def _edges(traffic: Traffic | None) -> set[tuple[int, int]]:
+def _boundary_ports(traffic: Traffic | None) -> set[tuple[int, int]]:
     return {
         (span.protocol, port)
         for span in (traffic.spans if traffic else ())

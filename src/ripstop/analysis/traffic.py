@@ -1,7 +1,9 @@
 """Exact sets of traffic: families, protocols, ports and ICMP messages.
 
-A `TrafficSpace` cuts each dimension wherever some rule draws a line. No rule can tell two packets
-in one cell apart, so a cell is one bit, and a set of traffic is an integer, called a mask.
+A `TrafficSpace` cuts each dimension at every boundary that some rule names. No rule can tell two
+packets in one cell apart, so a cell is one bit, a set of traffic is an integer (a mask), and union
+and difference are bit operations. A mask has a meaning only in the space that made it, and a range
+given to a space must be one that it was cut at.
 """
 
 from bisect import bisect_left, bisect_right

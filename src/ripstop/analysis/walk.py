@@ -1,4 +1,10 @@
-"""The evaluator's walk through tiers and profiles, for all peers and all traffic at once."""
+"""Walks the tiers and profiles of one checkpoint, for all peers and all traffic at once.
+
+The rules become a list of steps. Peers start as one group, which splits when a step matches only
+some of them. Each step moves traffic from undecided to passed, allowed or denied; the four masks
+never overlap, so the first match wins. Every packet must get the action that `policy.verdict` gives
+it, which the tests check.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,14 +14,14 @@ from typing import NamedTuple
 
 from ripstop.analysis.bitsets import LabelIndex, members
 from ripstop.analysis.equivalence import Partition
-from ripstop.analysis.patterns import Masks, Patterns
+from ripstop.analysis.rule_matching import Masks, RuleMatcher
 from ripstop.analysis.traffic import VERSIONS
 from ripstop.policy.base import Key
+from ripstop.policy.checkpoints import Checkpoint
 from ripstop.policy.flow import Stage
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.network import ICMP_VERSIONS, Icmp
 from ripstop.policy.policies import Action, Direction, Policy, RuleHolder
-from ripstop.policy.route import Checkpoint
 
 EARLY_STAGES = (Stage.UNTRACKED, Stage.PRE_DNAT)
 
@@ -41,14 +47,14 @@ class _Step(NamedTuple):
 
 
 class Walker:
-    """For one of a partition's clusters."""
+    """Walks checkpoints in one of a partition's clusters, and caches the outcomes."""
 
     def __init__(self, partition: Partition, view: int) -> None:
         self._cluster, self._space = partition.clusters[view], partition.space
         self._count = len(partition.classes)
-        self._patterns = Patterns(partition, view)
-        self._known: dict[tuple[_Step, ...], list[Outcome]] = {}
-        ends = (end_class.examples[view] for end_class in partition.classes)
+        self._matcher = RuleMatcher(partition, view)
+        self._cache: dict[tuple[_Step, ...], list[Outcome]] = {}
+        ends = (eq_class.examples[view] for eq_class in partition.classes)
         policed = {end.entity.key: end.entity for end in ends if end and end.entity}
         policed |= {
             each.key: each
@@ -95,7 +101,7 @@ class Walker:
     ) -> Iterator[_Step]:
         for rule in holder.rules(direction):
             if rule.action is not Action.LOG:
-                sources, destinations = self._patterns.of(rule, reply=reply)
+                sources, destinations = self._matcher.of(rule, reply=reply)
                 own, far = (sources, destinations) if outward else (destinations, sources)
                 if own_mask := _mask_of(own, near):
                     for mask, peers in far.items():
@@ -115,16 +121,16 @@ class Walker:
                 ports = space.from_ports if reply != is_back else space.to_ports
                 cells = ports(protocol, [(port, port)])
             if net:
-                peers = self._patterns.within([net], net.version) & ~self._patterns.unaddressed
+                peers = self._matcher.within([net], net.version) & ~self._matcher.unaddressed
                 yield _Step(action, space.over([net.version], cells), peers)
             else:
                 yield _Step(action, space.over(VERSIONS, cells))
 
     def _run(self, steps: tuple[_Step, ...]) -> list[Outcome]:
-        if (outcomes := self._known.get(steps)) is None:
+        if (outcomes := self._cache.get(steps)) is None:
             groups = _decide(steps, (1 << self._count) - 1, self._space.everything)
             groups.sort(key=lambda group: group[0].bit_count())
-            outcomes = self._known[steps] = [groups.pop()[1]] * self._count
+            outcomes = self._cache[steps] = [groups.pop()[1]] * self._count
             for peers, outcome in groups:
                 for peer in members(peers):
                     outcomes[peer] = outcome
@@ -135,7 +141,7 @@ def _decide(steps: tuple[_Step, ...], peers: int, everything: int) -> list[tuple
     """Splits the peers whenever a step tells some of them from others."""
     # Each group is its peers, and their undecided, passed, allowed and denied traffic.
     groups = [[peers, everything, 0, 0, 0]]
-    places = {Action.PASS: 2, Action.ALLOW: 3, Action.DENY: 4}
+    columns = {Action.PASS: 2, Action.ALLOW: 3, Action.DENY: 4}
     for action, traffic, matched in steps:
         if action is _Control.RESUME:
             for group in groups:
@@ -146,14 +152,14 @@ def _decide(steps: tuple[_Step, ...], peers: int, everything: int) -> list[tuple
                 groups.append([rest, *group[1:]])
                 group[0] &= matched
             if isinstance(action, Action):
-                group[places[action]] |= group[1] & traffic
+                group[columns[action]] |= group[1] & traffic
             group[1] &= ~traffic
     return [(group[0], Outcome(*group[3:])) for group in groups]
 
 
-def _mask_of(masks: Masks, end_class: int) -> int:
+def _mask_of(masks: Masks, eq_class: int) -> int:
     for mask, classes in masks.items():
-        if classes >> end_class & 1:
+        if classes >> eq_class & 1:
             return mask
     return 0
 

@@ -34,7 +34,7 @@ def why_unroutable(address: Address) -> str | None:
     return None
 
 
-def unmentioned(ip_version: int, mentioned: Iterable[Network]) -> Iterator[Address]:
+def domain_addresses(ip_version: int, mentioned: Iterable[Network]) -> Iterator[Address]:
     """Addresses for domains. The evaluator takes a domain to be in no network but a /0."""
     nets = [net for net in mentioned if net.version == ip_version and net.prefixlen]
     for candidate in map(ip_network, _DOMAIN_RANGES[ip_version]):

@@ -83,7 +83,7 @@ class Lab:
             for agent in self.agents.values():
                 agent.check()
             if time.monotonic() > deadline:
-                log = self.agents[late[0]].last_words()
+                log = self.agents[late[0]].log_tail()
                 raise LabError(f"{late[0]} does not enforce the policy. Its agent says:\n{log}")
 
     def await_controller(self) -> None:
@@ -91,7 +91,7 @@ class Lab:
         while not _is_listening(self._socket_file):
             self.controller.check()
             if time.monotonic() > deadline:
-                raise LabError(f"the controller does not start:\n{self.controller.last_words()}")
+                raise LabError(f"the controller does not start:\n{self.controller.log_tail()}")
             time.sleep(0.01)
 
     @contextmanager
@@ -101,7 +101,7 @@ class Lab:
         except Refused as error:
             raise LabError(f"the lab's controller refused the manifests: {error}") from None
         except RpcError as error:
-            log = self.controller.last_words()
+            log = self.controller.log_tail()
             raise LabError(f"the lab's controller failed ({error}). It says:\n{log}") from error
 
     def _start_controller(self, stack: ExitStack) -> Daemon:

@@ -57,13 +57,13 @@ class Daemon:
     def log(self) -> str:
         return self._log_file.read_text(errors="replace")
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return "\n".join(f"  {line}" for line in self.log().splitlines()[-_LOG_LINES_SHOWN:])
 
     def check(self) -> None:
         """Raises LabError if it has ended without being told to."""
         if self.process and (status := self.process.poll()) is not None:
-            raise LabError(f"{self.name} ended with status {status}:\n{self.last_words()}")
+            raise LabError(f"{self.name} ended with status {status}:\n{self.log_tail()}")
 
 
 def lab_environment() -> dict[str, str]:

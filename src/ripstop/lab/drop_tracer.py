@@ -1,7 +1,9 @@
 """Sees a host's firewall drop a probe, so that silence alone never counts as a deny.
 
-A table of the lab's own logs every probe before and after all other chains of each netfilter
-hook. What went into a hook and did not come out was dropped there, whoever wrote the rules.
+A table of the lab's own logs every probe before and after all other chains of each netfilter hook.
+What went into a hook and did not come out was dropped there, whoever wrote the rules. The table
+only logs, so it changes no verdict. A lost log message could look like a drop, so an overflow is an
+error.
 """
 
 import subprocess
@@ -11,7 +13,7 @@ from typing import NamedTuple
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.nflog import LogReader, open_log
 from ripstop.lab.errors import LabError
-from ripstop.lab.packets import Signature, read_signature
+from ripstop.lab.packets import FlowKey, packet_key
 
 PROBE_DSCP = 40
 """Marks a probe and its answer. Unless it is a multiple of 8, the kernel derives a queueing
@@ -22,7 +24,7 @@ _GROUP = 7357
 
 
 class TraceEvent(NamedTuple):
-    signature: Signature
+    key: FlowKey
     host: str
     hook: str
     entering: bool
@@ -68,11 +70,11 @@ class DropTracer:
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def sightings(self) -> Iterator[TraceEvent]:
+    def events(self) -> Iterator[TraceEvent]:
         """Those that have come since the last call."""
         for prefix, packet in self._log.read():
             side, hook = prefix.split()
-            yield TraceEvent(read_signature(packet), self._host, hook, side == "before")
+            yield TraceEvent(packet_key(packet), self._host, hook, side == "before")
         if self._log.overflowed:
             self._log.overflowed = False
             raise LabError(f"the packet log of {self._host} overflowed")

@@ -1,4 +1,4 @@
-"""Finds a label that is worth taking away in a demo."""
+"""Finds a label whose removal changes a verdict, for the demo."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,9 @@ class LabelChange:
     flipped: list[Flow]
 
 
-def telling_change(documents: Mapping[Key, Document], flows: Sequence[Flow]) -> LabelChange | None:
+def find_label_change(
+    documents: Mapping[Key, Document], flows: Sequence[Flow]
+) -> LabelChange | None:
     """Of the first few labels whose removal flips a verdict, the one that flips the fewest."""
     flipping = (change for change in _changes(documents, flows) if change.flipped)
     return min(islice(flipping, _CANDIDATES), key=lambda one: len(one.flipped), default=None)

@@ -14,7 +14,7 @@ from dns.rdatatype import RdataType
 
 from ripstop.lab.addressing import NAME_SERVER
 from ripstop.lab.errors import LabError
-from ripstop.lab.probes import Place
+from ripstop.lab.probes import NetnsAddress
 from ripstop.lab.topology import Topology
 from ripstop.policy.network import Address
 from ripstop.rules.dns import DNS_PORT, RESOLVER
@@ -30,7 +30,7 @@ class NameServer:
             (f"{_example(domain)}.", _TYPES[version]): str(address)
             for (domain, version), address in domains.items()
         }
-        with topology.place(IPv4Address(NAME_SERVER)).namespace.entered():
+        with topology.locate(IPv4Address(NAME_SERVER)).namespace.entered():
             self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind((NAME_SERVER, DNS_PORT))
         self._stop, self._stopped = socket.socketpair()
@@ -60,7 +60,7 @@ class NameServer:
         self._socket.close()
 
 
-def look_up(asker: Place, domain: str, ip_version: int, *, is_host: bool) -> None:
+def look_up(asker: NetnsAddress, domain: str, ip_version: int, *, is_host: bool) -> None:
     """As a program would before it connects. A failure must not pass for a policy's deny."""
     query = dns.message.make_query(_example(domain), _TYPES[ip_version]).to_wire()
     with asker.namespace.entered():

@@ -16,7 +16,7 @@ _IPV6_EXTENSIONS = (0, 43, 44, 51, 59, 60)
 _IPV6_HEADER_SIZE = 40
 
 
-class Signature(NamedTuple):
+class FlowKey(NamedTuple):
     """What tells one direction of a flow from all others."""
 
     source: bytes
@@ -25,31 +25,29 @@ class Signature(NamedTuple):
     selector: bytes
     """Both ports, or ICMP's type and code, or nothing."""
 
-    def reversed(self) -> "Signature":
+    def reversed(self) -> "FlowKey":
         ports = self.selector[2:] + self.selector[:2]
-        return Signature(self.destination, self.source, self.protocol, ports)
+        return FlowKey(self.destination, self.source, self.protocol, ports)
 
 
-def signature_of(probe: Probe) -> Signature:
+def flow_key(probe: Probe) -> FlowKey:
     ends = (probe.source.address.packed, probe.destination.address.packed)
     if probe.protocol in ICMP_VERSIONS:
-        return Signature(*ends, probe.protocol, _icmp_header(probe))
+        return FlowKey(*ends, probe.protocol, _icmp_header(probe))
     ports = _ports(probe) if probe.protocol in _WITH_PORTS else b""
-    return Signature(*ends, probe.protocol, ports)
+    return FlowKey(*ends, probe.protocol, ports)
 
 
-def read_signature(packet: bytes) -> Signature:
-    """The signature of a whole IP packet."""
+def packet_key(packet: bytes) -> FlowKey:
+    """The flow key of a whole IP packet."""
     if packet[0] >> 4 == 4:
-        return payload_signature(packet[12:16], packet[16:20], packet[9], ipv4_payload(packet))
-    return payload_signature(packet[8:24], packet[24:40], packet[6], packet[_IPV6_HEADER_SIZE:])
+        return payload_key(packet[12:16], packet[16:20], packet[9], ipv4_payload(packet))
+    return payload_key(packet[8:24], packet[24:40], packet[6], packet[_IPV6_HEADER_SIZE:])
 
 
-def payload_signature(
-    source: bytes, destination: bytes, protocol: int, payload: bytes
-) -> Signature:
+def payload_key(source: bytes, destination: bytes, protocol: int, payload: bytes) -> FlowKey:
     length = 4 if protocol in _WITH_PORTS else 2 if protocol in ICMP_VERSIONS else 0
-    return Signature(source, destination, protocol, payload[:length])
+    return FlowKey(source, destination, protocol, payload[:length])
 
 
 def ipv4_payload(packet: bytes) -> bytes:

@@ -14,7 +14,7 @@ from ripstop.lab.addressing import (
     HOST_RANGES,
     WORKLOAD_RANGES,
     SpareAddresses,
-    unmentioned,
+    domain_addresses,
     why_unroutable,
 )
 from ripstop.lab.attachments import REPLICA_SUFFIX, WORKLOAD_MAC, placed_documents
@@ -22,12 +22,12 @@ from ripstop.lab.errors import LabError
 from ripstop.lab.topology import HostPlan, Uplink, WorkloadPlan
 from ripstop.manifests import Document
 from ripstop.policy.base import Key
+from ripstop.policy.checkpoints import checkpoints
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
 from ripstop.policy.flow import End, Flow
 from ripstop.policy.inventory import ALL_INTERFACES, Node, Workload
 from ripstop.policy.network import Address
-from ripstop.policy.route import checkpoints
 
 MAX_HOSTS = 32
 MAX_WORKLOADS = 2000
@@ -60,7 +60,7 @@ def plan_lab(
     taken = {address for end in ends for address in end.addresses}
     versions = {4, *(address.version for address in taken), *(f.version for f in flows or ())}
     plan = Plan(tuple(sorted(versions)), replicas=_replicas(cluster, flows or ()))
-    wanted = _everything(cluster) if flows is None else _behind(cluster, list(named.values()))
+    wanted = _everything(cluster) if flows is None else _needed_for(cluster, list(named.values()))
     _Planner(cluster, plan, taken).lay_out([*wanted, *plan.replicas.values()], hosts)
     plan.domains = _domains(cluster, flows or ())
     plan.documents = placed_documents(documents, cluster, plan.workloads, bool(plan.domains))
@@ -74,7 +74,7 @@ def _domains(cluster: Cluster, flows: Iterable[Flow]) -> dict[tuple[str, int], A
         return {}
     nets = [net for peer in peers_of(rules_of([cluster])) for net in (*peer.nets, *peer.not_nets)]
     nets += (net for entity in cluster.entities for net in entity.nets)
-    spare = {version: unmentioned(version, nets) for version in (4, 6)}
+    spare = {version: domain_addresses(version, nets) for version in (4, 6)}
     return {key: address for key in asked if (address := next(spare[key[1]], None))}
 
 
@@ -92,7 +92,7 @@ def _everything(cluster: Cluster) -> list[End]:
     return [*(end for end in cluster.hosts.values() if end.entity), *cluster.workloads.values()]
 
 
-def _behind(cluster: Cluster, named: Sequence[End]) -> list[End]:
+def _needed_for(cluster: Cluster, named: Sequence[End]) -> list[End]:
     """The hosts and workloads among these ends, of which some may be named by address."""
     keys = {end.entity.key for end in named if end.entity and not end.is_host}
     workloads = [end for end in cluster.workloads.values() if end.entity and end.entity.key in keys]
@@ -123,16 +123,16 @@ class _Planner:
         pinned = {end.node for end in ends if end.node and (end.is_host or end.node in policed)}
         named = {end.node for end in workloads if end.node} | pinned
         kept = named if len(named) <= host_count else pinned
-        homeless = any(end.node not in kept for end in workloads)
+        must_move = any(end.node not in kept for end in workloads)
         free = sorted(kept - pinned)
         _check_size(max(host_count, len(kept)), MAX_HOSTS, "hosts")
         _check_size(len(workloads), MAX_WORKLOADS, "workloads")
-        free += self._new_host_names(max(host_count - len(kept), int(homeless and not free)))
+        free += self._new_host_names(max(host_count - len(kept), int(must_move and not free)))
         for node in sorted({*kept, *free}):
             self._add_host(node, ends)
-        dealt = itertools.cycle(free)
+        round_robin = itertools.cycle(free)
         for end in workloads:
-            self._add_workload(end, end.node if end.node in kept else next(dealt))
+            self._add_workload(end, end.node if end.node in kept else next(round_robin))
         for end in ends:
             if end.is_host and not end.node and self._claim(end, "a host"):
                 # A host of which nothing is known has no policy, and is just part of the outside.
@@ -171,7 +171,7 @@ class _Planner:
         self._plan.hosts.append(HostPlan(node, tuple(uplinks)))
 
     def _ends_on(self, node: str, wanted: Sequence[End]) -> list[End]:
-        """Those with the better claim to an address come first."""
+        """The node's ends. Those that list an address come first, and so get to keep it."""
         item = self._cluster.objects.get(Key("Node", "", node))
         addresses = item.addresses if isinstance(item, Node) else ()
         ends = [*wanted, *self._known, *(self._cluster.end(str(one)) for one in addresses)]

@@ -13,17 +13,17 @@ from typing import Self
 
 from ripstop.lab import packets
 from ripstop.lab.drop_tracer import PROBE_DSCP, DropTracer
-from ripstop.lab.packets import Signature, signature_of
-from ripstop.lab.probes import Observation, Outcome, Place, Probe
+from ripstop.lab.packets import FlowKey, flow_key
+from ripstop.lab.probes import NetnsAddress, Observation, Outcome, Probe
 from ripstop.policy.network import TCP, UDP
 
-_QUESTION, _ANSWER = b"question", b"answer"
+_REQUEST, _REPLY = b"question", b"answer"
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 # A packet that another CPU is carrying through a hook looks dropped for some microseconds.
 _SETTLING_TIME = 0.02
 
 
-def open_socket(place: Place, kind: int, port: int = 0, protocol: int = 0) -> socket.socket:
+def open_socket(place: NetnsAddress, kind: int, port: int = 0, protocol: int = 0) -> socket.socket:
     """A socket bound to the place. It can be used from any namespace."""
     family = socket.AF_INET if place.address.version == 4 else socket.AF_INET6
     with place.namespace.entered():
@@ -44,12 +44,12 @@ class ProbeBatch:
     def __init__(self, tracers: Sequence[DropTracer]) -> None:
         self._closing = ExitStack()
         self._selector = self._closing.enter_context(selectors.DefaultSelector())
-        self._shared: dict[tuple[Place, int, int], socket.socket] = {}
-        self._succeeded: set[Signature] = set()
-        self._refusals: dict[Signature, str] = {}
-        self._inside: defaultdict[Signature, Counter[tuple[str, str]]] = defaultdict(Counter)
+        self._shared: dict[tuple[NetnsAddress, int, int], socket.socket] = {}
+        self._succeeded: set[FlowKey] = set()
+        self._refusals: dict[FlowKey, str] = {}
+        self._inside: defaultdict[FlowKey, Counter[tuple[str, str]]] = defaultdict(Counter)
         for tracer in tracers:
-            self._selector.register(tracer, selectors.EVENT_READ, self._noter(tracer))
+            self._selector.register(tracer, selectors.EVENT_READ, self._event_handler(tracer))
 
     def __enter__(self) -> Self:
         return self
@@ -57,22 +57,22 @@ class ProbeBatch:
     def __exit__(self, *_: object) -> None:
         self._closing.close()
 
-    def fire(self, probes: Sequence[Probe], patience: float) -> list[Observation]:
-        self._take_in(0)
+    def fire(self, probes: Sequence[Probe], timeout: float) -> list[Observation]:
+        self._poll(0)
         self._inside.clear()
         for probe in probes:
             self._send(probe)
-            self._take_in(0)
-        signatures = [signature_of(probe) for probe in probes]
-        deadline = time.monotonic() + patience
+            self._poll(0)
+        keys = [flow_key(probe) for probe in probes]
+        deadline = time.monotonic() + timeout
         while True:
-            settled = self._succeeded.issuperset(signatures) or not self._take_in(_SETTLING_TIME)
-            observations = [self._observe(signature) for signature in signatures]
+            settled = self._succeeded.issuperset(keys) or not self._poll(_SETTLING_TIME)
+            observations = [self._observe(key) for key in keys]
             accounted_for = all(seen.outcome != Outcome.LOST for seen in observations)
             if (settled and accounted_for) or time.monotonic() > deadline:
                 return observations
 
-    def _take_in(self, timeout: float) -> bool:
+    def _poll(self, timeout: float) -> bool:
         """Handles all that has happened. False if nothing did within the timeout."""
         ready = self._selector.select(timeout)
         happened = bool(ready)
@@ -82,32 +82,32 @@ class ProbeBatch:
             ready = self._selector.select(0)
         return happened
 
-    def _observe(self, signature: Signature) -> Observation:
-        if signature in self._succeeded:
+    def _observe(self, key: FlowKey) -> Observation:
+        if key in self._succeeded:
             return Observation(Outcome.ALLOWED)
-        if where := self._dropped_at(signature):
+        if where := self._dropped_at(key):
             return Observation(Outcome.DENIED, f"dropped {where}")
-        is_answered = signature.protocol in (TCP, UDP)
-        if is_answered and (where := self._dropped_at(signature.reversed())):
-            outcome = Outcome.DENIED if signature.protocol == TCP else Outcome.ALLOWED
+        is_answered = key.protocol in (TCP, UDP)
+        if is_answered and (where := self._dropped_at(key.reversed())):
+            outcome = Outcome.DENIED if key.protocol == TCP else Outcome.ALLOWED
             detail = f"it arrived, but the answer was dropped {where}"
             return Observation(outcome, detail, answer_dropped=True)
-        hosts = ", ".join(sorted({host for host, _ in self._inside[signature]})) or "no host"
-        reason = self._refusals.get(signature, "no answer")
+        hosts = ", ".join(sorted({host for host, _ in self._inside[key]})) or "no host"
+        reason = self._refusals.get(key, "no answer")
         return Observation(
             Outcome.LOST, f"{reason}, though no firewall dropped it; seen on {hosts}"
         )
 
-    def _dropped_at(self, signature: Signature) -> str | None:
-        for (host, hook), count in self._inside[signature].items():
+    def _dropped_at(self, key: FlowKey) -> str | None:
+        for (host, hook), count in self._inside[key].items():
             if count > 0:
                 return f"on {host}, at the {hook} hook"
         return None
 
-    def _noter(self, tracer: DropTracer) -> Callable[[], None]:
+    def _event_handler(self, tracer: DropTracer) -> Callable[[], None]:
         def note() -> None:
-            for signature, host, hook, entering in tracer.sightings():
-                self._inside[signature][host, hook] += 1 if entering else -1
+            for key, host, hook, entering in tracer.events():
+                self._inside[key][host, hook] += 1 if entering else -1
 
         return note
 
@@ -120,13 +120,13 @@ class ProbeBatch:
             elif probe.protocol == UDP:
                 self._socket(probe.destination, UDP, probe.port)
                 sender = self._socket(probe.source, UDP, probe.source_port)
-                sender.sendto(_QUESTION, (target, probe.port))
+                sender.sendto(_REQUEST, (target, probe.port))
             else:
                 self._socket(probe.destination, probe.protocol)
                 sender = self._socket(probe.source, probe.protocol)
                 sender.sendto(packets.first_packet(probe), (target, 0))
         except OSError as error:
-            self._refusals[signature_of(probe)] = str(error.strerror)
+            self._refusals[flow_key(probe)] = str(error.strerror)
 
     def _connect(self, probe: Probe) -> None:
         client = self._open(probe.source, socket.SOCK_STREAM, probe.source_port)
@@ -137,13 +137,13 @@ class ProbeBatch:
         def finish() -> None:
             self._selector.unregister(client)
             if code := client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                self._refusals[signature_of(probe)] = os.strerror(code)
+                self._refusals[flow_key(probe)] = os.strerror(code)
             else:
-                self._succeeded.add(signature_of(probe))
+                self._succeeded.add(flow_key(probe))
 
         self._selector.register(client, selectors.EVENT_WRITE, finish)
 
-    def _socket(self, place: Place, protocol: int, port: int = 0) -> socket.socket:
+    def _socket(self, place: NetnsAddress, protocol: int, port: int = 0) -> socket.socket:
         """The one socket that listens there. Except for TCP it also sends from there."""
         if found := self._shared.get((place, protocol, port)):
             return found
@@ -159,7 +159,9 @@ class ProbeBatch:
         self._shared[place, protocol, port] = opened
         return opened
 
-    def _open(self, place: Place, kind: int, port: int = 0, protocol: int = 0) -> socket.socket:
+    def _open(
+        self, place: NetnsAddress, kind: int, port: int = 0, protocol: int = 0
+    ) -> socket.socket:
         opened = self._closing.enter_context(open_socket(place, kind, port, protocol))
         opened.setblocking(False)
         if place.address.version == 4:
@@ -178,16 +180,22 @@ class ProbeBatch:
         self._selector.register(opened, selectors.EVENT_READ, receive)
 
     def _take_udp(
-        self, opened: socket.socket, place: Place, port: int, data: bytes, peer: str, peer_port: int
+        self,
+        opened: socket.socket,
+        place: NetnsAddress,
+        port: int,
+        data: bytes,
+        peer: str,
+        peer_port: int,
     ) -> None:
-        if data == _QUESTION:
-            opened.sendto(_ANSWER, (peer, peer_port))
-        elif data == _ANSWER:
+        if data == _REQUEST:
+            opened.sendto(_REPLY, (peer, peer_port))
+        elif data == _REPLY:
             ports = struct.pack("!HH", port, peer_port)
             ends = (place.address.packed, ip_address(peer).packed)
-            self._succeeded.add(Signature(*ends, UDP, ports))
+            self._succeeded.add(FlowKey(*ends, UDP, ports))
 
-    def _take_raw(self, place: Place, protocol: int, data: bytes, peer: str, _: int) -> None:
+    def _take_raw(self, place: NetnsAddress, protocol: int, data: bytes, peer: str, _: int) -> None:
         payload = packets.ipv4_payload(data) if place.address.version == 4 else data
         ends = (ip_address(peer).packed, place.address.packed)
-        self._succeeded.add(packets.payload_signature(*ends, protocol, payload))
+        self._succeeded.add(packets.payload_key(*ends, protocol, payload))

@@ -8,7 +8,7 @@ from typing import Self
 from ripstop.kernel.netlink.channel import NETFILTER, Channel
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.drop_tracer import DropTracer
-from ripstop.lab.packets import Signature, signature_of, why_unsendable
+from ripstop.lab.packets import FlowKey, flow_key, why_unsendable
 from ripstop.lab.probe_batch import ProbeBatch
 from ripstop.lab.probes import Observation, Outcome, Probe
 from ripstop.policy.network import PORT_PROTOCOLS
@@ -24,17 +24,17 @@ class Prober:
     remember, the prober empties their connection tracking.
     """
 
-    def __init__(self, hosts: Mapping[str, NetNamespace], patience: float = 2.0) -> None:
-        """`hosts` are the namespaces with firewalls. Only a lost packet uses up the patience."""
-        self._patience = patience
-        self._remembered: set[Signature] = set()
+    def __init__(self, hosts: Mapping[str, NetNamespace], timeout: float = 2.0) -> None:
+        """`hosts` are the namespaces with firewalls. Only a lost packet uses up the timeout."""
+        self._timeout = timeout
+        self._remembered: set[FlowKey] = set()
         self._tracers: list[DropTracer] = []
-        self._trackers: list[Channel] = []
+        self._conntrack: list[Channel] = []
         with ExitStack() as stack:
             for name, namespace in hosts.items():
                 self._tracers.append(stack.enter_context(closing(DropTracer(name, namespace))))
                 with namespace.entered():
-                    self._trackers.append(stack.enter_context(closing(Channel(NETFILTER))))
+                    self._conntrack.append(stack.enter_context(closing(Channel(NETFILTER))))
             self._closing = stack.pop_all()
 
     def probe(self, probes: Sequence[Probe]) -> list[Observation]:
@@ -57,12 +57,12 @@ class Prober:
     def _fire(self, probes: Sequence[Probe]) -> dict[Probe, Observation]:
         connections = set(map(_connection, probes))
         if connections & self._remembered:
-            for tracker in self._trackers:
-                tracker.request(_DELETE_CONNECTIONS, bytes(4))
+            for conntrack in self._conntrack:
+                conntrack.request(_DELETE_CONNECTIONS, bytes(4))
             self._remembered.clear()
         self._remembered |= connections
         with ProbeBatch(self._tracers) as batch:
-            return dict(zip(probes, batch.fire(probes, self._patience), strict=True))
+            return dict(zip(probes, batch.fire(probes, self._timeout), strict=True))
 
     def close(self) -> None:
         self._closing.close()
@@ -74,17 +74,17 @@ class Prober:
         self.close()
 
 
-def _connection(probe: Probe) -> Signature:
+def _connection(probe: Probe) -> FlowKey:
     """The same for two probes of which one could pass as part of the other's connection."""
-    signature = signature_of(probe)
+    key = flow_key(probe)
     if probe.protocol not in PORT_PROTOCOLS:
-        signature = signature._replace(selector=b"")
-    return min(signature, signature.reversed())
+        key = key._replace(selector=b"")
+    return min(key, key.reversed())
 
 
 def _take_batch(waiting: deque[Probe]) -> list[Probe]:
     """Removes probes that can be in flight together, and leaves the others for later."""
-    taken: dict[Signature, Probe] = {}
+    taken: dict[FlowKey, Probe] = {}
     for _ in range(len(waiting)):
         probe = waiting.popleft()
         if taken.setdefault(_connection(probe), probe) is not probe:

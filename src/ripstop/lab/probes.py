@@ -8,7 +8,7 @@ from ripstop.kernel.netns import NetNamespace
 from ripstop.policy.network import Address, Icmp
 
 
-class Place(NamedTuple):
+class NetnsAddress(NamedTuple):
     namespace: NetNamespace
     address: Address
 
@@ -17,8 +17,8 @@ class Place(NamedTuple):
 class Probe:
     """One attempt to start a flow."""
 
-    source: Place
-    destination: Place
+    source: NetnsAddress
+    destination: NetnsAddress
     protocol: int
     port: int = 0
     source_port: int = 49152

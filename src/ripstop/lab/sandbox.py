@@ -53,7 +53,7 @@ def run_sandboxed(function: Callable[[], T]) -> T:
     """
     _flush()
     reading, writing = os.pipe()
-    keeper = _spawn(lambda: _keep(function, writing), writing)
+    keeper = _spawn(lambda: _run_keeper(function, writing), writing)
     os.close(writing)
     try:
         with os.fdopen(reading, "rb") as results:
@@ -82,12 +82,12 @@ def die_with_parent() -> None:
 def _spawn(body: Callable[[], None], results: int) -> int:
     parent = os.pidfd_open(os.getpid())
     try:
-        return os.fork() or _be_child(body, parent, results)
+        return os.fork() or _run_child(body, parent, results)
     finally:
         os.close(parent)
 
 
-def _be_child(body: Callable[[], None], parent: int, results: int) -> NoReturn:
+def _run_child(body: Callable[[], None], parent: int, results: int) -> NoReturn:
     try:
         # Ctrl-C is the caller's to handle. Unlike SIG_IGN, a handler is not passed on by exec.
         signal.signal(signal.SIGINT, lambda *_: None)
@@ -103,12 +103,12 @@ def _be_child(body: Callable[[], None], parent: int, results: int) -> NoReturn:
         os._exit(0)
 
 
-def _keep(function: Callable[[], object], results: int) -> None:
+def _run_keeper(function: Callable[[], object], results: int) -> None:
     try:
         _unshare()
     except OSError as error:
         raise LabError(f"cannot make the lab's namespaces ({error.strerror}). {_CURE}") from error
-    init = _spawn(lambda: _be_init(function, results), results)
+    init = _spawn(lambda: _run_init(function, results), results)
     # Waiting for init is waiting for the whole namespace, so the caller returns to a clean machine.
     signal.signal(signal.SIGTERM, lambda *_: os.kill(init, signal.SIGKILL))
     os.waitpid(init, 0)
@@ -126,7 +126,7 @@ def _unshare() -> None:
     Path("/proc/self/gid_map").write_text(f"0 {group} 1")
 
 
-def _be_init(function: Callable[[], object], results: int) -> None:
+def _run_init(function: Callable[[], object], results: int) -> None:
     try:
         _mount("none", "/", None, _MS_REC | _MS_PRIVATE)
         _mount("proc", "/proc", "proc", _MS_NOSUID | _MS_NODEV | _MS_NOEXEC)

@@ -33,9 +33,9 @@ def host_and_run(lab: Lab, end: str, command: Sequence[str], *, interactive: boo
     namespaces = {OUTSIDE: site.topology.outside.namespace, **site.topology.workloads}
     namespaces |= {f"host:{name}": namespace for name, namespace in site.hosts.items()}
     for name, addresses in site.plan.addresses.items():
-        namespaces.setdefault(name, site.topology.place(addresses[0]).namespace)
+        namespaces.setdefault(name, site.topology.locate(addresses[0]).namespace)
     for version in site.plan.ip_versions:
-        site.topology.place(OUTSIDE_ADDRESSES[version])
+        site.topology.locate(OUTSIDE_ADDRESSES[version])
     _ENDS_FILE.write_text(json.dumps({name: one.path for name, one in namespaces.items()}))
     if _HOSTS_FILE.exists():
         (SCRATCH / "hosts").write_text(hosts_file(site.plan))

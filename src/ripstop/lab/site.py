@@ -1,4 +1,4 @@
-"""A plan made real, with no firewall yet: namespaces, links, and a way to try flows in them."""
+"""Builds a plan's namespaces and links, with no firewall yet, and probes flows in them."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -9,12 +9,12 @@ from ripstop.lab.addressing import why_unroutable
 from ripstop.lab.errors import LabError
 from ripstop.lab.plan import Plan
 from ripstop.lab.prober import Prober
-from ripstop.lab.probes import Observation, Outcome, Place, Probe
+from ripstop.lab.probes import NetnsAddress, Observation, Outcome, Probe
 from ripstop.lab.topology import Topology
 from ripstop.policy.flow import End, Flow
 
 
-class _Absent(Exception):
+class _NoAddress(Exception):
     """An end that no packet can have."""
 
 
@@ -42,20 +42,22 @@ class Site:
                 stack.enter_context(closing(NameServer(self.topology, plan.domains)))
             self._closing = stack.pop_all()
 
-    def place(self, end: End, ip_version: int = 4) -> Place:
+    def locate(self, end: End, ip_version: int = 4) -> NetnsAddress:
         if end.name in self.plan.left_out:
-            raise _Absent(self.plan.left_out[end.name])
+            raise _NoAddress(self.plan.left_out[end.name])
         if end.domain:
             if given := self.plan.domains.get((end.domain, ip_version)):
-                return self.topology.place(given)
-            raise _Absent(f"the lab has no address for {end.domain} that the manifests leave free")
+                return self.topology.locate(given)
+            raise _NoAddress(
+                f"the lab has no address for {end.domain} that the manifests leave free"
+            )
         addresses = (*end.addresses, *self.plan.addresses.get(end.name, ()))
         address = next((one for one in addresses if one.version == ip_version), None)
         if address is None:
-            raise _Absent(f"{end.name} has no IPv{ip_version} address")
+            raise _NoAddress(f"{end.name} has no IPv{ip_version} address")
         if reason := why_unroutable(address):
-            raise _Absent(reason)
-        return self.topology.place(address)
+            raise _NoAddress(reason)
+        return self.topology.locate(address)
 
     def probe(self, flows: Sequence[Flow]) -> list[Observation]:
         prepared = [self._prepare(flow) for flow in flows]
@@ -64,11 +66,11 @@ class Site:
 
     def _prepare(self, flow: Flow) -> Probe | Observation:
         try:
-            source = self.place(flow.source, flow.version)
-            destination = self.place(flow.destination, flow.version)
+            source = self.locate(flow.source, flow.version)
+            destination = self.locate(flow.destination, flow.version)
             if source == destination and flow.source.name in self.plan.replicas:
-                destination = self.place(self.plan.replicas[flow.source.name], flow.version)
-        except _Absent as reason:
+                destination = self.locate(self.plan.replicas[flow.source.name], flow.version)
+        except _NoAddress as reason:
             return Observation(Outcome.IMPOSSIBLE, str(reason))
         if domain := flow.destination.domain:
             from ripstop.lab.name_server import look_up

@@ -19,7 +19,7 @@ from ripstop.kernel.network import Network
 from ripstop.kernel.routes import Route
 from ripstop.kernel.veth import create_veth
 from ripstop.lab.errors import LabError
-from ripstop.lab.probes import Place
+from ripstop.lab.probes import NetnsAddress
 from ripstop.policy.network import Address, host_network
 
 _HOST_MAC, _OUTSIDE_MAC = "02:00:00:00:00:02", "02:00:00:00:00:01"
@@ -88,12 +88,12 @@ class Topology:
         for address in plan.addresses:
             self._route_to(address, host.ports[0], namespace)
 
-    def place(self, address: Address) -> Place:
+    def locate(self, address: Address) -> NetnsAddress:
         """Where an address is. One that is nobody's becomes an address of `outside`."""
         if address not in self._owners:
             self.outside.network.addresses.add(_LOOPBACK_INDEX, str(address))
             self._owners[address] = self.outside.namespace
-        return Place(self._owners[address], address)
+        return NetnsAddress(self._owners[address], address)
 
     def _new_machine(self) -> Machine:
         namespace = self._closing.enter_context(NetNamespace.create())

@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from ripstop.lab.cluster import Lab
-from ripstop.lab.label_change import allows, telling_change
+from ripstop.lab.label_change import allows, find_label_change
 from ripstop.lab.probes import Observation, Outcome
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End, Flow
@@ -94,7 +94,7 @@ class Tour:
 
 def take_tour(lab: Lab, flows: Sequence[Flow]) -> Tour:
     tour = Tour(_attempt(lab, flows))
-    if change := telling_change(lab.documents, flows):
+    if change := find_label_change(lab.documents, flows):
         for document, removed in ((change.without_label, True), (change.original, False)):
             started = time.monotonic()
             lab.apply([document])

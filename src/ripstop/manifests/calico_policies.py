@@ -51,7 +51,7 @@ def policy(key: Key, document: Field) -> Policy:
     types = {item.choice(DIRECTIONS, Direction.INGRESS) for item in spec["types"].items()}
     types = types or {way for way in Direction if result.rules(way)} or {Direction.INGRESS}
     if not key.namespace:
-        _check_host_flavour(result, types, spec)
+        _check_host_options(result, types, spec)
     result = governing(result, types)
     return staged(result, spec) if is_staged else result
 
@@ -76,14 +76,14 @@ def _subject(spec: Field, namespace: str) -> Selector:
     return all_of(own or ALL, namespaces or ALL, accounts or ALL)
 
 
-def _check_host_flavour(policy: Policy, types: set[Direction], spec: Field) -> None:
+def _check_host_options(policy: Policy, types: set[Direction], spec: Field) -> None:
     if policy.pre_dnat and policy.do_not_track:
         spec["preDNAT"].error("cannot be joined with doNotTrack", "keep one of the two")
     if policy.pre_dnat and (policy.egress or Direction.EGRESS in types):
         spec["preDNAT"].error("applies only to ingress", "move egress to another policy")
     if (policy.pre_dnat or policy.do_not_track) and not policy.apply_on_forward:
-        flavour = spec["preDNAT" if policy.pre_dnat else "doNotTrack"]
-        flavour.error("also sees forwarded traffic", "add applyOnForward: true")
+        option = spec["preDNAT" if policy.pre_dnat else "doNotTrack"]
+        option.error("also sees forwarded traffic", "add applyOnForward: true")
 
 
 def tier(key: Key, document: Field) -> Tier:

@@ -41,7 +41,7 @@ def selector(
     """None if there is none, which in a rule is wider than `all()`."""
     if field.node and isinstance(field.node.value, dict):
         field.wrong_shape("text", "write Calico's form, such as app == 'web' or all()")
-        field.settle("")  # So that later reads do not say it again.
+        field.normalize("")  # So that later reads do not say it again.
     text = field.text().replace("\n", " ")
     if not text:
         return None

@@ -105,7 +105,7 @@ def _read_one(node: Node, file: str) -> Document:
 
 def read_document(kind: Kind, root: Field) -> Document | None:
     """None if it adds nothing to the model, or has problems, which are in `root.problems`."""
-    metadata = root["metadata"].respell(*_METADATA)
+    metadata = root["metadata"].fold_case(*_METADATA)
     if kind.strict:
         root.only("apiVersion", "kind", "metadata", "spec", "status")
         metadata.only(*_METADATA)

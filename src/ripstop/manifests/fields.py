@@ -93,7 +93,7 @@ class Field:
             self.wrong_shape("a mapping", "write it as key: value lines, without a leading -")
         return {}
 
-    def respell(self, *names: str) -> "Field":
+    def fold_case(self, *names: str) -> "Field":
         """Takes these keys in any letter case, as calicoctl does."""
         entries = self.mapping()
         for key in [key for key in entries if key not in names]:
@@ -106,7 +106,7 @@ class Field:
 
     def only(self, *names: str) -> "Field":
         """Refuses other keys: a misspelt condition that was ignored would widen its rule."""
-        for name in self.respell(*names).mapping():
+        for name in self.fold_case(*names).mapping():
             if name not in names:
                 cure = did_you_mean(name, names) or f"the fields here are {', '.join(names)}"
                 field = self[name]
@@ -147,7 +147,7 @@ class Field:
         text = self.scalar()
         if text is None:
             return default
-        self.settle(text)
+        self.normalize(text)
         return text or default
 
     def matching(self, pattern: re.Pattern[str], what: str, cure: str) -> str:
@@ -163,7 +163,7 @@ class Field:
             return default
         for name, option in options.items():
             if name.lower() == text.lower():
-                self.settle(name)
+                self.normalize(name)
                 return option
         self.error(f"{quoted(text)} is not allowed here", f"use {_either(options)}")
         return default
@@ -177,7 +177,7 @@ class Field:
             return None
         digits = text.strip()
         if _INTEGER.fullmatch(digits) and low <= (number := int(digits.split(".")[0])) <= high:
-            self.settle(str(number), plain=True)
+            self.normalize(str(number), plain=True)
             return number
         cure = f"use a whole number from {low} to {high}"
         if digits.startswith("0") and digits != "0":
@@ -192,7 +192,7 @@ class Field:
         if not _REAL.fullmatch(text.strip()) or not math.isfinite(number := float(text)):
             self.error(f"{quoted(text)} is not a number", "write one such as 100 or 100.5")
             return None
-        self.settle(repr(number).removesuffix(".0"), plain=True)
+        self.normalize(repr(number).removesuffix(".0"), plain=True)
         return number
 
     def boolean(self) -> bool:
@@ -203,11 +203,11 @@ class Field:
         if value is None:
             self.error(f"{quoted(text)} is neither true nor false", "write one of the two")
             return False
-        self.settle(str(value).lower(), plain=True)
+        self.normalize(str(value).lower(), plain=True)
         return value
 
-    def settle(self, text: str, *, plain: bool = False) -> None:
-        """Fixes how the value is written back."""
+    def normalize(self, text: str, *, plain: bool = False) -> None:
+        """Sets the canonical form in which the value is written back."""
         if self.node:
             self.node.value, self.node.plain = text, plain
 

@@ -1,4 +1,4 @@
-"""Paths to text."""
+"""Finds the manifest files under some paths, and reads them as text."""
 
 import codecs
 import os

@@ -19,7 +19,7 @@ def whole_host(
     *,
     staged: bool = False,
 ) -> Document:
-    """All but loopback, open in each direction until a policy selects it. Raises ManifestError."""
+    """A HostEndpoint for all interfaces but loopback, allowing all. Raises ManifestError."""
     body = {
         "apiVersion": "ripstop/v1" if staged else _CALICO,
         "kind": "StagedHostEndpoint" if staged else "HostEndpoint",

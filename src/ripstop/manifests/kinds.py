@@ -122,15 +122,15 @@ def _names(kind: Kind) -> set[str]:
 
 def identify(document: Field) -> Kind | None:
     """None for a kind that is not read. If it might filter traffic, that is a problem too."""
-    document.respell("apiVersion", "kind", "metadata", "spec", "status")
+    document.fold_case("apiVersion", "kind", "metadata", "spec", "status")
     version_field = document["apiVersion"].required("networking.k8s.io/v1")
     kind_field = document["kind"].required("NetworkPolicy")
     version, name = version_field.text().strip().lower(), kind_field.text().strip()
     if not version or not name:
         return None
     if kind := _known(version, name.lower()):
-        version_field.settle(version if version in kind.api_versions else kind.api_versions[0])
-        kind_field.settle(kind.written)
+        version_field.normalize(version if version in kind.api_versions else kind.api_versions[0])
+        kind_field.normalize(kind.written)
         return kind
     group = version.rpartition("/")[0]
     if group.endswith("projectcalico.org") and name == "Node":

@@ -27,12 +27,12 @@ def workload(key: Key, document: Field) -> Workload | None:
         pod = pod["spec"]["jobTemplate"]
     if key.kind != "Pod":
         pod = pod["spec"]["template"].required("{metadata: {labels: {app: web}}}")
-    spec = pod.respell("metadata", "spec")["spec"]
+    spec = pod.fold_case("metadata", "spec")["spec"]
     account = values.name(spec["serviceAccountName"]) or values.name(spec["serviceAccount"])
     account = account or "default"
     status = document["status"] if key.kind == "Pod" else pod["status"]
     addresses = [status["podIP"], *(item["ip"] for item in status["podIPs"].items())]
-    written = values.labels(pod["metadata"].respell("labels")["labels"])
+    written = values.labels(pod["metadata"].fold_case("labels")["labels"])
     return Workload(
         key,
         Labels(_added_labels(key, document) | written),

@@ -1,4 +1,4 @@
-"""Files in, documents out."""
+"""Loads files into documents, and collects all their problems."""
 
 import gc
 import os

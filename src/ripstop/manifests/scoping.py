@@ -1,4 +1,4 @@
-"""What the readers of all policy kinds share in lowering."""
+"""Helpers that limit a policy to its namespace and its directions, for all kinds."""
 
 from dataclasses import replace
 

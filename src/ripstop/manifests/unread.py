@@ -1,4 +1,4 @@
-"""What the reader passes over, though its author may count on it to decide a verdict."""
+"""Finds fields that are ignored, though their author may expect them to change a verdict."""
 
 from collections.abc import Iterator
 from pathlib import PurePath

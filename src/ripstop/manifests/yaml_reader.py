@@ -43,7 +43,7 @@ class Tree:
     problems: list[Problem] = field(default_factory=list)
 
 
-class _AliasFlood(TreeError):
+class _TooManyAliases(TreeError):
     """Ends the reading of the file."""
 
 
@@ -54,7 +54,7 @@ def read_trees(text: str, file: str) -> Iterator[Tree]:
         for tree in builder.documents(text, first_line=1):
             done += 1
             yield tree
-    except _AliasFlood as error:
+    except _TooManyAliases as error:
         yield Tree(None, [Problem(Origin(file, error.line), "", error.message, error.cure)])
     except (yaml.YAMLError, TreeError):
         # The parser cannot go on after an error, so it gets the rest piece by piece.
@@ -71,7 +71,7 @@ def _read_pieces(text: str, builder: "_Builder", skip: int) -> Iterator[Tree]:
                     yield tree
         except (yaml.YAMLError, TreeError) as error:
             yield Tree(None, [_explain(error, piece, Origin(builder.file, line))])
-            if isinstance(error, _AliasFlood):
+            if isinstance(error, _TooManyAliases):
                 return
         line += piece.count("\n")
 
@@ -196,7 +196,7 @@ class _Builder:
         self.alias_budget -= 1 + (len(value) // 64 if isinstance(value, str) else 0)
         if self.alias_budget < 0:
             message = f"aliases expand to more than {MAX_ALIAS_VALUES:,} values"
-            raise _AliasFlood(message, "use fewer aliases, or split the file", line)
+            raise _TooManyAliases(message, "use fewer aliases, or split the file", line)
         if depth > MAX_DEPTH:
             raise too_deep(line)
         if isinstance(value, dict):

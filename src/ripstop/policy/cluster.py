@@ -29,7 +29,7 @@ Tiers = list[tuple[Tier, list[Policy]]]
 
 
 class Cluster:
-    """It never changes, and works out each part when it is first asked for."""
+    """An immutable set of objects. Each index is built when it is first needed."""
 
     def __init__(
         self, objects: Iterable[Object], failsafes: Iterable[Failsafe] = DEFAULT_FAILSAFES

@@ -29,7 +29,6 @@ def _each(direction: Direction, protocol: int, *ports: int) -> tuple[Failsafe, .
 
 
 _NEIGHBOUR_DISCOVERY = (130, 131, 132, 133, 134, 135, 136)
-_CALICO_CONTROL_PLANE = (179, 2379, 2380, 5473, 6443, 6666, 6667)
 
 DEFAULT_FAILSAFES = (
     *_each(Direction.INGRESS, TCP, 22),
@@ -38,10 +37,4 @@ DEFAULT_FAILSAFES = (
     *_each(Direction.EGRESS, TCP, 53),
     *_each(Direction.EGRESS, UDP, 53, 67, 547),
     *_each(Direction.EGRESS, ICMPV6, *_NEIGHBOUR_DISCOVERY),
-)
-CALICO_FAILSAFES = (
-    *_each(Direction.INGRESS, TCP, 22, *_CALICO_CONTROL_PLANE),
-    *_each(Direction.INGRESS, UDP, 68),
-    *_each(Direction.EGRESS, TCP, *_CALICO_CONTROL_PLANE),
-    *_each(Direction.EGRESS, UDP, 53, 67),
 )

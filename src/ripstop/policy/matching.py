@@ -72,7 +72,7 @@ class _Side:
         self.port = port
 
     def misses(self, peer: Peer, *, by_name: bool = False) -> Iterator[Miss]:
-        """Network sets count `by_name` only for what an Allow rule's destination selects."""
+        """With `by_name`, as for an Allow rule's destination, network sets match by domain."""
         who = self.end.name
         named = self.cluster.sets_naming(self.end) if by_name else ()
         if peer.selector and not self.selected(peer.selector, named):

@@ -131,8 +131,8 @@ def find_tier(name: str, lookup: Lookup) -> Tier:
     return found if isinstance(found, Tier) else Tier(tier_key(name))
 
 
-def named_for_default_deny(selecting: Iterable[Policy], direction: Direction) -> Policy:
-    """Of a tier's policies, one with rules is more likely the one to mend than a bare deny."""
+def blamed_for_default_deny(selecting: Iterable[Policy], direction: Direction) -> Policy:
+    """The policy to name for a tier's default deny: one with rules, if there is one."""
     enforced = (policy for policy in selecting if not policy.staged)
     return max(enforced, key=lambda policy: bool(policy.rules(direction)))
 

@@ -72,7 +72,7 @@ class Verdict:
     flow: Flow
     allowed: bool
     checks: tuple[Check, ...]
-    """All on the packet's way, those after a deny too."""
+    """Every check on the packet's path, including those after a deny."""
 
     def __bool__(self) -> bool:
         return self.allowed

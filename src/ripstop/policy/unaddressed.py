@@ -1,15 +1,15 @@
-"""Whether an answer hangs on an address that a workload does not have yet."""
+"""Whether a verdict depends on an address that a workload does not have yet."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
+from ripstop.policy.checkpoints import checkpoints
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End, Flow
 from ripstop.policy.inventory import IPPool
 from ripstop.policy.network import Address, Network
 from ripstop.policy.policies import Peer, Policy, Profile
-from ripstop.policy.route import checkpoints
 from ripstop.policy.verdict import verdict
 
 MAX_CANDIDATES = 400

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from ripstop.policy.checkpoints import Checkpoint, checkpoints
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import Flow, Stage
 from ripstop.policy.inventory import HostEndpoint
@@ -15,8 +16,14 @@ from ripstop.policy.network import (
     Icmp,
     protocol_number,
 )
-from ripstop.policy.policies import Action, Direction, Policy, Profile, Tier, named_for_default_deny
-from ripstop.policy.route import Checkpoint, checkpoints
+from ripstop.policy.policies import (
+    Action,
+    Direction,
+    Policy,
+    Profile,
+    Tier,
+    blamed_for_default_deny,
+)
 from ripstop.policy.trace import Check, PolicyTrace, RuleTrace, TierTrace, Verdict
 
 _EARLY_STAGES = (Stage.UNTRACKED, Stage.PRE_DNAT)
@@ -128,7 +135,7 @@ def _check(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
             continue
         if not trace.by_default:
             return replace(_decided(point, trace.policies[-1]), tiers=tiers)
-        named = named_for_default_deny(policies, direction)
+        named = blamed_for_default_deny(policies, direction)
         reason = f"{named.key} selects it, and no rule in tier {tier.key.name} matched"
         return result(Action.DENY, reason, named.origin, tiers)
     if stage is not Stage.NORMAL:

@@ -11,7 +11,7 @@ from ripstop.manifests import Manifests
 from ripstop.policy.cluster import Cluster
 from ripstop.web.details import flow_as_json
 from ripstop.web.graph import Graph
-from ripstop.web.recent_flows import FlowMemory, RecentFlows
+from ripstop.web.recent_flows import FlowBuffer, RecentFlows
 from ripstop.web.sources import Source, Summary
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class PageCache:
         self.graph: Graph | None = None
         self.recent = RecentFlows()
         self._source, self._caveats = source, caveats
-        self._flows, self._window, self._memory = flows, window, FlowMemory()
+        self._flows, self._window, self._buffer = flows, window, FlowBuffer()
         self._summary = self._drawn = Summary()
         self._edition = 0
         self._problems: dict[str, str] = {}
@@ -45,7 +45,7 @@ class PageCache:
         self._closed = threading.Event()
 
     def __enter__(self) -> "PageCache":
-        jobs = {"ask for the status": self._look, "redraw the map": self._redraw}
+        jobs = {"ask for the status": self._poll, "redraw the map": self._redraw}
         if self._flows:
             jobs["read the flow log"] = self._read_flows
         for name, job in jobs.items():
@@ -60,10 +60,10 @@ class PageCache:
         self._wake()
 
     def status(self) -> dict[str, Any]:
-        """Asking is what keeps it fresh."""
+        """The page's status. Each call also wakes the threads that refresh it."""
         self._wake()
         edition, summary, graph, recent = self._edition, self._summary, self.graph, self.recent
-        hosts = sorted(summary.hosts, key=lambda host: _is_well(host, summary.revision))
+        hosts = sorted(summary.hosts, key=lambda host: _is_healthy(host, summary.revision))
         return {
             "source": self._source.title,
             "edition": edition if graph else 0,
@@ -76,7 +76,7 @@ class PageCache:
             "notes": [*(graph.notes if graph else ()), *self._flow_notes()],
             "hosts": hosts[:_MAX_HOSTS],
             "host_count": len(hosts),
-            "hosts_well": sum(_is_well(host, summary.revision) for host in hosts),
+            "hosts_well": sum(_is_healthy(host, summary.revision) for host in hosts),
             "has_flow_log": self._flows is not None,
             "denies": [flow_as_json(each, each.verdict) for each in recent.denied[:_MAX_DENIES]],
             "deny_count": len(recent.denied),
@@ -105,12 +105,12 @@ class PageCache:
             work = time.thread_time() - started
             self._closed.wait(max(PAUSE_SECONDS, work * _REST_FOR_EACH_SECOND_OF_WORK))
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         self._summary = self._source.summary()
 
     def _redraw(self) -> None:
         summary = self._summary if self.graph else self._source.summary()
-        if self.graph and summary.stamp in (None, self._drawn.stamp):
+        if self.graph and summary.version in (None, self._drawn.version):
             return
         manifests = self._source.manifests()
         cluster = manifests.cluster()
@@ -119,14 +119,14 @@ class PageCache:
 
     def _read_flows(self) -> None:
         assert self._flows
-        self._memory.add(self._flows.read())
+        self._buffer.add(self._flows.read())
         if self._window:
-            self._memory.forget_before(round((time.time() - self._window) * 1000))
-        if (recent := self._memory.recent()) is not self.recent:
+            self._buffer.forget_before(round((time.time() - self._window) * 1000))
+        if (recent := self._buffer.recent()) is not self.recent:
             self.recent = recent
             self._edition += 1
 
 
-def _is_well(host: dict[str, Any], revision: int | None) -> bool:
+def _is_healthy(host: dict[str, Any], revision: int | None) -> bool:
     is_whole = host["endpoints_up"] == host["endpoints"]
     return bool(host["state"] == "healthy" and host["revision"] == revision and is_whole)

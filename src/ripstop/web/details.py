@@ -57,7 +57,7 @@ def _allowed(layout: Layout, sender: Row, receiver: Row) -> list[dict[str, Any]]
 
 def _pair(graph: Graph, source: int, destination: int, traffic: Traffic) -> dict[str, Any]:
     ends = graph.places[source], graph.places[destination]
-    sender, receiver = (graph.partition.classes[place.end_class].versions[0] for place in ends)
+    sender, receiver = (graph.partition.classes[place.class_index].versions[0] for place in ends)
     common = [version for version in sender if version in receiver]
     spans = sorted(traffic.spans, key=lambda span: span.protocol not in PORT_PROTOCOLS)
     questions = (

@@ -27,7 +27,7 @@ class Place:
     name: str
     group: str
     end: End
-    end_class: int = -1
+    class_index: int = -1
 
     @property
     def labels(self) -> Mapping[str, str]:
@@ -49,14 +49,14 @@ class Graph:
         same_pod: dict[object, int] = defaultdict(int)
         for number, place in enumerate(self.places):
             self.groups[place.group] |= 1 << number
-            self._by_class[place.end_class] |= 1 << number
+            self._by_class[place.class_index] |= 1 << number
             same_pod[_identity(place)] |= 1 << number
             for address in place.end.addresses if place.group != OUTSIDE else ():
                 self._by_address[str(address)] = number
 
         @cache
         def places_of(classes: int) -> int:
-            return union(self._by_class[end_class] for end_class in members(classes))
+            return union(self._by_class[class_index] for class_index in members(classes))
 
         self._rows = [
             [(traffic, places_of(classes)) for traffic, classes in row.items()]
@@ -72,8 +72,8 @@ class Graph:
         """For each place, those to which it may send something."""
 
     def allowed_from(self, source: int) -> Iterator[tuple[Traffic, int]]:
-        end_class = self.places[source].end_class
-        for traffic, found in self._rows[end_class] if end_class >= 0 else ():
+        class_index = self.places[source].class_index
+        for traffic, found in self._rows[class_index] if class_index >= 0 else ():
             yield traffic, found & ~self._itself[source]
 
     def find(self, text: str) -> int:
@@ -89,27 +89,27 @@ class Graph:
             if (place.labels.get(key) == value if is_label else text.lower() in place.name.lower())
         )
 
-    def locate(self, flow_end: FlowEnd) -> int:
+    def locate(self, recorded: FlowEnd) -> int:
         """Where one end of a logged flow is drawn. Its address may be another's by now."""
         gone = len(self.places) - 1
-        if flow_end.is_workload:
-            return self.numbers.get(flow_end.name, gone)
-        if flow_end.is_host and flow_end.name in self.numbers:
-            return self.numbers[flow_end.name]
-        if flow_end.address in self._by_address:
-            return self._by_address[flow_end.address]
+        if recorded.is_workload:
+            return self.numbers.get(recorded.name, gone)
+        if recorded.is_host and recorded.name in self.numbers:
+            return self.numbers[recorded.name]
+        if recorded.address in self._by_address:
+            return self._by_address[recorded.address]
         with suppress(ValueError, KeyError):
-            outside = self.partition.class_of(End("", (ip_address(flow_end.address),)))
+            outside = self.partition.class_of(End("", (ip_address(recorded.address),)))
             return self._by_class[outside].bit_length() - 1
         return gone
 
 
 def _places(whole: Matrix) -> Iterator[Place]:
-    for number, end_class in enumerate(whole.partition.classes):
-        if end_class.outside and (example := end_class.examples[0]):
-            name = ", ".join(map(str, addresses.blocks(end_class.outside)))
+    for number, eq_class in enumerate(whole.partition.classes):
+        if eq_class.outside and (example := eq_class.examples[0]):
+            name = ", ".join(map(str, addresses.blocks(eq_class.outside)))
             yield Place(name, OUTSIDE, example, number)
-        for end in end_class.ends[0]:
+        for end in eq_class.ends[0]:
             yield Place(end.name, _group(end), end, number)
 
 

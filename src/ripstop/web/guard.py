@@ -1,4 +1,4 @@
-"""Who may see the page, and what a browser may do with it."""
+"""The page's access control and security headers."""
 
 import base64
 import hmac
@@ -51,7 +51,7 @@ class Guard:
         return None
 
     def _is_own_name(self, header: str) -> bool:
-        """Another site can point its own name at this address, but cannot be an address."""
+        """Stops DNS rebinding: Host must be an address, localhost or an allowed name."""
         with suppress(ValueError):
             parts = urlsplit(f"//{header}")
             if parts.netloc == header and "@" not in header and parts.port != 0:

@@ -22,7 +22,7 @@ _LABELLED_EDGES = 40
 
 
 @dataclass(frozen=True)
-class Choices:
+class ViewOptions:
     """What the reader has asked to see."""
 
     focus: str = ""
@@ -66,18 +66,18 @@ def _located(graph: Graph, recent: RecentFlows) -> list[Flow]:
 class Layout:
     """Senders are in one column and receivers in the other."""
 
-    def __init__(self, graph: Graph, recent: RecentFlows, choices: Choices) -> None:
-        self.graph, self._choices = graph, choices
-        self._focus = focus = graph.find(choices.focus) if choices.focus else -1
+    def __init__(self, graph: Graph, recent: RecentFlows, options: ViewOptions) -> None:
+        self.graph, self._options = graph, options
+        self._focus = focus = graph.find(options.focus) if options.focus else -1
         self.flows = [
             flow
             for flow in _located(graph, recent)
-            if flow.kind not in choices.hidden
+            if flow.kind not in options.hidden
             and (focus >> flow.source | focus >> flow.destination) & 1
         ]
         self.targets: dict[str, dict[int, int]] = {kind: defaultdict(int) for kind in KINDS}
         """For each kind of edge and each source, the destinations that are shown."""
-        for source, reach in enumerate(() if MAY in choices.hidden else graph.reach):
+        for source, reach in enumerate(() if MAY in options.hidden else graph.reach):
             if shown := reach if focus >> source & 1 else reach & focus:
                 self.targets[MAY][source] = shown
         for flow in self.flows:
@@ -96,7 +96,7 @@ class Layout:
 
     def _always_shown(self) -> int:
         """A row with no edge tells that it is cut off, unless the reader hid what is allowed."""
-        is_quiet_hidden = MAY in self._choices.hidden and not self._choices.focus
+        is_quiet_hidden = MAY in self._options.hidden and not self._options.focus
         return 0 if is_quiet_hidden else self._focus & self.graph.existing
 
     def _column(self, shown: int) -> list[Card]:
@@ -111,9 +111,9 @@ class Layout:
     def _card(self, group: str, places: int, column: int) -> Card:
         is_focus = self._focus > 0 and self._focus & places
         is_open = column.bit_count() <= _OPEN_UP_TO and group != OUTSIDE
-        is_open |= group in self._choices.opened
+        is_open |= group in self._options.opened
         is_open |= bool(is_focus) and self._focus.bit_count() <= MAX_ROWS_IN_GROUP
-        if not is_open or group in self._choices.closed:
+        if not is_open or group in self._options.closed:
             return Card(group, [Row(f"group:{group}", group, places)], is_open=False)
         rows = []
         focus_first = chain(members(places & self._focus), members(places & ~self._focus))

@@ -18,8 +18,8 @@ class RecentFlows:
     is_partial: bool = False
 
 
-class FlowMemory:
-    """Each verdict has its own room, so that a scan cannot push the allowed flows out."""
+class FlowBuffer:
+    """Keeps `MAX_FLOWS` for each verdict, so that a scan cannot push the allowed flows out."""
 
     def __init__(self) -> None:
         self._flows: dict[str, OrderedDict[object, FlowRecord]] = {

@@ -16,7 +16,7 @@ from ripstop.web.cache import PageCache
 from ripstop.web.details import Wording, edge_details, explanation
 from ripstop.web.graph import Graph
 from ripstop.web.guard import HEADERS, Guard
-from ripstop.web.layout import Choices, Layout
+from ripstop.web.layout import Layout, ViewOptions
 
 _TYPES = {
     ".html": "text/html",
@@ -102,8 +102,8 @@ class _Api:
 
     def _layout(self, graph: Graph, request: web.Request) -> Layout:
         lists = (frozenset(request.query.getall(name, ())) for name in ("open", "close", "hide"))
-        choices = Choices(request.query.get("focus", "").strip(), *lists)
-        return Layout(graph, self._cache.recent, choices)
+        options = ViewOptions(request.query.get("focus", "").strip(), *lists)
+        return Layout(graph, self._cache.recent, options)
 
     async def _answer(self, request: web.Request, work: Callable[[Graph], object]) -> web.Response:
         if any(len(value) > _MAX_VALUE for value in request.query.values()):

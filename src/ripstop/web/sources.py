@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Summary:
-    """What is cheap to ask for."""
+    """The part of the state that is cheap to poll."""
 
-    stamp: object = None
+    version: object = None
     """It changes when the manifests may have."""
     revision: int | None = None
     trial_ends_in: float | None = None
@@ -38,16 +38,16 @@ class Files:
         self.title = ", ".join(paths)
         self._paths, self._skip_unsupported = paths, skip
         self._can_reread = not any(path == "-" or _is_pipe(path) for path in paths)
-        self._stamp = self.summary().stamp
+        self._version = self.summary().version
         self._manifests = first()
 
     def summary(self) -> Summary:
         return Summary(stamp_of(self._paths if self._can_reread else ()))
 
     def manifests(self) -> Manifests:
-        if (stamp := self.summary().stamp) != self._stamp:
+        if (version := self.summary().version) != self._version:
             self._manifests = load(*self._paths, skip_unsupported=self._skip_unsupported)
-            self._stamp = stamp
+            self._version = version
         return self._manifests
 
 

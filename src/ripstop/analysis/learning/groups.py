@@ -1,4 +1,4 @@
-"""Endpoints that differ only in passing labels are one group, picked out by few labels."""
+"""Groups endpoints that differ only in roll-out labels, and finds a selector for each group."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -28,7 +28,7 @@ class Group(NamedTuple):
     labels: Pairs
 
 
-class Choice(NamedTuple):
+class GroupSelector(NamedTuple):
     """A selector within the group's namespace."""
 
     equal: Pairs
@@ -45,17 +45,19 @@ def _rank(key: str) -> int:
     return _NAMING.index(key) if key in _NAMING else len(_NAMING)
 
 
-def choose(
-    groups: Collection[Group], others: Iterable[Group], is_everyone: bool
-) -> dict[Group, Choice]:
+def choose_selectors(
+    groups: Collection[Group], others: Iterable[Group], is_complete: bool
+) -> dict[Group, GroupSelector]:
     """Each selects its own group and no other. Labels are left out only if all groups are known."""
     neighbours = defaultdict(list)
     for group in {*groups, *others}:
         neighbours[group.namespace].append(dict(group.labels))
-    return {group: _choose(group, neighbours[group.namespace], is_everyone) for group in groups}
+    return {
+        group: _selector_for(group, neighbours[group.namespace], is_complete) for group in groups
+    }
 
 
-def _choose(group: Group, neighbours: list[dict[str, str]], shorten: bool) -> Choice:
+def _selector_for(group: Group, neighbours: list[dict[str, str]], shorten: bool) -> GroupSelector:
     own = dict(group.labels)
     rivals = [other for other in neighbours if other != own]
     equal: list[tuple[str, str]] = []
@@ -72,4 +74,4 @@ def _choose(group: Group, neighbours: list[dict[str, str]], shorten: bool) -> Ch
         extra = sorted({key for rival in rivals for key in rival} - own.keys())
         absent.append(max(extra, key=lambda key: sum(key in rival for rival in rivals)))
         rivals = [rival for rival in rivals if absent[-1] not in rival]
-    return Choice(tuple(equal), tuple(absent))
+    return GroupSelector(tuple(equal), tuple(absent))

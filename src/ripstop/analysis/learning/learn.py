@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import count
 
-from ripstop.analysis.learning.forms import Calico, Json, Kubernetes
-from ripstop.analysis.learning.groups import Choice, Group, choose, group_of
+from ripstop.analysis.learning.groups import Group, GroupSelector, choose_selectors, group_of
 from ripstop.analysis.learning.needs import MAX_ADDRESSES, Internet, Needs, needs
+from ripstop.analysis.learning.writers import CalicoWriter, Json, KubernetesWriter
 from ripstop.analysis.observed import FlowEnd, Record
 from ripstop.policy import labels
 from ripstop.policy.cluster import Cluster
@@ -38,7 +38,7 @@ class Learned:
 
 
 def learn(flows: Sequence[Record], inventory: Cluster | None, options: LearnOptions) -> Learned:
-    """`flows` got through. The inventory tells who else there is, that selectors must leave out."""
+    """Writes policy that allows `flows`. Its selectors leave out the rest of the inventory."""
     notes = []
     usable = [flow for flow in flows if flow.port or flow.protocol not in PORT_PROTOCOLS]
     if options.kubernetes:
@@ -53,13 +53,13 @@ def learn(flows: Sequence[Record], inventory: Cluster | None, options: LearnOpti
     def group_by(namespace: str, pairs: frozenset[tuple[str, str]]) -> Group:
         return group_of(namespace, dict(pairs), options.ignored_labels)
 
-    def group(flow_end: FlowEnd) -> Group | None:
-        if options.kubernetes and (flow_end.is_host or _is_other_workload(flow_end)):
+    def group(recorded: FlowEnd) -> Group | None:
+        if options.kubernetes and (recorded.is_host or _is_other_workload(recorded)):
             return None
-        if not flow_end.is_workload and flow_end.kind != "HostEndpoint":
+        if not recorded.is_workload and recorded.kind != "HostEndpoint":
             return None
-        namespace = flow_end.name.partition("/")[0] if flow_end.is_workload else ""
-        return group_by(namespace, frozenset(flow_end.labels.items()))
+        namespace = recorded.name.partition("/")[0] if recorded.is_workload else ""
+        return group_by(namespace, frozenset(recorded.labels.items()))
 
     undescribed = [flow for flow in usable if _lacks_labels(flow)]
     if undescribed:
@@ -68,15 +68,15 @@ def learn(flows: Sequence[Record], inventory: Cluster | None, options: LearnOpti
             "logged, so they have no labels; the controller's own log has those"
         )
     wanted = needs((flow for flow in usable if not _lacks_labels(flow)), group)
-    bystanders = _groups_in(inventory, options.ignored_labels) if inventory else []
-    choices = choose(wanted, bystanders, is_everyone=inventory is not None)
+    others_known = _groups_in(inventory, options.ignored_labels) if inventory else []
+    selectors = choose_selectors(wanted, others_known, is_complete=inventory is not None)
     subjects = {
         subject: {way: ways[way] for way in options.directions}
         for subject, ways in wanted.items()
         if _is_subject(subject.namespace, options)
     }
-    notes += _cautions(subjects, choices, inventory, options)
-    return Learned(list(_manifests(subjects, choices, options)), notes)
+    notes += _notes(subjects, selectors, inventory, options)
+    return Learned(list(_manifests(subjects, selectors, options)), notes)
 
 
 def _lacks_labels(flow: Record) -> bool:
@@ -84,8 +84,8 @@ def _lacks_labels(flow: Record) -> bool:
     return any(end.is_workload and not end.labels and not end.profiles for end in ends)
 
 
-def _is_other_workload(flow_end: FlowEnd) -> bool:
-    return flow_end.is_workload and flow_end.labels.get(labels.ORCHESTRATOR) != labels.KUBERNETES
+def _is_other_workload(recorded: FlowEnd) -> bool:
+    return recorded.is_workload and recorded.labels.get(labels.ORCHESTRATOR) != labels.KUBERNETES
 
 
 def _is_subject(namespace: str, options: LearnOptions) -> bool:
@@ -100,35 +100,38 @@ def _groups_in(inventory: Cluster, ignored: Collection[str]) -> list[Group]:
 
 
 def _manifests(
-    subjects: Needs, choices: dict[Group, Choice], options: LearnOptions
+    subjects: Needs, selectors: dict[Group, GroupSelector], options: LearnOptions
 ) -> Iterator[Json]:
-    form = (Kubernetes if options.kubernetes else Calico)(choices, options.staged)
+    writer = (KubernetesWriter if options.kubernetes else CalicoWriter)(selectors, options.staged)
     taken: set[tuple[str, str]] = set()
     for group, rules in subjects.items():
         namespace = group.namespace
         if namespace and (namespace, DEFAULT_DENY) not in taken:
             taken.add((namespace, DEFAULT_DENY))
-            yield form.policy(DEFAULT_DENY, namespace, None, {way: [] for way in rules})
+            yield writer.policy(DEFAULT_DENY, namespace, None, {way: [] for way in rules})
         if namespace:
             rules = {way: some for way, some in rules.items() if some}
         if rules:
-            name = next(n for n in _names(choices[group]) if (namespace, n) not in taken)
+            name = next(n for n in _names(selectors[group]) if (namespace, n) not in taken)
             taken.add((namespace, name))
-            yield form.policy(name, namespace, group, rules)
+            yield writer.policy(name, namespace, group, rules)
 
 
-def _names(choice: Choice) -> Iterator[str]:
-    words = re.findall(r"[a-z0-9]+", " ".join(value for _, value in choice.equal).lower())
+def _names(selector: GroupSelector) -> Iterator[str]:
+    words = re.findall(r"[a-z0-9]+", " ".join(value for _, value in selector.equal).lower())
     name = "-".join(["learned", *(words or ["unlabelled"])])[:_MAX_NAME].rstrip("-")
     yield name
     yield from (f"{name}-{number}" for number in count(2))
 
 
-def _cautions(
-    subjects: Needs, choices: dict[Group, Choice], inventory: Cluster | None, options: LearnOptions
+def _notes(
+    subjects: Needs,
+    selectors: dict[Group, GroupSelector],
+    inventory: Cluster | None,
+    options: LearnOptions,
 ) -> Iterator[str]:
     for group, ways in subjects.items():
-        title = f"{group.namespace or 'hosts'}: {next(_names(choices[group]))}"
+        title = f"{group.namespace or 'hosts'}: {next(_names(selectors[group]))}"
         if not group.labels:
             yield f"{title} is for all that have no lasting label; give them labels"
         for way, some in ways.items():

@@ -45,7 +45,7 @@ Needs = dict[Group, dict[Direction, list[Need]]]
 
 
 def needs(records: Iterable[Record], group_of: Callable[[FlowEnd], Group | None]) -> Needs:
-    """Whatever is in no group is no subject of policy, and a peer by its address."""
+    """An end with no group gets no policy, and appears as a peer by its address."""
     seen: dict[Group, dict[Direction, dict[Service, set[Group | Address]]]] = {}
     for record in records:
         for direction, own, other in (

@@ -1,23 +1,23 @@
 """Finds valid policies that probably do not do what their author meant.
 
-The files may be only a part of a cluster, so each search keeps quiet where the rest could
+The files may be only a part of a cluster, so each check keeps quiet where the rest could
 explain what it sees.
 """
 
-from ripstop.analysis.warnings import closure, domains, hosts, reachability, selectors, spelling
+from ripstop.analysis.warnings import default_deny, domains, hosts, selectors, shadowing, typos
 from ripstop.analysis.warnings.context import CheckContext
 from ripstop.analysis.warnings.findings import Finding
 from ripstop.policy.cluster import Cluster
 
-_SEARCHES = (
+_CHECKS = (
     selectors.matching_nothing,
-    reachability.unreachable_rules,
-    closure.closing_everything,
-    closure.cutting_off_dns,
-    spelling.split_peers,
-    spelling.unused_rules,
-    spelling.port_names,
-    domains.not_counted,
+    shadowing.unreachable_rules,
+    default_deny.closing_everything,
+    default_deny.cutting_off_dns,
+    typos.split_peers,
+    typos.unused_rules,
+    typos.port_names,
+    domains.ignored_domains,
     hosts.denied_failsafes,
     hosts.lock_outs,
 )
@@ -25,4 +25,4 @@ _SEARCHES = (
 
 def find_warnings(cluster: Cluster) -> list[Finding]:
     context = CheckContext(cluster)
-    return sorted({finding for search in _SEARCHES for finding in search(context)})
+    return sorted({finding for check in _CHECKS for finding in check(context)})

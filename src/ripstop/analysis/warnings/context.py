@@ -1,4 +1,4 @@
-"""What the searches for warnings share: sets of entities as bits, and facts about rules."""
+"""What the checks share: sets of entities as bits, and facts about rules."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -42,7 +42,7 @@ def contradictory(*selectors: Selector) -> bool:
     return not all(wanted.values())
 
 
-def far_peer(rule: Rule, direction: Direction) -> Peer:
+def remote_peer(rule: Rule, direction: Direction) -> Peer:
     return rule.source if direction is Direction.INGRESS else rule.destination
 
 
@@ -50,8 +50,8 @@ def matches_everything(rule: Rule) -> bool:
     return rule == Rule(rule.action)
 
 
-def is_for_anyone(peer: Peer) -> bool:
-    """Whatever it says about ports."""
+def matches_any_address(peer: Peer) -> bool:
+    """Whether the peer has no condition other than ports."""
     anywhere = all(net.prefixlen == 0 for net in peer.nets)
     return anywhere and replace(peer, ports=(), not_ports=(), nets=()) == ANYONE
 
@@ -92,8 +92,8 @@ class CheckContext:
         entities = enumerate(self.entities)
         return union(1 << index for index, each in entities if isinstance(each.endpoint, kind))
 
-    def named_workloads(self) -> int:
-        """Those that ask their host's resolver, which no policy cuts off."""
+    def workloads_with_dns_names(self) -> int:
+        """These use their host's resolver, which no policy cuts off."""
         ends = enumerate(each.endpoint for each in self.entities)
         return union(1 << index for index, end in ends if isinstance(end, Workload) and end.names)
 
@@ -115,7 +115,7 @@ class CheckContext:
         for name, group in groupby(policies, key=lambda policy: policy.tier):
             yield find_tier(name, self.cluster.objects.get).default_action, list(group)
 
-    def shut_out(
+    def denied_endpoints(
         self, endpoints: int, direction: Direction, may_match: RuleTest, must_match: RuleTest
     ) -> list[tuple[Object, int]]:
         """The endpoints for which some traffic is surely denied, by what is to blame."""

@@ -10,7 +10,7 @@ from ripstop.policy.policies import Action, Direction, Rule
 from ripstop.policy.selector import Has, In, Selector, terms
 
 
-def not_counted(context: CheckContext) -> Iterator[Finding]:
+def ignored_domains(context: CheckContext) -> Iterator[Finding]:
     naming = union(1 << index for index, each in enumerate(context.entities) if each.domains)
     for holder, direction, rule in context.rules() if naming else ():
         selector = _shutting_out(rule) if direction is Direction.EGRESS else None

@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 
 from ripstop.analysis.bitsets import union
-from ripstop.analysis.warnings.context import CheckContext, admits_port, far_peer, is_for_anyone
+from ripstop.analysis.warnings.context import (
+    CheckContext,
+    admits_port,
+    matches_any_address,
+    remote_peer,
+)
 from ripstop.analysis.warnings.findings import Code, Finding
 from ripstop.analysis.wording import some_of
 from ripstop.policy.base import Object
@@ -26,7 +31,7 @@ def denied_failsafes(context: CheckContext) -> Iterator[Finding]:
             continue
         if not isinstance(policy, Policy) or not _is_for_hosts(context, policy):
             continue
-        nets = far_peer(rule, direction).nets
+        nets = remote_peer(rule, direction).nets
         kept = {
             f"{protocol_name(each.protocol)}/{each.port}": None
             for each in context.cluster.failsafes
@@ -49,8 +54,8 @@ def _may_admit_ssh(rule: Rule) -> bool:
 
 
 def _must_match_ssh(rule: Rule) -> bool:
-    for_anyone = is_for_anyone(rule.source) and is_for_anyone(rule.destination)
-    return for_anyone and admits_port(rule, TCP, _SSH_PORT)
+    any_address = matches_any_address(rule.source) and matches_any_address(rule.destination)
+    return any_address and admits_port(rule, TCP, _SSH_PORT)
 
 
 def lock_outs(context: CheckContext) -> Iterator[Finding]:
@@ -61,14 +66,14 @@ def lock_outs(context: CheckContext) -> Iterator[Finding]:
         if any(rule.action is Action.ALLOW and _may_admit_ssh(rule) for rule in policy.ingress)
     )
     hosts = context.hosts & ~admitted_early
-    shut_out: list[tuple[Object, int]] = []
+    denied: list[tuple[Object, int]] = []
     for policy in context.cluster.policies:
         early = (policy.pre_dnat or policy.do_not_track) and not policy.staged
         if early and any(r.action is Action.DENY and _must_match_ssh(r) for r in policy.ingress):
-            shut_out.append((policy, context.subjects(policy) & hosts))
+            denied.append((policy, context.subjects(policy) & hosts))
             hosts &= ~context.subjects(policy)
-    shut_out += context.shut_out(hosts, Direction.INGRESS, _may_admit_ssh, _must_match_ssh)
-    for culprit, victims in shut_out:
+    denied += context.denied_endpoints(hosts, Direction.INGRESS, _may_admit_ssh, _must_match_ssh)
+    for culprit, victims in denied:
         if victims and context.cluster.policies:
             cause = f"with {culprit.key}" if isinstance(culprit, Policy) else "in these files"
             yield Finding(

@@ -21,19 +21,19 @@ _MAX_CANDIDATES = 300
 
 
 def matching_nothing(context: CheckContext) -> Iterator[Finding]:
-    judge = _Judge(context)
+    check = _SelectorCheck(context)
     endpoints = context.workloads | context.hosts
     for policy in context.holders:
         if isinstance(policy, Policy):
             # Judge a policy only if the files hold the sort of endpoint that it is for.
             is_judged = context.hosts if policy.apply_on_forward else context.workloads
             among = endpoints if is_judged or (context.hosts and not policy.key.namespace) else 0
-            if cure := judge.subject_cure(policy.selector, among):
+            if cure := check.subject_cure(policy.selector, among):
                 what = f"{policy.key} selects nothing"
                 yield _finding(policy.origin, what, policy.written, policy.selector, cure)
     for holder, direction, rule in context.rules():
         for side, peer in (("source", rule.source), ("destination", rule.destination)):
-            if peer.selector and (cure := judge.peer_cure(peer.selector, peer.service)):
+            if peer.selector and (cure := check.peer_cure(peer.selector, peer.service)):
                 what = f"a {side} in {direction} rule {rule.number} of {holder.key} matches nothing"
                 yield _finding(rule.origin, what, peer.written, peer.selector, cure)
 
@@ -61,7 +61,7 @@ def _split(selector: Selector) -> tuple[Selector, Selector]:
     return all_of(*scope), all_of(*own)
 
 
-class _Judge:
+class _SelectorCheck:
     """Each method gives advice if the selector deserves a warning, and else None."""
 
     def __init__(self, context: CheckContext) -> None:

@@ -16,7 +16,7 @@ from ripstop.flows.record import ALLOW, SKIPPED, WOULD_DENY, FlowEnd, FlowRecord
 from ripstop.policy.base import BUILT_IN, Key, Object, Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import WORKLOAD_KINDS, HostEndpoint, Tunnel
-from ripstop.policy.policies import Action, Direction, Policy, RuleHolder, named_for_default_deny
+from ripstop.policy.policies import Action, Direction, Policy, RuleHolder, blamed_for_default_deny
 from ripstop.policy.trace import Check
 from ripstop.policy.verdict import verdict
 
@@ -153,7 +153,7 @@ def _with_origin(record: FlowRecord, view: _View) -> FlowRecord:
 
 def _blaming(record: FlowRecord, selecting: Sequence[RuleHolder]) -> FlowRecord:
     policies = (each for each in selecting if isinstance(each, Policy))
-    policy = named_for_default_deny(policies, Direction(record.direction))
+    policy = blamed_for_default_deny(policies, Direction(record.direction))
     return replace(record, policy=str(policy.key), origin=_place(policy.origin))
 
 

@@ -1,4 +1,4 @@
-"""Policies that close more than their author thinks."""
+"""Policies whose implicit deny closes more than their author expects."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ from ripstop.analysis.warnings.context import (
     CheckContext,
     admits_port,
     contradictory,
-    is_for_anyone,
+    matches_any_address,
     matches_everything,
 )
 from ripstop.analysis.warnings.findings import Code, Finding
@@ -30,7 +30,7 @@ _CLUSTER_DNS = {
 }
 
 
-class _Cover:
+class _PolicySet:
     """Some policies, and whether they govern what another one does."""
 
     def __init__(self, context: CheckContext, policies: Iterable[Policy]) -> None:
@@ -44,7 +44,7 @@ class _Cover:
         return bool(self._all)
 
     def may_overlap(self, policy: Policy) -> bool:
-        """For a policy whose workloads are not in the files."""
+        """Compares selectors alone, for a policy whose workloads are not in the files."""
         namespace, found = policy.key.namespace, self._by_namespace
         near = found[namespace] + found[""] if namespace else self._all
         return any(not contradictory(policy.selector, other.selector) for other in near)
@@ -66,14 +66,14 @@ def closing_everything(context: CheckContext) -> Iterator[Finding]:
             if default is not Action.DENY:
                 continue
             suspects = {p.key: p for p in policies if _closes_by_accident(p, direction)}
-            others = _Cover(context, (p for p in policies if p.key not in suspects))
+            others = _PolicySet(context, (p for p in policies if p.key not in suspects))
             for policy in suspects.values():
                 subjects = context.subjects(policy)
                 victims = subjects & ~others.subjects
                 only_logs = all(r.action is Action.LOG for r in policy.rules(direction))
                 # Whoever gives a Deny an order has other policies to put it in front of.
-                has_sequel = context.is_fragment and policy.order is not None and not only_logs
-                if victims or not (subjects or has_sequel or others.may_overlap(policy)):
+                is_continued = context.is_fragment and policy.order is not None and not only_logs
+                if victims or not (subjects or is_continued or others.may_overlap(policy)):
                     yield Finding(
                         policy.origin,
                         Code.CLOSES_ALL,
@@ -98,8 +98,8 @@ def _may_reach_dns(rule: Rule) -> bool:
 
 
 def _must_match_dns(rule: Rule) -> bool:
-    for_anyone = is_for_anyone(rule.source) and is_for_anyone(rule.destination)
-    return for_anyone and rule.ip_version != 6 and admits_port(rule, UDP, 53)
+    any_address = matches_any_address(rule.source) and matches_any_address(rule.destination)
+    return any_address and rule.ip_version != 6 and admits_port(rule, UDP, 53)
 
 
 def _is_an_addition(policy: Policy) -> bool:
@@ -111,16 +111,16 @@ def _is_an_addition(policy: Policy) -> bool:
 def cutting_off_dns(context: CheckContext) -> Iterator[Finding]:
     tiers = list(context.tiers(Direction.EGRESS))
     policies = [policy for _, group in tiers for policy in group]
-    senders = _Cover(context, (p for p in policies if any(map(_opens, p.egress))))
-    resolving = _Cover(
+    senders = _PolicySet(context, (p for p in policies if any(map(_opens, p.egress))))
+    resolving = _PolicySet(
         context, (p for p in policies if any(_opens(r) and _may_reach_dns(r) for r in p.egress))
     )
     # Where the author has thought of DNS, a workload that may send nothing at all needs none.
     in_need = context.workloads & senders.subjects if resolving else context.workloads
     in_need &= ~context.index.select(equals("k8s-app", "kube-dns"))
-    in_need &= ~context.named_workloads()
-    shut_out = context.shut_out(in_need, Direction.EGRESS, _may_reach_dns, _must_match_dns)
-    found = [(each, context.names(bits)) for each, bits in shut_out if isinstance(each, Policy)]
+    in_need &= ~context.workloads_with_dns_names()
+    denied = context.denied_endpoints(in_need, Direction.EGRESS, _may_reach_dns, _must_match_dns)
+    found = [(each, context.names(bits)) for each, bits in denied if isinstance(each, Policy)]
     if not context.workloads:
         found = [
             (policy, "what it selects")

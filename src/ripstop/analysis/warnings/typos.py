@@ -1,4 +1,4 @@
-"""Small slips of the pen that are valid and mean something else."""
+"""Typos that leave a policy valid but change its meaning."""
 
 import difflib
 import re

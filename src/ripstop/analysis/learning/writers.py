@@ -1,11 +1,11 @@
-"""Needs as manifests, in Calico's form and in Kubernetes'."""
+"""Writes the learned rules as Calico's or Kubernetes' policies."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from ripstop.analysis.learning.groups import Choice, Group
+from ripstop.analysis.learning.groups import Group, GroupSelector
 from ripstop.analysis.learning.needs import INSIDE, Internet, Need
 from ripstop.policy import labels
 from ripstop.policy.network import ICMP_VERSIONS, PORT_PROTOCOLS, PortRange, protocol_name
@@ -29,9 +29,9 @@ def _ranges(ports: Sequence[int]) -> Iterator[PortRange]:
             yield from (PortRange(port, port) for port in run)
 
 
-class Calico:
-    def __init__(self, choices: Mapping[Group, Choice], staged: bool) -> None:
-        self._choices = choices
+class CalicoWriter:
+    def __init__(self, selectors: Mapping[Group, GroupSelector], staged: bool) -> None:
+        self._selectors = selectors
         self._kind_prefix = "Staged" if staged else ""
 
     def policy(
@@ -82,7 +82,7 @@ class Calico:
 
     def _selector(self, groups: Iterable[Group]) -> str:
         by_one_label, others = defaultdict(list), []
-        for equal, absent in map(self._choices.__getitem__, groups):
+        for equal, absent in map(self._selectors.__getitem__, groups):
             if len(equal) == 1 and not absent:
                 by_one_label[equal[0][0]].append(equal[0][1])
             else:
@@ -91,11 +91,11 @@ class Calico:
         return any_of(*(In(*item) for item in by_one_label.items()), *others).text
 
 
-class Kubernetes:
+class KubernetesWriter:
     """For pods, and protocols with ports."""
 
-    def __init__(self, choices: Mapping[Group, Choice], staged: bool) -> None:
-        self._choices = choices
+    def __init__(self, selectors: Mapping[Group, GroupSelector], staged: bool) -> None:
+        self._selectors = selectors
         self._type = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
         if staged:
             self._type = {"apiVersion": _CALICO, "kind": "StagedKubernetesNetworkPolicy"}
@@ -132,7 +132,7 @@ class Kubernetes:
         return {"from" if way is Direction.INGRESS else "to": peers, "ports": ports}
 
     def _selector(self, group: Group) -> Json:
-        equal, absent = self._choices[group]
+        equal, absent = self._selectors[group]
         lacking = [{"key": key, "operator": "DoesNotExist"} for key in absent]
         parts = {"matchLabels": dict(equal), "matchExpressions": lacking}
         return {name: part for name, part in parts.items() if part}

@@ -18,7 +18,7 @@ Masks = dict[int, int]
 """A mask for each class, kept as the set of classes that have each mask."""
 
 
-class Pattern(NamedTuple):
+class RuleMatch(NamedTuple):
     """A rule matches the traffic that is in both the source's mask and the destination's."""
 
     sources: Masks
@@ -59,7 +59,7 @@ def port_cells(
     return union(cells(protocol, ranges) for protocol in PORT_PROTOCOLS) if ranges else 0
 
 
-class Patterns:
+class RuleMatcher:
     """For one of a partition's clusters.
 
     Selectors are evaluated over slots: first each class's own entity, in the classes' order,
@@ -75,7 +75,7 @@ class Patterns:
         self.unaddressed = 0
         self._at_cell: dict[int, int] = defaultdict(int)
         self._holders: dict[tuple[int, int], int] = defaultdict(int)
-        examples = [end_class.examples[view] for end_class in partition.classes]
+        examples = [eq_class.examples[view] for eq_class in partition.classes]
         slots: list[Entity | None] = [end.entity if end else None for end in examples]
         shared: dict[object, int] = {}
         for index, end in enumerate(examples):
@@ -100,26 +100,26 @@ class Patterns:
             for name, protocol, port in declarer.ports if declarer else ():
                 found = self._declared[name]
                 found[protocol, port] = found.get((protocol, port), 0) | 1 << slot
-        self._known: dict[tuple[int, bool], Pattern] = {}
+        self._cache: dict[tuple[int, bool], RuleMatch] = {}
         self._domains = [
             (1 << index, end.domain, cluster.sets_naming(end))
             for index, end in enumerate(examples)
             if end and end.domain
         ]
 
-    def of(self, rule: Rule, *, reply: bool) -> Pattern:
+    def of(self, rule: Rule, *, reply: bool) -> RuleMatch:
         """With `reply`, the traffic whose replies the rule matches."""
         key = id(rule), reply
-        pattern = self._known.get(key)
-        if pattern is None:
+        match = self._cache.get(key)
+        if match is None:
             rule = mirrored(rule) if reply else rule
             cells = protocol_cells(self._space, rule)
             allows = rule.action is Action.ALLOW
-            pattern = self._known[key] = Pattern(
+            match = self._cache[key] = RuleMatch(
                 self._side(rule.source, cells, rule.ip_version, allows and reply, True),
                 self._side(rule.destination, cells, rule.ip_version, allows and not reply, False),
             )
-        return pattern
+        return match
 
     def within(self, nets: Iterable[Network], version: int) -> int:
         """A class with no address is in a /0 and in nothing smaller."""
@@ -149,14 +149,14 @@ class Patterns:
         classes = self._present[version]
         if peer.domains:
             classes &= union(
-                end_class
-                for end_class, name, _ in self._domains
+                eq_class
+                for eq_class, name, _ in self._domains
                 if any(domain_matches(domain, name) for domain in peer.domains)
             )
         if peer.selector:
             named = union(
-                end_class
-                for end_class, _, sets in (self._domains if by_name else ())
+                eq_class
+                for eq_class, _, sets in (self._domains if by_name else ())
                 if any(peer.selector.matches(each.labels) for each in sets)
             )
             classes &= named | self._classes(self._index.select(peer.selector), version)

@@ -6,7 +6,7 @@ from itertools import combinations, groupby
 from typing import NamedTuple
 
 from ripstop.analysis.bitsets import union
-from ripstop.analysis.patterns import port_cells, protocol_cells
+from ripstop.analysis.rule_matching import port_cells, protocol_cells
 from ripstop.analysis.traffic import VERSIONS, TrafficSpace
 from ripstop.analysis.vocabulary import space_for
 from ripstop.analysis.warnings.context import (
@@ -25,7 +25,7 @@ _MAX_RULES = 200
 _MAX_TERMS = 8
 
 
-class _Stop(NamedTuple):
+class _CatchAll(NamedTuple):
     """A rule that matches every packet, and where it stands among all the policies."""
 
     place: int
@@ -132,8 +132,8 @@ def _implies(narrow: Selector | None, wide: Selector) -> bool:
 
 
 def _across(context: CheckContext, direction: Direction) -> Iterator[Finding]:
-    """Policies behind one that selects at least as much and decides every packet otherwise."""
-    stops: dict[frozenset[Selector], list[_Stop]] = defaultdict(list)
+    """Finds policies that an earlier one shadows with a catch-all rule of another action."""
+    stops: dict[frozenset[Selector], list[_CatchAll]] = defaultdict(list)
     for place, policy in enumerate(context.cluster.policies):
         rules = policy.rules(direction)
         if not rules or not is_ordinary(policy):
@@ -142,21 +142,21 @@ def _across(context: CheckContext, direction: Direction) -> Iterator[Finding]:
         sizes = range(min(len(terms), _MAX_TERMS) + 1) if stops else ()
         subsets = (part for size in sizes for part in combinations(terms[:_MAX_TERMS], size))
         ahead = (stop for part in subsets for stop in stops.get(frozenset(part), ()))
-        stop = min((each for each in ahead if _hides(each, policy)), default=None)
-        if stop and (finding := _hidden(stop, policy, direction)):
+        stop = min((each for each in ahead if _shadows(each, policy)), default=None)
+        if stop and (finding := _shadowed(stop, policy, direction)):
             yield finding
         final = (rule for rule in rules if rule.action is not Action.LOG)
         if not stop and (rule := next(filter(matches_everything, final), None)):
-            stops[frozenset(terms)].append(_Stop(place, policy, rule))
+            stops[frozenset(terms)].append(_CatchAll(place, policy, rule))
 
 
-def _hides(stop: _Stop, policy: Policy) -> bool:
-    """Not across tiers: a policy in another file may pass around the stop."""
+def _shadows(stop: _CatchAll, policy: Policy) -> bool:
+    """Only within a tier: a Pass in another file could skip an earlier tier's catch-all."""
     also_forwards = stop.policy.apply_on_forward or not policy.apply_on_forward
     return also_forwards and stop.policy.tier == policy.tier
 
 
-def _hidden(stop: _Stop, policy: Policy, direction: Direction) -> Finding | None:
+def _shadowed(stop: _CatchAll, policy: Policy, direction: Direction) -> Finding | None:
     rules = policy.rules(direction)
     # A final Deny of everything is a safety net, and is meant to be passed by.
     lost = [r for r in rules if r.action is not stop.rule.action and not matches_everything(r)]
