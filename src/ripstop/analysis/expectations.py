@@ -1,12 +1,13 @@
 """Reads a table of expected verdicts, as typed by hand or as a spreadsheet saves it."""
 
-import codecs
 import csv
 import io
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+from ripstop.text import decode_text
 
 COLUMNS = ("source", "destination", "protocol", "port", "verdict")
 MAX_BYTES = 64 * 2**20
@@ -27,13 +28,6 @@ _HEADINGS = {name: name for name in COLUMNS} | {
     "src port": "source port",
 }
 _VERDICTS = {"allow": True, "allowed": True, "deny": False, "denied": False}
-# UTF-32 goes first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
 _DASHES = dict.fromkeys(range(0x2010, 0x2016), "-")
 _WITH_DECIMALS = re.compile(r"(\d+)[.,]0{1,2}")
@@ -65,15 +59,17 @@ class TableError(Exception):
 
 def read_rows(data: bytes) -> list[Row]:
     """Returns at least one row, or raises TableError."""
-    lines = io.StringIO(_decode(data), newline=None).readlines()
+    if len(data) > MAX_BYTES:
+        raise TableError([(1, f"larger than {MAX_BYTES // 2**20} MiB; split the table")])
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise TableError([(1, "this is a workbook; save the sheet as CSV or tab-separated text")])
+    lines = io.StringIO(decode_text(data), newline=None).readlines()
     header_line, separator, headings = _find_header(lines)
     rows, problems = [], []
     above = _rows_above(lines[: header_line - 1], separator, headings)
     for line, cells in (*above, *_records(lines, header_line, separator)):
-        filled = [cell for cell in cells if cell]
-        if not filled or _is_comment(cells, headings) or _headings(cells) == headings:
-            continue
-        if all(set(cell) <= set("-:") for cell in filled):  # a Markdown table's ruler
+        is_blank = not "".join(cells).strip("-:")  # or a Markdown table's ruler
+        if is_blank or _is_comment(cells, headings) or _headings(cells) == headings:
             continue
         try:
             rows.append(_row(line, dict(zip(headings, cells, strict=False))))
@@ -84,21 +80,6 @@ def read_rows(data: bytes) -> list[Row]:
     if problems:
         raise TableError(problems)
     return rows
-
-
-def _decode(data: bytes) -> str:
-    if len(data) > MAX_BYTES:
-        raise TableError([(1, f"larger than {MAX_BYTES // 2**20} MiB; split the table")])
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise TableError([(1, "this is a workbook; save the sheet as CSV or tab-separated text")])
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        # The five columns are ASCII, so a wrong guess at the code page can only garble a note.
-        return data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:

@@ -1,6 +1,5 @@
 """Finds the manifest files under some paths, and reads them as text."""
 
-import codecs
 import os
 import re
 import sys
@@ -10,14 +9,10 @@ from typing import NamedTuple
 
 from ripstop.manifests.problems import ManifestError, Problem
 from ripstop.policy.base import Origin
+from ripstop.text import decode_text
 
 MAX_FILE_BYTES = 64 << 20
 SUFFIXES = (".yaml", ".yml", ".json")
-
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 class Source(NamedTuple):
@@ -83,23 +78,10 @@ def _search(folder: Path, seen: set[Path]) -> Iterator[Path]:
 def decode(data: str | bytes, file: str) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise _refusal(file, f"larger than {MAX_FILE_BYTES >> 20} MiB", "split it into several")
-    text = data if isinstance(data, str) else _decode_bytes(data, file)
+    text = data if isinstance(data, str) else decode_text(data)
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\0\x1a")
     # Joined files have a byte order mark at the start of each.
     return re.sub("(?m)^\ufeff+", "", text) if "\ufeff" in text else text
-
-
-def _decode_bytes(data: bytes, file: str) -> str:
-    encoding = next((name for marks, name in _BYTE_ORDER_MARKS if data.startswith(marks)), None)
-    if encoding is None and 0 in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise _refusal(file, f"not valid {encoding} text", "save it as UTF-8") from None
-        # All that has a meaning is ASCII, so an old code page can only touch comments and notes.
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def _unreadable(name: str, error: OSError) -> ManifestError:

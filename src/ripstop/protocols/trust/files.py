@@ -1,5 +1,6 @@
 """Files that hold secrets. A credentials file is a key, its certificate, and then the CA's."""
 
+import json
 import os
 import re
 import stat
@@ -132,8 +133,8 @@ def read_secret(path: Path) -> str:
         raise CredentialsError(f"{path} holds a secret, but is open to others; chmod 600 it")
     if len(data) > _MAX_FILE:
         raise CredentialsError(f"{path} is over 1 MiB, too large for credentials; check the path")
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    return "".join(f"{line.strip()}\n" for line in data.decode(encoding, "replace").splitlines())
+    text = data.decode(json.detect_encoding(data), "replace")
+    return "".join(f"{line.strip()}\n" for line in text.splitlines())
 
 
 def require_writable(path: Path) -> None:

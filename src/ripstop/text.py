@@ -1,0 +1,12 @@
+"""Turns the bytes of a file that a user wrote into text."""
+
+import json
+
+
+def decode_text(data: bytes) -> str:
+    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte order mark, or else Windows-1252."""
+    from bs4 import UnicodeDammit  # Slow to import, and many commands read no file.
+
+    # The encodings are named, so that the result never rests on a statistical guess.
+    encodings = [json.detect_encoding(data), "windows-1252"]
+    return (data and UnicodeDammit(data, user_encodings=encodings).unicode_markup) or ""
