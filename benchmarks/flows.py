@@ -62,7 +62,7 @@ def one_host(*options: str) -> Iterator[Lab]:
 
 
 def inside(lab: Lab, name: str) -> NetNamespace:
-    return lab.site.topology.workloads[f"default/{name}"]
+    return lab.network.topology.workloads[f"default/{name}"]
 
 
 def agent_pid(lab: Lab) -> int:

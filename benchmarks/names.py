@@ -86,7 +86,7 @@ def connects(source: NetNamespace, address: str, listener: socket.socket, second
 class Trial:
     def __init__(self, stack: ExitStack, folder: Path, backend: str, server: str) -> None:
         lab = stack.enter_context(Lab(plan_lab(documents(), 1), folder, [f"--backend={backend}"]))
-        topology = lab.site.topology
+        topology = lab.network.topology
         outside = topology.locate(ip_address(NAME_SERVER)).namespace
         with outside.entered():
             for net in INTERNET.values():

@@ -17,7 +17,7 @@ from ripstop.policy.failsafes import DEFAULT_FAILSAFES, Failsafe
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import ICMP, ICMPV6, SCTP, TCP, UDP, Icmp
 from ripstop.policy.policies import Direction
-from ripstop.policy.unaddressed import hangs_on_address
+from ripstop.policy.unaddressed import depends_on_address
 from ripstop.policy.verdict import verdict
 from tests.support.peers import outside_data
 from tests.support.random_cluster import (
@@ -104,13 +104,13 @@ def is_listed(result, flow):
         return any(end.addresses[0] in net for net in addresses.cidrs(side.outside))
 
     links = [
-        link
-        for link in result.links
-        if holds(link.destinations, flow.destination) and holds(link.sources, flow.source)
+        edge
+        for edge in result.edges
+        if holds(edge.destinations, flow.destination) and holds(edge.sources, flow.source)
     ]
     assert len(links) <= 1
     details = flow.icmp or (flow.port, flow.source_port)
-    return any(link.traffic.includes(flow.version, flow.protocol, *details) for link in links)
+    return any(edge.traffic.includes(flow.version, flow.protocol, *details) for edge in links)
 
 
 def assert_matrix_agrees(cluster, seed):
@@ -190,7 +190,7 @@ def test_no_answer_hangs_on_an_address_unannounced(seed):
     manifests = random_cluster(seed, addresses=False, policies=3)
     cluster = cluster_of(manifests)
     flows = (flow_in(cluster, *each) for each in questions(cluster, random.Random(seed), 100))
-    hangs = any(flow and hangs_on_address(cluster, flow) for flow in flows)
+    hangs = any(flow and depends_on_address(cluster, flow) for flow in flows)
     assert caveats.rules_by_address(cluster) or not hangs
 
 

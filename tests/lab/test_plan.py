@@ -2,7 +2,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from ripstop.lab.errors import LabError
+from ripstop.lab import LabError
 from ripstop.lab.plan import plan_lab
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import TCP

@@ -12,7 +12,7 @@ from tests.support.processes import descendants, ended, unprivileged
 
 PRELUDE = """
 import os, socket, subprocess, sys, time
-from ripstop.lab.errors import LabError
+from ripstop.lab import LabError
 from ripstop.lab.sandbox import SCRATCH, run_sandboxed
 """
 STAY = """

@@ -1,7 +1,7 @@
 import pytest
 
 from ripstop.policy import explain
-from ripstop.policy.unaddressed import hangs_on_address
+from ripstop.policy.unaddressed import depends_on_address
 from tests.support.manifests import cluster_of, doc, gnp, pod
 
 SET = doc("GlobalNetworkSet", "s", "nets: [10.0.0.0/8]", "{inside: y}")
@@ -28,4 +28,4 @@ def test_only_an_address_that_would_flip_the_answer_counts(rules, others, allowe
     cluster = cluster_of(pod("a"), pod("b"), gnp(f"ingress: [{rules}]"), *others)
     answer = explain(cluster, "a", "b", "tcp", 80)
     assert answer.allowed == allowed
-    assert [end.entity.key.name for end in hangs_on_address(cluster, answer.flow)] == hangs_on
+    assert [end.entity.key.name for end in depends_on_address(cluster, answer.flow)] == hangs_on

@@ -38,10 +38,10 @@ def as_stored(documents, plan):
 class FelixHosts:
     """Each host has an etcd of its own, so that no link to a store needs to be allowed."""
 
-    def __init__(self, site, directory, stack, settings):
-        self._site = site
+    def __init__(self, network, directory, stack, settings):
+        self._network = network
         self._felixes = {}
-        for name, namespace in site.hosts.items():
+        for name, namespace in network.hosts.items():
             (directory / name).mkdir()
             with namespace.entered():
                 etcd = stack.enter_context(
@@ -53,10 +53,10 @@ class FelixHosts:
 
     @contextmanager
     def enforcing(self, documents):
-        stored = list(as_stored(documents, self._site.plan))
+        stored = list(as_stored(documents, self._network.plan))
         with ExitStack() as stack:
             for name, felix in self._felixes.items():
-                with self._site.hosts[name].entered():
+                with self._network.hosts[name].entered():
                     felix.write(*stored)
                     stack.callback(self._clear, name, stored)
                     stack.enter_context(felix)
@@ -72,7 +72,7 @@ class FelixHosts:
 
     def _await_endpoints(self, name, count):
         felix, deadline = self._felixes[name], time.monotonic() + _TIMEOUT
-        with self._site.hosts[name].entered():
+        with self._network.hosts[name].entered():
             while list(felix.statuses().values()) != ["up"] * count:
                 running = felix.process.poll() is None and time.monotonic() < deadline
                 assert running, f"{felix.statuses()}\n{felix.log.read_text()[-3000:]}"
@@ -80,7 +80,7 @@ class FelixHosts:
 
     def _clear(self, name, stored):
         felix = self._felixes[name]
-        with self._site.hosts[name].entered():
+        with self._network.hosts[name].entered():
             felix.delete(*stored)
             for key in felix.etcd.get_prefix(_REPORTS):
                 felix.etcd.delete(key)

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from ripstop.lab.network import LabNetwork
 from ripstop.lab.plan import plan_lab
-from ripstop.lab.site import Site
 from ripstop.policy.failsafes import Failsafe
 from ripstop.policy.network import TCP, UDP
 from ripstop.policy.policies import Direction
@@ -47,7 +47,7 @@ def test_felix_agrees_with_the_evaluator(netns, tmp_path, mode):
     clusters = {seed: drawn(seed, mode) for seed in range(first, first + count)}
     settings = {"DefaultEndpointToHostAction": "ACCEPT", "NFTablesMode": mode}
     wrong, outcomes = [], Counter()
-    with Site(plan_lab(clusters[first])) as site, ExitStack() as stack:
+    with LabNetwork(plan_lab(clusters[first])) as site, ExitStack() as stack:
         hosts = FelixHosts(site, tmp_path, stack, settings)
         for seed, documents in clusters.items():
             cluster = model(documents, failsafes=CALICO_FAILSAFES)

@@ -33,7 +33,7 @@ def test_names_and_aliases_resolve_across_hosts_in_both_families(netns, tmp_path
     with Lab(plan_lab(documents), tmp_path) as lab:
 
         def look_up(asker, name):
-            namespace = lab.site.topology.workloads[asker]
+            namespace = lab.network.topology.workloads[asker]
             return [a for v in (4, 6) for a in addresses(ask(namespace, RESOLVER[v], name, v))]
 
         replicas = ["10.0.0.2", "10.0.0.3", "fd00::2", "fd00::3"]

@@ -14,8 +14,8 @@ from dataclasses import fields
 
 import pytest
 
+from ripstop.lab.network import LabNetwork
 from ripstop.lab.plan import plan_lab
-from ripstop.lab.site import Site
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import UDP
 from ripstop.policy.verdict import verdict
@@ -68,7 +68,7 @@ def all_probes(lab):
         for thread in os.listdir(f"/proc/{agent.process.pid}/task"):  # noqa: PTH208
             os.sched_setaffinity(int(thread), CPUS[:1])
     rows = [*ALWAYS_ALLOWED.values(), *ALWAYS_DENIED.values(), BLINKING]
-    return steady_probes(probes_for(lab.site, rows), CPUS[-1])
+    return steady_probes(probes_for(lab.network, rows), CPUS[-1])
 
 
 def run_changes(open_lab, backend, count):
@@ -77,7 +77,7 @@ def run_changes(open_lab, backend, count):
     padding = PADDING if backend == "nftables" else 0
     current = seesaw(switches, padding)
     with open_lab(current, f"--backend={backend}") as lab, all_probes(lab) as stream:
-        assert is_optimised(lab.site.hosts["near"]) == bool(padding)
+        assert is_optimised(lab.network.hosts["near"]) == bool(padding)
         await_rounds(stream)
         for _ in range(count):
             before, switches = switches, switches.thrown(chance)
@@ -141,7 +141,7 @@ def test_a_packet_that_straddles_one_nft_transaction_is_caught(netns):
     """
     move = "delete element ip naive {} {{ 100.96.0.3 }}; add element ip naive {} {{ 100.96.0.3 }}"
     row = ALWAYS_DENIED["a label moves between two denied sets"]
-    with Site(plan_lab(seesaw(Switches()))) as site, site.hosts["near"].entered():
+    with LabNetwork(plan_lab(seesaw(Switches()))) as site, site.hosts["near"].entered():
         route_workloads(site.topology, site.plan.workloads)
         subprocess.run(["nft", "-f", "-"], input=table, text=True, check=True)
         probes = {(row, 4): probes_for(site, [row])[row, 4]}

@@ -35,7 +35,7 @@ def compare(open_lab, dataplanes, first_seed, probes, a_cluster=PROBES_A_CLUSTER
                     labs[name] = stack.enter_context(open_lab(documents, *DATAPLANES[name]))
                 wrong = wrongly_judged(cluster, verdicts, labs[name].probe(flows))
                 assert not wrong, f"{name}, seed {seed}:\n" + "\n".join(wrong[:10])
-                if is_crowded(seed) and any(map(is_optimised, labs[name].site.hosts.values())):
+                if is_crowded(seed) and any(map(is_optimised, labs[name].network.hosts.values())):
                     counts[f"clusters optimised on {name}"] += 1
             previous = documents
             print(f"seed {seed} agrees", flush=True)

@@ -20,7 +20,8 @@ def shop(request, open_lab):
     """The running shop. Throughout the test, one open flow and one closed one must stay so."""
     with open_lab(load(shop_folder()).documents, f"--backend={request.param}") as lab:
         db, web, dns = (
-            lab.site.locate(lab.cluster.end(name)) for name in ("shop/db", "shop/web", "192.0.2.53")
+            lab.network.locate(lab.cluster.end(name))
+            for name in ("shop/db", "shop/web", "192.0.2.53")
         )
         probes = {"open": (db, dns, 53), "closed": (web, db, 5432)}
         with steady_probes(probes) as stream:

@@ -96,7 +96,9 @@ def test_a_flood_that_nobody_reads_holds_up_no_packet_and_no_change(open_lab):
     options = "--flow-log=all", "--flow-log-rate=10000"
     with open_lab(load(SHOP).documents, *options, hosts=1) as lab:
         [agent] = lab.agents.values()
-        web, api, db = (lab.site.locate(lab.cluster.end(f"shop/{n}")) for n in ("web", "api", "db"))
+        web, api, db = (
+            lab.network.locate(lab.cluster.end(f"shop/{n}")) for n in ("web", "api", "db")
+        )
         with web.namespace.entered():
             flooder = socket.socket(type=socket.SOCK_DGRAM)
         agent.process.send_signal(signal.SIGSTOP)
@@ -124,7 +126,7 @@ def test_audit_mode_an_old_connection_a_flood_and_kill_9(open_lab):
         assert record["policy"] == "NetworkPolicy shop/db-by-label"
         eventually(lambda: "audit mode" in ripstop("status"))
 
-        api, db = (lab.site.locate(cluster.end(name)) for name in ("shop/api", "shop/db"))
+        api, db = (lab.network.locate(cluster.end(name)) for name in ("shop/api", "shop/db"))
         with db.namespace.entered():
             server = socket.create_server(("", 5432))
         with api.namespace.entered():

@@ -43,7 +43,7 @@ def test_edges_are_the_matrix_and_each_explains_as_allowed(seed):
         (source, destination)
         for source, one in enumerate(graph.places[:-1])
         for destination, other in enumerate(graph.places[:-1])
-        if is_pair(one.end, other.end) and whole.traffic(one.end_class, other.end_class)
+        if is_pair(one.end, other.end) and whole.traffic(one.class_index, other.class_index)
     }
     for choices in ({"opened": graph.groups}, {"closed": graph.groups}):
         layout = drawn(graph, **choices)

@@ -19,7 +19,7 @@ class Diff:
     removed: list[str]
 
     def __bool__(self) -> bool:
-        return bool(self.opened.links or self.closed.links)
+        return bool(self.opened.edges or self.closed.edges)
 
 
 def diff(old: Cluster, new: Cluster, scope: Scope | None = None) -> Diff:

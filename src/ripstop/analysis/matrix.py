@@ -100,7 +100,7 @@ class Matrix:
         inside = 0
         entering: set[str] = set()
         leaving: set[str] = set()
-        for edge in self.links:
+        for edge in self.edges:
             sources, destinations = edge.sources.ends, edge.destinations.ends
             if not sources:
                 entering.update(end.name for end in destinations)
@@ -120,13 +120,13 @@ class Matrix:
         )
 
     @cached_property
-    def links(self) -> list[Edge]:
+    def edges(self) -> list[Edge]:
         """Every pair that has any traffic is in exactly one edge."""
-        links = (
+        edges = (
             _trimmed(Edge(self.side(sources), self.side(destinations), traffic))
             for sources, destinations, traffic in self._blocks()
         )
-        return sorted((edge for edge in links if edge), key=_sort_key)
+        return sorted((edge for edge in edges if edge), key=_sort_key)
 
     def _blocks(self) -> Iterator[tuple[int, int, Traffic]]:
         senders: dict[tuple[int, Traffic], int] = defaultdict(int)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import click
 
 from ripstop.cli.output import BadInput
-from ripstop.lab.errors import LabError
+from ripstop.lab import LabError
 
 hosts_option = click.option(
     "--hosts",

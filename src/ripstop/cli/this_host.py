@@ -11,7 +11,7 @@ NODE_CREDENTIALS = "node.pem"
 
 def _read_labels(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
     from ripstop.manifests import ManifestError
-    from ripstop.manifests.hosts import whole_host
+    from ripstop.manifests.hosts import wildcard_host_endpoint
 
     labels: dict[str, str] = {}
     for pair in (pair for text in texts for pair in text.split(",")):
@@ -21,7 +21,7 @@ def _read_labels(_: click.Context, __: click.Parameter, texts: Sequence[str]) ->
         if labels.setdefault(key, value) != value:
             raise click.BadParameter(f"{key!r} has two values; keep one")
     try:
-        whole_host("host", labels, (), "")
+        wildcard_host_endpoint("host", labels, (), "")
     except ManifestError as error:
         raise click.BadParameter(f"{error.problems[0].message}; {error.problems[0].cure}") from None
     return labels

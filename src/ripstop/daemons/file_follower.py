@@ -11,7 +11,7 @@ from ripstop.controller.catalog import APPLIED
 from ripstop.controller.controller import Controller
 from ripstop.controller.store import Unavailable
 from ripstop.manifests import Document, ManifestError, load
-from ripstop.manifests.files import stamp_of
+from ripstop.manifests.files import version_of_files
 from ripstop.messages.admin_pb2 import ApplyRequest
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
@@ -70,7 +70,7 @@ class FileFollower:
             before = seen
 
     def _look(self) -> object:
-        return stamp_of(self._paths), self._endpoint()
+        return version_of_files(self._paths), self._endpoint()
 
     async def _take(self, seen: object, *, is_first: bool = False) -> bool:
         """False if it has to be tried again."""

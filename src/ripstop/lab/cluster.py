@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Self
 
 from ripstop.kernel.netns import NetNamespace
+from ripstop.lab import LabError
 from ripstop.lab.addressing import NAME_SERVER
 from ripstop.lab.daemon import RIPSTOP, Daemon
-from ripstop.lab.errors import LabError
+from ripstop.lab.network import LabNetwork
 from ripstop.lab.plan import Plan
 from ripstop.lab.probes import Observation
-from ripstop.lab.site import Site
 from ripstop.manifests import Document
 from ripstop.messages import admin_pb2
 from ripstop.policy.base import Key
@@ -41,8 +41,8 @@ class Lab:
         with ExitStack() as stack:
             # First, so that it loads while the network is being built.
             self.controller = self._start_controller(stack)
-            self.site = stack.enter_context(Site(plan))
-            for number, node in enumerate(self.site.hosts):
+            self.network = stack.enter_context(LabNetwork(plan))
+            for number, node in enumerate(self.network.hosts):
                 self.agents[node] = self._start_agent(stack, number, node, agent_options)
             self.await_controller()
             self.admin = stack.enter_context(AdminClient([self.address]))
@@ -56,7 +56,7 @@ class Lab:
         return Cluster(document.object for document in self.documents.values())
 
     def probe(self, flows: Sequence[Flow]) -> list[Observation]:
-        return self.site.probe(flows)
+        return self.network.probe(flows)
 
     def apply(self, documents: Sequence[Document], delete: Sequence[Key] = ()) -> None:
         """Returns when every host enforces the change."""
@@ -119,7 +119,7 @@ class Lab:
         command = [*RIPSTOP, "agent", f"--data={data}", f"--controller={self.address}"]
         command += [f"--name={node}", f"--dns-upstream={NAME_SERVER}"]
         command += [*_AS_THE_EVALUATOR_ASSUMES, *options]
-        namespace, log = self.site.hosts[node], data.with_suffix(".log")
+        namespace, log = self.network.hosts[node], data.with_suffix(".log")
         return _started(stack, Daemon(f"the agent of {node}", command, namespace, log))
 
     def _check_endpoints(self) -> None:

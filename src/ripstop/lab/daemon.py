@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ripstop.kernel.netns import NetNamespace
-from ripstop.lab.errors import LabError
+from ripstop.lab import LabError
 from ripstop.lab.sandbox import die_with_parent
 
 # -P: a folder named ripstop in the user's working directory must not stand in for the package.

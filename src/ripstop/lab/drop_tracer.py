@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.nflog import LogReader, open_log
-from ripstop.lab.errors import LabError
+from ripstop.lab import LabError
 from ripstop.lab.packets import FlowKey, packet_key
 
 PROBE_DSCP = 40

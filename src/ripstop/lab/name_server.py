@@ -12,8 +12,8 @@ import dns.message
 import dns.rrset
 from dns.rdatatype import RdataType
 
+from ripstop.lab import LabError
 from ripstop.lab.addressing import NAME_SERVER
-from ripstop.lab.errors import LabError
 from ripstop.lab.probes import NetnsAddress
 from ripstop.lab.topology import Topology
 from ripstop.policy.network import Address

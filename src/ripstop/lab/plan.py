@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from ripstop.analysis.vocabulary import peers_of, rules_of
 from ripstop.kernel.veth import interface_name
+from ripstop.lab import LabError
 from ripstop.lab.addressing import (
     HOST_RANGES,
     WORKLOAD_RANGES,
@@ -18,7 +19,6 @@ from ripstop.lab.addressing import (
     why_unroutable,
 )
 from ripstop.lab.attachments import REPLICA_SUFFIX, WORKLOAD_MAC, placed_documents
-from ripstop.lab.errors import LabError
 from ripstop.lab.topology import HostPlan, Uplink, WorkloadPlan
 from ripstop.manifests import Document
 from ripstop.policy.base import Key

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar, cast
 
 from ripstop.kernel.netns import CLONE_NEWNET
-from ripstop.lab.errors import LabError
+from ripstop.lab import LabError
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from ripstop.kernel.netns import NetNamespace
+from ripstop.lab import LabError
 from ripstop.lab.cluster import Lab
 from ripstop.lab.daemon import lab_environment
-from ripstop.lab.errors import LabError
 from ripstop.lab.plan import Plan
 from ripstop.lab.sandbox import SCRATCH, cover_file
 from ripstop.lab.terminal import take_terminal
@@ -27,18 +27,18 @@ _HOSTS_FILE = Path("/etc/hosts")
 _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 
 
-def host_and_run(lab: Lab, end: str, command: Sequence[str], *, interactive: bool) -> int:
+def run_first_command(lab: Lab, end: str, command: Sequence[str], *, interactive: bool) -> int:
     """Opens the lab to commands, and runs the first. Only inside the sandbox."""
-    site = lab.site
-    namespaces = {OUTSIDE: site.topology.outside.namespace, **site.topology.workloads}
-    namespaces |= {f"host:{name}": namespace for name, namespace in site.hosts.items()}
-    for name, addresses in site.plan.addresses.items():
-        namespaces.setdefault(name, site.topology.locate(addresses[0]).namespace)
-    for version in site.plan.ip_versions:
-        site.topology.locate(OUTSIDE_ADDRESSES[version])
+    network = lab.network
+    namespaces = {OUTSIDE: network.topology.outside.namespace, **network.topology.workloads}
+    namespaces |= {f"host:{name}": namespace for name, namespace in network.hosts.items()}
+    for name, addresses in network.plan.addresses.items():
+        namespaces.setdefault(name, network.topology.locate(addresses[0]).namespace)
+    for version in network.plan.ip_versions:
+        network.topology.locate(OUTSIDE_ADDRESSES[version])
     _ENDS_FILE.write_text(json.dumps({name: one.path for name, one in namespaces.items()}))
     if _HOSTS_FILE.exists():
-        (SCRATCH / "hosts").write_text(hosts_file(site.plan))
+        (SCRATCH / "hosts").write_text(hosts_file(network.plan))
         cover_file(_HOSTS_FILE, SCRATCH / "hosts")
     environment = lab_environment() | {"RIPSTOP_CONTROLLER": lab.address}
     environment["PATH"] += os.pathsep + str(Path(sys.executable).parent)
@@ -55,7 +55,7 @@ def is_inside_lab() -> bool:
     return _ENDS_FILE.exists()
 
 
-def become(end: str, command: Sequence[str]) -> int:
+def exec_in(end: str, command: Sequence[str]) -> int:
     """From inside a lab: replaces this process with the command. Returns only if that fails."""
     with _open_end(end) as namespace, namespace.entered():
         try:

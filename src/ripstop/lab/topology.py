@@ -18,7 +18,7 @@ from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import Route
 from ripstop.kernel.veth import create_veth
-from ripstop.lab.errors import LabError
+from ripstop.lab import LabError
 from ripstop.lab.probes import NetnsAddress
 from ripstop.policy.network import Address, host_network
 

@@ -51,7 +51,7 @@ def find_sources(path: str | os.PathLike[str]) -> list[Source]:
     return found
 
 
-def stamp_of(paths: Iterable[str | os.PathLike[str]]) -> object:
+def version_of_files(paths: Iterable[str | os.PathLike[str]]) -> object:
     """A value that changes when the files do."""
     try:
         sources = [source for path in paths for source in find_sources(path)]

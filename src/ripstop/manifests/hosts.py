@@ -11,7 +11,7 @@ HOST_LABEL = "ripstop/host"
 _CALICO = "projectcalico.org/v3"
 
 
-def whole_host(
+def wildcard_host_endpoint(
     name: str,
     labels: Mapping[str, str],
     addresses: Iterable[str],

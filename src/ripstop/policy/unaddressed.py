@@ -15,7 +15,7 @@ from ripstop.policy.verdict import verdict
 MAX_CANDIDATES = 400
 
 
-def hangs_on_address(cluster: Cluster, flow: Flow) -> tuple[End, ...]:
+def depends_on_address(cluster: Cluster, flow: Flow) -> tuple[End, ...]:
     """The ends with no address for which some address would flip the answer.
 
     If the cluster has pools, only their addresses are tried for a workload. With more cases than

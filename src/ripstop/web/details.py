@@ -14,7 +14,7 @@ from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import EPHEMERAL_PORT
 from ripstop.policy.network import ICMP_VERSIONS, MAX_PORT, PORT_PROTOCOLS, protocol_name
 from ripstop.policy.trace import Verdict
-from ripstop.policy.unaddressed import hangs_on_address
+from ripstop.policy.unaddressed import depends_on_address
 from ripstop.policy.verdict import verdict
 from ripstop.web.graph import Graph, Place
 from ripstop.web.layout import Layout, Row, rows_of
@@ -134,5 +134,5 @@ def explanation(cluster: Cluster, question: Mapping[str, str], wording: Wording)
             {"title": title, "outcome": outcome, "steps": steps}
             for title, outcome, steps in wording(cluster, answer)
         ],
-        "hangs_on": [end.name for end in hangs_on_address(cluster, flow)],
+        "hangs_on": [end.name for end in depends_on_address(cluster, flow)],
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ripstop.manifests import Document, Manifests, load
-from ripstop.manifests.files import stamp_of
+from ripstop.manifests.files import version_of_files
 
 if TYPE_CHECKING:
     from ripstop.protocols.admin import AdminClient
@@ -42,7 +42,7 @@ class Files:
         self._manifests = first()
 
     def summary(self) -> Summary:
-        return Summary(stamp_of(self._paths if self._can_reread else ()))
+        return Summary(version_of_files(self._paths if self._can_reread else ()))
 
     def manifests(self) -> Manifests:
         if (version := self.summary().version) != self._version:

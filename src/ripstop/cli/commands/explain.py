@@ -54,7 +54,7 @@ def command(
     from ripstop.analysis.questions import Questions, split_traffic
     from ripstop.cli.reports import explain as report
     from ripstop.cli.reports import notes as caveats
-    from ripstop.policy.unaddressed import hangs_on_address
+    from ripstop.policy.unaddressed import depends_on_address
     from ripstop.policy.verdict import verdict
 
     manifests = read_or_fetch(paths, skip_unsupported, controller)
@@ -66,7 +66,7 @@ def command(
     flow = replace(flow, source_port=source_port or flow.source_port)
     answer = verdict(cluster, flow)
     notes = caveats.about_input(manifests, cluster)
-    if ends := hangs_on_address(cluster, flow):
+    if ends := depends_on_address(cluster, flow):
         notes.append(f"this answer hangs on {caveats.hanging_on(ends)}")
     if as_json:
         print_json(report.as_json(cluster, answer) | {"notes": notes})

@@ -46,13 +46,13 @@ def command(
         from ripstop.lab.cluster import Lab
         from ripstop.lab.one_shot import in_lab
         from ripstop.lab.plan import plan_lab
-        from ripstop.lab.shell import become, host_and_run, is_inside_lab
+        from ripstop.lab.shell import exec_in, is_inside_lab, run_first_command
         from ripstop.lab.terminal import has_terminal, lending_terminal
 
         if not paths:
             if not is_inside_lab():
                 raise BadInput("this is not inside a lab; start one with: ripstop lab -f PATH")
-            sys.exit(become(end, to_run))
+            sys.exit(exec_in(end, to_run))
         plan = plan_lab(read_documents(paths), hosts)
         for reason in plan.left_out.values():
             click.echo(f"warning: {printable(reason)}", err=True)
@@ -61,7 +61,7 @@ def command(
         def use(lab: Lab) -> int:
             if interactive:
                 _welcome(plan)
-            return host_and_run(lab, end, to_run, interactive=interactive)
+            return run_first_command(lab, end, to_run, interactive=interactive)
 
         with lending_terminal() if interactive else nullcontext():
             status = in_lab(plan, backend, use, "--flow-log=all")

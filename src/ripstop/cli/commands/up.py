@@ -50,7 +50,7 @@ def command(
     from ripstop.daemons.file_follower import FileFollower
     from ripstop.daemons.monitor.monitor import Monitor
     from ripstop.daemons.process import notify_ready, run_daemon
-    from ripstop.manifests.hosts import whole_host
+    from ripstop.manifests.hosts import wildcard_host_endpoint
     from ripstop.protocols.target import Target
 
     if Path("-") in paths:
@@ -62,7 +62,7 @@ def command(
         if not host_endpoint:
             return None
         addresses = own_addresses(enforcing.dataplane.interface_prefixes)
-        return whole_host(enforcing.name, labels, addresses, "(ripstop up)")
+        return wildcard_host_endpoint(enforcing.name, labels, addresses, "(ripstop up)")
 
     async def main(monitor: Monitor) -> None:
         async with controller.running_controller(serving) as running:

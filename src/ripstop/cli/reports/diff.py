@@ -31,7 +31,7 @@ def _comings_and_goings(diff: Diff) -> list[str]:
 def as_text(diff: Diff) -> str:
     lines = []
     for title, colour, matrix in (("Opens", "yellow", diff.opened), ("Closes", "red", diff.closed)):
-        if matrix.links:
+        if matrix.edges:
             lines.append(click.style(title, fg=colour, bold=True))
             lines += [*(f"  {line}" for line in edges.table(edges.word_rows(matrix))), ""]
     return "\n".join([*lines, *map(printable, _comings_and_goings(diff)), _summary(diff)])
@@ -49,7 +49,7 @@ def as_json(diff: Diff) -> dict[str, Any]:
 def as_markdown(diff: Diff, notes: Sequence[str] = ()) -> str:
     parts = ["### Network policy", _summary(diff), *map(_plain, _comings_and_goings(diff))]
     for title, matrix in (("Opens", diff.opened), ("Closes", diff.closed)):
-        if matrix.links:
+        if matrix.edges:
             parts += [f"#### {title}", _markdown_table(edges.word_rows(matrix))]
     return "\n\n".join(parts + [f"> **Note:** {_plain(note)}" for note in notes])
 

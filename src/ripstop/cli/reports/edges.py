@@ -1,4 +1,4 @@
-"""The links of a matrix, in words and as JSON."""
+"""The edges of a matrix, in words and as JSON."""
 
 import json
 from collections import defaultdict
@@ -66,8 +66,8 @@ def _briefly(whole: str, chosen: set[str], everyone: set[str]) -> list[str]:
 def word_rows(matrix: Matrix) -> list[tuple[str, str, str]]:
     namer = Namer(matrix)
     return [
-        (namer.text(link.sources), namer.text(link.destinations), link.traffic.text)
-        for link in matrix.links
+        (namer.text(edge.sources), namer.text(edge.destinations), edge.traffic.text)
+        for edge in matrix.edges
     ]
 
 
@@ -94,12 +94,12 @@ def _wrap(text: str, width: int) -> list[str]:
 
 
 def as_json(matrix: Matrix) -> Iterator[dict[str, Any]]:
-    for link in matrix.links:
+    for edge in matrix.edges:
         yield {
-            "sources": _names(link.sources),
-            "destinations": _names(link.destinations),
-            "summary": link.traffic.text,
-            "traffic": [_span(span) for span in link.traffic.spans],
+            "sources": _names(edge.sources),
+            "destinations": _names(edge.destinations),
+            "summary": edge.traffic.text,
+            "traffic": [_span(span) for span in edge.traffic.spans],
         }
 
 

@@ -11,7 +11,7 @@ from ripstop.policy.network import protocol_name
 
 
 def as_text(matrix: Matrix) -> str:
-    if not matrix.links:
+    if not matrix.edges:
         return "Nothing is allowed."
     return "\n".join([*edges.table(edges.word_rows(matrix)), "", "Everything else is denied."])
 

@@ -12,7 +12,7 @@ from ripstop.manifests import Manifests, missing_references
 from ripstop.policy.base import Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End, Flow
-from ripstop.policy.unaddressed import hangs_on_address
+from ripstop.policy.unaddressed import depends_on_address
 
 
 def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
@@ -49,7 +49,7 @@ def about_addresses(clusters: Iterable[Cluster]) -> list[str]:
 def about_rows(cluster: Cluster, asked: Iterable[tuple[Row, Flow]]) -> list[str]:
     if not caveats.without_address(cluster) or not caveats.rules_by_address(cluster):
         return []
-    hanging = {row.line: ends for row, flow in asked if (ends := hangs_on_address(cluster, flow))}
+    hanging = {row.line: ends for row, flow in asked if (ends := depends_on_address(cluster, flow))}
     if not hanging:
         return []
     lines = some_of(list(map(str, hanging)))

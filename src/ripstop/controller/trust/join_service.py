@@ -15,7 +15,7 @@ from ripstop.controller.trust.authority import Authority
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.controller.trust.issuer import Issuer, read_principal
 from ripstop.manifests import ManifestError
-from ripstop.manifests.hosts import whole_host
+from ripstop.manifests.hosts import wildcard_host_endpoint
 from ripstop.messages import trust_pb2 as pb
 from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.policy.base import Object
@@ -114,7 +114,7 @@ class JoinService:
                 f"in {_MAX_REQUEST >> 10} KiB"
             )
         try:
-            document = whole_host(
+            document = wildcard_host_endpoint(
                 request.name, request.labels, request.addresses, "(ripstop join)", staged=True
             )
         except ManifestError as error:

@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 from typing import Self
 
 from ripstop.kernel.netns import NetNamespace
+from ripstop.lab import LabError
 from ripstop.lab.addressing import why_unroutable
-from ripstop.lab.errors import LabError
 from ripstop.lab.plan import Plan
 from ripstop.lab.prober import Prober
 from ripstop.lab.probes import NetnsAddress, Observation, Outcome, Probe
@@ -18,7 +18,7 @@ class _NoAddress(Exception):
     """An end that no packet can have."""
 
 
-class Site:
+class LabNetwork:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         with ExitStack() as stack:
