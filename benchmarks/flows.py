@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks.processes import cpu_seconds, require_root, rss_mib
 from benchmarks.report import progress, report
-from ripstop.daemons.flows import HOST_FOLDER
+from ripstop.daemons.defaults import HOST_FOLDER
 from ripstop.flows.archive import Archive
 from ripstop.flows.reader import FlowReader
 from ripstop.flows.record import ALLOW, DENY, SKIPPED, FlowRecord

@@ -56,17 +56,21 @@ with rpc.ServerBuilder().add(Quiet, object()).listen("127.0.0.1:0").build() as s
 @pytest.mark.parametrize(
     ("program", "also_unloaded"),
     [
-        ("import ripstop.rpc", {"asyncio", "click", "cryptography", "google.protobuf", "yaml"}),
-        ("from ripstop.rpc import *", {"click", "cryptography", "yaml", "dns", "pyroaring"}),
         (
-            "import ripstop.cli.commands.up, ripstop.daemons.process, ripstop.agent.sync.agent",
-            set(),
+            "import ripstop.rpc",
+            {"asyncio", "click", "cryptography", "google.protobuf", "yaml", "fastavro"},
         ),
+        (
+            "from ripstop.rpc import *",
+            {"click", "cryptography", "yaml", "dns", "pyroaring", "fastavro"},
+        ),
+        ("import ripstop.cli.commands.agent", {"fastavro"}),
+        ("import ripstop.cli.commands.up", set()),
     ],
-    ids=["rpc", "all of rpc", "the daemons"],
+    ids=["rpc", "all of rpc", "the agent", "both daemons"],
 )
 def test_importing_loads_nothing_heavy(program, also_unloaded, tmp_path):
     done = run(f"{program}\nprint(*sys.modules)", tmp_path)
     heavy = {name for extra in EXTRAS for name in modules_of(extra)} | also_unloaded
     assert done.returncode == 0, done.stderr
-    assert not (heavy | {"prometheus_client", "fastavro"}) & set(done.stdout.split())
+    assert not (heavy | {"prometheus_client"}) & set(done.stdout.split())

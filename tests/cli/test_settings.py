@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop.cli.commands import agent, controller, up
+from ripstop.cli.main import cli
+from ripstop.cli.options.controller import read_controller_options
 from ripstop.cli.settings import TABLES
-from ripstop.daemons.controller import ControllerOptions
 from tests.support.peers import ROOT
 from tests.support.secure import SecureCluster, run_command
 
@@ -54,7 +55,7 @@ def test_values_arrive_as_flags_would_give_them(tmp_path):
 )
 def test_the_controllers_socket_follows_its_data(tmp_path, flags, listen):
     given = read(tmp_path, "", "controller", *flags.split())
-    assert ControllerOptions.read(given).listen == tuple(listen.split())
+    assert read_controller_options(given).listen == tuple(listen.split())
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch):
@@ -134,3 +135,35 @@ def test_contexts_keep_the_address_and_the_credentials(tmp_path, monkeypatch):
     assert "no context 'local'" in run_command("status --context local", status=2)
     (tmp_path / "ripstop/contexts.json").write_text("{")
     assert "contexts.json:1: damaged" in run_command("status", status=2)
+
+
+# The same word for another thing: the lab's backend, a HostEndpoint's address, the page's port,
+# and the name or labels of something other than this host.
+OTHER_MEANINGS = {
+    "--backend": {"demo", "lab", "test"},
+    "--address": {"join"},
+    "--listen": {"web"},
+    "--label": {"run"},
+    "--name": {"invite", "run"},
+}
+
+
+@pytest.mark.parametrize("name", cli.list_commands(None))
+def test_a_daemons_option_is_read_alike_by_every_command_that_has_it(name):
+    def reading(option):
+        parse = getattr(option.type, "func", None) or option.type.to_info_dict()
+        return parse, option.callback, option.multiple, option.default
+
+    settings = {flag: option for option in up.command.params for flag in option.opts}
+    del settings["--config"], settings["--file"], settings["-f"], settings["--socket"]
+    for option in cli.get_command(None, name).params:
+        flag = max(option.opts, key=len)
+        if flag in settings and name not in OTHER_MEANINGS.get(flag, ()):
+            assert reading(option) == reading(settings[flag]), flag
+
+
+@pytest.mark.parametrize("name", ["agent", "doctor"])
+@pytest.mark.parametrize("mask", ["ffff0000", "0xffff0000", "FFFF0000"])
+def test_a_mark_mask_is_hexadecimal(name, mask):
+    context = cli.get_command(None, name).make_context(name, ["--mark-mask", mask])
+    assert context.params["mark_mask"] == 0xFFFF0000

@@ -137,3 +137,11 @@ def test_progress_sets_no_timer_without_a_terminal():
     script = SLOW.replace("os.read(0, 1)", "import signal; print(signal.getitimer(0))")
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert (done.stdout, done.stderr) == (b"(0.0, 0.0)\ndone\n", b"")
+
+
+def test_the_list_of_commands_imports_none_of_them():
+    script = "from ripstop.cli.main import cli; cli(['--help'], standalone_mode=False); "
+    script += "import sys; print(*sys.modules)"
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert re.search(r"remove-host +Forget a host", shown)
+    assert "ripstop.cli.commands." not in shown

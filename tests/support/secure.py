@@ -16,7 +16,7 @@ from ripstop.cli.main import cli
 from ripstop.controller.controller import Controller
 from ripstop.controller.store.sqlite import SqliteStore
 from ripstop.controller.trust.authority import TrustSettings
-from ripstop.daemons.transport import serve
+from ripstop.daemons.listeners import serve
 from ripstop.flows.writer import FlowWriter
 from ripstop.manifests import to_yaml
 from ripstop.protocols.target import Target

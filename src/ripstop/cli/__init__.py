@@ -1,1 +1,1 @@
-"""The commands, and the one place where parts are wired together."""
+"""The commands. They parse options and print results."""

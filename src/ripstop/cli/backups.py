@@ -1,17 +1,17 @@
 """What `ripstop backup` and `ripstop restore` share."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from ripstop.cli.output import BadInput
 from ripstop.cli.progress import progress
+from ripstop.controller import catalog, nodes
+from ripstop.controller.store import Store, StoreError, Unavailable
+from ripstop.controller.store.backup import Backup, decode_backup, require_known_format
 from ripstop.daemons.store import StoreOptions, open_store
-
-if TYPE_CHECKING:
-    from ripstop.controller.store import Store
-    from ripstop.controller.store.backup import Backup
 
 T = TypeVar("T")
 
@@ -20,8 +20,6 @@ _FIRST_BYTES = 64
 
 @contextmanager
 def store_errors() -> Iterator[None]:
-    from ripstop.controller.store import StoreError, Unavailable
-
     try:
         yield
     except StoreError as error:
@@ -30,9 +28,7 @@ def store_errors() -> Iterator[None]:
         raise BadInput(f"the store does not answer: {error}") from error
 
 
-def run_on_store(options: StoreOptions, work: Callable[["Store"], Awaitable[T]]) -> T:
-    import asyncio
-
+def run_on_store(options: StoreOptions, work: Callable[[Store], Awaitable[T]]) -> T:
     async def run() -> T:
         store = open_store(options)
         try:
@@ -44,9 +40,7 @@ def run_on_store(options: StoreOptions, work: Callable[["Store"], Awaitable[T]])
         return asyncio.run(run())
 
 
-def read_backup(path: Path) -> "Backup":
-    from ripstop.controller.store.backup import decode_backup, require_known_format
-
+def read_backup(path: Path) -> Backup:
     try:
         with store_errors(), path.open("rb") as file:
             start = file.read(_FIRST_BYTES)
@@ -56,9 +50,7 @@ def read_backup(path: Path) -> "Backup":
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
 
 
-def describe(backup: "Backup") -> dict[str, object]:
-    from ripstop.controller import catalog, nodes
-
+def describe(backup: Backup) -> dict[str, object]:
     keys = backup.snapshot.values
     return {
         "revision": backup.snapshot.revision,

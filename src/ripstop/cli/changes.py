@@ -1,33 +1,29 @@
 """What apply, delete and rollback share: previewing, sending, waiting and reporting a change."""
 
 import functools
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ripstop.cli.connection import ControllerTarget, connect, controller_options
-from ripstop.cli.output import json_option, print_json, printable
+from ripstop.analysis.diff import Diff, diff
+from ripstop.cli.connection import connect
+from ripstop.cli.options.common import duration
+from ripstop.cli.options.target import ControllerTarget, controller_options
+from ripstop.cli.output import json_option, print_json
 from ripstop.cli.progress import progress
+from ripstop.cli.reports import diff as report
+from ripstop.manifests import Document
+from ripstop.messages.admin_pb2 import ApplyResponse, ObjectChange
+from ripstop.plumbing.text import printable
+from ripstop.policy.base import Key
+from ripstop.policy.cluster import Cluster
+from ripstop.protocols.admin import AdminClient
+from ripstop.protocols.errors import TrialOpen
 
-if TYPE_CHECKING:
-    from ripstop.analysis.diff import Diff
-    from ripstop.messages.admin_pb2 import ApplyResponse, ObjectChange
-    from ripstop.protocols.admin import AdminClient
-
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
 _TRIAL_POLL_SECONDS = 0.25
-
-
-def duration(text: str) -> float:
-    """Seconds, from a text such as 90s or 5m."""
-    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|[smhd]?)", text.strip().lower())
-    if not match or not float(match[1]):
-        raise ValueError(f"{text!r} is not a duration; write one such as 60s, 5m or 1h")
-    return float(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,7 @@ def change_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_options
 
 
-def make_change(options: ChangeOptions, send: Callable[..., "ApplyResponse"]) -> None:
+def make_change(options: ChangeOptions, send: Callable[..., ApplyResponse]) -> None:
     """`send` takes the client, and the keywords `dry_run` and `confirm_within`."""
     with connect(options.controller) as client:
         if options.dry_run:
@@ -102,31 +98,29 @@ def make_change(options: ChangeOptions, send: Callable[..., "ApplyResponse"]) ->
         raise SystemExit(1)
 
 
-def change_as_json(change: "ObjectChange") -> dict[str, str]:
+def change_as_json(change: ObjectChange) -> dict[str, str]:
     key = change.key
     return {"action": change.action, "kind": key.kind, "namespace": key.namespace, "name": key.name}
 
 
-def change_as_text(change: "ObjectChange") -> str:
+def change_as_text(change: ObjectChange) -> str:
     path = "/".join(filter(None, (change.key.namespace, change.key.name)))
     return printable(f"{change.action} {change.key.kind} {path}")
 
 
-def describe(response: "ApplyResponse") -> dict[str, Any]:
+def describe(response: ApplyResponse) -> dict[str, Any]:
     changes = [change_as_json(change) for change in response.changes]
     return {"revision": response.revision, "changes": changes, "unchanged": response.unchanged}
 
 
-def print_changes(response: "ApplyResponse", heading: str = "") -> None:
+def print_changes(response: ApplyResponse, heading: str = "") -> None:
     for change in response.changes:
         click.echo(change_as_text(change))
     heading = heading or f"revision {response.revision}"
     click.echo(f"{heading}: {len(response.changes)} changed, {response.unchanged} unchanged")
 
 
-def _send_after_open_trial(send: Callable[[], "ApplyResponse"], timeout: float) -> "ApplyResponse":
-    from ripstop.protocols.errors import TrialOpen
-
+def _send_after_open_trial(send: Callable[[], ApplyResponse], timeout: float) -> ApplyResponse:
     deadline, has_said = time.monotonic() + timeout, False
     while True:
         try:
@@ -141,7 +135,7 @@ def _send_after_open_trial(send: Callable[[], "ApplyResponse"], timeout: float) 
             time.sleep(_TRIAL_POLL_SECONDS)
 
 
-def _print_behind(client: "AdminClient", revision: int, behind: list[str]) -> None:
+def _print_behind(client: AdminClient, revision: int, behind: list[str]) -> None:
     nodes = client.status().nodes
     if not nodes:
         click.echo("no host has joined yet, so nothing enforces it")
@@ -152,9 +146,7 @@ def _print_behind(client: "AdminClient", revision: int, behind: list[str]) -> No
         click.echo(printable(f"{node.name} is still at revision {node.applied_revision}: {cause}"))
 
 
-def _preview(client: "AdminClient", response: "ApplyResponse", as_json: bool) -> None:
-    from ripstop.cli.reports import diff as report
-
+def _preview(client: AdminClient, response: ApplyResponse, as_json: bool) -> None:
     with progress("comparing every connection"):
         difference = _connections_changed(client, response)
     if as_json:
@@ -166,12 +158,7 @@ def _preview(client: "AdminClient", response: "ApplyResponse", as_json: bool) ->
     click.echo(f"\n{report.as_text(difference)}")
 
 
-def _connections_changed(client: "AdminClient", response: "ApplyResponse") -> "Diff":
-    from ripstop.analysis.diff import diff
-    from ripstop.manifests import Document
-    from ripstop.policy.base import Key
-    from ripstop.policy.cluster import Cluster
-
+def _connections_changed(client: AdminClient, response: ApplyResponse) -> Diff:
     old = [Document.from_json(stored.document).object for stored in client.get().objects]
     changed = {Key(c.key.kind, c.key.namespace, c.key.name) for c in response.changes}
     new = [item for item in old if item.key not in changed]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from ripstop.cli.output import BadInput
+from ripstop.protocols.trust.files import require_writable, write_secret
 
 FORMAT_VERSION = 1
 
@@ -55,8 +56,6 @@ class Contexts:
         return self.named[name]
 
     def save(self) -> None:
-        from ripstop.protocols.trust.files import require_writable, write_secret
-
         contexts = {name: asdict(each) for name, each in sorted(self.named.items())}
         saved = {"version": FORMAT_VERSION, "current": self.current, "contexts": contexts}
         require_writable(contexts_file())

@@ -1,38 +1,22 @@
 """Reading the flow log that a command is given: files, or else the cluster's."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import click
-
-from ripstop.cli.changes import duration
-from ripstop.cli.connection import ControllerTarget, as_messages
-from ripstop.cli.output import BadInput, printable
-
-if TYPE_CHECKING:
-    from ripstop.flows.reader import FlowReader, Source
-    from ripstop.flows.record import FlowRecord
+from ripstop.analysis.observed import passed
+from ripstop.cli.connection import as_messages, resolve
+from ripstop.cli.options.target import ControllerTarget
+from ripstop.cli.output import BadInput
+from ripstop.cli.progress import progress
+from ripstop.flows.archive import Archive
+from ripstop.flows.reader import FlowReader, Source
+from ripstop.flows.record import FlowRecord
+from ripstop.plumbing.text import printable
+from ripstop.protocols.flows import FlowsClient
 
 _HOSTS_NAMED = 5
-
-log_option = click.option(
-    "--log",
-    type=click.Path(exists=True, path_type=Path),
-    metavar="PATH",
-    help="Read this flow file or folder, and not the controller's log.",
-)
-
-
-def since_option(default: str) -> Callable[[Any], Any]:
-    return click.option(
-        "--since",
-        type=duration,
-        metavar="DURATION",
-        help=f"How far back to read, such as 10m or 7d.  [default: {default}]",
-    )
 
 
 def start_of(since: float | None) -> int:
@@ -40,9 +24,7 @@ def start_of(since: float | None) -> int:
 
 
 @contextmanager
-def open_flows(log: Path | None, controller: ControllerTarget) -> Iterator["Source"]:
-    from ripstop.flows.archive import Archive
-
+def open_flows(log: Path | None, controller: ControllerTarget) -> Iterator[Source]:
     if log:
         try:
             is_empty = log.is_dir() and not any(each.suffix == ".avro" for each in log.iterdir())
@@ -53,14 +35,12 @@ def open_flows(log: Path | None, controller: ControllerTarget) -> Iterator["Sour
             raise BadInput(printable(f"{log} has no .avro files; {cure}"))
         yield Archive(log)
         return
-    from ripstop.protocols.flows import FlowsClient
-
-    target = controller.resolve()
+    target = resolve(controller)
     with as_messages(target.addresses), FlowsClient(target) as client:
         yield client
 
 
-def gaps(source: "Source", reader: "FlowReader", need_allowed: bool) -> list[str]:
+def gaps(source: Source, reader: FlowReader, need_allowed: bool) -> list[str]:
     """What the log that was read does not show."""
     if reader.problems and not reader.has_read:
         raise BadInput(printable(f"cannot read {reader.problems[0]}"))
@@ -82,12 +62,8 @@ def gaps(source: "Source", reader: "FlowReader", need_allowed: bool) -> list[str
 
 def passed_flows(
     log: Path | None, controller: ControllerTarget, since: float | None
-) -> tuple[list["FlowRecord"], list[str]]:
+) -> tuple[list[FlowRecord], list[str]]:
     """Those that got all the way, and notes on what is missing. None at all is an error."""
-    from ripstop.analysis.observed import passed
-    from ripstop.cli.progress import progress
-    from ripstop.flows.reader import FlowReader
-
     with open_flows(log, controller) as source, progress("reading the flow log"):
         reader = FlowReader(source, start_of(since))
         flows = passed(reader.read())

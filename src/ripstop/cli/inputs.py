@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
-from ripstop.cli.completers import complete_path
-from ripstop.cli.connection import ControllerTarget, live_documents
-from ripstop.cli.output import BadInput, printable
+from ripstop.cli.options.target import ControllerTarget
+from ripstop.cli.output import BadInput
 from ripstop.cli.progress import progress
-
-if TYPE_CHECKING:
-    from ripstop.manifests import Document, Manifests
-    from ripstop.policy.cluster import Cluster
+from ripstop.manifests import Document, ManifestError, Manifests, load
+from ripstop.plumbing.text import printable
+from ripstop.policy.cluster import Cluster
 
 skip_unsupported_option = click.option(
     "--skip-unsupported",
@@ -23,6 +22,10 @@ skip_unsupported_option = click.option(
 ip_version_option = click.option(
     "--ip-version", type=click.Choice([4, 6]), help="Consider only this family."
 )
+
+
+def complete_path(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    return click.Path().shell_complete(ctx, param, typed)
 
 
 def files_option(required: bool = True, help_text: str = "") -> Callable[[Any], Any]:
@@ -52,9 +55,7 @@ def reading(paths: Sequence[str]) -> AbstractContextManager[None]:
     return nullcontext() if "-" in paths else progress(f"reading {', '.join(paths)}")
 
 
-def read_manifests(paths: Sequence[str], skip_unsupported: bool = False) -> "Manifests":
-    from ripstop.manifests import ManifestError, load
-
+def read_manifests(paths: Sequence[str], skip_unsupported: bool = False) -> Manifests:
     try:
         with reading(paths):
             return load(*paths, skip_unsupported=skip_unsupported)
@@ -62,24 +63,26 @@ def read_manifests(paths: Sequence[str], skip_unsupported: bool = False) -> "Man
         refuse(error.problems)
 
 
-def read_documents(paths: Sequence[str]) -> list["Document"]:
+def read_documents(paths: Sequence[str]) -> list[Document]:
     return read_manifests(paths).documents
 
 
 def read_or_fetch(
     paths: Sequence[str], skip_unsupported: bool, controller: ControllerTarget
-) -> "Manifests":
-    from ripstop.manifests import Manifests
-
+) -> Manifests:
     if paths:
         return read_manifests(paths, skip_unsupported)
+    # With files, a command loads no RPC.
+    from ripstop.cli.connection import connect
+
     try:
-        return Manifests(live_documents(controller))
+        with connect(controller) as client:
+            return Manifests([Document.from_json(each.document) for each in client.get().objects])
     except BadInput as error:
         raise BadInput(f"{error.message}\nTo ask about files instead, give -f PATH.") from None
 
 
-def populated_cluster(manifests: "Manifests", paths: Sequence[str]) -> "Cluster":
+def populated_cluster(manifests: Manifests, paths: Sequence[str]) -> Cluster:
     """With nothing to police, every answer would be empty, and would look like good news."""
     cluster = manifests.cluster()
     if not cluster.workloads and not any(host.entity for host in cluster.hosts.values()):
@@ -90,3 +93,16 @@ def populated_cluster(manifests: "Manifests", paths: Sequence[str]) -> "Cluster"
             "the files with your pods, controllers or endpoints with -f PATH"
         )
     return cluster
+
+
+def complete_end(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    """The workloads and hosts in the files that -f has named. A controller is never asked."""
+    paths = ctx.params.get("paths")
+    if not isinstance(paths, tuple) or not paths or "-" in paths:
+        return []
+    try:
+        cluster = load(*paths, skip_unsupported=True).cluster()
+    except ManifestError:
+        return []
+    names = sorted([*cluster.workloads, *cluster.hosts])
+    return [name for name in names if name.startswith(typed) and name.isprintable()]

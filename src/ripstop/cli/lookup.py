@@ -1,15 +1,13 @@
 """Naming stored objects as kubectl does: KIND, NAME and a namespace."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from ripstop.cli.output import BadInput
-
-if TYPE_CHECKING:
-    from ripstop.messages.admin_pb2 import StoredObject
-    from ripstop.protocols.admin import AdminClient
+from ripstop.manifests import find_kinds
+from ripstop.messages.admin_pb2 import StoredObject
+from ripstop.protocols.admin import AdminClient
 
 EVERY_NAMESPACE = ""
 
@@ -23,11 +21,9 @@ namespace_option = click.option(
 
 
 def find_objects(
-    client: "AdminClient", kind_text: str, namespace: str, name: str = ""
-) -> Sequence["StoredObject"]:
+    client: AdminClient, kind_text: str, namespace: str, name: str = ""
+) -> Sequence[StoredObject]:
     """`name` may be NAMESPACE/NAME. One that names nothing is an error."""
-    from ripstop.manifests import find_kinds
-
     if "/" in name:
         namespace, name = name.split("/", 1)
     if kind_text.lower() == "all":

@@ -1,11 +1,14 @@
 """The `ripstop` command: finds a subcommand, and imports only that one."""
 
+import ast
 import difflib
 import importlib
 import os
 import pkgutil
+from importlib import resources
 
 import click
+from click.shell_completion import CompletionItem
 
 from ripstop import __version__
 from ripstop.cli import commands
@@ -25,6 +28,15 @@ class LazyGroup(click.Group):
         command: click.Command = module.command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        stubs = [_stub(name) for name in self.list_commands(ctx)]
+        click.Group(commands=stubs).format_commands(ctx, formatter)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        stubs = [_stub(name) for name in self.list_commands(ctx) if name.startswith(incomplete)]
+        items = [CompletionItem(stub.name, help=stub.get_short_help_str()) for stub in stubs]
+        return items + click.Command.shell_complete(self, ctx, incomplete)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -33,6 +45,14 @@ class LazyGroup(click.Group):
             for near in difflib.get_close_matches(args[0], names, n=1):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {near!r}?")
         return super().resolve_command(ctx, args)
+
+
+def _stub(name: str) -> click.Command:
+    """A command's name and help, read from its source: importing them all would load everything."""
+    source = resources.files(commands).joinpath(f"{name.replace('-', '_')}.py").read_bytes()
+    functions = (node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
+    command = next(function for function in functions if function.name == "command")
+    return click.Command(name, help=ast.get_docstring(command))
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,9 +1,13 @@
 """What every command shares when it prints or fails."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import click
+
+from ripstop.plumbing.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -18,14 +22,28 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def printable(text: str) -> str:
-    """Users' text with control characters escaped, so that it cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+@contextmanager
+def as_bad_input(*kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise BadInput(str(error)) from None
+
+
+def write_report(path: Path, content: bytes) -> bool:
+    """True if it went to standard output, which then has no room for anything else."""
+    if str(path) == "-":
+        click.echo(content)
+        return True
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content + b"\n")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    return False

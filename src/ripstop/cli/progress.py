@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ripstop.cli.output import printable
+from ripstop.plumbing.text import printable
 
 QUIET_SECONDS = 0.5
 _TICK_SECONDS = 0.1

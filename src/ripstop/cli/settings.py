@@ -7,7 +7,10 @@ from typing import Any
 
 import click
 
-from ripstop.cli.output import BadInput, printable
+from ripstop.cli.output import BadInput, as_bad_input
+from ripstop.cli.settings_file import SettingsFile
+from ripstop.daemons.errors import DaemonError
+from ripstop.plumbing.text import printable
 
 DEFAULT_FILE = Path("/etc/ripstop/ripstop.toml")
 TABLES = ("controller", "agent", "up")
@@ -61,11 +64,13 @@ class ConfigurableCommand(click.Command):
                 error.param_hint = f"the environment variable {param.envvar}"
             raise
 
+    def invoke(self, ctx: click.Context) -> Any:
+        with as_bad_input(DaemonError):
+            return super().invoke(ctx)
+
     def _load(self, ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
         if ctx.resilient_parsing or (path is None and not os.path.lexists(DEFAULT_FILE)):
             return
-        from ripstop.cli.settings_file import SettingsFile
-
         file = SettingsFile(path or DEFAULT_FILE, TABLES)
         defaults = {}
         for key, written, value in file.entries(self._table):

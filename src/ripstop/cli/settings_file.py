@@ -7,7 +7,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from ripstop.cli.output import BadInput, printable
+from ripstop.cli.output import BadInput
+from ripstop.manifests import ManifestError
+from ripstop.manifests.files import decode
+from ripstop.plumbing.text import printable
 
 _MAX_FILE = 1 << 20
 _NAME = r"""\s*["']?([\w-]+)["']?\s*"""
@@ -66,9 +69,6 @@ def _read(path: Path) -> str:
         raise BadInput(f"{path}: cannot be read: {error.strerror}; check --config") from None
     if len(data) > _MAX_FILE:
         raise BadInput(f"{path}: over 1 MiB, too large for settings; check --config")
-    from ripstop.manifests import ManifestError
-    from ripstop.manifests.files import decode
-
     try:
         return decode(data, str(path))
     except ManifestError as error:

@@ -1,153 +1,32 @@
 """An agent process: its options, and its parts in the order they start."""
 
 import asyncio
-import socket
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
 
-import click
-
+from ripstop import rpc
+from ripstop.agent.dataplane import DataplaneError
 from ripstop.agent.local.call import DEFAULT_SOCKET
-from ripstop.cli.output import BadInput
-from ripstop.daemons.flows import FLOW_OPTIONS, HostFlowLog, read_retention
-from ripstop.daemons.options import DEFAULT_DATA, pick
-from ripstop.daemons.transport import with_link
+from ripstop.agent.local.server import SocketError, Verb, listening, serve
+from ripstop.agent.local.verbs import AttachVerbs
+from ripstop.agent.sync.agent import Agent, ShutdownOrdered
+from ripstop.daemons.defaults import DEFAULT_DATA
+from ripstop.daemons.flows import HostFlowLog
+from ripstop.daemons.monitor.monitor import Monitor
+from ripstop.daemons.process import MonitorOptions, forever, run_daemon
+from ripstop.database import DatabaseError
 from ripstop.flows.writer import Retention
 from ripstop.host.failsafes import Failsafe
-from ripstop.host.settings import BACKENDS, FAILSAFE_PRESETS, DataplaneSettings
-from ripstop.protocols.trust.identity import NAME
+from ripstop.host.settings import DataplaneSettings
+from ripstop.integrations.cni.commands import CniCommands
+from ripstop.protocols.target import Target
+from ripstop.protocols.trust.renewal import Renewer
 
-if TYPE_CHECKING:
-    from ripstop.agent.sync.agent import Agent
-    from ripstop.protocols.target import Target
-
-_DEFAULTS = DataplaneSettings()
+AGENT_ERRORS = (DataplaneError, DatabaseError, ShutdownOrdered, SocketError)
 _RESTORE_SECONDS = 30
-
-
-def _host_name(text: str) -> str:
-    if not NAME.fullmatch(text):
-        raise ValueError(f"{text!r} is not a name; use at most 253 letters, digits and '-_.'")
-    return text
-
-
-def _checked(_: click.Context, option: click.Parameter, value: Any) -> Any:
-    """Here, and not later, so that the error can say where the value was written."""
-    alone: dict[str, Any] = {str(option.name): value}
-    try:
-        DataplaneSettings(**alone)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    return value
-
-
-# Each fills the field of its name in AgentOptions or DataplaneSettings.
-OPTIONS = (
-    click.option(
-        "--name",
-        type=_host_name,
-        show_default="the host's name",
-        help="This host's name in the cluster.",
-    ),
-    click.option(
-        "--address",
-        "addresses",
-        metavar="IP",
-        callback=_checked,
-        multiple=True,
-        show_default="found by the routes",
-        help="Where the other hosts reach this one; once for each IP family.",
-    ),
-    click.option(
-        "--socket",
-        "--agent-socket",
-        "agent_socket",
-        type=click.Path(dir_okay=False, path_type=Path),
-        show_default=f"{DEFAULT_SOCKET}; with another --data, agent.sock in there",
-        help="Where `ripstop run` and the container plugins reach the agent.",
-    ),
-    click.option("--backend", type=click.Choice(BACKENDS), default="auto"),
-    click.option(
-        "--interface-prefix",
-        "interface_prefixes",
-        metavar="TEXT",
-        multiple=True,
-        default=_DEFAULTS.interface_prefixes,
-        callback=_checked,
-        help="How workload interfaces' names start; may be repeated.",
-    ),
-    click.option(
-        "--workload-to-host",
-        type=click.Choice(["drop", "accept", "return"]),
-        default=_DEFAULTS.workload_to_host,
-        help="What becomes of a workload's packet to this host, once its egress policy allows it.",
-    ),
-    click.option(
-        "--failsafe-preset",
-        type=click.Choice(FAILSAFE_PRESETS),
-        default=_DEFAULTS.failsafe_preset,
-        help="The ports that no host policy can close.",
-    ),
-    click.option(
-        "--failsafe-inbound",
-        metavar="PROTOCOL[:CIDR]:PORT",
-        type=Failsafe.parse,
-        multiple=True,
-        help="One more such port; may be repeated.",
-    ),
-    click.option(
-        "--failsafe-outbound",
-        metavar="PROTOCOL[:CIDR]:PORT",
-        type=Failsafe.parse,
-        multiple=True,
-        help="The same, going out.",
-    ),
-    click.option(
-        "--mark-mask",
-        metavar="HEX",
-        type=lambda text: int(text, 16),
-        default=hex(_DEFAULTS.mark_mask),
-        callback=_checked,
-        help="The bits of the packet mark that Ripstop may use.",
-    ),
-    click.option(
-        "--cut-established", is_flag=True, help="Cut open connections that a new policy denies."
-    ),
-    click.option(
-        "--dns-upstream",
-        "dns_upstreams",
-        metavar="IP",
-        multiple=True,
-        callback=_checked,
-        show_default="those in /etc/resolv.conf",
-        help="A DNS server for the workloads' resolver to ask; may be repeated.",
-    ),
-    click.option(
-        "--cluster-dns",
-        metavar="IP",
-        multiple=True,
-        callback=_checked,
-        help="The DNS server that pods ask, whose answers domain rules believe; may be repeated.",
-    ),
-    click.option(
-        "--dns-grace",
-        metavar="SECONDS",
-        type=float,
-        default=_DEFAULTS.dns_grace,
-        callback=_checked,
-        help="How long a domain's address stays open beyond its TTL.",
-    ),
-    click.option(
-        "--dns-strict", is_flag=True, help="Resolve only workloads and the domains of their rules."
-    ),
-    click.option(
-        "--optimiser/--no-optimiser", "optimise", default=True, help="Share chains and use lookups."
-    ),
-    *FLOW_OPTIONS,
-)
 
 
 @dataclass(frozen=True)
@@ -163,36 +42,28 @@ class AgentOptions:
         usual = Path(DEFAULT_SOCKET) if self.data == DEFAULT_DATA else self.data / "agent.sock"
         return self.agent_socket or usual
 
-    @classmethod
-    def read(cls, given: Mapping[str, Any]) -> Self:
-        try:
-            name = given["name"] or _host_name(socket.gethostname())
-            parts = {
-                "dataplane": pick(DataplaneSettings, given),
-                "retention": read_retention(given),
-            }
-            return pick(cls, {**given, "name": name, **parts})
-        except ValueError as error:
-            raise BadInput(str(error)) from error
+
+def run_agent(options: AgentOptions, target: Target, monitoring: MonitorOptions) -> None:
+    async def main(monitor: Monitor) -> None:
+        async with running_agent(options, target) as agent:
+            with monitor.watching(agent=agent, target=target):
+                await forever()
+
+    run_daemon(main, AGENT_ERRORS, monitoring)
 
 
 @asynccontextmanager
-async def running_agent(options: AgentOptions, target: "Target") -> AsyncIterator["Agent"]:
+async def running_agent(options: AgentOptions, target: Target) -> AsyncIterator[Agent]:
     """It enforces until the block is cancelled or fails, and leaves the rules in force."""
-    from ripstop.agent.local.server import listening, serve
-    from ripstop.agent.sync.agent import Agent
-    from ripstop.daemons.verbs import local_verbs
-    from ripstop.protocols.trust.renewal import Renewer
-
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listening(options.socket_path))
-        settings = replace(with_link(options.dataplane, target), node=options.name)
+        settings = replace(_with_controller_failsafes(options.dataplane, target), node=options.name)
         flow_log = HostFlowLog(stack, settings)
         agent = Agent(options.name, target, options.data, flow_log.settings)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         flow_log.start(agent, tasks, target, options.data, options.retention)
         tasks.create_task(agent.run())
-        tasks.create_task(serve(listener, local_verbs(agent)))
+        tasks.create_task(serve(listener, _local_verbs(agent)))
         if target.credentials:
             renewer = Renewer(target, target.credentials)
             agent.notices.append(lambda: renewer.problem)
@@ -204,11 +75,26 @@ async def running_agent(options: AgentOptions, target: "Target") -> AsyncIterato
         yield agent
 
 
-def agent_errors() -> tuple[type[Exception], ...]:
-    """Those that end the process with a message, not a trace."""
-    from ripstop.agent.dataplane import DataplaneError
-    from ripstop.agent.local.server import SocketError
-    from ripstop.agent.sync.agent import ShutdownOrdered
-    from ripstop.database import DatabaseError
+def _local_verbs(agent: Agent) -> dict[str, Verb]:
+    return {
+        **AttachVerbs(agent.attacher).by_name(),
+        "cni": CniCommands(agent.attacher).perform,
+    }
 
-    return DataplaneError, DatabaseError, ShutdownOrdered, SocketError, BadInput
+
+def _with_controller_failsafes(settings: DataplaneSettings, target: Target) -> DataplaneSettings:
+    """Keeps the way to each controller open. A name may move, so its port is open to anywhere."""
+    remote = [each for each in map(rpc.Address.parse, target.addresses) if each.port]
+    link = tuple(Failsafe("tcp", each.port, _as_ip(each.host)) for each in remote)
+    return replace(
+        settings,
+        failsafe_outbound=settings.failsafe_outbound + link,
+        controllers=tuple(filter(None, (_as_ip(each.host) for each in remote))),
+    )
+
+
+def _as_ip(host: str) -> str:
+    try:
+        return str(ip_address(host.partition("%")[0]))
+    except ValueError:
+        return ""

@@ -2,86 +2,31 @@
 
 import asyncio
 import logging
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TypeVar
 
-import click
-
-from ripstop.cli.changes import duration
-from ripstop.cli.connection import DEFAULT_ADDRESS, address, address_list
-from ripstop.cli.output import BadInput
+from ripstop.controller.controller import Controller
+from ripstop.controller.store import StoreError, Unavailable
+from ripstop.controller.trust.authority import TrustSettings
 from ripstop.daemons import store as stores
 from ripstop.daemons import web
-from ripstop.daemons.flows import CLUSTER_FOLDER, read_retention
+from ripstop.daemons.defaults import CLUSTER_FOLDER
+from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.kubernetes import kubernetes_follower
-from ripstop.daemons.options import pick
-from ripstop.daemons.transport import serve, with_local_socket
+from ripstop.daemons.listeners import keep_open, serve
+from ripstop.daemons.monitor.monitor import Monitor
+from ripstop.daemons.process import MonitorOptions, forever, run_daemon
 from ripstop.flows.writer import FlowWriter, Retention
-
-if TYPE_CHECKING:
-    from ripstop.controller.controller import Controller
+from ripstop.protocols.trust.files import CredentialsError
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
+CONTROLLER_ERRORS = (StoreError, Unavailable, CredentialsError)
 _STORE_RETRY_SECONDS = 0.2
-_MIN_LIFETIME, _MAX_LIFETIME = 60, 3650 * 86400
-
-
-def _lifetime(text: str) -> float:
-    if not _MIN_LIFETIME <= (seconds := duration(text)) <= _MAX_LIFETIME:
-        raise ValueError("a certificate lasts from 1m to 3650d")
-    return seconds
-
-
-OPTIONS = (
-    click.option(
-        "--listen",
-        metavar="ADDRESS",
-        multiple=True,
-        show_default=f"{DEFAULT_ADDRESS}; with another --data, controller.sock in there",
-        type=address,
-        help="unix:FILE, or HOST:PORT with mutual TLS; may be repeated.",
-    ),
-    click.option(
-        "--advertise",
-        metavar="HOST:PORT[,…]",
-        type=address_list,
-        show_default="where it listens",
-        help="The controllers' addresses, for join lines and credentials.",
-    ),
-    click.option(
-        "--ca",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="Your own CA's key and certificate, to issue with in place of the built-in CA.",
-    ),
-    click.option(
-        "--server-certificate",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="The controller's key and certificate, and the CA's, if you issue all certificates.",
-    ),
-    click.option(
-        "--certificate-lifetime",
-        metavar="DURATION",
-        type=_lifetime,
-        default="90d",
-        help="How long a certificate lasts. It is renewed after a third of that.",
-    ),
-    click.option(
-        "--kubeconfig",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="Follow the Kubernetes cluster of this file's current context.",
-    ),
-    click.option(
-        "--in-cluster", is_flag=True, help="Follow Kubernetes with this pod's service account."
-    ),
-    *stores.OPTIONS,
-    *web.OPTIONS,
-)
 
 
 @dataclass(frozen=True)
@@ -99,28 +44,26 @@ class ControllerOptions:
     page: web.WebOptions | None
     retention: Retention
 
-    @classmethod
-    def read(cls, given: Mapping[str, Any]) -> Self:
-        page = web.WebOptions.read(given) if given["web"] else None
-        if page:
-            page.guard("web-")
-        store, retention = pick(stores.StoreOptions, given), read_retention(given)
-        listen = tuple(with_local_socket(given["listen"], given["data"]))
-        parts = {"listen": listen, "store": store, "page": page, "retention": retention}
-        return pick(cls, {**given, **parts})
+
+def run_controller(options: ControllerOptions, monitoring: MonitorOptions) -> None:
+    async def main(monitor: Monitor) -> None:
+        async with running_controller(options) as controller:
+            with monitor.watching(controller):
+                await forever()
+
+    run_daemon(main, CONTROLLER_ERRORS, monitoring)
 
 
 @asynccontextmanager
-async def running_controller(options: ControllerOptions) -> AsyncIterator["Controller"]:
+async def running_controller(options: ControllerOptions) -> AsyncIterator[Controller]:
     """It serves until the block is cancelled or fails."""
-    from ripstop.controller.controller import Controller
-    from ripstop.controller.trust.authority import TrustSettings
-
     if options.ca and options.server_certificate:
-        raise BadInput("give --ca if Ripstop issues the certificates, or else --server-certificate")
+        raise DaemonError(
+            "give --ca if Ripstop issues the certificates, or else --server-certificate"
+        )
     trust = TrustSettings(options.ca, options.server_certificate, options.certificate_lifetime)
     async with AsyncExitStack() as stack:
-        await _keep_etcd_reachable(stack, options.store)
+        await keep_open(stack, "out", options.store.etcd_ports)
         store = stores.open_store(options.store)
         stack.push_async_callback(store.close)
         flow_log = FlowWriter(options.data / CLUSTER_FOLDER, options.retention)
@@ -144,18 +87,8 @@ async def running_controller(options: ControllerOptions) -> AsyncIterator["Contr
             yield controller
 
 
-async def _keep_etcd_reachable(stack: AsyncExitStack, store: stores.StoreOptions) -> None:
-    if sys.platform == "linux":
-        from ripstop.kernel.controller_ports import announce
-
-        for port in store.etcd_ports:
-            await stack.enter_async_context(announce("out", port))
-
-
 async def _once_available(step: Callable[[], Awaitable[T]]) -> T:
     """After a power cut, etcd may be the last to come back."""
-    from ripstop.controller.store import Unavailable
-
     reason = ""
     while True:
         try:
@@ -165,11 +98,3 @@ async def _once_available(step: Callable[[], Awaitable[T]]) -> T:
                 reason = str(error)
                 log.warning("waiting for the store: %s", reason)
             await asyncio.sleep(_STORE_RETRY_SECONDS)
-
-
-def controller_errors() -> tuple[type[Exception], ...]:
-    """Those that end the process with a message, not a trace."""
-    from ripstop.controller.store import StoreError, Unavailable
-    from ripstop.protocols.trust.files import CredentialsError
-
-    return StoreError, Unavailable, CredentialsError, BadInput

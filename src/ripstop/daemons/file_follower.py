@@ -5,14 +5,15 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ripstop.cli.output import BadInput, printable
-from ripstop.cli.pods_only import pods_only_warning
 from ripstop.controller.catalog import APPLIED
 from ripstop.controller.controller import Controller
 from ripstop.controller.store import Unavailable
+from ripstop.daemons.errors import DaemonError
+from ripstop.daemons.pods_only import pods_only_warning
 from ripstop.manifests import Document, ManifestError, load
 from ripstop.manifests.files import version_of_files
 from ripstop.messages.admin_pb2 import ApplyRequest
+from ripstop.plumbing.text import printable
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.policies import Direction
@@ -50,7 +51,7 @@ class FileFollower:
         """Broken files stop only the very first start. After a reboot the host must be guarded."""
         has_run = any(r.entry.caller == _CALLER for r in self._controller.history.latest(0))
         if not has_run and self._controller.catalog.owned_by(APPLIED):
-            raise BadInput(
+            raise DaemonError(
                 "the store holds manifests that `ripstop up` did not put there, and would delete; "
                 "choose another --data, or use `ripstop apply -f`"
             )
@@ -85,7 +86,7 @@ class FileFollower:
             return False
         except (ManifestError, Refused) as error:
             if is_first:
-                raise BadInput("\n".join(map(printable, str(error).splitlines()))) from None
+                raise DaemonError("\n".join(map(printable, str(error).splitlines()))) from None
             self._complain(str(error))
         else:
             self._problem = ""

@@ -1,23 +1,23 @@
 """Joins the Kubernetes follower to a controller."""
 
-import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ripstop.cli.output import BadInput
+from ripstop.controller.controller import Controller
+from ripstop.daemons.errors import DaemonError
+from ripstop.daemons.listeners import keep_open
 from ripstop.integrations.kubernetes.errors import KubernetesError, require_extra
 
 if TYPE_CHECKING:
-    from ripstop.controller.controller import Controller
     from ripstop.integrations.kubernetes.follower import Follower
 
 
 async def kubernetes_follower(
-    stack: AsyncExitStack, controller: "Controller", kubeconfig: Path | None, in_cluster: bool
+    stack: AsyncExitStack, controller: Controller, kubeconfig: Path | None, in_cluster: bool
 ) -> "Follower | None":
     if kubeconfig and in_cluster:
-        raise BadInput("give either --kubeconfig or --in-cluster")
+        raise DaemonError("give either --kubeconfig or --in-cluster")
     if not kubeconfig and not in_cluster:
         return None
     try:
@@ -28,11 +28,8 @@ async def kubernetes_follower(
 
         access = Access(Kubeconfig(kubeconfig) if kubeconfig else InCluster())
     except KubernetesError as error:
-        raise BadInput(str(error)) from error
+        raise DaemonError(str(error)) from error
     api = await stack.enter_async_context(Api(access))
-    if sys.platform == "linux":
-        from ripstop.kernel.controller_ports import announce
-
-        # Else a host policy from Kubernetes could cut off the way by which its cure comes.
-        await stack.enter_async_context(announce("out", api.port))
+    # Else a host policy from Kubernetes could cut off the way by which its cure comes.
+    await keep_open(stack, "out", [api.port])
     return Follower(api, controller.mirror)

@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from ripstop.cli.output import printable
+from ripstop.plumbing.text import printable
 
 FORMATS = ("text", "json")
 LEVELS = ("debug", "info", "warning", "error")

@@ -1,4 +1,4 @@
-"""What the long-running commands share: logging, signals, and how they fail."""
+"""What the daemons share: logging, signals, and how they fail."""
 
 import asyncio
 import contextlib
@@ -8,16 +8,24 @@ import os
 import signal
 import socket
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any
 
-from ripstop.cli.output import BadInput
+from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.logs import set_up_logging
 from ripstop.daemons.monitor.monitor import Monitor
-from ripstop.daemons.monitor.options import MonitorOptions
+from ripstop.rpc import Address
 
 log = logging.getLogger(__name__)
 
 Main = Callable[[Monitor], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True)
+class MonitorOptions:
+    metrics: Address | None = None
+    log_format: str = "text"
+    log_level: str = "info"
 
 
 def run_daemon(main: Main, expected: tuple[type[Exception], ...], options: MonitorOptions) -> None:
@@ -28,12 +36,13 @@ def run_daemon(main: Main, expected: tuple[type[Exception], ...], options: Monit
     try:
         asyncio.run(_until_signalled(main, Monitor(options.metrics)))
     except Exception as error:
+        expected = (DaemonError, *expected)
         is_expected = ExceptionGroup("", [error]).split(expected)[1] is None
         if options.log_format == "json":
             log.critical("%s", _first(error), exc_info=not is_expected)
-            raise SystemExit(BadInput.exit_code if is_expected else 1) from None
+            raise SystemExit(2 if is_expected else 1) from None
         if is_expected:
-            raise BadInput(str(_first(error))) from None
+            raise DaemonError(str(_first(error))) from None
         raise
 
 

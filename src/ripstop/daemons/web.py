@@ -4,99 +4,51 @@ import asyncio
 import contextlib
 import logging
 import os
-import re
+import ssl
 import sys
+import threading
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
-import click
-
-from ripstop.cli.connection import credentials_errors
-from ripstop.cli.extras import require_extra
-from ripstop.cli.output import BadInput
-from ripstop.daemons.monitor.options import MonitorOptions, http_address
-from ripstop.daemons.options import Decorator, pick
+from ripstop.daemons.errors import DaemonError, require_extra
+from ripstop.daemons.process import MonitorOptions, forever, run_daemon
 from ripstop.plumbing.backoff import Backoff
+from ripstop.protocols.trust.files import CredentialsError, read_secret
+from ripstop.rpc import Address
+from ripstop.web.guard import MIN_PASSWORD, Guard
 
 if TYPE_CHECKING:
-    import ssl
-
-    from ripstop.rpc import Address
-    from ripstop.web.guard import Guard
+    from ripstop.web.cache import PageCache
+    from ripstop.web.details import Wording
 
 log = logging.getLogger(__name__)
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_NICENESS = 10
 _FIRST_PAUSE, _MAX_PAUSE = 1.0, 60.0
-
-
-def _host_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*", name := text.lower().removesuffix(".")):
-        raise ValueError(f"{text!r} is not a name; write one such as ripstop.example.org")
-    return name
-
-
-def access_options(prefix: str = "") -> tuple[Decorator, ...]:
-    return (
-        click.option(
-            f"--{prefix}password-file",
-            "web_password_file",
-            type=_FILE,
-            help="The page asks for the password in this file.",
-        ),
-        click.option(
-            f"--{prefix}certificate",
-            "web_certificate",
-            type=_FILE,
-            help="The page uses HTTPS, with this PEM file's key and certificates.",
-        ),
-        click.option(
-            f"--{prefix}allow-host",
-            "web_names",
-            metavar="NAME",
-            type=_host_name,
-            multiple=True,
-            help="A name by which the page is reached, besides localhost; may be repeated.",
-        ),
-    )
-
-
-OPTIONS = (
-    click.option(
-        "--web",
-        metavar="[IP:]PORT",
-        type=http_address,
-        help="Serve the web page. Beyond loopback it needs a password and a certificate.",
-    ),
-    *access_options("web-"),
-)
 
 
 @dataclass(frozen=True)
 class WebOptions:
-    web: "Address"
+    web: Address
     web_password_file: Path | None
     web_certificate: Path | None
     web_names: tuple[str, ...]
     logs: MonitorOptions
 
-    @classmethod
-    def read(cls, given: Mapping[str, Any]) -> Self:
-        return pick(cls, {**given, "logs": pick(MonitorOptions, given)})
-
-    def guard(self, prefix: str = "") -> "Guard":
-        """Raises BadInput. `prefix` is how the options' names start."""
-        from ripstop.web.guard import Guard
-
+    def guard(self, prefix: str = "") -> Guard:
+        """Raises DaemonError. `prefix` is how the options' names start."""
         require_extra("web", "aiohttp", "the web page")
-        with credentials_errors():
+        try:
             password = _password(self.web_password_file) if self.web_password_file else ""
             tls = _tls(self.web_certificate) if self.web_certificate else None
+        except CredentialsError as error:
+            raise DaemonError(str(error)) from None
         guard = Guard(frozenset(self.web_names), password, tls)
         if not guard.may_listen_on(self.web.host):
-            raise BadInput(
+            raise DaemonError(
                 f"{self.web} is not loopback, and the page shows the whole policy; give both "
                 f"--{prefix}password-file and --{prefix}certificate, or use an SSH tunnel"
             )
@@ -114,29 +66,22 @@ class WebOptions:
 
 
 def _password(path: Path) -> str:
-    from ripstop.protocols.trust.files import read_secret
-    from ripstop.web.guard import MIN_PASSWORD
-
     password = read_secret(path).strip()
     if len(password) < MIN_PASSWORD or not password.isprintable():
-        raise BadInput(
+        raise DaemonError(
             f"{path} must hold one line of at least {MIN_PASSWORD} characters; "
             "`openssl rand -hex 16` makes one"
         )
     return password
 
 
-def _tls(path: Path) -> "ssl.SSLContext":
-    import ssl
-
-    from ripstop.protocols.trust.files import read_secret
-
+def _tls(path: Path) -> ssl.SSLContext:
     read_secret(path)  # Refuses a key that others can read.
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(path, password="")
     except OSError:
-        raise BadInput(
+        raise DaemonError(
             f"cannot use {path}; it needs a key with no passphrase, and that key's certificate"
         ) from None
     return context
@@ -170,3 +115,34 @@ async def _run(command: list[str], environment: Mapping[str, str]) -> int:
         with contextlib.suppress(ProcessLookupError):
             child.kill()
         await child.wait()
+
+
+def attach_to_controller() -> None:
+    """Gives way to it, and ends with it however it ends, which closes standard input."""
+
+    def wait() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    os.nice(_NICENESS)
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def run_web(cache: "PageCache", wording: "Wording", options: WebOptions, guard: Guard) -> None:
+    from ripstop.web.server import serving
+
+    async def main(_: object) -> None:
+        address = options.web
+        async with AsyncExitStack() as stack:
+            try:
+                port = await stack.enter_async_context(
+                    serving(cache, wording, guard, address.host, address.port)
+                )
+            except OSError as error:
+                reason = os.strerror(error.errno) if error.errno else error
+                raise DaemonError(f"cannot serve on {address}: {reason}; try another") from None
+            url = f"{'https' if guard.tls else 'http'}://{address._replace(port=port)}/"
+            log.info("the page is at %s", url)
+            await forever()
+
+    run_daemon(main, (), options.logs)

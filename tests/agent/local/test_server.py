@@ -14,7 +14,7 @@ from ripstop.agent.local import server
 from ripstop.agent.local.call import MAX_REQUEST, AgentDown, AgentError, ShortPath, call
 from ripstop.agent.local.resolvers import hosts_resolvers
 from ripstop.daemons.agent import AgentOptions
-from ripstop.daemons.options import DEFAULT_DATA
+from ripstop.daemons.defaults import DEFAULT_DATA
 from ripstop.host.settings import DataplaneSettings
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ripstop.cli.options.daemon import http_address
 from ripstop.daemons.monitor import routes
-from ripstop.daemons.monitor.options import http_address
 from ripstop.daemons.monitor.server import MAX_CONNECTIONS, serving
 from tests.support.http import fetch
 

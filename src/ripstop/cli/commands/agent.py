@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
-from ripstop.cli.connection import DEFAULT_ADDRESS, address_list, find_target
+from ripstop.cli.connection import address_list, find_target
+from ripstop.cli.options.agent import AGENT_OPTIONS, read_agent_options
+from ripstop.cli.options.common import FILE, each_of, pick
+from ripstop.cli.options.daemon import MONITOR_OPTIONS, RETENTION_OPTIONS, data_option
 from ripstop.cli.output import BadInput
 from ripstop.cli.settings import ConfigurableCommand
-from ripstop.cli.this_host import NODE_CREDENTIALS
-from ripstop.daemons.agent import OPTIONS, AgentOptions, agent_errors, running_agent
-from ripstop.daemons.flows import RETENTION_OPTIONS
-from ripstop.daemons.monitor import options as monitoring
-from ripstop.daemons.options import data_option, each_of, pick
+from ripstop.daemons.agent import run_agent
+from ripstop.daemons.defaults import DEFAULT_ADDRESS, NODE_CREDENTIALS
+from ripstop.daemons.process import MonitorOptions
+from ripstop.protocols.trust.files import CredentialsFile
 
 
 @click.command(cls=ConfigurableCommand, table="agent")
@@ -26,12 +28,12 @@ from ripstop.daemons.options import data_option, each_of, pick
 )
 @click.option(
     "--credentials",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     show_default=f"{NODE_CREDENTIALS} in --data",
     help="This host's key and certificate, for HOST:PORT.",
 )
 @data_option
-@each_of([*OPTIONS, *RETENTION_OPTIONS, *monitoring.OPTIONS])
+@each_of([*AGENT_OPTIONS, *RETENTION_OPTIONS, *MONITOR_OPTIONS])
 def command(controller: str | None, credentials: Path | None, **given: Any) -> None:
     """Enforce this host's share of the policy. When it stops, the rules stay in force.
 
@@ -40,26 +42,14 @@ def command(controller: str | None, credentials: Path | None, **given: Any) -> N
       ripstop agent
       ripstop agent --controller unix:/run/ripstop/controller.sock --name web-1
     """
-    from ripstop.daemons.monitor.monitor import Monitor
-    from ripstop.daemons.process import forever, run_daemon
-
     joined = given["data"] / NODE_CREDENTIALS
     target = find_target(controller, credentials or (joined if os.path.lexists(joined) else None))
     if target.credentials:
         given["name"] = _certified_name(target.credentials, given["name"])
-    options = AgentOptions.read(given)
-
-    async def main(monitor: Monitor) -> None:
-        async with running_agent(options, target) as agent:
-            with monitor.watching(agent=agent, target=target):
-                await forever()
-
-    run_daemon(main, agent_errors(), pick(monitoring.MonitorOptions, given))
+    run_agent(read_agent_options(given), target, pick(MonitorOptions, given))
 
 
 def _certified_name(path: Path, given: str | None) -> str | None:
-    from ripstop.protocols.trust.files import CredentialsFile
-
     name = CredentialsFile.read(path).name
     if name and given and name != given:
         raise BadInput(f"{path} is for {name}, not {given}; leave out --name")

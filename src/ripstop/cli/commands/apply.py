@@ -5,7 +5,9 @@ import click
 from ripstop.cli.changes import ChangeOptions, change_options, make_change
 from ripstop.cli.connection import connect
 from ripstop.cli.inputs import files_option, read_documents
-from ripstop.cli.output import BadInput, printable
+from ripstop.cli.output import BadInput
+from ripstop.daemons.pods_only import pods_only_warning
+from ripstop.plumbing.text import printable
 
 
 @click.command()
@@ -20,8 +22,6 @@ def command(paths: tuple[str, ...], prune: bool, options: ChangeOptions) -> None
       ripstop apply -f policies/ --dry-run
       ripstop apply -f policies/ --prune --wait --confirm-within 60s
     """
-    from ripstop.cli.pods_only import pods_only_warning
-
     documents = read_documents(paths)
     if not documents:
         raise BadInput(f"nothing to apply in {', '.join(paths)}; `ripstop delete` removes objects")

@@ -7,17 +7,22 @@ from typing import Any
 import click
 
 from ripstop.cli.backups import describe, run_on_store, store_errors, summary
-from ripstop.cli.connection import ControllerTarget, connect, controller_options
-from ripstop.cli.output import BadInput, json_option, print_json, printable
+from ripstop.cli.connection import connect
+from ripstop.cli.options.common import FILE, each_of, pick
+from ripstop.cli.options.daemon import data_option
+from ripstop.cli.options.store import LOCATION_KEYS, LOCATION_OPTIONS
+from ripstop.cli.options.target import ControllerTarget, controller_options
+from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.progress import progress
 from ripstop.cli.settings import ConfigurableCommand
-from ripstop.daemons.options import data_option, each_of, pick
-from ripstop.daemons.store import LOCATION_KEYS, LOCATION_OPTIONS, StoreOptions
+from ripstop.controller.store.backup import decode_backup, encode_backup
+from ripstop.daemons.store import StoreOptions
 from ripstop.plumbing.files import replace_file
+from ripstop.plumbing.text import printable
 
 
 @click.command(cls=ConfigurableCommand, table="controller", borrowed=LOCATION_KEYS)
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @controller_options
 @click.option("--offline", is_flag=True, help="Ask no controller: read --data or --etcd itself.")
@@ -39,8 +44,6 @@ def command(
       ripstop backup cluster.backup
       ripstop backup cluster.backup --offline --data /var/lib/ripstop
     """
-    from ripstop.controller.store.backup import decode_backup
-
     if file == Path("-"):
         raise BadInput("a backup is a secret, and goes only to a file; give its name")
     if os.path.lexists(file) and not (overwrite and file.is_file()):
@@ -64,8 +67,6 @@ def command(
 
 
 def _from_store(options: StoreOptions) -> bytes:
-    from ripstop.controller.store.backup import encode_backup
-
     if options.etcd or os.path.lexists(options.file):
         snapshot = run_on_store(options, lambda store: store.snapshot())
         if snapshot.revision:

@@ -2,19 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from ripstop.cli.completers import complete_path
-from ripstop.cli.inputs import files_option, reading, refuse, skip_unsupported_option
-from ripstop.cli.output import BadInput, json_option, print_json
+from ripstop.analysis.warnings import find_warnings
+from ripstop.analysis.warnings.findings import Code
+from ripstop.cli.inputs import complete_path, files_option, reading, refuse, skip_unsupported_option
+from ripstop.cli.output import BadInput, json_option, print_json, write_report
 from ripstop.cli.progress import progress
-from ripstop.cli.reports.files import write_report
-
-if TYPE_CHECKING:
-    from ripstop.cli.reports.check import Diagnostic
-    from ripstop.manifests import Manifests
+from ripstop.cli.reports import check as report
+from ripstop.cli.reports.check import Diagnostic, from_finding, from_problem
+from ripstop.manifests import ManifestError, Manifests, load, missing_references
 
 
 @click.command()
@@ -48,9 +46,6 @@ def command(
       ripstop check policies/ workloads/
       helm template chart | ripstop check --strict -
     """
-    from ripstop.cli.reports import check as report
-    from ripstop.manifests import ManifestError, Manifests, load
-
     if not (paths := arguments + paths):
         raise click.UsageError("name a file or a folder, or - for standard input")
     _check_codes(ignore)
@@ -77,18 +72,11 @@ def command(
 
 
 def _check_codes(codes: tuple[str, ...]) -> None:
-    from ripstop.analysis.warnings.findings import Code
-
     if unknown := [code for code in codes if code not in list(Code)]:
         raise BadInput(f"no warning has the code {unknown[0]!r}; there are: {', '.join(Code)}")
 
 
-def _warnings(manifests: "Manifests") -> list["Diagnostic"]:
-    from ripstop.analysis.warnings import find_warnings
-    from ripstop.analysis.warnings.findings import Code
-    from ripstop.cli.reports.check import from_finding, from_problem
-    from ripstop.manifests import missing_references
-
+def _warnings(manifests: Manifests) -> list[Diagnostic]:
     cluster = manifests.cluster()
     absent = missing_references(cluster.objects.values(), cluster.objects.get)
     return sorted(

@@ -1,19 +1,18 @@
+"""`ripstop cleanup`"""
+
 import click
 
-from ripstop.cli.output import BadInput, json_option, print_json, printable
+from ripstop.cli.options.host import interface_prefix_option
+from ripstop.cli.output import BadInput, json_option, print_json
+from ripstop.kernel.cleanup import remove_everything
+from ripstop.kernel.lock import LockHeld
+from ripstop.plumbing.text import printable
 
 
 @click.command()
-@click.option(
-    "--interface-prefix",
-    "prefixes",
-    multiple=True,
-    default=("cali",),
-    metavar="PREFIX",
-    help="As for the agent.",
-)
+@interface_prefix_option
 @json_option
-def command(prefixes: tuple[str, ...], as_json: bool) -> None:
+def command(interface_prefixes: tuple[str, ...], as_json: bool) -> None:
     """Remove Ripstop's rules, sets, routes and neighbour entries from this host.
 
     The host is then no longer protected, and its workloads lose their routes. Stop the agent first.
@@ -22,13 +21,8 @@ def command(prefixes: tuple[str, ...], as_json: bool) -> None:
     Example:
       sudo ripstop cleanup
     """
-    from ripstop.kernel.cleanup import remove_everything
-    from ripstop.kernel.lock import LockHeld
-
-    if not all(prefixes):
-        raise BadInput("an interface prefix cannot be empty")
     try:
-        removed = remove_everything(prefixes)
+        removed = remove_everything(interface_prefixes)
     except LockHeld as error:
         raise BadInput(f"{error.strerror}, and would put everything back; stop it first") from error
     except OSError as error:

@@ -1,15 +1,12 @@
 """`ripstop confirm`"""
 
-from typing import TYPE_CHECKING
-
 import click
 
 from ripstop.cli.changes import describe, print_changes
-from ripstop.cli.connection import ControllerTarget, connect, controller_options
+from ripstop.cli.connection import connect
+from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json
-
-if TYPE_CHECKING:
-    from ripstop.protocols.admin import AdminClient
+from ripstop.protocols.admin import AdminClient
 
 _SECONDS_FOR_REPORTS = 2.0
 
@@ -42,7 +39,7 @@ def command(
         click.echo(f"confirmed, as revision {response.revision}")
 
 
-def _require_reports(client: "AdminClient") -> None:
+def _require_reports(client: AdminClient) -> None:
     """A host that the change cut off would go back to it, for good, once it is confirmed."""
     revision = client.status().trial.revision
     if revision and (behind := client.wait(revision, _SECONDS_FOR_REPORTS)):

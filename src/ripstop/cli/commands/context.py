@@ -5,9 +5,12 @@ from pathlib import Path
 
 import click
 
-from ripstop.cli.connection import credentials_errors, find_target, is_local
+from ripstop.cli.connection import find_target
 from ripstop.cli.contexts import Context, Contexts
-from ripstop.cli.output import json_option, print_json, print_table
+from ripstop.cli.options.common import FILE
+from ripstop.cli.output import as_bad_input, json_option, print_json, print_table
+from ripstop.daemons.defaults import is_local
+from ripstop.protocols.trust.files import CredentialsError
 
 
 @click.group()
@@ -23,7 +26,7 @@ def command() -> None:
 
 @command.command()
 @click.argument("name")
-@click.argument("credentials", type=click.Path(dir_okay=False, path_type=Path), required=False)
+@click.argument("credentials", type=FILE, required=False)
 @click.option("--controller", metavar="ADDRESS[,…]", help="If not those in the credentials.")
 def add(name: str, credentials: Path | None, controller: str | None) -> None:
     """Save a context, or replace it. The first one becomes the current one.
@@ -103,6 +106,6 @@ def list_all(as_json: bool) -> None:
 
 
 def _save(contexts: Contexts) -> None:
-    with credentials_errors():
+    with as_bad_input(CredentialsError):
         contexts.save()
     click.echo(f"commands go to {contexts.current or 'the local controller'}")

@@ -3,17 +3,18 @@
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from ripstop.cli.changes import duration
-from ripstop.cli.connection import ControllerTarget, connect_for_credentials, controller_options
+from ripstop.cli.connection import connect_for_credentials
+from ripstop.cli.options.common import FILE, duration
+from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json, print_table
+from ripstop.messages.trust_pb2 import CredentialRecord, IssueRequest, ListRequest, RevokeRequest
+from ripstop.protocols.admin import write_options
+from ripstop.protocols.trust.files import require_writable, time_text, write_credentials
 from ripstop.protocols.trust.identity import Role
-
-if TYPE_CHECKING:
-    from ripstop.messages.trust_pb2 import CredentialRecord
+from ripstop.protocols.trust.keys import new_key
 
 _ROLES = [role.value for role in Role]
 
@@ -35,7 +36,7 @@ def command() -> None:
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     required=True,
     help="The new file, which gets mode 0600.",
 )
@@ -61,11 +62,6 @@ def issue(
     Example:
       ripstop credentials issue dashboard --role reader -o dashboard.pem
     """
-    from ripstop.messages.trust_pb2 import IssueRequest
-    from ripstop.protocols.admin import write_options
-    from ripstop.protocols.trust.files import require_writable, time_text, write_credentials
-    from ripstop.protocols.trust.keys import new_key
-
     if os.path.lexists(output):
         raise BadInput(f"{output} exists; remove it, or choose another with -o")
     key = new_key()
@@ -99,9 +95,6 @@ def list_all(controller: ControllerTarget, as_json: bool) -> None:
     Example:
       ripstop credentials list
     """
-    from ripstop.messages.trust_pb2 import ListRequest
-    from ripstop.protocols.trust.files import time_text
-
     with connect_for_credentials(controller) as client:
         found = client.list(ListRequest())
     rows = [
@@ -119,7 +112,7 @@ def list_all(controller: ControllerTarget, as_json: bool) -> None:
         print_table([field.upper().replace("_", " ") for field in fields], rows)
 
 
-def _state(record: "CredentialRecord") -> str:
+def _state(record: CredentialRecord) -> str:
     if record.revoked_ms:
         return "revoked"
     return "valid" if time.time() * 1000 < record.expires_ms else "expired"
@@ -137,9 +130,6 @@ def revoke(role: str, name: str, controller: ControllerTarget, as_json: bool) ->
     Example:
       ripstop credentials revoke admin alice
     """
-    from ripstop.messages.trust_pb2 import RevokeRequest
-    from ripstop.protocols.admin import write_options
-
     with connect_for_credentials(controller) as client:
         client.revoke(RevokeRequest(options=write_options(), role=role, name=name))
     if as_json:

@@ -7,6 +7,7 @@ from ripstop.cli.connection import connect
 from ripstop.cli.inputs import files_option, read_documents
 from ripstop.cli.lookup import find_objects, namespace_option
 from ripstop.cli.output import BadInput
+from ripstop.messages.admin_pb2 import Key
 
 
 @click.command()
@@ -29,8 +30,6 @@ def command(
       ripstop delete networkpolicy allow-web -n shop
       ripstop delete -f old-policies/
     """
-    from ripstop.messages.admin_pb2 import Key
-
     if bool(paths) == bool(kind) or (kind and not all(names or [""])) or kind.lower() == "all":
         raise click.UsageError("give either a KIND and at least one NAME, or -f PATH")
     keys = [Key(**document.key._asdict()) for document in read_documents(paths)] if paths else []

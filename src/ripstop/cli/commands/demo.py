@@ -3,9 +3,10 @@
 import click
 
 from ripstop.cli.inputs import read_documents
-from ripstop.cli.lab_options import backend_option, hosts_option, lab_errors
+from ripstop.cli.options.lab import backend_option, hosts_option, lab_errors
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.progress import progress
+from ripstop.policy.cluster import Cluster
 
 
 @click.command("demo")
@@ -29,7 +30,6 @@ def command(path: str | None, hosts: int, backend: str, as_json: bool) -> None:
         from ripstop.lab.one_shot import in_lab
         from ripstop.lab.plan import plan_lab
         from ripstop.lab.tour import flows_to_try, shop_folder, take_tour
-        from ripstop.policy.cluster import Cluster
 
         folder = path or str(shop_folder())
         documents = read_documents([folder])

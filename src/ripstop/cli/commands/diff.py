@@ -1,25 +1,26 @@
 """`ripstop diff`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from ripstop.cli.completers import complete_path
-from ripstop.cli.connection import ControllerTarget, controller_options
-from ripstop.cli.flow_sources import log_option, passed_flows, since_option
+from ripstop.analysis.diff import diff
+from ripstop.analysis.scope import Scope
 from ripstop.cli.inputs import (
+    complete_path,
     files_option,
     populated_cluster,
     read_manifests,
     skip_unsupported_option,
 )
+from ripstop.cli.options.flows import log_option, since_option
+from ripstop.cli.options.scope import check_scope, scope_options
+from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option
 from ripstop.cli.progress import progress
-from ripstop.cli.scope_options import check_scope, scope_options
-
-if TYPE_CHECKING:
-    from ripstop.analysis.scope import Scope
+from ripstop.cli.reports import diff as report
+from ripstop.cli.reports import edges
+from ripstop.cli.reports import notes as caveats
 
 
 @click.command()
@@ -53,7 +54,7 @@ def command(
     log: Path | None,
     since: float | None,
     controller: ControllerTarget,
-    scope: "Scope",
+    scope: Scope,
     skip_unsupported: bool,
     as_json: bool,
 ) -> None:
@@ -68,11 +69,6 @@ def command(
       ripstop diff old-policy.yaml new-policy.yaml -f workloads/
       ripstop diff --flows --since 7d proposed/
     """
-    from ripstop.analysis.diff import diff
-    from ripstop.cli.reports import diff as report
-    from ripstop.cli.reports import edges
-    from ripstop.cli.reports import notes as caveats
-
     if "-" in paths or old == new == "-":
         raise click.UsageError("standard input can be read once, so only OLD or NEW may be -")
     if not replays and (new is None or log or since):
@@ -84,7 +80,9 @@ def command(
         clusters.append(manifests.cluster() if replays else populated_cluster(manifests, side))
         notes += caveats.about_input(manifests, clusters[-1])
     if replays:
+        # Without --flows, it loads no RPC.
         from ripstop.cli.flow_diff import diff_flows
+        from ripstop.cli.flow_sources import passed_flows
 
         flows, gaps = passed_flows(log, controller, since)
         earlier, form = clusters[0] if new else None, "json" if as_json else form

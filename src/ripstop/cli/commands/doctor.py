@@ -1,24 +1,25 @@
+"""`ripstop doctor`"""
+
 from dataclasses import asdict
+from typing import Any
 
 import click
 
-from ripstop.cli.output import BadInput, json_option, print_json, printable
-from ripstop.host.settings import BACKENDS, DataplaneSettings
+from ripstop.cli.options.common import pick
+from ripstop.cli.options.host import backend_option, interface_prefix_option, mark_mask_option
+from ripstop.cli.output import json_option, print_json
+from ripstop.host.settings import DataplaneSettings
+from ripstop.integrations.podman.diagnosis import check_containers
+from ripstop.kernel.diagnosis import Level, diagnose
+from ripstop.plumbing.text import printable
 
 
 @click.command()
-@click.option("--backend", type=click.Choice(BACKENDS), default="auto", help="As for the agent.")
-@click.option(
-    "--interface-prefix",
-    "prefixes",
-    multiple=True,
-    default=DataplaneSettings.interface_prefixes,
-    metavar="PREFIX",
-    help="As for the agent.",
-)
-@click.option("--mark-mask", default="0xffff0000", metavar="BITS", help="As for the agent.")
+@backend_option
+@interface_prefix_option
+@mark_mask_option
 @json_option
-def command(backend: str, prefixes: tuple[str, ...], mark_mask: str, as_json: bool) -> None:
+def command(as_json: bool, **given: Any) -> None:
     """Name what would keep the agent from working on this host, and the cure.
 
     It also lists podman's containers that no workload policy covers.
@@ -28,14 +29,8 @@ def command(backend: str, prefixes: tuple[str, ...], mark_mask: str, as_json: bo
     Example:
       sudo ripstop doctor
     """
-    from ripstop.integrations.podman.diagnosis import check_containers
-    from ripstop.kernel.diagnosis import Level, diagnose
-
-    try:
-        settings = DataplaneSettings(backend, prefixes, mark_mask=int(mark_mask, 0))
-    except ValueError as error:
-        raise BadInput(str(error)) from error
-    findings = diagnose(backend, settings) + check_containers()
+    settings = pick(DataplaneSettings, given)
+    findings = diagnose(settings.backend, settings) + check_containers()
     if as_json:
         print_json([asdict(finding) for finding in findings])
     else:

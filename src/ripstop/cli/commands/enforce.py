@@ -1,16 +1,16 @@
 """`ripstop enforce`"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
 from ripstop.cli.changes import ChangeOptions, change_options, make_change
 from ripstop.cli.connection import connect
-from ripstop.cli.output import BadInput, printable
-
-if TYPE_CHECKING:
-    from ripstop.manifests import Document
+from ripstop.cli.output import BadInput
+from ripstop.manifests import Document
+from ripstop.manifests.hosts import accepted, as_network_set
+from ripstop.messages.admin_pb2 import Key
+from ripstop.plumbing.text import printable
 
 
 @click.command()
@@ -31,10 +31,6 @@ def command(names: Sequence[str], labels_only: bool, options: ChangeOptions) -> 
       ripstop enforce web-1 db-1 --dry-run
       ripstop enforce web-1 db-1 --wait --confirm-within 60s
     """
-    from ripstop.manifests import Document
-    from ripstop.manifests.hosts import accepted, as_network_set
-    from ripstop.messages.admin_pb2 import Key
-
     documents, superseded = [], []
     with connect(options.controller) as client:
         for name in dict.fromkeys(names):
@@ -54,7 +50,7 @@ def command(names: Sequence[str], labels_only: bool, options: ChangeOptions) -> 
     make_change(options, lambda client, **how: client.apply(documents, delete=superseded, **how))
 
 
-def _describe(staged: "Document") -> str:
+def _describe(staged: Document) -> str:
     labels = staged.body["metadata"].get("labels") or {}
     addresses = " ".join(staged.body["spec"].get("expectedIPs") or ()) or "no address"
     pairs = " ".join(f"{key}={value}" for key, value in labels.items())

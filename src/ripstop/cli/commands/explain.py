@@ -4,15 +4,21 @@ from dataclasses import replace
 
 import click
 
-from ripstop.cli.completers import complete_end
-from ripstop.cli.connection import ControllerTarget, controller_options
+from ripstop.analysis.questions import Questions, split_traffic
 from ripstop.cli.inputs import (
+    complete_end,
     files_option,
     ip_version_option,
     read_or_fetch,
     skip_unsupported_option,
 )
-from ripstop.cli.output import BadInput, json_option, print_json, printable
+from ripstop.cli.options.target import ControllerTarget, controller_options
+from ripstop.cli.output import BadInput, json_option, print_json
+from ripstop.cli.reports import explain as report
+from ripstop.cli.reports import notes as caveats
+from ripstop.plumbing.text import printable
+from ripstop.policy.unaddressed import depends_on_address
+from ripstop.policy.verdict import verdict
 
 
 @click.command()
@@ -51,12 +57,6 @@ def command(
     Example:
       ripstop explain -f manifests/ shop/web shop/db tcp/5432
     """
-    from ripstop.analysis.questions import Questions, split_traffic
-    from ripstop.cli.reports import explain as report
-    from ripstop.cli.reports import notes as caveats
-    from ripstop.policy.unaddressed import depends_on_address
-    from ripstop.policy.verdict import verdict
-
     manifests = read_or_fetch(paths, skip_unsupported, controller)
     cluster = manifests.cluster()
     try:

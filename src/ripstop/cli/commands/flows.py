@@ -3,16 +3,20 @@
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import click
 
-from ripstop.cli.connection import ControllerTarget, controller_options
-from ripstop.cli.flow_sources import gaps, log_option, open_flows, since_option, start_of
-from ripstop.cli.output import BadInput, print_json, print_table, printable
-
-if TYPE_CHECKING:
-    from ripstop.flows.record import FlowRecord
+from ripstop.cli.flow_filter import FlowFilter, end_test, selector_test, traffic_test
+from ripstop.cli.flow_sources import gaps, open_flows, start_of
+from ripstop.cli.options.flows import log_option, since_option
+from ripstop.cli.options.target import ControllerTarget, controller_options
+from ripstop.cli.output import BadInput, print_json, print_table
+from ripstop.cli.reports import flows as report
+from ripstop.cli.reports.notes import print_notes
+from ripstop.flows.reader import FlowReader
+from ripstop.flows.record import FlowRecord
+from ripstop.plumbing.text import printable
 
 T = TypeVar("T")
 
@@ -77,11 +81,6 @@ def command(
       ripstop flows --denied -n shop --follow
       ripstop flows any 'shop/*' tcp/5432 --since 1d --json
     """
-    from ripstop.cli.flow_filter import FlowFilter, end_test, selector_test, traffic_test
-    from ripstop.cli.reports import flows as report
-    from ripstop.cli.reports.notes import print_notes
-    from ripstop.flows.reader import FlowReader
-
     verdicts += ("deny", "would-deny") if denied else ()
     wanted = FlowFilter(
         _read(end_test, source),
@@ -128,9 +127,7 @@ def _read(parse: Callable[[str], T], text: str | None) -> T | None:
         raise BadInput(printable(str(error))) from None
 
 
-def _print_each(records: Iterable["FlowRecord"], as_json: bool) -> None:
-    from ripstop.cli.reports import flows as report
-
+def _print_each(records: Iterable[FlowRecord], as_json: bool) -> None:
     for record in records:
         click.echo(
             json.dumps(record.as_json()) if as_json else report.as_line(report.as_row(record))

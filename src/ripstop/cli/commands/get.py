@@ -1,17 +1,25 @@
 """`ripstop get`"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import click
 
-from ripstop.cli.connection import ControllerTarget, connect, controller_options
+from ripstop.cli.connection import connect
 from ripstop.cli.lookup import EVERY_NAMESPACE, find_objects, namespace_option
+from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json, print_table
-
-if TYPE_CHECKING:
-    from ripstop.messages.admin_pb2 import StoredObject
-    from ripstop.policy.base import Object
+from ripstop.manifests import Document, to_yaml
+from ripstop.messages.admin_pb2 import StoredObject
+from ripstop.policy.base import Object
+from ripstop.policy.inventory import (
+    Attachment,
+    HostEndpoint,
+    IPPool,
+    StagedHostEndpoint,
+    Tunnel,
+    Workload,
+)
+from ripstop.policy.policies import Policy, Tier
 
 
 @click.command()
@@ -38,8 +46,6 @@ def command(
       ripstop get networkpolicies -A
       ripstop get gnp default-deny -o yaml
     """
-    from ripstop.manifests import Document, to_yaml
-
     with connect(controller) as client:
         found = find_objects(client, kind, EVERY_NAMESPACE if all_namespaces else namespace, name)
     if output == "table" and not as_json:
@@ -54,9 +60,7 @@ def command(
         print_json({"apiVersion": "v1", "kind": "List", "items": bodies})
 
 
-def _print_rows(found: Sequence["StoredObject"]) -> None:
-    from ripstop.manifests import Document
-
+def _print_rows(found: Sequence[StoredObject]) -> None:
     if not found:
         click.echo("nothing found", err=True)
         return
@@ -68,17 +72,7 @@ def _print_rows(found: Sequence["StoredObject"]) -> None:
     print_table(("KIND", "NAMESPACE", "NAME", "REVISION", "DETAILS"), rows)
 
 
-def _details(item: "Object") -> str:
-    from ripstop.policy.inventory import (
-        Attachment,
-        HostEndpoint,
-        IPPool,
-        StagedHostEndpoint,
-        Tunnel,
-        Workload,
-    )
-    from ripstop.policy.policies import Policy, Tier
-
+def _details(item: Object) -> str:
     match item:
         case Policy():
             return f"tier {item.tier}, {_order(item.order)}, {' and '.join(item.types)}"

@@ -1,17 +1,17 @@
 """`ripstop history`"""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import click
 
 from ripstop.cli.changes import change_as_json, change_as_text
-from ripstop.cli.connection import ControllerTarget, connect, controller_options
-from ripstop.cli.output import BadInput, json_option, print_json, print_table, printable
+from ripstop.cli.connection import connect
+from ripstop.cli.options.target import ControllerTarget, controller_options
+from ripstop.cli.output import BadInput, json_option, print_json, print_table
+from ripstop.flows.avro import history_container
 from ripstop.flows.record import timestamp
-
-if TYPE_CHECKING:
-    from ripstop.messages.admin_pb2 import HistoryEntry
+from ripstop.messages.admin_pb2 import HistoryEntry
+from ripstop.plumbing.text import printable
 
 _CHANGES_IN_A_ROW = 2
 _USUAL_LIMIT = 20
@@ -65,9 +65,7 @@ def command(
         click.echo("\n".join(["", *map(change_as_text, entries[0].changes)]))
 
 
-def _export(entries: Iterable["HistoryEntry"], path: str) -> None:
-    from ripstop.flows.avro import history_container
-
+def _export(entries: Iterable[HistoryEntry], path: str) -> None:
     try:
         with click.open_file(path, "wb") as file:
             file.write(history_container(entries))
@@ -75,7 +73,7 @@ def _export(entries: Iterable["HistoryEntry"], path: str) -> None:
         raise BadInput(printable(f"cannot write {path}: {error.strerror}")) from None
 
 
-def _as_row(entry: "HistoryEntry") -> tuple[object, ...]:
+def _as_row(entry: HistoryEntry) -> tuple[object, ...]:
     changes = [change_as_text(change) for change in entry.changes[:_CHANGES_IN_A_ROW]]
     if more := len(entry.changes) - len(changes):
         changes.append(f"and {more} more")
@@ -83,7 +81,7 @@ def _as_row(entry: "HistoryEntry") -> tuple[object, ...]:
     return entry.revision, timestamp(entry.time_ms), author, entry.action, ", ".join(changes)
 
 
-def _as_json(entry: "HistoryEntry") -> dict[str, object]:
+def _as_json(entry: HistoryEntry) -> dict[str, object]:
     return {
         "revision": entry.revision,
         "time": timestamp(entry.time_ms),

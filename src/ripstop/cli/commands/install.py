@@ -6,10 +6,16 @@ from typing import Any
 
 import click
 
-from ripstop.cli.agent_socket import socket_option
-from ripstop.cli.install_yarn import yarn
+from ripstop.cli.options.agent_socket import socket_option
 from ripstop.cli.output import BadInput
+from ripstop.hadoop import ConfigurationError
+from ripstop.integrations.cni import install
+from ripstop.integrations.podman.install import install as install_podman
+from ripstop.integrations.podman.storage import PodmanError
+from ripstop.integrations.yarn.errors import YarnSetupError
+from ripstop.integrations.yarn.install import install as install_yarn
 
+_PLAIN_FOLDER = click.Path(file_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
@@ -38,8 +44,6 @@ def cni(bin_dir: Path, conf_dir: Path | None, kubernetes: bool, socket: Path) ->
     Example:
       sudo ripstop install cni --conf-dir /etc/cni/net.d
     """
-    from ripstop.integrations.cni import install
-
     if kubernetes and not conf_dir:
         raise BadInput("--kubernetes describes the network; say where it goes with --conf-dir")
     settings: dict[str, Any] = {"socket": str(socket)}
@@ -59,9 +63,6 @@ def cni(bin_dir: Path, conf_dir: Path | None, kubernetes: bool, socket: Path) ->
         raise BadInput(f"cannot install the plugin: {error}") from error
 
 
-command.add_command(yarn)
-
-
 @command.command()
 @click.option("--network", default="ripstop", show_default=True, help="The network's name.")
 @click.option("--namespace", help="The namespace of its containers.  [default: default]")
@@ -78,16 +79,54 @@ def podman(
       sudo ripstop install podman
       sudo podman run --network ripstop --label app=web nginx
     """
-    from ripstop.integrations.cni.install import NetworkClash
-    from ripstop.integrations.podman.install import install
-    from ripstop.integrations.podman.storage import PodmanError
-
     for flag, name in (("--network", network), ("--namespace", namespace or "default")):
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
             raise BadInput(f"{flag}: {name!r} is not a name; use letters, digits, '-' and '_'")
     settings = {"socket": str(socket), **({"namespace": namespace} if namespace else {})}
     try:
-        for step in install(network, settings, bin_dir, conf_dir):
+        for step in install_podman(network, settings, bin_dir, conf_dir):
             click.echo(step)
-    except (PodmanError, NetworkClash, OSError) as error:
+    except (PodmanError, install.NetworkClash, OSError) as error:
         raise BadInput(str(error)) from error
+
+
+@command.command()
+@click.option("--user", required=True, help="The account that runs the NodeManager.")
+@click.option(
+    "--conf",
+    type=_PLAIN_FOLDER,
+    envvar="HADOOP_CONF_DIR",
+    default="/etc/hadoop/conf",
+    show_default=True,
+    show_envvar=True,
+    help="The site files that name the ResourceManager.",
+)
+@click.option("--classpath", show_default="from `yarn classpath`", help="The NodeManager's jars.")
+@click.option(
+    "--folder",
+    type=_PLAIN_FOLDER,
+    default="/usr/local/lib/ripstop-yarn",
+    show_default=True,
+    help="For the jar and the launcher.",
+)
+@socket_option
+def yarn(user: str, conf: Path, classpath: str | None, folder: Path, socket: Path) -> None:
+    """Build the container executors, and let the NodeManager run their launcher through sudo.
+
+    \b
+    Example:
+      sudo ripstop install yarn --user yarn --classpath "$(yarn classpath)"
+    """
+    try:
+        written = install_yarn(user, conf, classpath, folder, socket)
+    except (YarnSetupError, ConfigurationError) as error:
+        raise BadInput(str(error)) from error
+    except OSError as error:
+        raise BadInput(f"cannot install the executors: {error}; run it as root") from error
+    for path in written:
+        click.echo(f"wrote {path}")
+    click.echo(
+        "Add the jar to the NodeManager's class path, set "
+        "yarn.nodemanager.container-executor.class to\n"
+        "ripstop.yarn.LinuxExecutor or ripstop.yarn.DefaultExecutor, and restart it."
+    )

@@ -5,9 +5,14 @@ from dataclasses import replace
 
 import click
 
-from ripstop.cli.changes import duration
-from ripstop.cli.connection import ControllerTarget, connect_for_credentials, controller_options
+from ripstop.cli.connection import connect_for_credentials
+from ripstop.cli.options.common import duration
+from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json
+from ripstop.messages.trust_pb2 import InviteRequest
+from ripstop.protocols.admin import write_options
+from ripstop.protocols.trust.files import time_text
+from ripstop.protocols.trust.tokens import JoinToken, digest, pin_of
 
 
 @click.command()
@@ -34,11 +39,6 @@ def command(valid_for: float, name: str, controller: ControllerTarget, as_json: 
       ripstop invite
       ripstop invite --name db-1 --valid-for 10m
     """
-    from ripstop.messages.trust_pb2 import InviteRequest
-    from ripstop.protocols.admin import write_options
-    from ripstop.protocols.trust.files import time_text
-    from ripstop.protocols.trust.tokens import JoinToken, digest, pin_of
-
     token = JoinToken.new()
     request = InviteRequest(
         options=write_options(),

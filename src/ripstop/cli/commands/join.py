@@ -1,24 +1,30 @@
 """`ripstop join`"""
 
+import asyncio
 import os
 import socket
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
-from ripstop.cli.connection import address_list, as_messages, is_local
+from ripstop import rpc
+from ripstop.cli.connection import address_list, as_messages
+from ripstop.cli.options.daemon import data_option
+from ripstop.cli.options.host import name_option
+from ripstop.cli.options.labels import label_option
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.settings import ConfigurableCommand
-from ripstop.cli.this_host import NODE_CREDENTIALS, label_option, uplink_addresses
-from ripstop.daemons.options import data_option
-
-if TYPE_CHECKING:
-    from ripstop.protocols.trust.tokens import JoinToken
+from ripstop.daemons.defaults import NODE_CREDENTIALS, is_local
+from ripstop.daemons.host_addresses import uplink_addresses
+from ripstop.protocols.target import Target
+from ripstop.protocols.trust.files import CredentialsError, CredentialsFile
+from ripstop.protocols.trust.joining import join
+from ripstop.protocols.trust.renewal import renew
+from ripstop.protocols.trust.tokens import JoinToken, pin_of
 
 SYSTEMD_RUNS = Path("/run/systemd/system")
 _UNIT = "ripstop-agent.service"
@@ -27,7 +33,7 @@ _MAX_TOKEN = 4096
 
 @click.command(cls=ConfigurableCommand, table="agent", borrowed=("data", "name"))
 @click.argument("controllers", metavar="HOST:PORT[,…]", type=address_list)
-@click.option("--name", show_default="the host's name", help="This host's name in the cluster.")
+@name_option
 @label_option
 @click.option(
     "--address",
@@ -58,9 +64,6 @@ def command(
     Example:
       ripstop join 192.0.2.10:7643 --label role=web < token.txt
     """
-    from ripstop import rpc
-    from ripstop.protocols.trust.joining import join
-
     if is_local(controllers):
         raise BadInput("an agent on the controller's Unix socket need not join; give HOST:PORT")
     if addresses and not labels:
@@ -89,25 +92,15 @@ def command(
         )
 
 
-def _read_token() -> "JoinToken":
-    from ripstop.protocols.trust.tokens import JoinToken
-
+def _read_token() -> JoinToken:
     text = os.environ.pop("RIPSTOP_TOKEN", "")
     if not text and sys.stdin.isatty():
         text = click.prompt("Join token", hide_input=True, err=True)
     return JoinToken.parse(text or sys.stdin.buffer.read(_MAX_TOKEN).decode(errors="replace"))
 
 
-def _present_name(path: Path, servers: Sequence[str], token: "JoinToken") -> str:
+def _present_name(path: Path, servers: Sequence[str], token: JoinToken) -> str:
     """Empty unless the host has credentials that this cluster still accepts."""
-    import asyncio
-
-    from ripstop import rpc
-    from ripstop.protocols.target import Target
-    from ripstop.protocols.trust.files import CredentialsError, CredentialsFile
-    from ripstop.protocols.trust.renewal import renew
-    from ripstop.protocols.trust.tokens import pin_of
-
     if not os.path.lexists(path):
         return ""
     file = CredentialsFile.read(path)
@@ -132,5 +125,5 @@ def _start_agent(*, restart: bool) -> bool:
     return True
 
 
-def _systemctl(action: str) -> "subprocess.CompletedProcess[str]":
+def _systemctl(action: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(["systemctl", action, _UNIT], capture_output=True, text=True)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from ripstop.cli.inputs import files_option, read_documents
-from ripstop.cli.lab_options import backend_option, hosts_option, lab_errors
-from ripstop.cli.output import BadInput, print_table, printable
+from ripstop.cli.options.lab import backend_option, hosts_option, lab_errors
+from ripstop.cli.output import BadInput, print_table
+from ripstop.plumbing.text import printable
 
 if TYPE_CHECKING:
     from ripstop.lab.plan import Plan

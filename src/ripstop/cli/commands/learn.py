@@ -4,10 +4,15 @@ from pathlib import Path
 
 import click
 
-from ripstop.cli.connection import ControllerTarget, controller_options
-from ripstop.cli.flow_sources import log_option, passed_flows, since_option
+from ripstop.analysis.learning.learn import LearnOptions, learn
+from ripstop.cli.flow_sources import passed_flows
 from ripstop.cli.inputs import files_option, read_or_fetch, refuse
+from ripstop.cli.options.flows import log_option, since_option
+from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json
+from ripstop.cli.reports.notes import print_notes
+from ripstop.manifests import Document, ManifestError, to_yaml
+from ripstop.policy.policies import Direction
 
 
 @click.command()
@@ -61,11 +66,6 @@ def command(
     Example:
       ripstop learn --since 7d -n shop --staged > staged.yaml
     """
-    from ripstop.analysis.learning.learn import LearnOptions, learn
-    from ripstop.cli.reports.notes import print_notes
-    from ripstop.manifests import Document, ManifestError, to_yaml
-    from ripstop.policy.policies import Direction
-
     if hosts and form == "kubernetes":
         raise click.UsageError("Kubernetes has no policy for hosts; leave out --hosts or --form")
     flows, notes = passed_flows(log, controller, since)

@@ -1,23 +1,25 @@
 """`ripstop matrix`"""
 
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
-from ripstop.cli.connection import ControllerTarget, controller_options
+from ripstop.analysis.groups import TooManyGroups
+from ripstop.analysis.matrix import matrix
+from ripstop.analysis.scope import Scope
 from ripstop.cli.inputs import (
     files_option,
     populated_cluster,
     read_or_fetch,
     skip_unsupported_option,
 )
-from ripstop.cli.output import json_option
+from ripstop.cli.options.scope import check_scope, scope_options
+from ripstop.cli.options.target import ControllerTarget, controller_options
+from ripstop.cli.output import as_bad_input, json_option
 from ripstop.cli.progress import progress
-from ripstop.cli.scope_options import check_scope, scope_options
-
-if TYPE_CHECKING:
-    from ripstop.analysis.scope import Scope
+from ripstop.cli.reports import dot, edges, svg
+from ripstop.cli.reports import matrix as report
+from ripstop.cli.reports import notes as caveats
 
 _INCOMPLETE = "incomplete: unsupported policies were left out"
 
@@ -40,7 +42,7 @@ _INCOMPLETE = "incomplete: unsupported policies were left out"
 def command(
     paths: tuple[str, ...],
     form: str,
-    scope: "Scope",
+    scope: Scope,
     skip_unsupported: bool,
     controller: ControllerTarget,
     as_json: bool,
@@ -54,11 +56,6 @@ def command(
       ripstop matrix -f manifests/ --to shop/db
       ripstop matrix -f manifests/ -o svg > matrix.svg
     """
-    from ripstop.analysis.matrix import matrix
-    from ripstop.cli.reports import dot, edges, svg
-    from ripstop.cli.reports import matrix as report
-    from ripstop.cli.reports import notes as caveats
-
     manifests = read_or_fetch(paths, skip_unsupported, controller)
     cluster = populated_cluster(manifests, paths)
     check_scope(scope, [cluster])
@@ -76,5 +73,6 @@ def command(
         click.echo(report.as_text(result))
     else:
         title = "Who may reach whom" + (f" ({_INCOMPLETE})" if manifests.skipped else "")
-        click.echo((svg.as_svg if form == "svg" else dot.as_dot)(result, title).encode())
+        with as_bad_input(TooManyGroups):
+            click.echo((svg.as_svg if form == "svg" else dot.as_dot)(result, title).encode())
     caveats.print_notes(notes)

@@ -3,7 +3,8 @@
 import click
 
 from ripstop.cli.changes import describe, print_changes
-from ripstop.cli.connection import ControllerTarget, connect, controller_options
+from ripstop.cli.connection import connect
+from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json
 
 

@@ -2,22 +2,23 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ripstop.cli.backups import describe, read_backup, run_on_store, summary
-from ripstop.cli.output import BadInput, json_option, print_json, printable
+from ripstop.cli.options.common import FILE, each_of, pick
+from ripstop.cli.options.daemon import data_option
+from ripstop.cli.options.store import LOCATION_KEYS, LOCATION_OPTIONS
+from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.settings import ConfigurableCommand
-from ripstop.daemons.options import data_option, each_of, pick
-from ripstop.daemons.store import LOCATION_KEYS, LOCATION_OPTIONS, StoreOptions
-
-if TYPE_CHECKING:
-    from ripstop.controller.store import Snapshot, Store
+from ripstop.controller.store import Conflict, Snapshot, Store
+from ripstop.daemons.store import StoreOptions
+from ripstop.plumbing.text import printable
 
 
 @click.command(cls=ConfigurableCommand, table="controller", borrowed=LOCATION_KEYS)
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", type=FILE)
 @click.option("--replace", is_flag=True, help="Discard all that the store holds now.")
 @click.option("--check", is_flag=True, help="Only verify FILE, and say what it holds.")
 @data_option
@@ -46,11 +47,7 @@ def command(file: Path, replace: bool, check: bool, as_json: bool, **given: Any)
         click.echo(printable(outcome))
 
 
-async def _restore(
-    snapshot: "Snapshot", where: StoreOptions, replace: bool, store: "Store"
-) -> None:
-    from ripstop.controller.store import Conflict
-
+async def _restore(snapshot: Snapshot, where: StoreOptions, replace: bool, store: Store) -> None:
     newest = (await store.snapshot()).revision
     if newest and not replace:
         raise BadInput(

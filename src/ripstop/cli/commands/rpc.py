@@ -5,7 +5,15 @@ from pathlib import Path
 
 import click
 
-from ripstop.cli.output import BadInput, print_json, printable
+from ripstop import rpc
+from ripstop.cli.output import BadInput, print_json
+from ripstop.hadoop import Configuration
+from ripstop.hadoop.dynamic import target
+from ripstop.hadoop.dynamic.json_method import find_method
+from ripstop.hadoop.dynamic.proto_files import load_services
+from ripstop.hadoop.service_client import retry_policy
+from ripstop.plumbing.text import printable
+from ripstop.rpc.security import KerberosLogin
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -100,14 +108,6 @@ def call(
       ripstop rpc call namenode:8020 hdfs getFileInfo '{"src": "/user"}'
       ripstop rpc call localhost:9000 example.Echo echo '{"text": "hi"}' --proto echo.proto
     """
-    from ripstop import rpc
-    from ripstop.hadoop import Configuration
-    from ripstop.hadoop.dynamic import target
-    from ripstop.hadoop.dynamic.json_method import find_method
-    from ripstop.hadoop.dynamic.proto_files import load_services
-    from ripstop.hadoop.service_client import retry_policy
-    from ripstop.rpc.security import KerberosLogin
-
     if (tls_cert or tls_name) and not tls_ca:
         raise click.UsageError("say whom to trust with --tls-ca FILE")
     if tls_key and not tls_cert:

@@ -4,16 +4,20 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ripstop.cli.agent_socket import socket_option
-from ripstop.cli.output import BadInput, printable
+from ripstop.agent.local.call import AgentError
+from ripstop.agent.local.client import AgentClient
+from ripstop.cli.options.agent_socket import socket_option
+from ripstop.cli.output import BadInput
+from ripstop.integrations.run.account import Account
+from ripstop.integrations.run.enter import enter_workload
+from ripstop.integrations.run.execute import execute, given_environment
 from ripstop.integrations.run.ports import named_port, published_port
-
-if TYPE_CHECKING:
-    from ripstop.integrations.run.account import Account
+from ripstop.messages.names import NAMES_ANNOTATION
+from ripstop.plumbing.text import printable
 
 _CANNOT_RUN, _NOT_FOUND = 126, 127
 
@@ -27,12 +31,6 @@ def _labels(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict
         if labels.setdefault(key, value) != value:
             raise click.BadParameter(f"{key!r} has two values; keep one")
     return labels
-
-
-def _account(text: str) -> "Account":
-    from ripstop.integrations.run.account import Account
-
-    return Account.parse(text)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -65,7 +63,9 @@ def _account(text: str) -> "Account":
 )
 @click.option("--ip", "addresses", metavar="IP", multiple=True, help="A fixed address in a pool.")
 @click.option("--pool", "pools", metavar="NAME", multiple=True, help="The IPPool to use.")
-@click.option("-u", "--user", metavar="USER[:GROUP]", type=_account, help="Run it as this user.")
+@click.option(
+    "-u", "--user", metavar="USER[:GROUP]", type=Account.parse, help="Run it as this user."
+)
 @socket_option
 @click.argument("program", nargs=-1, required=True, metavar="COMMAND…")
 def command(
@@ -73,7 +73,7 @@ def command(
     name: str | None,
     publish: Sequence[dict[str, Any]],
     named: Sequence[dict[str, Any]],
-    user: "Account | None",
+    user: Account | None,
     socket: Path,
     **fields: Any,
 ) -> None:
@@ -85,12 +85,6 @@ def command(
     Example:
       sudo ripstop run --label app=web --publish 8080:8000 --user nobody -- python3 -m http.server
     """
-    from ripstop.agent.local.call import AgentError
-    from ripstop.agent.local.client import AgentClient
-    from ripstop.integrations.run.enter import enter_workload
-    from ripstop.integrations.run.execute import execute, given_environment
-    from ripstop.messages.names import NAMES_ANNOTATION
-
     name = name or re.sub(r"[^A-Za-z0-9]+", "-", Path(program[0]).name)[:63].strip("-") or "run"
     workload = {
         **fields,

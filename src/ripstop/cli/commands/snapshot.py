@@ -1,19 +1,22 @@
 """`ripstop snapshot`"""
 
+import asyncio
 import os
 from pathlib import Path
 
 import click
 
+from ripstop.cli.options.common import FILE
 from ripstop.cli.output import BadInput, json_option, print_json, print_table
 from ripstop.cli.progress import progress
+from ripstop.integrations.kubernetes.errors import KubernetesError, require_extra
 
 
 @click.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option(
     "--kubeconfig",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     show_default="$KUBECONFIG, else ~/.kube/config",
     help="The cluster to read.",
 )
@@ -30,10 +33,6 @@ def command(folder: Path, kubeconfig: Path | None, context: str | None, as_json:
     Example:
       ripstop snapshot live/ && ripstop matrix -f live/
     """
-    import asyncio
-
-    from ripstop.integrations.kubernetes.errors import KubernetesError
-
     try:
         with progress("reading the cluster"):
             counts = asyncio.run(_save(folder, kubeconfig or _usual_kubeconfig(), context))
@@ -55,8 +54,6 @@ def _usual_kubeconfig() -> Path:
 
 
 async def _save(folder: Path, kubeconfig: Path, context: str | None) -> dict[str, int]:
-    from ripstop.integrations.kubernetes.errors import require_extra
-
     require_extra()
     from ripstop.integrations.kubernetes.access import Access, Kubeconfig
     from ripstop.integrations.kubernetes.api import Api

@@ -1,14 +1,13 @@
 """`ripstop status`"""
 
-from typing import TYPE_CHECKING
-
 import click
 
-from ripstop.cli.connection import ControllerTarget, connect, controller_options
-from ripstop.cli.output import json_option, print_json, print_table, printable
-
-if TYPE_CHECKING:
-    from ripstop.messages.admin_pb2 import MirrorStatus, NodeStatus, StatusResponse
+from ripstop.cli.connection import connect
+from ripstop.cli.options.target import ControllerTarget, controller_options
+from ripstop.cli.output import json_option, print_json, print_table
+from ripstop.messages.admin_pb2 import MirrorStatus, NodeStatus, StatusResponse
+from ripstop.plumbing.text import printable
+from ripstop.protocols.admin import host_state
 
 
 @click.command()
@@ -51,24 +50,20 @@ def command(endpoints: bool, controller: ControllerTarget, as_json: bool) -> Non
         print_table(("HOST", "ENDPOINT", "KIND", "STATUS", "REASON"), rows)
 
 
-def _print_kubernetes(mirror: "MirrorStatus") -> None:
+def _print_kubernetes(mirror: MirrorStatus) -> None:
     waiting = f", changes that wait for the trial to end: {mirror.waiting}" * bool(mirror.waiting)
     click.echo(f"Kubernetes: {'in sync' if mirror.in_sync else 'not in sync'}{waiting}")
     for problem in mirror.problems:
         click.echo(f"  {printable(problem)}")
 
 
-def _as_row(node: "NodeStatus") -> tuple[object, ...]:
-    from ripstop.protocols.admin import host_state
-
+def _as_row(node: NodeStatus) -> tuple[object, ...]:
     up = sum(endpoint.status == "up" for endpoint in node.endpoints)
     endpoints = f"{up}/{len(node.endpoints)} up"
     return node.name, host_state(node), node.applied_revision, endpoints, node.health_report
 
 
-def _as_json(status: "StatusResponse") -> dict[str, object]:
-    from ripstop.protocols.admin import host_state
-
+def _as_json(status: StatusResponse) -> dict[str, object]:
     trial = {"revision": status.trial.revision, "remaining_s": status.trial.remaining_ms / 1000}
     mirror = status.kubernetes
     kubernetes = {

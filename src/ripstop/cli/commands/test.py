@@ -1,11 +1,14 @@
 """`ripstop test`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import click
 from click.core import ParameterSource
 
+from ripstop.analysis import expectations, results
+from ripstop.analysis.questions import Questions
+from ripstop.analysis.results import Answer
 from ripstop.cli.inputs import (
     files_option,
     ip_version_option,
@@ -14,15 +17,13 @@ from ripstop.cli.inputs import (
     refuse,
     skip_unsupported_option,
 )
-from ripstop.cli.lab_options import backend_option, hosts_option, lab_errors
-from ripstop.cli.output import json_option, print_json
+from ripstop.cli.options.lab import backend_option, hosts_option, lab_errors
+from ripstop.cli.output import json_option, print_json, write_report
 from ripstop.cli.progress import progress
-from ripstop.cli.reports.files import write_report
-
-if TYPE_CHECKING:
-    from ripstop.analysis.results import Answer
-    from ripstop.manifests import Document
-    from ripstop.policy.flow import Flow
+from ripstop.cli.reports import notes as caveats
+from ripstop.cli.reports.results import ResultsReport
+from ripstop.manifests import Document
+from ripstop.policy.flow import Flow
 
 
 @click.command()
@@ -61,11 +62,6 @@ def command(
       ripstop test -f manifests/ expected.tsv
       ripstop test -f manifests/ expected.tsv --packets --hosts 2
     """
-    from ripstop.analysis import expectations, results
-    from ripstop.analysis.questions import Questions
-    from ripstop.cli.reports import notes as caveats
-    from ripstop.cli.reports.results import ResultsReport
-
     _check_usage(packets, skip_unsupported)
     name = getattr(table, "name", "<stdin>")
     if name == "<stdin>" and "-" in paths:
@@ -107,10 +103,8 @@ def _check_usage(packets: bool, skip_unsupported: bool) -> None:
 
 
 def _by_packets(
-    documents: list["Document"], flows: list["Flow"], hosts: int, backend: str
-) -> list["Answer"]:
-    from ripstop.analysis.results import Answer
-
+    documents: list[Document], flows: list[Flow], hosts: int, backend: str
+) -> list[Answer]:
     with lab_errors():
         from ripstop.lab.one_shot import try_flows
 

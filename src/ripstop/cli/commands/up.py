@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from ripstop.cli.options.agent import AGENT_OPTIONS, read_agent_options
+from ripstop.cli.options.common import each_of, pick
+from ripstop.cli.options.controller import CONTROLLER_OPTIONS, read_controller_options
+from ripstop.cli.options.daemon import MONITOR_OPTIONS, RETENTION_OPTIONS, data_option
+from ripstop.cli.options.labels import label_option
 from ripstop.cli.output import BadInput
 from ripstop.cli.settings import ConfigurableCommand
-from ripstop.cli.this_host import label_option, own_addresses
-from ripstop.daemons import agent, controller
-from ripstop.daemons.flows import RETENTION_OPTIONS
-from ripstop.daemons.monitor import options as monitoring
-from ripstop.daemons.options import data_option, each_of, pick
-
-if TYPE_CHECKING:
-    from ripstop.manifests import Document
+from ripstop.daemons.process import MonitorOptions
+from ripstop.daemons.up import UpOptions, run_up
 
 
 @click.command(cls=ConfigurableCommand, table="up")
@@ -35,7 +34,7 @@ if TYPE_CHECKING:
     help="Police the host's own traffic also if the files have no HostEndpoint for it.",
 )
 @data_option
-@each_of([*controller.OPTIONS, *agent.OPTIONS, *RETENTION_OPTIONS, *monitoring.OPTIONS])
+@each_of([*CONTROLLER_OPTIONS, *AGENT_OPTIONS, *RETENTION_OPTIONS, *MONITOR_OPTIONS])
 def command(
     paths: Sequence[Path], labels: Mapping[str, str], host_endpoint: bool, **given: Any
 ) -> None:
@@ -47,32 +46,9 @@ def command(
     Example:
       ripstop up -f /etc/ripstop/policies --label role=web
     """
-    from ripstop.daemons.file_follower import FileFollower
-    from ripstop.daemons.monitor.monitor import Monitor
-    from ripstop.daemons.process import notify_ready, run_daemon
-    from ripstop.manifests.hosts import wildcard_host_endpoint
-    from ripstop.protocols.target import Target
-
     if Path("-") in paths:
         raise BadInput("standard input cannot be followed; give a file or a folder")
-    serving, enforcing = controller.ControllerOptions.read(given), agent.AgentOptions.read(given)
-    target = Target(serving.listen[:1])
-
-    def endpoint() -> "Document | None":
-        if not host_endpoint:
-            return None
-        addresses = own_addresses(enforcing.dataplane.interface_prefixes)
-        return wildcard_host_endpoint(enforcing.name, labels, addresses, "(ripstop up)")
-
-    async def main(monitor: Monitor) -> None:
-        async with controller.running_controller(serving) as running:
-            follower = FileFollower(running, paths, enforcing.name, endpoint)
-            await follower.start()
-            async with agent.running_agent(enforcing, target) as host:
-                host.notices.append(follower.notice)
-                with monitor.watching(running, host):
-                    notify_ready()
-                    await follower.run()
-
-    errors = controller.controller_errors() + agent.agent_errors()
-    run_daemon(main, errors, pick(monitoring.MonitorOptions, given))
+    options = UpOptions(
+        read_controller_options(given), read_agent_options(given), paths, labels, host_endpoint
+    )
+    run_up(options, pick(MonitorOptions, given))

@@ -11,8 +11,8 @@ import click
 from ripstop import __version__
 from ripstop.analysis.warnings.findings import MEANINGS, Finding
 from ripstop.analysis.wording import count
-from ripstop.cli.output import printable
 from ripstop.manifests import Manifests, Problem
+from ripstop.plumbing.text import printable
 from ripstop.policy.base import Origin
 
 INVALID, UNSUPPORTED = "invalid-manifest", "unsupported"

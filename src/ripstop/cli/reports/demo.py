@@ -7,10 +7,11 @@ from dataclasses import asdict
 
 import click
 
-from ripstop.cli.output import print_table, printable
+from ripstop.cli.output import print_table
 from ripstop.lab.plan import Plan
 from ripstop.lab.probes import Outcome
 from ripstop.lab.tour import MAX_WORKLOADS, Attempt, Step, Tour
+from ripstop.plumbing.text import printable
 from ripstop.policy.cluster import Cluster
 
 _MAX_NAMES = 5

@@ -7,8 +7,8 @@ import click
 
 from ripstop.analysis.diff import Diff
 from ripstop.analysis.wording import count, some_of
-from ripstop.cli.output import printable
 from ripstop.cli.reports import edges
+from ripstop.plumbing.text import printable
 
 NO_CHANGE = "No connection opens or closes."
 # Two tables of this size still fit a comment on GitHub, which holds 65,536 characters.

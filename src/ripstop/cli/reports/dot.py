@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ripstop.analysis.groups import OUTSIDE, Group, Namer, axes, group_of, is_drawn
 from ripstop.analysis.matrix import Matrix
 from ripstop.analysis.traffic import Traffic
-from ripstop.cli.reports.edges import Namer
-from ripstop.cli.reports.groups import OUTSIDE, Group, axes, group_of, is_drawn
 
 _STYLE = (
     'rankdir=LR; labelloc=t; fontname="sans-serif"; color="#c8ccd2"; style=rounded;',

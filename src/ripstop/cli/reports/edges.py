@@ -1,66 +1,18 @@
 """The edges of a matrix, in words and as JSON."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
 from ripstop.analysis import addresses
+from ripstop.analysis.groups import Namer
 from ripstop.analysis.matrix import Matrix, Side
 from ripstop.analysis.traffic import Span
-from ripstop.cli.output import printable
-from ripstop.policy.flow import End
+from ripstop.plumbing.text import printable
 from ripstop.policy.network import PORT_PROTOCOLS, protocol_name
 
 _WIDTHS = (34, 38, 36)
-
-
-def namespace_of(end: End) -> str:
-    """Empty for a host, a domain and an address."""
-    return end.name.partition("/")[0] if "/" in end.name else ""
-
-
-class Namer:
-    """Writes a side briefly, with `shop/*` for all the workloads of a namespace."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self._everyone = _by_namespace(matrix.ends)
-        self._workloads = {name for key, names in self._everyone.items() if key for name in names}
-        self._outside = {tuple(addresses.FAMILIES.values()): ["anywhere outside"]}
-        self._has_namespaces = len(self._everyone.keys() - {""}) > 1
-
-    def words(self, side: Side) -> list[str]:
-        if side.outside:
-            if side.outside not in self._outside:
-                self._outside[side.outside] = list(map(str, addresses.blocks(side.outside)))
-            return self._outside[side.outside]
-        groups = _by_namespace(side.ends)
-        others = groups.pop("", [])
-        chosen = {name for names in groups.values() for name in names}
-        if self._has_namespaces and (short := _briefly("all workloads", chosen, self._workloads)):
-            return short + others
-        words = []
-        for namespace, names in groups.items():
-            words += _briefly(f"{namespace}/*", set(names), set(self._everyone[namespace])) or names
-        return words + others
-
-    def text(self, side: Side) -> str:
-        return ", ".join(self.words(side))
-
-
-def _by_namespace(ends: Iterable[End]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for end in ends:
-        groups[namespace_of(end)].append(end.name)
-    return groups
-
-
-def _briefly(whole: str, chosen: set[str], everyone: set[str]) -> list[str]:
-    missing = len(everyone) - len(chosen)
-    if len(chosen) < 2 + 3 * missing:
-        return []
-    return [f"{whole} (except {', '.join(sorted(everyone - chosen))})" if missing else whole]
 
 
 def word_rows(matrix: Matrix) -> list[tuple[str, str, str]]:

@@ -8,7 +8,7 @@ import click
 
 from ripstop.analysis.nearest import NearMiss, nearest_miss
 from ripstop.analysis.questions import spell_traffic
-from ripstop.cli.output import printable
+from ripstop.plumbing.text import printable
 from ripstop.policy.base import BUILT_IN, Key, Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import Flow, Stage

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ripstop.analysis.replay import Break
-from ripstop.cli.output import printable
 from ripstop.flows.record import FlowEnd, FlowRecord
+from ripstop.plumbing.text import printable
 
 HEADER = ("LAST SEEN", "VERDICT", "SOURCE", "DESTINATION", "TRAFFIC", "COUNT", "AT", "WHY")
 _LIVE_WIDTHS = (15, 10, 22, 22, 9, 5, 18, 0)

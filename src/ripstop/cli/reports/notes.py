@@ -7,8 +7,8 @@ import click
 from ripstop.analysis import caveats
 from ripstop.analysis.expectations import Row
 from ripstop.analysis.wording import count, some_of
-from ripstop.cli.output import printable
 from ripstop.manifests import Manifests, missing_references
+from ripstop.plumbing.text import printable
 from ripstop.policy.base import Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End, Flow

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from typing import Any
+from xml.etree import ElementTree
 
 import click
 
 from ripstop.analysis.results import Result
-from ripstop.cli.output import printable
 from ripstop.cli.reports.explain import flow_as_json, in_brief, spell_flow, verdict_word
+from ripstop.plumbing.text import printable
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.verdict import verdict
 
@@ -47,8 +48,6 @@ class ResultsReport:
         return {"passed": self.passed, "failed": len(failures), "failures": failures}
 
     def as_junit(self, notes: Sequence[str]) -> bytes:
-        from xml.etree import ElementTree
-
         errors = sum(result.answer.allowed is None for result in self.failures)
         counts = {
             "tests": str(len(self._results)),

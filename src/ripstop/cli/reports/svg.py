@@ -3,8 +3,8 @@
 from collections import Counter
 from html import escape
 
+from ripstop.analysis.groups import Group, axes, is_drawn
 from ripstop.analysis.matrix import Matrix
-from ripstop.cli.reports.groups import Group, axes, is_drawn
 
 _CHARACTER, _ROW, _MARGIN = 7.3, 24, 20
 _MAX_WIDE_COLUMNS, _MAX_CELL_TEXT = 16, 14

@@ -1,4 +1,4 @@
-"""Runs the routes beside a daemon. Without --metrics it loads nothing."""
+"""Runs the routes beside a daemon. Without --metrics it loads no Prometheus client."""
 
 import asyncio
 import logging
@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from ripstop.protocols.target import Target
+from ripstop.rpc import Address
+
 if TYPE_CHECKING:
     from ripstop.agent.sync.agent import Agent
     from ripstop.controller.controller import Controller
     from ripstop.daemons.monitor.routes import Part
-    from ripstop.protocols.target import Target
-    from ripstop.rpc import Address
 
 log = logging.getLogger(__name__)
 

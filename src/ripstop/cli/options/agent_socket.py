@@ -1,14 +1,13 @@
 """How a command finds this host's agent."""
 
-from pathlib import Path
-
 import click
 
 from ripstop.agent.local.call import DEFAULT_SOCKET, SOCKET_VARIABLE
+from ripstop.cli.options.common import FILE
 
 socket_option = click.option(
     "--socket",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     envvar=SOCKET_VARIABLE,
     default=DEFAULT_SOCKET,
     callback=lambda _, __, path: path.absolute(),

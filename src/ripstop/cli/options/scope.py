@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from ripstop.analysis.scope import OUTSIDE, Scope, is_named
+from ripstop.analysis.traffic import VERSIONS
 from ripstop.cli.inputs import ip_version_option
 from ripstop.cli.output import BadInput
-
-if TYPE_CHECKING:
-    from ripstop.analysis.scope import Scope
-    from ripstop.policy.cluster import Cluster
+from ripstop.policy.cluster import Cluster
+from ripstop.policy.spelling import did_you_mean
 
 _PATTERN = "a name, a pattern such as 'shop/*', or 'outside'. May repeat."
 
@@ -26,20 +26,14 @@ def scope_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_scope(
         sources: tuple[str, ...], destinations: tuple[str, ...], ip_version: int | None, **rest: Any
     ) -> Any:
-        from ripstop.analysis.scope import Scope
-        from ripstop.analysis.traffic import VERSIONS
-
         versions = (ip_version,) if ip_version else VERSIONS
         return command(scope=Scope(sources, destinations, versions), **rest)
 
     return with_scope
 
 
-def check_scope(scope: "Scope", clusters: Iterable["Cluster"]) -> None:
+def check_scope(scope: Scope, clusters: Iterable[Cluster]) -> None:
     """A misspelt name must not pass for a workload that has no traffic."""
-    from ripstop.analysis.scope import OUTSIDE, is_named
-    from ripstop.policy.spelling import did_you_mean
-
     clusters = list(clusters)
     ends = [end for each in clusters for end in (*each.workloads.values(), *each.hosts.values())]
     names = [OUTSIDE, *(end.name for end in ends)]

@@ -1,5 +1,6 @@
-"""Lists of options that several commands share."""
+"""What options are built from."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -13,14 +14,17 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 Options = TypeVar("Options", bound="DataclassInstance")
 
-DEFAULT_DATA = Path("/var/lib/ripstop")
 
-data_option = click.option(
-    "--data",
-    type=click.Path(file_okay=False, path_type=Path),
-    default=DEFAULT_DATA,
-    help="The folder for the store, the saved state and the host's credentials.",
-)
+FILE = click.Path(dir_okay=False, path_type=Path)
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def duration(text: str) -> float:
+    """Seconds, from a text such as 90s or 5m."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|[smhd]?)", text.strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError(f"{text!r} is not a duration; write one such as 60s, 5m or 1h")
+    return float(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 def each_of(options: Iterable[Decorator]) -> Decorator:
