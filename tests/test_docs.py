@@ -44,7 +44,7 @@ LIMITS = [
     ("drawn at once", "web.layout:MAX_ROWS_IN_GROUP", 1),
     ("flows kept", "web.recent_flows:MAX_FLOWS", 1),
     ("open connections", "daemons.monitor.server:MAX_CONNECTIONS", 1),
-    ("a message, by default", "rpc.wire.frames:DEFAULT_LIMIT", MIB),
+    ("a message, by default", "rpc.transport.frames:MAX_FRAME_SIZE", MIB),
     ("`String`", "rpc.writable.streams:MAX_STRING_UNITS", 1),
     ("token file", "rpc.security.tokens:MAX_TOKEN_FILE_SIZE", MIB),
     ("a site file", "hadoop.conf.site_file:MAX_BYTES", MIB),

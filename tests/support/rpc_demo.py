@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from google.protobuf.wrappers_pb2 import StringValue as Text
 
 from ripstop import rpc
-from ripstop.rpc.wire import headers
-from ripstop.rpc.wire.client_session import ClientSession
+from ripstop.rpc.transport import headers
+from ripstop.rpc.transport.client_session import ClientSession
 
 TIMEOUT = 30
 

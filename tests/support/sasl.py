@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ripstop.rpc.address import Address
-from ripstop.rpc.caller import Caller, Peer
-from ripstop.rpc.handshake import Wrapper
-from ripstop.rpc.wire.headers_pb2 import ConnectionContext, SaslMessage
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.caller import Caller, Peer
+from ripstop.rpc.transport.handshake import Wrapper
+from ripstop.rpc.transport.headers_pb2 import ConnectionContext, SaslMessage
 
 ADDRESS = Address("localhost", 8020)
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_LAST_MILLISECOND = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(milliseconds=1)
+_MAX_MILLISECONDS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 
 def read_text(value: str | bytes) -> str:
@@ -13,6 +13,6 @@ def read_text(value: str | bytes) -> str:
 
 def read_time(milliseconds: int) -> datetime | None:
     """Hadoop writes 0 or -1 for "not yet", and lets a user set any other time on a file."""
-    if not 0 < milliseconds <= _LAST_MILLISECOND:
+    if not 0 < milliseconds <= _MAX_MILLISECONDS:
         return None
     return _EPOCH + timedelta(milliseconds=milliseconds)

@@ -15,20 +15,20 @@ if TYPE_CHECKING:
 ProtocolT = TypeVar("ProtocolT", bound=rpc.Protocol)
 
 
-def retry_policy(servers: int, patience: float) -> rpc.RetryPolicy:
+def retry_policy(servers: int, attempt_timeout: float) -> rpc.RetryPolicy:
     """Goes round several servers until the deadline, since all are standby during a failover.
 
-    :param patience: seconds after which a silent server is passed over.
+    :param attempt_timeout: seconds after which a silent server is passed over.
     """
     if servers == 1:
         return rpc.RetryPolicy()
-    return rpc.RetryPolicy(attempts=None, max_delay=1.0, attempt_timeout=patience)
+    return rpc.RetryPolicy(attempts=None, max_delay=1.0, attempt_timeout=attempt_timeout)
 
 
 class ServiceClient(Generic[ProtocolT]):
     _protocol: type[ProtocolT]
     _service: ClassVar[Service]
-    _patience: ClassVar[float] = 20.0
+    _attempt_timeout: ClassVar[float] = 20.0
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class ServiceClient(Generic[ProtocolT]):
         """
         listed = [addresses] if isinstance(addresses, str | rpc.Address) else addresses
         servers = [rpc.Address.parse(address, self._service.default_port) for address in listed]
-        options.setdefault("retry", retry_policy(len(servers), self._patience))
+        options.setdefault("retry", retry_policy(len(servers), self._attempt_timeout))
         self._proxy = rpc.get_proxy(self._protocol, servers, **options)
 
     @classmethod

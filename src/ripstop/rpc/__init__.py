@@ -1,19 +1,19 @@
 """Hadoop RPC for Python: call, or be, a Hadoop service with no JVM.
 
-The four layers, from the caller down:
+There are four layers, and each imports only from those below it:
 
-- function call: `protocol` declares methods, `client` makes proxies, `server.router` dispatches;
-- serialization: `engine`, with `protobuf` and `writable`;
-- transport: `wire`, which does no I/O, and `security`, behind the interfaces in `handshake`;
-- the reactor: `server`, with its Listener, Readers, CallQueue, Handlers and Responder.
+- `server`: the reactor, with its Listener, Readers, CallQueue, Handlers and Responder;
+- `calls`: function calls, that is protocol classes and proxies, over the connections of `client`;
+- `serialization`: the engines' interface, the protobuf engine and Java's data streams;
+- `transport`: frames, headers, TLS and the handshake's interface.
 
-Each name is imported when it is first used, so a client does not pay for the server.
+`security`, `writable` and `protobuf` plug in from above: SASL, a second engine, and protocols made
+from protobuf services. Each name is imported at its first use, so a client never loads the server.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
-from ripstop.rpc.address import Address, AddressLike
 from ripstop.rpc.errors import (
     AccessControlError,
     AuthenticationError,
@@ -35,28 +35,30 @@ from ripstop.rpc.errors import (
     StandbyError,
     VersionMismatchError,
 )
+from ripstop.rpc.transport.address import Address, AddressLike
 
 if TYPE_CHECKING:
-    from ripstop.rpc.caller import Caller, Peer
-    from ripstop.rpc.client.client import Client
-    from ripstop.rpc.client.proxy import (
+    from ripstop.rpc.calls.protocol import Protocol, inline, method
+    from ripstop.rpc.calls.proxy import (
         ProxyOptions,
         current_address,
         get_proxy,
         stop_proxy,
         wait_for_proxy,
     )
-    from ripstop.rpc.client.remote_method import RemoteMethod
-    from ripstop.rpc.client.retry import NO_RETRY, RetryAction, RetryPolicy
-    from ripstop.rpc.handshake import Credentials, SecurityPolicy, SimpleUser
+    from ripstop.rpc.calls.remote_method import RemoteMethod
+    from ripstop.rpc.calls.retry import NO_RETRY, RetryAction, RetryPolicy
+    from ripstop.rpc.client.client import Client
     from ripstop.rpc.protobuf.meta_info import ProtocolMetaInfo
     from ripstop.rpc.protobuf.services import protocol_from_service
-    from ripstop.rpc.protocol import MethodSpec, Protocol, ProtocolSpec, inline, method
+    from ripstop.rpc.serialization.engine import MethodSpec, ProtocolSpec
     from ripstop.rpc.server.builder import ServerBuilder
     from ripstop.rpc.server.call import current_call, current_caller
-    from ripstop.rpc.server.limits import Limits
+    from ripstop.rpc.server.connection import Limits
     from ripstop.rpc.server.metrics import Metrics
     from ripstop.rpc.server.server import Server
+    from ripstop.rpc.transport.caller import Caller, Peer
+    from ripstop.rpc.transport.handshake import Credentials, SecurityPolicy, SimpleUser
 
 __all__ = [
     "NO_RETRY",
@@ -111,24 +113,25 @@ __all__ = [
 ]
 
 _LAZY = {
-    "caller": ("Caller", "Peer"),
+    "transport.caller": ("Caller", "Peer"),
     "client.client": ("Client",),
-    "client.proxy": (
+    "calls.proxy": (
         "ProxyOptions",
         "current_address",
         "get_proxy",
         "stop_proxy",
         "wait_for_proxy",
     ),
-    "client.remote_method": ("RemoteMethod",),
-    "client.retry": ("NO_RETRY", "RetryAction", "RetryPolicy"),
-    "handshake": ("Credentials", "SecurityPolicy", "SimpleUser"),
+    "calls.remote_method": ("RemoteMethod",),
+    "calls.retry": ("NO_RETRY", "RetryAction", "RetryPolicy"),
+    "transport.handshake": ("Credentials", "SecurityPolicy", "SimpleUser"),
     "protobuf.meta_info": ("ProtocolMetaInfo",),
     "protobuf.services": ("protocol_from_service",),
-    "protocol": ("MethodSpec", "Protocol", "ProtocolSpec", "inline", "method"),
+    "calls.protocol": ("Protocol", "inline", "method"),
+    "serialization.engine": ("MethodSpec", "ProtocolSpec"),
     "server.builder": ("ServerBuilder",),
     "server.call": ("current_call", "current_caller"),
-    "server.limits": ("Limits",),
+    "server.connection": ("Limits",),
     "server.metrics": ("Metrics",),
     "server.server": ("Server",),
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 
-from ripstop.hadoop.hdfs.protocol import ClientProtocolPB
+from ripstop.hadoop.hdfs.client import ClientProtocolPB
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
 from ripstop.hadoop.yarn.protocol import ApplicationClientProtocolPB
 from tests.support.hadoop import JVM_FLAGS, classpath

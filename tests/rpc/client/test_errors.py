@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from ripstop import rpc
-from ripstop.rpc.wire import headers
-from ripstop.rpc.wire.frames import FrameDecoder, read_part
-from ripstop.rpc.wire.headers_pb2 import RequestHeader
+from ripstop.rpc.transport import headers
+from ripstop.rpc.transport.frames import FrameDecoder, read_part
+from ripstop.rpc.transport.headers_pb2 import RequestHeader
 from tests.support.rpc_demo import TIMEOUT, Demo, builder, read_to_end, text
 
 

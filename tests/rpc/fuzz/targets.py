@@ -21,14 +21,20 @@ from ripstop.rpc.security import (
     TokenIssuer,
     digest,
 )
-from ripstop.rpc.security.digest_wrappers import Sealer, Signer
+from ripstop.rpc.security.digest_wrappers import IntegrityWrapper, PrivacyWrapper
 from ripstop.rpc.security.token_file_pb2 import StoredToken, TokenEntry, TokenFile
 from ripstop.rpc.security.tokens import parse_token_file
 from ripstop.rpc.server.router import make_dispatchers
-from ripstop.rpc.wire.client_session import ClientSession
-from ripstop.rpc.wire.frames import FrameDecoder, FrameLengthError, delimited, frame, pack_length
-from ripstop.rpc.wire.headers_pb2 import RequestHeader, ResponseHeader
-from ripstop.rpc.wire.server_session import HangUp, ServerSession
+from ripstop.rpc.transport.client_session import ClientSession
+from ripstop.rpc.transport.frames import (
+    FrameDecoder,
+    FrameLengthError,
+    delimited,
+    frame,
+    pack_length,
+)
+from ripstop.rpc.transport.headers_pb2 import RequestHeader, ResponseHeader
+from ripstop.rpc.transport.server_session import CloseConnection, ServerSession
 from ripstop.rpc.writable import DataOutput, ProtocolSignature
 from ripstop.rpc.writable.invocation import Signature
 from tests.support.peer_protocols import ECHOES, Calc, Echo, Service
@@ -129,8 +135,8 @@ def feed_server(server, data):
                     with suppress(rpc.RemoteError):
                         DISPATCHERS[header.kind].decode(body, server.caller)
             server.handshake_output()
-    except HangUp as hang_up:
-        server.seal(hang_up.farewell)
+    except CloseConnection as closing:
+        server.seal(closing.last_response)
 
 
 def feed_client(client, data):
@@ -204,7 +210,11 @@ def digest_message(data):
         with suppress(rpc.RpcError):
             client.step(data)
     key = bytes(16), "server", LIMIT
-    for wrapper in Signer(*key), Sealer(*key, "3des"), Sealer(*key, "rc4"):
+    for wrapper in (
+        IntegrityWrapper(*key),
+        PrivacyWrapper(*key, "3des"),
+        PrivacyWrapper(*key, "rc4"),
+    ):
         with suppress(rpc.AuthenticationError):
             raise AssertionError(f"accepted {wrapper.unwrap(data)!r}")
 

@@ -21,8 +21,8 @@ from ripstop.rpc.security import (
     write_token_file,
 )
 from ripstop.rpc.security.principals import AuthToLocal
+from ripstop.rpc.serialization.fingerprints import protocol_fingerprint
 from ripstop.rpc.writable import VersionedProtocol
-from ripstop.rpc.writable.fingerprints import protocol_fingerprint
 from ripstop.rpc.writable.versioned import method_fingerprints
 from tests.support.java_peer import SERVER_PRINCIPAL, JavaError, java_peer
 from tests.support.kdc import REALM, Kdc

@@ -19,7 +19,7 @@ from ripstop.rpc.security import (
     TokenAuth,
     TokenIssuer,
 )
-from ripstop.rpc.wire.headers_pb2 import SaslMessage
+from ripstop.rpc.transport.headers_pb2 import SaslMessage
 from tests.support.kdc import REALM, Kdc
 from tests.support.peer_protocols import serve, visit
 from tests.support.sasl import check_wrappers, connect

@@ -7,8 +7,8 @@ import pytest
 
 from ripstop import rpc
 from ripstop.rpc.security import ServerSecurity, TokenAuth
-from ripstop.rpc.wire import headers
-from ripstop.rpc.wire.server_session import HangUp
+from ripstop.rpc.transport import headers
+from ripstop.rpc.transport.server_session import CloseConnection
 from tests.rpc.fuzz.targets import ISSUER, TOKEN, open_pair, requests, responses
 from tests.support.peer_protocols import Calc, serve
 
@@ -36,7 +36,7 @@ def test_calls_in_flight_keep_their_tokens_in_order(protection):
 @each_wrapping
 def test_a_call_that_is_not_wrapped_is_refused(protection):
     _, server, _, _ = open_pair(TokenAuth(TOKEN, protection=protection))
-    with pytest.raises(HangUp, match="not wrapped"):
+    with pytest.raises(CloseConnection, match="not wrapped"):
         server.receive(requests())
 
 

@@ -18,7 +18,12 @@ from ripstop.rpc.security import (
     TokenIssuer,
     digest,
 )
-from ripstop.rpc.wire.headers_pb2 import ConnectionContext, SaslAuth, SaslMessage, UserInformation
+from ripstop.rpc.transport.headers_pb2 import (
+    ConnectionContext,
+    SaslAuth,
+    SaslMessage,
+    UserInformation,
+)
 from tests.support.peer_protocols import serve, visit
 from tests.support.peers import outside_data
 from tests.support.sasl import ADDRESS, check_wrappers, connect

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ripstop import rpc
-from ripstop.rpc.wire.frames import pack_length
+from ripstop.rpc.transport.frames import pack_length
 from tests.support.peers import ROOT, missing
 from tests.support.rpc_demo import (
     Clock,

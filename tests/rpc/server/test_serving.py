@@ -13,7 +13,7 @@ import pytest
 from google.protobuf.wrappers_pb2 import StringValue
 
 from ripstop import rpc
-from ripstop.rpc.wire.headers import call_request
+from ripstop.rpc.transport.headers import call_request
 from tests.support.peers import ROOT
 from tests.support.rpc_demo import TIMEOUT, Demo, RawClient, builder, text, until, until_async
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop.rpc import writable as w
+from ripstop.rpc.serialization.fingerprints import method_fingerprint
 from ripstop.rpc.writable.annotations import java_type
-from ripstop.rpc.writable.fingerprints import method_fingerprint
 from tests.support.peer_protocols import Color, Point
 
 ints = st.integers(-(2**31), 2**31 - 1)

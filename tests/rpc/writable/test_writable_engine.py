@@ -7,8 +7,8 @@ import pytest
 
 from ripstop import rpc
 from ripstop.rpc import writable as w
+from ripstop.rpc.serialization.fingerprints import protocol_fingerprint
 from ripstop.rpc.writable.engine import WRITABLE
-from ripstop.rpc.writable.fingerprints import protocol_fingerprint
 from ripstop.rpc.writable.invocation import Invocation
 from ripstop.rpc.writable.versioned import method_fingerprints
 from tests.support.peer_protocols import ECHOES, Adder, Calc, Service, serve

@@ -122,7 +122,7 @@ def call(
         login = KerberosLogin(principal, keytab) if principal or keytab else None
         credentials = target.authenticate(conf, chosen.service, location, login, server_principal)
         servers = [*location.addresses]
-        retry = retry_policy(len(servers), patience=timeout / len(servers))
+        retry = retry_policy(len(servers), attempt_timeout=timeout / len(servers))
         proxy = rpc.get_proxy(
             chosen.protocol,
             servers,

@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 
 from ripstop import rpc
 from ripstop.hadoop.conf.services import NAME_NODE, RESOURCE_MANAGER, RESOURCE_TRACKER, Service
-from ripstop.hadoop.hdfs.protocol import ClientProtocolPB
+from ripstop.hadoop.hdfs.client import ClientProtocolPB
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
 from ripstop.hadoop.yarn.protocol import ApplicationClientProtocolPB
 

@@ -8,13 +8,25 @@ from datetime import datetime
 from enum import Enum
 from pathlib import PurePosixPath
 
+from ripstop import rpc
 from ripstop.hadoop.conf.services import NAME_NODE
 from ripstop.hadoop.fields import read_text, read_time
 from ripstop.hadoop.hdfs import namenode_pb2 as pb
-from ripstop.hadoop.hdfs.protocol import ClientProtocolPB
 from ripstop.hadoop.service_client import ServiceClient
 
 _MODE_BITS = 0o1777  # above them, HDFS flags ACLs and encryption
+
+
+class ClientProtocolPB(
+    rpc.Protocol, name="org.apache.hadoop.hdfs.protocol.ClientProtocol", version=1
+):
+    @rpc.method(idempotent=True)
+    def get_file_info(self, request: pb.GetFileInfoRequest) -> pb.GetFileInfoResponse:
+        raise NotImplementedError
+
+    @rpc.method(idempotent=True)
+    def get_listing(self, request: pb.GetListingRequest) -> pb.GetListingResponse:
+        raise NotImplementedError
 
 
 class FileType(Enum):

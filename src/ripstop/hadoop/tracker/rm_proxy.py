@@ -21,7 +21,7 @@ class RMProxy(ServiceClient[ResourceTrackerPB]):
     _protocol = ResourceTrackerPB
     _service = RESOURCE_TRACKER
     # A node that waited long for a frozen server would expire on the one that took over.
-    _patience = 5.0
+    _attempt_timeout = 5.0
 
     async def register_node_manager(
         self, request: RegisterNodeManagerRequest

@@ -1,7 +1,5 @@
 """The ResourceManager's end of ResourceTracker: which nodes are there, and how they are."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import secrets
@@ -13,7 +11,8 @@ from types import MappingProxyType
 
 from ripstop import rpc
 from ripstop.hadoop.errors import YarnError
-from ripstop.hadoop.tracker.handlers import TrackerHandlers
+from ripstop.hadoop.tracker import tracker_pb2 as pb
+from ripstop.hadoop.tracker import translate
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
 from ripstop.hadoop.tracker.records import (
     HADOOP_VERSION,
@@ -27,11 +26,12 @@ from ripstop.hadoop.tracker.records import (
     RegisterNodeManagerResponse,
 )
 from ripstop.hadoop.yarn.records import ContainerState, NodeId, Resource
+from ripstop.hadoop.yarn.translate import read_node_id
 from ripstop.plumbing.clock import now_ms
 
 log = logging.getLogger(__name__)
 
-_LAST_RESPONSE_ID = 2**31 - 1
+_MAX_RESPONSE_ID = 2**31 - 1
 _MAX_HOST = 255
 _NO_HEARTBEAT_YET = NodeHeartbeatResponse(NodeAction.NORMAL, response_id=0)
 
@@ -96,10 +96,10 @@ class ResourceTrackerService:
         self._heartbeat_interval = heartbeat_interval
         self._expiry = expiry
         self._clock = clock
-        # The longest silent comes first, so that expiry never looks at a live node but one.
+        # Ordered by last heartbeat, so that expiry stops at the first live node.
         self._nodes: OrderedDict[NodeId, TrackedNode] = OrderedDict()
         # A real NodeManager cannot heartbeat without both keys, though we sign nothing with them.
-        self._welcome = RegisterNodeManagerResponse(
+        self._register_response = RegisterNodeManagerResponse(
             NodeAction.NORMAL,
             rm_identifier=now_ms(),
             rm_version=version,
@@ -112,7 +112,7 @@ class ResourceTrackerService:
         return MappingProxyType(self._nodes)
 
     def add_to(self, builder: rpc.ServerBuilder) -> rpc.ServerBuilder:
-        return builder.add(ResourceTrackerPB, TrackerHandlers(self))
+        return builder.add(ResourceTrackerPB, _ResourceTrackerPBService(self))
 
     async def run(self) -> None:
         """Expires silent nodes until cancelled."""
@@ -124,7 +124,7 @@ class ResourceTrackerService:
         cutoff = self._clock() - self._expiry
         while self._nodes and next(iter(self._nodes.values())).last_seen < cutoff:
             _, node = self._nodes.popitem(last=False)
-            _tell(self._listener.expired, node)
+            _notify(self._listener.expired, node)
 
     def forget(self, node_id: NodeId) -> None:
         """Drops a node without telling the listener. Its next heartbeat gets RESYNC."""
@@ -145,8 +145,8 @@ class ResourceTrackerService:
         )
         self.forget(node.node_id)
         self._nodes[node.node_id] = node
-        _tell(self._listener.registered, node)
-        return self._welcome
+        _notify(self._listener.registered, node)
+        return self._register_response
 
     def node_heartbeat(
         self, request: NodeHeartbeatRequest, caller: rpc.Caller
@@ -158,7 +158,7 @@ class ResourceTrackerService:
             return NodeHeartbeatResponse(NodeAction.RESYNC, f"{request.node_id} is not registered")
 
         last = node.last_response
-        next_id = (request.response_id + 1) & _LAST_RESPONSE_ID
+        next_id = (request.response_id + 1) & _MAX_RESPONSE_ID
         duplicate = next_id == last.response_id and last is not _NO_HEARTBEAT_YET
         if request.response_id != last.response_id and not duplicate:
             reason = f"the last response was {last.response_id}, not {request.response_id}"
@@ -174,7 +174,7 @@ class ResourceTrackerService:
         if (refusal := self._refusal(node_id, caller)) is not None:
             raise YarnError(refusal)
         if node := self._nodes.pop(node_id, None):
-            _tell(self._listener.unregistered, node)
+            _notify(self._listener.unregistered, node)
 
     def _take_heartbeat(
         self, node: TrackedNode, request: NodeHeartbeatRequest, response_id: int
@@ -193,8 +193,8 @@ class ResourceTrackerService:
         node.containers = request.containers
         if node.health != request.health:
             node.health = request.health
-            _tell(self._listener.health_changed, node)
-        _tell(self._listener.heartbeat, node)
+            _notify(self._listener.health_changed, node)
+        _notify(self._listener.heartbeat, node)
 
     def _refusal(self, node_id: NodeId, caller: rpc.Caller) -> str | None:
         if not (0 < len(node_id.host) <= _MAX_HOST and node_id.host.isprintable()):
@@ -202,11 +202,39 @@ class ResourceTrackerService:
         return self._admit(node_id, caller)
 
 
+class _ResourceTrackerPBService:
+    """Translates protobuf for the service. It runs inline, so the service needs no lock."""
+
+    def __init__(self, service: ResourceTrackerService) -> None:
+        self._service = service
+
+    @rpc.inline
+    def register_node_manager(
+        self, message: pb.RegisterNodeManagerRequest
+    ) -> pb.RegisterNodeManagerResponse:
+        request = translate.read_register_request(message)
+        response = self._service.register_node_manager(request, rpc.current_caller())
+        return translate.write_register_response(response)
+
+    @rpc.inline
+    def node_heartbeat(self, message: pb.NodeHeartbeatRequest) -> pb.NodeHeartbeatResponse:
+        request = translate.read_heartbeat_request(message)
+        response = self._service.node_heartbeat(request, rpc.current_caller())
+        return translate.write_heartbeat_response(response)
+
+    @rpc.inline
+    def unregister_node_manager(
+        self, message: pb.UnregisterNodeManagerRequest
+    ) -> pb.UnregisterNodeManagerResponse:
+        self._service.unregister_node_manager(read_node_id(message.node_id), rpc.current_caller())
+        return pb.UnregisterNodeManagerResponse()
+
+
 def _new_key() -> MasterKey:
     return MasterKey(secrets.randbits(31), secrets.token_bytes(32))
 
 
-def _tell(listen: Callable[[TrackedNode], None], node: TrackedNode) -> None:
+def _notify(listen: Callable[[TrackedNode], None], node: TrackedNode) -> None:
     try:
         listen(node)
     except Exception:

@@ -123,7 +123,7 @@ class NodeStatusUpdater:
 
     async def _one_registration(self) -> tuple[NodeAction, str]:
         """Registers and heartbeats until an answer is not NORMAL."""
-        registration = await self._persist("register", self._register)
+        registration = await self._retry_forever("register", self._register)
         if registration.action is not NodeAction.NORMAL:
             return registration.action, registration.diagnostics
         self.registered = True
@@ -143,7 +143,7 @@ class NodeStatusUpdater:
             )
 
         while True:
-            response = await self._persist(
+            response = await self._retry_forever(
                 "heartbeat", lambda: self._tracker.node_heartbeat(next_request())
             )
             if response.action is not NodeAction.NORMAL:
@@ -160,13 +160,13 @@ class NodeStatusUpdater:
         )
         return await self._tracker.register_node_manager(request)
 
-    async def _persist(self, what: str, call: Callable[[], Awaitable[T]]) -> T:
+    async def _retry_forever(self, what: str, call: Callable[[], Awaitable[T]]) -> T:
         logged = ""
         while True:
             try:
                 result = await call()
             except rpc.RpcError as error:
-                if str(error) != logged:  # one line an outage, not one a try
+                if str(error) != logged:  # log an outage once, not at each try
                     logged = str(error)
                     log.warning("%s could not %s, and keeps trying: %s", self.node_id, what, error)
                 await asyncio.sleep(self._backoff.next_pause())

@@ -40,10 +40,10 @@ class YarnClient(ServiceClient[ApplicationClientProtocolPB]):
         """Those that pass every filter given, by matching any of its values."""
         request = pb.GetApplicationsRequest(
             application_states=[pb.ApplicationReport.State.Value(state.name) for state in states],
-            users=_several(users),
-            queues=_several(queues),
-            application_types=_several(types),
-            application_tags=_several(tags),
+            users=_as_iterable(users),
+            queues=_as_iterable(queues),
+            application_types=_as_iterable(types),
+            application_tags=_as_iterable(tags),
             limit=limit,
         )
         return [*map(_read_application, self._proxy.get_applications(request).applications)]
@@ -86,7 +86,7 @@ class YarnClient(ServiceClient[ApplicationClientProtocolPB]):
         return [*map(_read_node, self._proxy.get_cluster_nodes(request).node_reports)]
 
 
-def _several(values: str | Iterable[str]) -> Iterable[str]:
+def _as_iterable(values: str | Iterable[str]) -> Iterable[str]:
     return [values] if isinstance(values, str) else values
 
 

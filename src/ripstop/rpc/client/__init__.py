@@ -1,1 +1,1 @@
-"""Proxies, and the connections that carry their calls."""
+"""The client's connections, which carry encoded calls (Hadoop's ipc.Client)."""

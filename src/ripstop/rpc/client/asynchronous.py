@@ -6,16 +6,15 @@ import socket
 from collections.abc import Callable
 from time import monotonic
 
-from ripstop.rpc.address import Address
-from ripstop.rpc.client.call import Call
-from ripstop.rpc.client.connection import Connection
-from ripstop.rpc.client.settings import Settings
+from ripstop.rpc.client.connection import Call, Connection
+from ripstop.rpc.client.dial import Settings
 from ripstop.rpc.errors import RpcError
-from ripstop.rpc.wire.client_session import ClientSession
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.client_session import ClientSession
 
 # Calls made in one turn of the loop share a write, but the server should not wait for them all.
-_BATCH_CALLS = 32
-_BATCH_FRAME = 16 * 1024
+_MAX_BATCH_CALLS = 32
+_MAX_BATCH_FRAME = 16 * 1024
 
 
 class AsyncConnection(Connection[asyncio.Future[bytes]]):
@@ -47,12 +46,12 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
                 self._loop.add_reader(self._socket.fileno(), self._receive)
             self._check_for_close()
         if not self.usable:
-            raise self._refusal()
+            raise self._unusable_error()
         reply = self._loop.create_future()
         self._calls[call.id] = call, reply
         self._last_active = now
         self._batch.append(frame)
-        if alone or len(self._batch) >= _BATCH_CALLS or len(frame) >= _BATCH_FRAME:
+        if alone or len(self._batch) >= _MAX_BATCH_CALLS or len(frame) >= _MAX_BATCH_FRAME:
             self._flush()
         elif len(self._batch) == 1:
             self._loop.call_soon(self._flush)
@@ -65,11 +64,11 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
         if not self.usable and not self._calls:
             self._fail(self._closed_here())
 
-    def needs_attention(self) -> bool:
-        return self._loop.is_closed() or (self._loop.is_running() and super().needs_attention())
+    def quiet_too_long(self) -> bool:
+        return self._loop.is_closed() or (self._loop.is_running() and super().quiet_too_long())
 
-    def attend(self) -> None:
-        self._on_loop(self._attend)
+    def ping_or_close(self) -> None:
+        self._on_loop(self._ping_or_close)
 
     def close(self) -> None:
         self.usable = False
@@ -84,8 +83,8 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
         except RuntimeError:  # The loop has closed, and its callers are gone.
             self.abandon()
 
-    def _attend(self) -> None:
-        if self.closed or not self.needs_attention():
+    def _ping_or_close(self) -> None:
+        if self.closed or not self.quiet_too_long():
             return
         if self._calls:
             self._last_active = monotonic()
@@ -132,7 +131,7 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
         else:
             waiter.set_exception(outcome)
 
-    def _shut(self) -> None:
+    def _shutdown(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._loop.remove_reader(self._socket.fileno())

@@ -6,15 +6,15 @@ import threading
 from typing import Any
 
 from ripstop.rpc.client.connection import Connection
-from ripstop.rpc.loops import LoopThread
+from ripstop.rpc.transport.loops import LoopThread
 
 
 class _Background:
     def __init__(self) -> None:
         self._inherited: list[LoopThread] = []
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._changed = threading.Condition()
         self._connections: set[Connection[Any]] = set()
         self._interval = 1.0
@@ -31,7 +31,9 @@ class _Background:
         """Sees to its pings, and closes it once it is idle."""
         with self._changed:
             if not self._connections:
-                threading.Thread(target=self._keep, name="ripstop-rpc-keeper", daemon=True).start()
+                threading.Thread(
+                    target=self._check_connections, name="ripstop-rpc-keeper", daemon=True
+                ).start()
             self._connections.add(connection)
             if connection.check_interval < self._interval:
                 self._interval = connection.check_interval
@@ -43,9 +45,9 @@ class _Background:
         if self._futures:
             # Never finalised, since that would disturb the poller it shares with the parent.
             self._inherited.append(self._futures)
-        self._start_afresh()
+        self._reset()
 
-    def _keep(self) -> None:
+    def _check_connections(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait(self._interval)
@@ -53,9 +55,9 @@ class _Background:
                 if not self._connections:
                     self._interval = 1.0
                     return
-                due = [each for each in self._connections if each.needs_attention()]
+                due = [each for each in self._connections if each.quiet_too_long()]
             for connection in due:
-                connection.attend()
+                connection.ping_or_close()
 
 
 background = _Background()

@@ -11,12 +11,11 @@ import threading
 from queue import Empty, SimpleQueue
 from time import monotonic
 
-from ripstop.rpc.address import Address
-from ripstop.rpc.client.call import Call
-from ripstop.rpc.client.connection import Connection
-from ripstop.rpc.client.settings import Settings
+from ripstop.rpc.client.connection import Call, Connection
+from ripstop.rpc.client.dial import Settings
 from ripstop.rpc.errors import RpcError
-from ripstop.rpc.wire.client_session import ClientSession
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.client_session import ClientSession
 
 Mailbox = SimpleQueue[bytes | RpcError | None]
 """Where a caller gets its outcome, or None when it is its turn to read."""
@@ -44,7 +43,7 @@ class BlockingConnection(Connection[Mailbox]):
             if not self._calls:
                 self._check_for_close()
             if not self.usable:
-                raise self._refusal()
+                raise self._unusable_error()
             self._calls[call.id] = call, mailbox
             self._last_active = now
         try:
@@ -61,9 +60,9 @@ class BlockingConnection(Connection[Mailbox]):
             return outcome
         raise outcome
 
-    def attend(self) -> None:
+    def ping_or_close(self) -> None:
         with self._table:
-            if not self.needs_attention():
+            if not self.quiet_too_long():
                 return
             if not self._calls:
                 self.close()
@@ -134,7 +133,7 @@ class BlockingConnection(Connection[Mailbox]):
         with self._table:
             super()._fail(error)
 
-    def _shut(self) -> None:
+    def _shutdown(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         if not self._calls:

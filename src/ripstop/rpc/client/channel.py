@@ -1,4 +1,4 @@
-"""The way to one server as one user, which outlasts any connection to it."""
+"""The connections to one server as one user, which are opened again as they end."""
 
 import asyncio
 import threading
@@ -10,10 +10,8 @@ from typing import Any, cast
 from ripstop.rpc.client.asynchronous import AsyncConnection
 from ripstop.rpc.client.background import background
 from ripstop.rpc.client.blocking import BlockingConnection
-from ripstop.rpc.client.call import Call
-from ripstop.rpc.client.connection import Connection, StaleConnectionError
-from ripstop.rpc.client.dial import dial
-from ripstop.rpc.client.settings import ConnectionId, Settings
+from ripstop.rpc.client.connection import Call, Connection, StaleConnectionError
+from ripstop.rpc.client.dial import ConnectionId, Settings, dial
 from ripstop.rpc.errors import ConnectError, DeadlineExceededError
 
 Driver = asyncio.AbstractEventLoop | None
@@ -32,9 +30,9 @@ class Channel:
         self.users: weakref.WeakSet[object] = weakref.WeakSet()
         self._target = target
         self._settings = settings
-        self.start_afresh(client_id)
+        self.reset(client_id)
 
-    def start_afresh(self, client_id: bytes) -> None:
+    def reset(self, client_id: bytes) -> None:
         self._client_id = client_id
         self._lock = threading.Lock()
         self._current: dict[Driver, Any] = {}
@@ -69,7 +67,7 @@ class Channel:
         try:
             return cast(BlockingConnection, self._dial(None).result(deadline - monotonic()))
         except TimeoutError:
-            raise self._too_slow() from None
+            raise self._connect_timeout() from None
 
     def close(self) -> None:
         with self._lock:
@@ -86,9 +84,9 @@ class Channel:
             async with asyncio.timeout(deadline - monotonic()):
                 return cast(AsyncConnection, await asyncio.wrap_future(self._dial(loop)))
         except TimeoutError:
-            raise self._too_slow() from None
+            raise self._connect_timeout() from None
 
-    def _too_slow(self) -> DialDeadlineError:
+    def _connect_timeout(self) -> DialDeadlineError:
         return DialDeadlineError(f"the deadline passed while connecting to {self.address}")
 
     def _dial(self, driver: Driver) -> Future[Any]:

@@ -8,8 +8,8 @@ import weakref
 from typing import Self
 
 from ripstop.rpc.client.channel import Channel
-from ripstop.rpc.client.settings import ConnectionId, Settings
-from ripstop.rpc.wire.frames import DEFAULT_LIMIT
+from ripstop.rpc.client.dial import ConnectionId, Settings
+from ripstop.rpc.transport.frames import MAX_FRAME_SIZE
 
 _clients: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
@@ -28,8 +28,8 @@ class Client:
         connect_timeout: float = 10.0,
         ping_interval: float = 60.0,
         idle_timeout: float = 10.0,
-        max_request_size: int = DEFAULT_LIMIT,
-        max_response_size: int = DEFAULT_LIMIT,
+        max_request_size: int = MAX_FRAME_SIZE,
+        max_response_size: int = MAX_FRAME_SIZE,
     ) -> None:
         self._settings = Settings(
             connect_timeout, ping_interval, idle_timeout, max_request_size, max_response_size
@@ -39,7 +39,7 @@ class Client:
         )
         self.call_ids = itertools.count()
         self.closed = False
-        self._start_afresh()
+        self._reset()
         _clients.add(self)
 
     def acquire(self, target: ConnectionId, user: object) -> Channel:
@@ -69,17 +69,17 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         # A forked child that kept its parent's id would get its parent's replies from retry caches.
         self.id = uuid.uuid4().bytes
         self._lock = threading.Lock()
         for channel in self._channels.values():
-            channel.start_afresh(self.id)
+            channel.reset(self.id)
 
 
 def _after_fork() -> None:
     for client in _clients:
-        client._start_afresh()
+        client._reset()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,15 +1,22 @@
-"""A connection's table of calls: all that does not depend on how a caller waits."""
+"""One connection to a server, and the calls that wait for replies on it.
+
+Calls are written as they come, and replies are matched to them by call id, in any order. The
+subclasses in `blocking` and `asynchronous` differ only in how a caller waits.
+
+- A call that is refused with StaleConnectionError was never written, so any method may go on a
+  new connection. Once it is written, a lost connection means that it may have run.
+- A connection only moves forward: from usable, to finishing its last calls, to closed.
+- The first error closes it, and goes to every call that still waits.
+"""
 
 import select
 import socket
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from time import monotonic
 from typing import Generic, TypeVar
 
-from ripstop.rpc.address import Address
-from ripstop.rpc.client.call import Call
-from ripstop.rpc.client.dial import name_server
-from ripstop.rpc.client.settings import Settings
+from ripstop.rpc.client.dial import Settings, add_address
 from ripstop.rpc.errors import (
     ConnectError,
     ConnectionLostError,
@@ -21,9 +28,11 @@ from ripstop.rpc.errors import (
     RpcError,
     StandbyError,
 )
-from ripstop.rpc.send_buffer import SendBuffer
-from ripstop.rpc.wire.client_session import ClientSession, Reply
-from ripstop.rpc.wire.headers import call_request
+from ripstop.rpc.serialization.engine import MethodSpec
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.client_session import ClientSession, Reply
+from ripstop.rpc.transport.headers import RpcKind, call_request
+from ripstop.rpc.transport.send_buffer import SendBuffer
 
 Waiter = TypeVar("Waiter")
 
@@ -32,6 +41,25 @@ _MAX_LATE_READS = 16
 _LARGE_REQUEST = 1024 * 1024
 # These are true of the call that they answer; the others on its connection may be running.
 _ABOUT_ONE_CALL = (RetriableError, StandbyError, RequestTooLargeError)
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """One call, through all of its attempts."""
+
+    id: int
+    """The same in every attempt, which is how a server's retry cache knows it again."""
+    method: MethodSpec
+    kind: RpcKind
+    body: bytes
+    caller_context: str | None
+    deadline: float
+    attempt_deadline: float
+    retry_count: int = 0
+    sent_at: float = 0.0
+    failures: tuple[RpcError, ...] = ()
+    """The latest, one for each address."""
+    may_have_run: bool = False
 
 
 class StaleConnectionError(ConnectError):
@@ -51,7 +79,7 @@ class Connection(ABC, Generic[Waiter]):
         self._readable.register(sock, select.POLLIN)
         self._calls: dict[int, tuple[Call, Waiter]] = {}
         self._error: RpcError | None = None
-        self._last_heard = self._last_active = monotonic()
+        self._last_received = self._last_active = monotonic()
         self.usable = True
         """Whether it takes new calls. One that does not closes after its last."""
 
@@ -63,21 +91,21 @@ class Connection(ABC, Generic[Waiter]):
     def check_interval(self) -> float:
         return min(self._settings.idle_timeout, self._settings.ping_interval) / 4
 
-    def needs_attention(self) -> bool:
+    def quiet_too_long(self) -> bool:
         """Whether it has been quiet for long enough to ping, or with no calls, to close."""
         limit = self._settings.ping_interval if self._calls else self._settings.idle_timeout
         return monotonic() - self._last_active >= limit
 
     @abstractmethod
-    def attend(self) -> None:
-        """Pings or closes, if it `needs_attention`. For any thread, and does not block."""
+    def ping_or_close(self) -> None:
+        """Pings or closes, if it `quiet_too_long`. For any thread, and does not block."""
 
     @abstractmethod
     def close(self) -> None:
         """Fails the calls that still wait. For any thread."""
 
     def abandon(self) -> None:
-        """Lets go of the socket and no more: in a forked child, it is still the parent's."""
+        """Closes the descriptor with no shutdown: after a fork, the parent still uses it."""
         self.usable = False
         self._error = self._closed_here()
         self._socket.close()
@@ -86,7 +114,7 @@ class Connection(ABC, Generic[Waiter]):
     def _deliver(self, waiter: Waiter, outcome: bytes | RpcError) -> None: ...
 
     @abstractmethod
-    def _shut(self) -> None:
+    def _shutdown(self) -> None:
         """Ends all I/O."""
 
     def _frame(self, call: Call) -> bytes:
@@ -116,7 +144,7 @@ class Connection(ABC, Generic[Waiter]):
             self._receive()
             reads += 1
 
-    def _refusal(self) -> RpcError:
+    def _unusable_error(self) -> RpcError:
         """Why a call cannot be sent on a connection that is no longer usable."""
         if self._error is None or isinstance(self._error, ConnectionLostError):
             return StaleConnectionError(f"{self._address} closed the connection")
@@ -132,12 +160,12 @@ class Connection(ABC, Generic[Waiter]):
         except BlockingIOError:
             pass
         except RpcError as error:
-            self._fail(name_server(error, self._address))
+            self._fail(add_address(error, self._address))
         except OSError as error:
             self._fail(self._lost(error.strerror or str(error)))
 
     def _on_replies(self, replies: list[Reply]) -> None:
-        self._last_heard = self._last_active = monotonic()
+        self._last_received = self._last_active = monotonic()
         for call_id, outcome in replies:
             entry = self._calls.get(call_id)
             if entry is not None:  # Otherwise its caller has given up.
@@ -153,11 +181,11 @@ class Connection(ABC, Generic[Waiter]):
             self._error = error
             for _, waiter in list(self._calls.values()):
                 self._deliver(waiter, error)
-            self._shut()
+            self._shutdown()
 
     def _timed_out(self, call: Call) -> DeadlineExceededError:
-        if self._last_heard <= call.sent_at or self._send_buffer.size:
-            # The server may have vanished without a word: let the next call dial afresh.
+        if self._last_received <= call.sent_at or self._send_buffer.size:
+            # The server may be gone without having closed it, so the next call reconnects.
             self.usable = False
         waited = monotonic() - call.sent_at
         return DeadlineExceededError(

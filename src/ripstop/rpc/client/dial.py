@@ -1,13 +1,35 @@
 """Opening a connection. Name look-ups and Kerberos can only block, so all of this does."""
 
 import socket
+import ssl
 import time
+from dataclasses import dataclass
 
-from ripstop.rpc.address import Address
-from ripstop.rpc.client.settings import ConnectionId, Settings
 from ripstop.rpc.errors import ConnectError, RemoteError, RpcError
-from ripstop.rpc.wire.client_session import ClientSession
-from ripstop.rpc.wire.tls import Tls
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.client_session import ClientSession
+from ripstop.rpc.transport.handshake import Credentials
+from ripstop.rpc.transport.tls import Tls
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionId:
+    """Calls for which all of this is equal share a connection."""
+
+    address: Address
+    protocol: str
+    credentials: Credentials
+    tls: ssl.SSLContext | None
+    server_name: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    connect_timeout: float
+    ping_interval: float
+    idle_timeout: float
+    max_request_size: int
+    max_response_size: int
 
 
 def dial(
@@ -34,13 +56,13 @@ def dial(
         if isinstance(error, OSError | UnicodeError):
             raise ConnectError(f"cannot connect to {address}: {_reason(error)}") from error
         if isinstance(error, RpcError):
-            name_server(error, address)
+            add_address(error, address)
         raise
     sock.setblocking(False)
     return sock, session
 
 
-def name_server(error: RpcError, address: Address) -> RpcError:
+def add_address(error: RpcError, address: Address) -> RpcError:
     """Adds the address to an error from the wire layer, which knows of none."""
     if not isinstance(error, RemoteError):
         error.args = (f"{address}: {error}",)

@@ -1,1 +1,1 @@
-"""The protobuf engine."""
+"""Protocols that come from protobuf services: a user's own, and ProtocolMetaInfo."""

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from ripstop.rpc.engine import RpcKind
+from ripstop.rpc.calls.protocol import Protocol, inline, method
 from ripstop.rpc.protobuf.meta_info_pb2 import (
     SignatureReply,
     SignatureRequest,
     VersionsReply,
     VersionsRequest,
 )
-from ripstop.rpc.protocol import Protocol, ProtocolSpec, inline, method
+from ripstop.rpc.serialization.engine import ProtocolSpec
+from ripstop.rpc.transport.headers import RpcKind
 
 
 class ProtocolMetaInfo(Protocol, name="org.apache.hadoop.ipc.ProtocolMetaInfoPB", version=1):

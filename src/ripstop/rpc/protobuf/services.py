@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from ripstop.rpc.protocol import Protocol, method
+from ripstop.rpc.calls.protocol import Protocol, method
 
 
 def protocol_from_service(

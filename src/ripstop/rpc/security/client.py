@@ -1,4 +1,13 @@
-"""The client's side of Hadoop's SASL negotiation, with a token or with Kerberos."""
+"""The client's side of Hadoop's SASL negotiation, with a token or with Kerberos.
+
+The client sends NEGOTIATE, and the server lists the methods that it takes. The client picks its own
+with INITIATE, and then answers each CHALLENGE with a RESPONSE until SUCCESS.
+
+- The server's list is not protected, so it never chooses the principal that we expect, and a fall
+  back to SIMPLE needs `allow_simple`.
+- SUCCESS ends a mechanism only once the server has proved who it is.
+- A message out of turn fails the connection.
+"""
 
 import logging
 import re
@@ -9,16 +18,16 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import fnmatchcase
 
-from ripstop.rpc.address import Address
 from ripstop.rpc.errors import AuthenticationError
-from ripstop.rpc.handshake import ClientHandshake, Credentials, login_name
 from ripstop.rpc.security.digest import DigestClient
 from ripstop.rpc.security.kerberos import KerberosLogin
 from ripstop.rpc.security.mechanism import Mechanism
 from ripstop.rpc.security.principals import HOST_PLACEHOLDER, Principal
 from ripstop.rpc.security.protection import STRONGEST_FIRST, LevelsLike, as_levels
 from ripstop.rpc.security.tokens import Token
-from ripstop.rpc.wire.headers_pb2 import SaslAuth, SaslMessage, UserInformation
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.handshake import ClientHandshake, Credentials, login_name
+from ripstop.rpc.transport.headers_pb2 import SaslAuth, SaslMessage, UserInformation
 
 log = logging.getLogger(__name__)
 

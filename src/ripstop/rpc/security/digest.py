@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ripstop.rpc.errors import AuthenticationError
-from ripstop.rpc.handshake import Wrapper
-from ripstop.rpc.security.digest_wrappers import CIPHERS, Sealer, Signer
+from ripstop.rpc.security.digest_wrappers import CIPHERS, IntegrityWrapper, PrivacyWrapper
 from ripstop.rpc.security.mechanism import MAX_TOKEN_SIZE, Mechanism, checked_token_size
-from ripstop.rpc.security.protection import Levels, Protection, agree
+from ripstop.rpc.security.protection import Levels, Protection, negotiate_qop
+from ripstop.rpc.transport.handshake import Wrapper
 
 REALM = "default"
 MAX_MESSAGE_SIZE = 4096
@@ -115,10 +115,10 @@ class _Session:
         if self.level is Protection.AUTHENTICATION:
             return None
         if self.level is Protection.INTEGRITY:
-            return Signer(self._key, side, self.peer_token_size)
+            return IntegrityWrapper(self._key, side, self.peer_token_size)
         if self.cipher not in CIPHERS:
             raise AuthenticationError(f"privacy needs one of the ciphers {', '.join(CIPHERS)}")
-        return Sealer(self._key, side, self.peer_token_size, self.cipher)
+        return PrivacyWrapper(self._key, side, self.peer_token_size, self.cipher)
 
 
 class DigestClient(Mechanism):
@@ -147,7 +147,7 @@ class DigestClient(Mechanism):
             nonce=challenge["nonce"],
             client_nonce=_nonce(),
             uri=self._uri,
-            level=agree(self._levels, challenge.levels()),
+            level=negotiate_qop(self._levels, challenge.levels()),
             cipher=next((name for name in CIPHERS if name in challenge.words("cipher")), None),
             peer_token_size=challenge.token_size(),
         )
@@ -202,7 +202,7 @@ class DigestServer(Mechanism):
             raise _broken("the username is not a token identifier in base64") from None
         session = _Session(
             response["username"],
-            level=agree(response.levels(), self._levels),
+            level=negotiate_qop(response.levels(), self._levels),
             password=self._password_of(identifier),
             realm=REALM,
             nonce=nonce,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from ripstop.rpc.errors import AuthenticationError
-from ripstop.rpc.handshake import Wrapper
+from ripstop.rpc.transport.handshake import Wrapper
 
 # In order of preference. The RFC's other three have keys of 56 bits or fewer.
 CIPHERS = ("3des", "rc4")
@@ -46,7 +46,7 @@ def _tampered() -> AuthenticationError:
     return AuthenticationError("a protected message was changed, repeated or lost on the way")
 
 
-class Signer(Wrapper):
+class IntegrityWrapper(Wrapper):
     def __init__(
         self, session_key: bytes, side: Literal["client", "server"], peer_token_size: int
     ) -> None:
@@ -63,7 +63,7 @@ class Signer(Wrapper):
         return self._receiving.verify(token[:end], token[end:])
 
 
-class Sealer(Signer):
+class PrivacyWrapper(IntegrityWrapper):
     def __init__(
         self,
         session_key: bytes,

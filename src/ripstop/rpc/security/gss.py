@@ -8,9 +8,9 @@ from typing import Any
 from gssapi import raw
 
 from ripstop.rpc.errors import AuthenticationError
-from ripstop.rpc.handshake import Wrapper
 from ripstop.rpc.security.mechanism import MAX_TOKEN_SIZE, Mechanism, checked_token_size
-from ripstop.rpc.security.protection import Levels, Protection, agree
+from ripstop.rpc.security.protection import Levels, Protection, negotiate_qop
+from ripstop.rpc.transport.handshake import Wrapper
 
 # The package's annotations come and go with it, so nothing here may depend on them.
 _gss: Any = raw
@@ -91,12 +91,12 @@ class _GssMechanism(Mechanism):
         with _explained("Kerberos authentication failed"):
             return self._next_step(token)
 
-    def _write_terms(self, levels: Levels) -> bytes:
+    def _write_security_layer(self, levels: Levels) -> bytes:
         bits = sum({_BITS[level] for level in levels})
         size = 0 if bits == _BITS[Protection.AUTHENTICATION] else MAX_TOKEN_SIZE
         return bytes(_gss.wrap(self._context, bytes([bits]) + size.to_bytes(3), False).message)
 
-    def _read_terms(self, token: bytes) -> tuple[Levels, int, bytes]:
+    def _read_security_layer(self, token: bytes) -> tuple[Levels, int, bytes]:
         """The peer's levels, its largest token, and whom it wants to act as."""
         terms = _gss.unwrap(self._context, token).message
         if len(terms) < 4:
@@ -140,10 +140,10 @@ class GssClient(_GssMechanism):
         return bytes(result.token or b"")
 
     def _choose(self, token: bytes) -> bytes:
-        offered, token_size, _ = self._read_terms(token)
-        level = agree(self._levels, offered)
+        offered, token_size, _ = self._read_security_layer(token)
+        level = negotiate_qop(self._levels, offered)
         self._finish(level, token_size)
-        return self._write_terms((level,))
+        return self._write_security_layer((level,))
 
 
 class GssServer(_GssMechanism):
@@ -166,14 +166,14 @@ class GssServer(_GssMechanism):
 
     def _offer(self, token: bytes) -> bytes:
         self._next_step = self._confirm
-        return self._write_terms(self._levels)
+        return self._write_security_layer(self._levels)
 
     def _confirm(self, token: bytes) -> None:
-        chosen, token_size, acting_as = self._read_terms(token)
+        chosen, token_size, acting_as = self._read_security_layer(token)
         if len(chosen) != 1:
             raise AuthenticationError("the client must choose exactly one protection")
         if acting_as not in (b"", self.client_principal.encode()):
             raise AuthenticationError(
                 f"{self.client_principal} may name a proxy user only in the connection context"
             )
-        self._finish(agree(chosen, self._levels), token_size)
+        self._finish(negotiate_qop(chosen, self._levels), token_size)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from ripstop.rpc.errors import InvalidTokenError
 from ripstop.rpc.security.tokens import Token
-from ripstop.rpc.writable.streams import DataInput, DataOutput
+from ripstop.rpc.serialization.streams import DataInput, DataOutput
 
 MIN_KEY_SIZE = 16
 _IDENTIFIER_VERSION = 0

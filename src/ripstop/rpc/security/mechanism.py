@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from ripstop.plumbing.extras import missing_extra
 from ripstop.rpc.errors import AuthenticationError
-from ripstop.rpc.handshake import Wrapper
+from ripstop.rpc.transport.handshake import Wrapper
 
 # What we announce, as Java does. Java also sends far larger tokens, so we take those as well.
 MAX_TOKEN_SIZE = 65536

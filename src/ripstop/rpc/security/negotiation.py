@@ -1,23 +1,32 @@
-"""The server's side of Hadoop's SASL negotiation, which ends in knowing the caller."""
+"""The server's side of Hadoop's SASL negotiation, which ends in knowing the caller.
+
+NEGOTIATE is answered with the methods on offer, and INITIATE picks one. CHALLENGE and RESPONSE then
+alternate until the mechanism is complete, and the server sends SUCCESS.
+
+- The methods are offered once, and a client's choice must equal an offer and cannot change.
+- The user comes from the token or the Kerberos ticket. Under Kerberos the connection context may
+  name another, which `ServerSecurity.authorize` then checks as a proxy user.
+- A message out of turn fails the connection.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ripstop.rpc.caller import Caller, Peer
 from ripstop.rpc.errors import AccessControlError, AuthenticationError, SaslError
-from ripstop.rpc.handshake import ServerHandshake
 from ripstop.rpc.security.digest import REALM, DigestServer
 from ripstop.rpc.security.issuer import TokenGrant, TokenVerifier
 from ripstop.rpc.security.kerberos import KerberosService
 from ripstop.rpc.security.mechanism import Mechanism
 from ripstop.rpc.security.protection import Levels
-from ripstop.rpc.wire.headers_pb2 import ConnectionContext, SaslAuth, SaslMessage
+from ripstop.rpc.transport.caller import Caller, Peer
+from ripstop.rpc.transport.handshake import ServerHandshake
+from ripstop.rpc.transport.headers_pb2 import ConnectionContext, SaslAuth, SaslMessage
 
 _SIMPLE = SaslAuth(method="SIMPLE", mechanism="")
 
 
-class Method(ABC):
+class AuthMethod(ABC):
     """One way in which one connection may authenticate."""
 
     offer: SaslAuth
@@ -31,7 +40,7 @@ class Method(ABC):
         """Once the mechanism is complete. `claimed` is the user in the connection context."""
 
 
-class TokenMethod(Method):
+class TokenMethod(AuthMethod):
     offer = SaslAuth(method="TOKEN", mechanism="DIGEST-MD5", protocol="", server_id=REALM)
     _identifier: bytes
     _grant: TokenGrant
@@ -64,7 +73,7 @@ class TokenMethod(Method):
         )
 
 
-class KerberosMethod(Method):
+class KerberosMethod(AuthMethod):
     def __init__(self, service: KerberosService, levels: Levels) -> None:
         name, host, _ = service.principal
         self.offer = SaslAuth(method="KERBEROS", mechanism="GSSAPI", protocol=name, server_id=host)
@@ -93,13 +102,15 @@ def _refusing_as(kind: type[SaslError | AccessControlError]) -> Iterator[None]:
         raise kind(str(error)) from None
 
 
-class Negotiation(ServerHandshake):
-    def __init__(self, peer: Peer, methods: Sequence[Method], *, sasl: bool, simple: bool) -> None:
+class SaslServerHandshake(ServerHandshake):
+    def __init__(
+        self, peer: Peer, methods: Sequence[AuthMethod], *, sasl: bool, simple: bool
+    ) -> None:
         super().__init__(peer, sasl=sasl)
         self._methods = methods
         self._simple = simple
         self._offered = False
-        self._chosen: Method | None = None
+        self._chosen: AuthMethod | None = None
         if not sasl and not simple:
             raise self._not_enabled("SIMPLE")
 

@@ -41,7 +41,7 @@ def as_levels(protection: LevelsLike) -> Levels:
     return levels
 
 
-def agree(client: Collection[Protection], server: Collection[Protection]) -> Protection:
+def negotiate_qop(client: Collection[Protection], server: Collection[Protection]) -> Protection:
     """The first of the client's levels that the server has too."""
     for level in client:
         if level in server:

@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping
 
-from ripstop.rpc.caller import Caller, Peer
 from ripstop.rpc.errors import AuthorizationError
-from ripstop.rpc.handshake import SecurityPolicy, ServerHandshake
 from ripstop.rpc.security.access import EVERYONE, AccessList, GroupsOf, system_groups
 from ripstop.rpc.security.issuer import TokenVerifier
 from ripstop.rpc.security.kerberos import KerberosService
-from ripstop.rpc.security.negotiation import KerberosMethod, Method, Negotiation, TokenMethod
+from ripstop.rpc.security.negotiation import (
+    AuthMethod,
+    KerberosMethod,
+    SaslServerHandshake,
+    TokenMethod,
+)
 from ripstop.rpc.security.protection import LevelsLike, Protection, as_levels
+from ripstop.rpc.transport.caller import Caller, Peer
+from ripstop.rpc.transport.handshake import SecurityPolicy, ServerHandshake
 
 _META_PROTOCOL = "org.apache.hadoop.ipc.ProtocolMetaInfoPB"
 
@@ -50,12 +55,12 @@ class ServerSecurity(SecurityPolicy):
         self._groups = groups
 
     def handshake(self, peer: Peer, *, sasl: bool) -> ServerHandshake:
-        methods: list[Method] = []
+        methods: list[AuthMethod] = []
         if self._tokens is not None:
             methods.append(TokenMethod(self._tokens, self._levels))
         if self._kerberos is not None:
             methods.append(KerberosMethod(self._kerberos, self._levels))
-        return Negotiation(peer, methods, sasl=sasl, simple=self._simple)
+        return SaslServerHandshake(peer, methods, sasl=sasl, simple=self._simple)
 
     def authorize(self, caller: Caller, protocol: str) -> None:
         # Whoever issued a token has already decided for whom its holder may act.

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from ripstop.plumbing.files import replace_file
 from ripstop.rpc.errors import AuthenticationError
 from ripstop.rpc.security.token_file_pb2 import TokenFile
-from ripstop.rpc.writable.streams import DataInput, DataOutput
+from ripstop.rpc.serialization.streams import DataInput, DataOutput
 
 MAX_TOKEN_FILE_SIZE = 16 * 2**20
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from ripstop.rpc.caller import Caller
 from ripstop.rpc.errors import ErrorCode, RemoteError, RpcServerError
-from ripstop.rpc.wire.headers import error_response, success_response
-from ripstop.rpc.wire.headers_pb2 import RequestHeader
-
-if TYPE_CHECKING:
-    from ripstop.rpc.server.connection import Connection
-    from ripstop.rpc.server.router import Route
+from ripstop.rpc.serialization.engine import Operation
+from ripstop.rpc.server.metrics import MethodMetrics
+from ripstop.rpc.server.responder import Responder
+from ripstop.rpc.transport.caller import Caller
+from ripstop.rpc.transport.headers import error_response, success_response
+from ripstop.rpc.transport.headers_pb2 import RequestHeader
 
 log = logging.getLogger("ripstop.rpc.server")
 
@@ -38,6 +38,28 @@ def current_caller() -> Caller:
     return current_call().caller
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Route:
+    """An operation, and how this server runs it."""
+
+    operation: Operation
+    in_thread: bool
+    is_async: bool
+    metrics: MethodMetrics
+
+
+class CallConnection(Protocol):
+    """The part of a call's connection that a Handler may use, from any thread."""
+
+    closed: bool
+    responder: Responder
+    deferred: dict[Call, Callable[[], object]]
+    """Calls whose result comes later, each with the way to cancel it."""
+
+    def postpone(self, call: Call) -> None:
+        """Takes a call back until the client has read the responses that wait for it."""
+
+
 class Call:
     __slots__ = (
         "_header",
@@ -53,7 +75,7 @@ class Call:
 
     def __init__(
         self,
-        connection: Connection,
+        connection: CallConnection,
         caller: Caller,
         header: RequestHeader,
         route: Route,
@@ -109,7 +131,7 @@ class Call:
 
     def refuse(self, error: RemoteError) -> None:
         """Answers with an error, and counts nothing."""
-        self.connection.respond(error_response(self._header, error, fatal=False))
+        self.connection.responder.respond(error_response(self._header, error, fatal=False))
 
     def answer(self, outcome: Outcome) -> None:
         metrics = self.route.metrics
@@ -118,7 +140,7 @@ class Call:
         if self.on_outcome:
             self.on_outcome(outcome)
         if isinstance(outcome, bytes):
-            self.connection.respond(success_response(self._header, outcome))
+            self.connection.responder.respond(success_response(self._header, outcome))
         else:
             metrics.errors += 1
             self.refuse(outcome)

@@ -18,7 +18,7 @@ class CallQueue:
         self._calls: deque[Call] = deque()
         self._bytes = 0
         self._lock = threading.Lock()
-        self._turned_away: deque[Callable[[], None]] = deque()
+        self._blocked: deque[Callable[[], None]] = deque()
         self.length = 0
 
     def offer(self, call: Call, when_room: Callable[[], None] | None) -> bool:
@@ -29,7 +29,7 @@ class CallQueue:
                 self._bytes += call.size
                 return True
             if when_room:
-                self._turned_away.append(when_room)
+                self._blocked.append(when_room)
             return False
 
     def poll(self) -> Call | None:
@@ -39,12 +39,12 @@ class CallQueue:
             call = self._take()
             self.length -= 1
             self._bytes -= call.size
-            if not self._turned_away:
+            if not self._blocked:
                 return call
             # One for each free place; but some may have gone, so all when the queue runs dry.
-            count = 1 if self.length else len(self._turned_away)
-            invited = [self._turned_away.popleft() for _ in range(count)]
-        for when_room in invited:
+            count = 1 if self.length else len(self._blocked)
+            unblocked = [self._blocked.popleft() for _ in range(count)]
+        for when_room in unblocked:
             when_room()
         return call
 

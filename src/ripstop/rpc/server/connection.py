@@ -1,5 +1,15 @@
-"""One client's connection: it turns what arrives into calls, and queues them while it may."""
+"""One client's connection to the server: it turns the bytes that arrive into queued calls.
 
+A decoded call goes into the connection's backlog, and from there to a Handler's queue.
+
+- All of it runs on its Reader's loop, but for what `CallConnection` lists.
+- While the backlog is not empty, or too many response bytes are unsent, the socket is not read.
+  TCP then slows the client, so what one connection can make the server hold is bounded.
+- Each request gets one response, unless the connection closes first. Closing cancels its
+  deferred calls, except those of at-most-once methods.
+"""
+
+import asyncio
 import contextlib
 import logging
 import socket
@@ -7,31 +17,53 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import TYPE_CHECKING
 
-from ripstop.rpc.caller import Caller
 from ripstop.rpc.errors import ErrorCode, RemoteError, RetriableError, StandbyError
-from ripstop.rpc.handshake import SecurityPolicy
 from ripstop.rpc.protobuf.meta_info import ProtocolMetaInfo
 from ripstop.rpc.server.call import Call
-from ripstop.rpc.server.limits import Limits
+from ripstop.rpc.server.handler import Handler
 from ripstop.rpc.server.metrics import Counters
 from ripstop.rpc.server.responder import Responder
 from ripstop.rpc.server.router import Router
-from ripstop.rpc.wire.headers import error_response
-from ripstop.rpc.wire.server_session import HangUp, Request, ServerSession
-
-if TYPE_CHECKING:
-    from ripstop.rpc.server.reader import Reader
+from ripstop.rpc.transport.caller import Caller
+from ripstop.rpc.transport.frames import MAX_FRAME_SIZE
+from ripstop.rpc.transport.handshake import SecurityPolicy
+from ripstop.rpc.transport.headers import error_response
+from ripstop.rpc.transport.server_session import CloseConnection, Request, ServerSession
 
 log = logging.getLogger("ripstop.rpc.server")
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    """What its connections may cost a server."""
+
+    max_request_size: int = MAX_FRAME_SIZE
+    """A longer frame closes its connection."""
+    max_unfinished_size: int = 1024 * 1024 * 1024
+    """For the half-received frames of all connections; past it, the one with most is closed."""
+    max_calls_per_connection: int = 10_000
+    """Unanswered calls; further ones are told to retry."""
+    max_unsent_size: int = 4 * 1024 * 1024
+    """With more reply bytes than this unread, a connection's calls wait until it catches up."""
+    purge_timeout: float = 15 * 60.0
+    """A connection that has read none of its waiting replies for this long is closed."""
+    handshake_timeout: float = 60.0
+    """How long a new connection has to say who it is."""
+    idle_timeout: float = 20.0
+    idle_threshold: int = 4000
+    """Connections idle for `idle_timeout` are closed only while there are more than this."""
+    sweep_interval: float = 2.0
+    """How often the timeouts are checked."""
+
+
 @dataclass(slots=True)
-class Shared:
+class ServerContext:
     """What all connections of a server have in common."""
 
     router: Router
+    handlers: tuple[Handler, Handler]
+    """The loop's and then the threads', so that `Route.in_thread` is the index."""
     security: SecurityPolicy
     limits: Limits
     backoff: bool
@@ -40,34 +72,32 @@ class Shared:
 
 
 class Connection:
-    """Lives on its Reader's loop. Handlers on other threads use only the methods that say so."""
-
     def __init__(
         self,
         sock: socket.socket,
         session: ServerSession,
-        shared: Shared,
-        reader: "Reader",
+        context: ServerContext,
+        on_buffered: Callable[[int], None],
+        on_close: Callable[["Connection"], None],
     ) -> None:
         self._socket = sock
         self._session = session
-        self._shared = shared
-        self._reader = reader
-        self._loop = reader.loop
+        self._context = context
+        self._on_buffered = on_buffered
+        self._on_close = on_close
+        self._loop = asyncio.get_running_loop()
         self._permitted = {ProtocolMetaInfo.spec.name}
         self._backlog: deque[Call] = deque()
         self._reading = False
-        self._turned_away = False
+        self._blocked = False
         self.responder = Responder(
-            sock, session.seal, reader.loop, shared.limits.max_unsent_size, self._admit
+            sock, session.seal, self._loop, context.limits.max_unsent_size, self._admit
         )
-        self.respond = self.responder.respond
-        self.waiting: dict[Call, Callable[[], object]] = {}
-        """Deferred calls, each with the way to cancel it."""
+        self.deferred: dict[Call, Callable[[], object]] = {}
         self.closed = False
         self.unfinished = 0
         """Bytes of half-received frames, as last told to the Reader."""
-        self.heard = False
+        self.received_data = False
         """Set whenever bytes arrive, for the Reader to see and clear."""
         self._set_reading(True)
 
@@ -80,15 +110,14 @@ class Connection:
         return bool(self.responder.unanswered or self.responder.unsent)
 
     def postpone(self, call: Call) -> None:
-        """Takes back a call whose response would only add to a congestion. For any thread."""
-        self._soon(self._take_back, call)
+        self._soon(self._requeue, call)
 
-    def drop(self, reason: str, farewell: bytes = b"") -> None:
+    def drop(self, reason: str, last_response: bytes = b"") -> None:
         log.info("closing the connection from %s: %.300r", self._session.peer, reason)
-        self._shared.counters.dropped_connections += 1
-        self.close(farewell)
+        self._context.counters.dropped_connections += 1
+        self.close(last_response)
 
-    def close(self, farewell: bytes = b"") -> None:
+    def close(self, last_response: bytes = b"") -> None:
         if self.closed:
             return
         self.closed = True
@@ -96,13 +125,13 @@ class Connection:
         self._backlog.clear()
         self._session.discard()
         try:
-            self.responder.close(farewell)
+            self.responder.close(last_response)
         finally:
             self._socket.close()
-            self._reader.forget(self)
-            for cancel in list(self.waiting.values()):
+            self._on_close(self)
+            for cancel in list(self.deferred.values()):
                 cancel()
-            self.waiting.clear()
+            self.deferred.clear()
 
     def _on_readable(self) -> None:
         try:
@@ -114,11 +143,11 @@ class Connection:
         if not data:
             self.close()
             return
-        self.heard = True
+        self.received_data = True
         try:
             self._on_data(data)
-        except HangUp as hang_up:
-            self.drop(str(hang_up), hang_up.farewell)
+        except CloseConnection as closing:
+            self.drop(str(closing), closing.last_response)
         except Exception:
             log.exception("cannot serve the connection from %s", self._session.peer)
             self.drop("an internal error")
@@ -139,28 +168,28 @@ class Connection:
             self._admit()
         if (growth := session.buffered - self.unfinished) and not self.closed:
             self.unfinished += growth
-            self._reader.note_unfinished(growth)
+            self._on_buffered(growth)
 
     def _accept(self, requests: list[Request], caller: Caller) -> None:
-        shared = self._shared
-        room = shared.limits.max_calls_per_connection - self.responder.unanswered
+        context = self._context
+        room = context.limits.max_calls_per_connection - self.responder.unanswered
         self.responder.expect(len(requests))
         now = perf_counter()
         for header, body in requests:
             try:
-                if shared.stopping:
+                if context.stopping:
                     raise StandbyError("The server is stopping")
                 if room <= 0:
                     raise self._too_busy()
-                route, arguments = shared.router.route(header.kind, body, caller)
+                route, arguments = context.router.route(header.kind, body, caller)
                 protocol = route.operation.method.protocol
                 if protocol not in self._permitted:
-                    shared.security.authorize(caller, protocol)
+                    context.security.authorize(caller, protocol)
                     self._permitted.add(protocol)
             except RemoteError as error:
                 if error.fatal:
-                    raise HangUp.fatal(header, error) from error
-                self.respond(error_response(header, error, fatal=False))
+                    raise CloseConnection.fatal(header, error) from error
+                self.responder.respond(error_response(header, error, fatal=False))
             else:
                 room -= 1
                 self._backlog.append(Call(self, caller, header, route, arguments, len(body), now))
@@ -169,17 +198,17 @@ class Connection:
         """Moves calls to the queues. While any cannot go, reading stops and TCP pushes back."""
         if self.closed:
             return
-        backlog = self._backlog
-        when_room = None if self._shared.backoff else self._on_room
-        while backlog and not (self._turned_away or self.responder.congested):
+        backlog, handlers = self._backlog, self._context.handlers
+        when_room = None if self._context.backoff else self._on_room
+        while backlog and not (self._blocked or self.responder.congested):
             call = backlog[0]
-            if call.route.handler.queue.offer(call, when_room):
+            if handlers[call.route.in_thread].queue.offer(call, when_room):
                 backlog.popleft()
             elif when_room:
-                self._turned_away = True
+                self._blocked = True
             else:
                 backlog.popleft().refuse(self._too_busy())
-        for handler in self._shared.router.handlers:
+        for handler in handlers:
             if handler.queue.length:
                 handler.wake()
         reading = not (backlog or self.responder.congested or self.closed)
@@ -190,16 +219,16 @@ class Connection:
         self._soon(self._try_again)
 
     def _try_again(self) -> None:
-        self._turned_away = False
+        self._blocked = False
         self._admit()
 
-    def _take_back(self, call: Call) -> None:
+    def _requeue(self, call: Call) -> None:
         if not self.closed:
             self._backlog.append(call)
             self._admit()
 
     def _too_busy(self) -> RemoteError:
-        self._shared.counters.backed_off_calls += 1
+        self._context.counters.backed_off_calls += 1
         return RetriableError("Server too busy", code=ErrorCode.RPC_SERVER)
 
     def _set_reading(self, reading: bool) -> None:

@@ -14,15 +14,17 @@ from typing import Any
 from ripstop.rpc.errors import RemoteError
 from ripstop.rpc.server.call import Call, running
 from ripstop.rpc.server.call_queue import CallQueue
+from ripstop.rpc.server.retry_cache import RetryCache
 
 # After this many seconds of calls the loop goes back to its sockets, and to its other work.
-_TURN = 0.002
+_MAX_TURN = 0.002
 _CANCELLED = "java.util.concurrent.CancellationException"
 
 
 class Handler(ABC):
-    def __init__(self, queue: CallQueue) -> None:
+    def __init__(self, queue: CallQueue, cache: RetryCache | None) -> None:
         self.queue = queue
+        self._retry_cache = cache
 
     @abstractmethod
     def wake(self) -> None:
@@ -41,8 +43,8 @@ class Handler(ABC):
             connection.postpone(call)
             return False
         call.started = perf_counter()
-        cache = call.route.retry_cache
-        if cache and cache.intercept(call):
+        cache = self._retry_cache
+        if cache and call.route.operation.method.at_most_once and cache.intercept(call):
             return False
         running.set(call)
         return True
@@ -63,19 +65,19 @@ class Handler(ABC):
 class ThreadHandler(Handler):
     """Runs plain handlers, which may block. Threads start as they are needed."""
 
-    def __init__(self, queue: CallQueue, threads: int) -> None:
-        super().__init__(queue)
+    def __init__(self, queue: CallQueue, cache: RetryCache | None, threads: int) -> None:
+        super().__init__(queue, cache)
         self._limit = threads
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._sleeping = 0
-        self._alarms: SimpleQueue[bool] = SimpleQueue()
+        self._wakeups: SimpleQueue[bool] = SimpleQueue()
 
     def wake(self) -> None:
         with self._lock:
             if self._sleeping:
                 self._sleeping -= 1
-                self._alarms.put(True)
+                self._wakeups.put(True)
             elif len(self._threads) < self._limit:
                 name = f"ripstop-rpc-handler-{len(self._threads)}"
                 self._threads.append(threading.Thread(target=self._work, name=name, daemon=True))
@@ -85,7 +87,7 @@ class ThreadHandler(Handler):
         with self._lock:
             self._limit = 0
         for _ in self._threads:
-            self._alarms.put(False)
+            self._wakeups.put(False)
         while any(thread.is_alive() for thread in self._threads) and monotonic() < deadline:
             await asyncio.sleep(0.002)
 
@@ -111,14 +113,16 @@ class ThreadHandler(Handler):
             if self.queue.length:
                 return True
             self._sleeping += 1
-        return self._alarms.get()
+        return self._wakeups.get()
 
 
 class LoopHandler(Handler):
     """Runs inline handlers at once, and each async one as a task, which holds no thread."""
 
-    def __init__(self, queue: CallQueue, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(queue)
+    def __init__(
+        self, queue: CallQueue, cache: RetryCache | None, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        super().__init__(queue, cache)
         self._loop = loop
         self._thread = threading.get_ident()
         self._scheduled = False
@@ -142,7 +146,7 @@ class LoopHandler(Handler):
     def _take_turn(self) -> None:
         queue = self.queue
         try:
-            end = perf_counter() + _TURN
+            end = perf_counter() + _MAX_TURN
             while queue.length and (call := queue.poll()):
                 if self._begin(call):
                     if call.route.is_async:
@@ -175,19 +179,19 @@ class LoopHandler(Handler):
         else:
             call.succeed(result)
         finally:
-            call.connection.waiting.pop(call, None)
+            call.connection.deferred.pop(call, None)
 
 
 def _cancel_with_connection(call: Call, cancel: Callable[[], object]) -> None:
     # An at-most-once call runs to its end: its client will come back for the result.
     if not call.route.operation.method.at_most_once:
-        call.connection.waiting[call] = cancel
+        call.connection.deferred[call] = cancel
         if call.connection.closed:
             cancel()
 
 
 def _finish_deferred(call: Call, result: Future[Any]) -> None:
-    call.connection.waiting.pop(call, None)
+    call.connection.deferred.pop(call, None)
     if result.cancelled():
         call.answer(RemoteError("The call was cancelled", java_class=_CANCELLED))
     elif (error := result.exception()) is not None:

@@ -13,21 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from ripstop.plumbing.sockets import peer_credentials
-from ripstop.rpc.address import Address
-from ripstop.rpc.caller import Peer
 from ripstop.rpc.server.metrics import Counters
 from ripstop.rpc.server.reader import Reader
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.caller import Peer
 
 log = logging.getLogger("ripstop.rpc.server")
 
 _BACKLOG = 4096
-_ACCEPTS_PER_TURN = 64
-_REST = 0.05
+_MAX_ACCEPTS_PER_TURN = 64
+_ACCEPT_PAUSE = 0.05
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class ListenAddress:
     address: Address
     tls: ssl.SSLContext | None
     mode: int
@@ -35,21 +35,23 @@ class Endpoint:
 
 
 class Listener:
-    def __init__(self, endpoint: Endpoint, readers: Iterator[Reader], counters: Counters) -> None:
-        self._tls = endpoint.tls
+    def __init__(
+        self, listen: ListenAddress, readers: Iterator[Reader], counters: Counters
+    ) -> None:
+        self._tls = listen.tls
         self._readers = readers
         self._counters = counters
         self._loop = asyncio.get_running_loop()
-        self._resting: asyncio.TimerHandle | None = None
+        self._pause: asyncio.TimerHandle | None = None
         self._warned = False
-        self.address = address = endpoint.address
+        self.address = address = listen.address
         try:
             if address.path:
                 self._path = Path(address.path).absolute()
-                self._socket = _bind_unix(address.path, endpoint.mode)
+                self._socket = _bind_unix(address.path, listen.mode)
                 self._inode = self._path.stat().st_ino
             else:
-                self._socket = _bind_tcp(address, endpoint.reuse_port)
+                self._socket = _bind_tcp(address, listen.reuse_port)
                 self.address = Address(address.host, self._socket.getsockname()[1])
         except OSError as error:
             reason = error.strerror or str(error)
@@ -58,8 +60,8 @@ class Listener:
         self._watch()
 
     def close(self) -> None:
-        if self._resting:
-            self._resting.cancel()
+        if self._pause:
+            self._pause.cancel()
         self._loop.remove_reader(self._socket.fileno())
         if self.address.path:
             with contextlib.suppress(OSError):
@@ -71,7 +73,7 @@ class Listener:
         self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def _accept(self) -> None:
-        for _ in range(_ACCEPTS_PER_TURN):
+        for _ in range(_MAX_ACCEPTS_PER_TURN):
             try:
                 sock, remote = self._socket.accept()
             except OSError as error:
@@ -99,9 +101,9 @@ class Listener:
         if not self._warned:
             self._warned = True
             log.warning("%s: %s; closing idle connections (see ulimit -n)", self.address, error)
-        next(self._readers).shed()
+        next(self._readers).close_idle()
         self._loop.remove_reader(self._socket.fileno())
-        self._resting = self._loop.call_later(_REST, self._watch)
+        self._pause = self._loop.call_later(_ACCEPT_PAUSE, self._watch)
 
 
 def _bind_tcp(address: Address, reuse_port: bool) -> socket.socket:

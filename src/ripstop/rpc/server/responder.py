@@ -5,11 +5,11 @@ import socket
 import threading
 from collections.abc import Callable
 
-from ripstop.rpc.send_buffer import SendBuffer
+from ripstop.rpc.transport.send_buffer import SendBuffer
 
 # Responses made in one turn of the loop share a write, but the client should not wait for them all.
-_BATCH_RESPONSES = 32
-_BATCH_FRAME = 16 * 1024
+_MAX_BATCH_RESPONSES = 32
+_MAX_BATCH_FRAME = 16 * 1024
 
 
 class Responder:
@@ -25,7 +25,7 @@ class Responder:
         seal: Callable[[bytes], bytes],
         loop: asyncio.AbstractEventLoop,
         max_unsent: int,
-        on_relief: Callable[[], None],
+        on_drained: Callable[[], None],
     ) -> None:
         self._descriptor = sock.fileno()
         self._send_buffer = SendBuffer(sock)
@@ -33,7 +33,7 @@ class Responder:
         self._loop = loop
         self._loop_thread = threading.get_ident()
         self._max_unsent = max_unsent
-        self._on_relief = on_relief
+        self._on_drained = on_drained
         self._lock = threading.Lock()
         self._batch: list[bytes] = []
         self._closed = False
@@ -41,7 +41,7 @@ class Responder:
         self.unanswered = 0
         """Calls that have come and not yet been given a response."""
         self.congested = False
-        """Too much is waiting. When that has been sent, `on_relief` runs on the loop."""
+        """Too much is waiting. When that has been sent, `on_drained` runs on the loop."""
 
     @property
     def unsent(self) -> int:
@@ -60,8 +60,8 @@ class Responder:
             batch.append(frame)
             if (
                 not self.unanswered
-                or len(batch) >= _BATCH_RESPONSES
-                or len(frame) >= _BATCH_FRAME
+                or len(batch) >= _MAX_BATCH_RESPONSES
+                or len(frame) >= _MAX_BATCH_FRAME
                 or threading.get_ident() != self._loop_thread
             ):
                 self._write_batch()
@@ -80,12 +80,12 @@ class Responder:
             self._stuck_since = now
         return now - self._stuck_since
 
-    def close(self, farewell: bytes) -> None:
+    def close(self, last_response: bytes) -> None:
         """Sends what the socket takes now, and drops the rest."""
         with self._lock:
             self._closed = True
             self._send_buffer.flush()
-            if last := self._seal(b"".join([*self._batch, farewell])):
+            if last := self._seal(b"".join([*self._batch, last_response])):
                 self._send_buffer.write(last)
             self._batch.clear()
             self._send_buffer.clear()
@@ -118,8 +118,8 @@ class Responder:
             self._send_buffer.flush()
             if not self._send_buffer.size:
                 self._loop.remove_writer(self._descriptor)
-            relieved = self.congested and self._send_buffer.size <= self._max_unsent // 2
-            if relieved:
+            drained = self.congested and self._send_buffer.size <= self._max_unsent // 2
+            if drained:
                 self.congested = False
-        if relieved:
-            self._on_relief()
+        if drained:
+            self._on_drained()

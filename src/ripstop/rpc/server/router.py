@@ -2,30 +2,17 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from ripstop.rpc.caller import Caller
-from ripstop.rpc.engine import Dispatcher, Operation, RpcKind
 from ripstop.rpc.errors import ErrorCode, NoSuchProtocolError, RpcServerError
 from ripstop.rpc.protobuf.meta_info import MetaInfoService, ProtocolMetaInfo
-from ripstop.rpc.protocol import ProtocolSpec
-from ripstop.rpc.server.handler import Handler
+from ripstop.rpc.serialization.engine import Dispatcher, Operation, ProtocolSpec
+from ripstop.rpc.server.call import Route
 from ripstop.rpc.server.metrics import MethodMetrics
-from ripstop.rpc.server.retry_cache import RetryCache
+from ripstop.rpc.transport.caller import Caller
+from ripstop.rpc.transport.headers import RpcKind
 
 Service = tuple[ProtocolSpec, object]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Route:
-    """An operation, and how this server runs it."""
-
-    operation: Operation
-    handler: Handler
-    is_async: bool
-    retry_cache: RetryCache | None
-    metrics: MethodMetrics
 
 
 def make_dispatchers(services: Sequence[Service]) -> dict[int, Dispatcher]:
@@ -40,19 +27,9 @@ def make_dispatchers(services: Sequence[Service]) -> dict[int, Dispatcher]:
 
 
 class Router:
-    def __init__(
-        self,
-        dispatchers: dict[int, Dispatcher],
-        on_loop: Handler,
-        in_threads: Handler,
-        retry_cache: RetryCache | None,
-    ) -> None:
+    def __init__(self, dispatchers: dict[int, Dispatcher]) -> None:
         self._dispatchers = dispatchers
-        self._on_loop = on_loop
-        self._in_threads = in_threads
-        self._retry_cache = retry_cache
         self._routes: dict[Operation, Route] = {}
-        self.handlers = (on_loop, in_threads)
         self.metrics: dict[str, MethodMetrics] = {}
 
     def route(self, kind: int, body: bytes, caller: Caller) -> tuple[Route, Sequence[Any]]:
@@ -68,13 +45,8 @@ class Router:
     def _add_route(self, operation: Operation) -> Route:
         method = operation.method
         is_async = inspect.iscoroutinefunction(operation.handler)
-        on_loop = is_async or getattr(operation.handler, "runs_inline", False)
+        in_thread = not (is_async or getattr(operation.handler, "runs_inline", False))
         name = f"{method.protocol}/{method.version}/{method.name}"
-        route = Route(
-            operation,
-            self._on_loop if on_loop else self._in_threads,
-            is_async,
-            self._retry_cache if method.at_most_once else None,
-            self.metrics.setdefault(name, MethodMetrics()),
-        )
+        metrics = self.metrics.setdefault(name, MethodMetrics())
+        route = Route(operation, in_thread, is_async, metrics)
         return self._routes.setdefault(operation, route)

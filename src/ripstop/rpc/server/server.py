@@ -15,18 +15,17 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Self
 
-from ripstop.rpc.address import Address
-from ripstop.rpc.handshake import SecurityPolicy
-from ripstop.rpc.loops import LoopThread
 from ripstop.rpc.server.call_queue import CallQueue, FairCallQueue
-from ripstop.rpc.server.connection import Connection, Shared
+from ripstop.rpc.server.connection import Connection, Limits, ServerContext
 from ripstop.rpc.server.handler import LoopHandler, ThreadHandler
-from ripstop.rpc.server.limits import Limits
-from ripstop.rpc.server.listener import Endpoint, Listener
+from ripstop.rpc.server.listener import ListenAddress, Listener
 from ripstop.rpc.server.metrics import Counters, Metrics
 from ripstop.rpc.server.reader import Reader
 from ripstop.rpc.server.retry_cache import RetryCache
 from ripstop.rpc.server.router import Router, Service, make_dispatchers
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.handshake import SecurityPolicy
+from ripstop.rpc.transport.loops import LoopThread
 
 _DEFAULT_GRACE = 5.0
 # How long a handler gets to clean up after it has been cancelled.
@@ -34,11 +33,11 @@ _CLEAN_UP = 1.0
 
 
 @dataclass
-class Plan:
+class ServerConfig:
     """What a `ServerBuilder` has collected."""
 
     services: list[Service] = field(default_factory=list)
-    endpoints: list[Endpoint] = field(default_factory=list)
+    addresses: list[ListenAddress] = field(default_factory=list)
     security: SecurityPolicy = field(default_factory=SecurityPolicy)
     limits: Limits = field(default_factory=Limits)
     handlers: int = 8
@@ -53,10 +52,10 @@ class Plan:
 class Server:
     """Runs once: on a thread of its own with `start`, or in your event loop with `start_async`."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._dispatchers = make_dispatchers(plan.services)
-        self._shared: Shared | None = None
+    def __init__(self, config: ServerConfig) -> None:
+        self._config = config
+        self._dispatchers = make_dispatchers(config.services)
+        self._context: ServerContext | None = None
         self._listeners: list[Listener] = []
         self._readers: list[Reader] = []
         self._reader_threads: list[LoopThread] = []
@@ -94,12 +93,12 @@ class Server:
                 self._own_thread.run(self.stop_async(grace))
                 self._own_thread.stop()
                 self._own_thread = None
-            elif self._shared and not self._stopped.is_set():
+            elif self._context and not self._stopped.is_set():
                 raise RuntimeError("this server runs in your event loop: await stop_async()")
 
     def serve_forever(self) -> None:
         """Starts if need be, and serves until Ctrl-C, SIGTERM or a `stop` from another thread."""
-        if self._shared is None:
+        if self._context is None:
             self.start()
         in_main_thread = threading.current_thread() is threading.main_thread()
         if in_main_thread:
@@ -115,22 +114,22 @@ class Server:
 
     async def start_async(self) -> Self:
         """Starts in the running loop, where async and inline handlers will run too."""
-        if self._shared is not None:
+        if self._context is not None:
             raise RuntimeError("a server runs only once: build another")
-        plan = self._plan
+        config = self._config
         loop = asyncio.get_running_loop()
-        shared = self._shared = self._assemble(loop)
+        context = self._context = self._assemble(loop)
         self._reader_threads = [
-            LoopThread(f"ripstop-rpc-reader-{index}") for index in range(1, plan.readers)
+            LoopThread(f"ripstop-rpc-reader-{index}") for index in range(1, config.readers)
         ]
         self._readers = [
-            Reader(each, shared, plan.clock, plan.readers)
+            Reader(each, context, config.clock, config.readers)
             for each in (loop, *(thread.loop for thread in self._reader_threads))
         ]
         in_turn = itertools.cycle(self._readers)
         try:
-            for endpoint in plan.endpoints:
-                self._listeners.append(Listener(endpoint, in_turn, shared.counters))
+            for listen in config.addresses:
+                self._listeners.append(Listener(listen, in_turn, context.counters))
         except BaseException:
             await self.stop_async(0)
             raise
@@ -144,10 +143,10 @@ class Server:
         if self._own_thread and not self._own_thread.is_current:
             await asyncio.to_thread(self.stop, grace)
             return
-        shared = self._shared
-        if shared is None or shared.stopping:
+        context = self._context
+        if context is None or context.stopping:
             return
-        shared.stopping = True
+        context.stopping = True
         for listener in self._listeners:
             listener.close()
         deadline = monotonic() + grace
@@ -158,22 +157,22 @@ class Server:
             for reader in self._readers:
                 await reader.close()
             deadline = max(deadline, monotonic() + _CLEAN_UP)
-            for handler in shared.router.handlers:
+            for handler in context.handlers:
                 await handler.stop(deadline)
             for thread in self._reader_threads:
                 thread.stop()
             self._stopped.set()
 
     def metrics(self) -> Metrics:
-        shared = self._running()
+        context = self._running()
         responders = [connection.responder for connection in self._connections()]
         return Metrics(
             open_connections=len(responders),
-            queued_calls=sum(handler.queue.length for handler in shared.router.handlers),
+            queued_calls=sum(handler.queue.length for handler in context.handlers),
             unanswered_calls=sum(responder.unanswered for responder in responders),
             unsent_bytes=sum(responder.unsent for responder in responders),
-            counters=copy.copy(shared.counters),
-            methods=copy.deepcopy(shared.router.metrics.copy()),
+            counters=copy.copy(context.counters),
+            methods=copy.deepcopy(context.router.metrics.copy()),
         )
 
     def __enter__(self) -> Self:
@@ -188,25 +187,29 @@ class Server:
     async def __aexit__(self, *exception: object) -> None:
         await self.stop_async()
 
-    def _assemble(self, loop: asyncio.AbstractEventLoop) -> Shared:
-        plan = self._plan
+    def _assemble(self, loop: asyncio.AbstractEventLoop) -> ServerContext:
+        config = self._config
         counters = Counters()
-        router = Router(
-            self._dispatchers,
-            LoopHandler(self._new_queue(), loop),
-            ThreadHandler(self._new_queue(), plan.handlers),
-            RetryCache(*plan.retry_cache, plan.clock, counters) if plan.retry_cache else None,
+        bounds = config.retry_cache
+        cache = RetryCache(*bounds, config.clock, counters) if bounds else None
+        handlers = (
+            LoopHandler(self._new_queue(), cache, loop),
+            ThreadHandler(self._new_queue(), cache, config.handlers),
         )
-        return Shared(router, plan.security, plan.limits, plan.backoff, counters)
+        router = Router(self._dispatchers)
+        return ServerContext(
+            router, handlers, config.security, config.limits, config.backoff, counters
+        )
 
     def _new_queue(self) -> CallQueue:
-        plan = self._plan
-        return FairCallQueue(plan.capacity, plan.clock) if plan.fair else CallQueue(plan.capacity)
+        if self._config.fair:
+            return FairCallQueue(self._config.capacity, self._config.clock)
+        return CallQueue(self._config.capacity)
 
-    def _running(self) -> Shared:
-        if self._shared is None:
+    def _running(self) -> ServerContext:
+        if self._context is None:
             raise RuntimeError("the server has not been started")
-        return self._shared
+        return self._context
 
     def _connections(self) -> list[Connection]:
         return [connection for reader in self._readers for connection in reader.connections]

@@ -1,7 +1,7 @@
 """Hadoop's Writable engine: methods with Java's own types as parameters and results."""
 
+from ripstop.rpc.serialization.streams import DataInput, DataOutput
 from ripstop.rpc.writable.engine import VersionedProtocol
-from ripstop.rpc.writable.streams import DataInput, DataOutput
 from ripstop.rpc.writable.values import (
     BooleanWritable,
     Byte,

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from google.protobuf.message import DecodeError, Message
 
-from ripstop.rpc.wire.frames import delimited
+from ripstop.rpc.serialization.streams import DataInput, DataOutput
+from ripstop.rpc.transport.frames import delimited
 from ripstop.rpc.writable.objects import (
     ANY_WRITABLE,
     Array,
@@ -17,7 +18,6 @@ from ripstop.rpc.writable.objects import (
     Polymorphic,
     Primitive,
 )
-from ripstop.rpc.writable.streams import DataInput, DataOutput
 from ripstop.rpc.writable.values import BOOLEAN, DOUBLE, INT, STRING, VOID, JavaClass, Writable
 
 _BUILT_IN: dict[Any, JavaType] = {

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from ripstop.rpc.caller import Caller
-from ripstop.rpc.engine import Dispatcher, Operation
 from ripstop.rpc.errors import ErrorCode, RemoteError, RpcServerError, VersionMismatchError
-from ripstop.rpc.protocol import MethodSpec, ProtocolSpec
+from ripstop.rpc.serialization.engine import Dispatcher, MethodSpec, Operation, ProtocolSpec
+from ripstop.rpc.serialization.streams import DataInput
+from ripstop.rpc.transport.caller import Caller
 from ripstop.rpc.writable.invocation import (
     ENGINE_VERSION,
     VERSIONED_PROTOCOL,
@@ -15,8 +15,7 @@ from ripstop.rpc.writable.invocation import (
     Signature,
 )
 from ripstop.rpc.writable.objects import ClassMismatchError
-from ripstop.rpc.writable.streams import DataInput
-from ripstop.rpc.writable.versioned import VersionAnswers, VersionMethods
+from ripstop.rpc.writable.versioned import DefaultVersionMethods, VersionMethods
 
 _Overloads: TypeAlias = list[tuple[Signature, Operation]]
 _Methods: TypeAlias = dict[str, _Overloads]
@@ -76,7 +75,7 @@ class WritableDispatcher(Dispatcher):
 
 def _bind(protocol: ProtocolSpec, implementation: object, served_as: str) -> _Methods:
     """`served_as` is the protocol whose access list guards these handlers."""
-    answers = VersionAnswers(protocol)
+    answers = DefaultVersionMethods(protocol)
     methods: _Methods = {}
     for method in protocol.methods:
         handler = getattr(implementation, method.attribute, None)
@@ -97,19 +96,19 @@ def _choose(
     overloads: _Overloads, invocation: Invocation, data: DataInput
 ) -> tuple[Operation, Sequence[Any]]:
     start = data.position
-    misfits = []
+    mismatches = []
     for signature, operation in overloads:
         if len(signature.parameters) != invocation.argument_count:
-            misfits.append(f"; {signature} does not take {invocation.argument_count} arguments")
+            mismatches.append(f"; {signature} does not take {invocation.argument_count} arguments")
             continue
         data.position = start
         try:
             return operation, signature.read_arguments(data)
         except ClassMismatchError as error:
-            misfits.append(f"; for {signature}, {error}")
+            mismatches.append(f"; for {signature}, {error}")
     # Java's Writable server has no error code for this: it reports what its reflection threw.
     raise RemoteError(
         f"java.lang.NoSuchMethodException: {invocation.protocol}.{invocation.method}"
-        + "".join(misfits),
+        + "".join(mismatches),
         java_class="java.io.IOException",
     )

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ripstop.rpc.engine import Dispatcher, Engine, RpcKind, Stub
 from ripstop.rpc.errors import ProtocolError
-from ripstop.rpc.protocol import MethodSpec
+from ripstop.rpc.serialization.engine import Dispatcher, Engine, MethodSpec, Stub
+from ripstop.rpc.serialization.fingerprints import protocol_fingerprint
+from ripstop.rpc.serialization.streams import DataOutput
+from ripstop.rpc.transport.headers import RpcKind
 from ripstop.rpc.writable.dispatcher import WritableDispatcher, declaring_protocol
-from ripstop.rpc.writable.fingerprints import protocol_fingerprint
 from ripstop.rpc.writable.invocation import VERSIONED_PROTOCOL, Invocation, Signature
-from ripstop.rpc.writable.streams import DataOutput
 from ripstop.rpc.writable.versioned import VersionMethods, method_fingerprints
 
 
@@ -56,7 +56,7 @@ class WritableEngine(Engine):
     def fingerprint(self, method: MethodSpec) -> int:
         return Signature.of(method).fingerprint
 
-    def answers(self, method: MethodSpec) -> bool:
+    def implements(self, method: MethodSpec) -> bool:
         return method.declared_by is VersionMethods
 
 

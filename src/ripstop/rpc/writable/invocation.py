@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ripstop.rpc.protocol import MethodSpec
+from ripstop.rpc.serialization.engine import MethodSpec
+from ripstop.rpc.serialization.fingerprints import method_fingerprint
+from ripstop.rpc.serialization.streams import DataInput, DataOutput
 from ripstop.rpc.writable.annotations import java_type
-from ripstop.rpc.writable.fingerprints import method_fingerprint
 from ripstop.rpc.writable.objects import JavaType
-from ripstop.rpc.writable.streams import DataInput, DataOutput
 
 ENGINE_VERSION = 2
 VERSIONED_PROTOCOL = "org.apache.hadoop.ipc.VersionedProtocol"

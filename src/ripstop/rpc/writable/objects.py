@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ripstop.rpc.writable.streams import DataInput, DataOutput
+from ripstop.rpc.serialization.streams import DataInput, DataOutput
 
 ANY_WRITABLE = "org.apache.hadoop.io.Writable"
 _NULL = "org.apache.hadoop.io.ObjectWritable$NullInstance"

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
+from ripstop.rpc.serialization.streams import DataInput, DataOutput
 from ripstop.rpc.writable.objects import Plain, Polymorphic, Primitive
-from ripstop.rpc.writable.streams import DataInput, DataOutput
 
 
 class Writable(ABC):

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
-from ripstop.rpc.protocol import Protocol, ProtocolSpec, method
-from ripstop.rpc.writable.fingerprints import protocol_fingerprint
+from ripstop.rpc.calls.protocol import Protocol, method
+from ripstop.rpc.serialization.engine import ProtocolSpec
+from ripstop.rpc.serialization.fingerprints import protocol_fingerprint
+from ripstop.rpc.serialization.streams import DataInput, DataOutput
 from ripstop.rpc.writable.invocation import Signature
-from ripstop.rpc.writable.streams import DataInput, DataOutput
 from ripstop.rpc.writable.values import Long, Writable
 
 
@@ -48,7 +49,7 @@ def method_fingerprints(protocol: ProtocolSpec) -> tuple[int, ...]:
     return tuple(sorted(Signature.of(declared).fingerprint for declared in protocol.methods))
 
 
-class VersionAnswers:
+class DefaultVersionMethods:
     """Answers for an implementation that does not."""
 
     def __init__(self, protocol: ProtocolSpec) -> None:

@@ -4,14 +4,14 @@ import ssl
 from collections.abc import Sequence
 from typing import TypedDict, TypeVar, Unpack
 
-from ripstop.rpc.address import Address, AddressLike
+from ripstop.rpc.calls.invoker import CallOptions, Invoker
+from ripstop.rpc.calls.protocol import Protocol, spec_of
+from ripstop.rpc.calls.remote_method import RemoteMethod
+from ripstop.rpc.calls.retry import RetryPolicy
 from ripstop.rpc.client.client import DEFAULT_CLIENT, Client
-from ripstop.rpc.client.invoker import Invoker
-from ripstop.rpc.client.remote_method import CallOptions
-from ripstop.rpc.client.retry import RetryPolicy
-from ripstop.rpc.client.settings import ConnectionId
-from ripstop.rpc.handshake import Credentials, SimpleUser
-from ripstop.rpc.protocol import Protocol, spec_of
+from ripstop.rpc.client.dial import ConnectionId
+from ripstop.rpc.transport.address import Address, AddressLike
+from ripstop.rpc.transport.handshake import Credentials, SimpleUser
 
 T = TypeVar("T", bound=Protocol)
 
@@ -53,7 +53,12 @@ def get_proxy(
         ConnectionId(each, spec.name, credentials, tls, server_name) for each in _parse(address)
     ]
     proxy = object.__new__(protocol)
-    proxy._invoker = Invoker(spec, targets, CallOptions(timeout, retry), client or DEFAULT_CLIENT)
+    options = CallOptions(timeout, retry)
+    invoker = proxy._invoker = Invoker(spec.engine.kind, targets, client or DEFAULT_CLIENT)
+    proxy._remote_methods = {
+        each.attribute: RemoteMethod(invoker, each, spec.engine.stub(each), options)
+        for each in spec.methods
+    }
     return proxy
 
 

@@ -5,7 +5,7 @@ import struct
 from typing import Any
 
 from ripstop.rpc.errors import ProtocolError
-from ripstop.rpc.wire.frames import find_part
+from ripstop.rpc.transport.frames import find_part
 
 # Java's writer cuts a longer string short, so that three bytes a unit always fit its 16-bit length.
 MAX_STRING_UNITS = 0xFFFF // 3

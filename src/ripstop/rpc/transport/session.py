@@ -12,10 +12,10 @@ import threading
 from abc import ABC, abstractmethod
 
 from ripstop.rpc.errors import ProtocolError
-from ripstop.rpc.handshake import Wrapper
-from ripstop.rpc.wire.frames import FrameDecoder, read_part
-from ripstop.rpc.wire.headers_pb2 import SaslMessage
-from ripstop.rpc.wire.tls import Tls
+from ripstop.rpc.transport.frames import FrameDecoder, read_part
+from ripstop.rpc.transport.handshake import Wrapper
+from ripstop.rpc.transport.headers_pb2 import SaslMessage
+from ripstop.rpc.transport.tls import Tls
 
 # Below the size at which the allocator maps fresh pages for every buffer.
 _USUAL_READ = 64 * 1024
@@ -67,7 +67,7 @@ class Session(ABC):
         """Frees the buffers now, since a closed connection may wait long for the collector."""
         self._frames = self._wrapped_frames = FrameDecoder(0)
 
-    def _say(self, frames: bytes) -> None:
+    def _send_handshake(self, frames: bytes) -> None:
         self._handshake_output += self.seal(frames)
 
     def _decrypt(self, data: bytes) -> bytes:

@@ -7,7 +7,6 @@ The answers to a wrong step, their texts included, are the ones that Hadoop's cl
 import contextlib
 from dataclasses import replace
 
-from ripstop.rpc.caller import Caller, Peer
 from ripstop.rpc.errors import (
     AccessControlError,
     ErrorCode,
@@ -18,18 +17,19 @@ from ripstop.rpc.errors import (
     RpcServerError,
     VersionMismatchError,
 )
-from ripstop.rpc.handshake import SecurityPolicy, ServerHandshake
-from ripstop.rpc.wire import headers
-from ripstop.rpc.wire.frames import DEFAULT_LIMIT, FrameLengthError, pack_length, read_part
-from ripstop.rpc.wire.headers import ControlId
-from ripstop.rpc.wire.headers_pb2 import ConnectionContext, RequestHeader, SaslMessage
-from ripstop.rpc.wire.session import Session
-from ripstop.rpc.wire.tls import Tls
+from ripstop.rpc.transport import headers
+from ripstop.rpc.transport.caller import Caller, Peer
+from ripstop.rpc.transport.frames import MAX_FRAME_SIZE, FrameLengthError, pack_length, read_part
+from ripstop.rpc.transport.handshake import SecurityPolicy, ServerHandshake
+from ripstop.rpc.transport.headers import ControlId
+from ripstop.rpc.transport.headers_pb2 import ConnectionContext, RequestHeader, SaslMessage
+from ripstop.rpc.transport.session import Session
+from ripstop.rpc.transport.tls import Tls
 
 Request = tuple[RequestHeader, bytes]
 
-# A stranger gets room for the largest Kerberos ticket, not for the largest call.
-_HANDSHAKE_LIMIT = 256 * 1024
+# Until it has authenticated, a client gets room for no more than the largest Kerberos ticket.
+_MAX_HANDSHAKE_SIZE = 256 * 1024
 _MAX_CLIENT_ID = 64
 _HTTP_ANSWER = (
     b"HTTP/1.1 404 Not Found\r\nContent-type: text/plain\r\n\r\n"
@@ -38,15 +38,15 @@ _HTTP_ANSWER = (
 )
 
 
-class HangUp(Exception):
-    """The connection must close, after `farewell` is sealed and sent."""
+class CloseConnection(Exception):
+    """The connection must close, after `last_response` is sealed and sent."""
 
-    def __init__(self, reason: str, farewell: bytes = b"") -> None:
+    def __init__(self, reason: str, last_response: bytes = b"") -> None:
         super().__init__(reason)
-        self.farewell = farewell
+        self.last_response = last_response
 
     @classmethod
-    def fatal(cls, request: RequestHeader | None, error: RemoteError) -> "HangUp":
+    def fatal(cls, request: RequestHeader | None, error: RemoteError) -> "CloseConnection":
         return cls(error.message, headers.error_response(request, error, fatal=True))
 
 
@@ -56,19 +56,19 @@ class ServerSession(Session):
         security: SecurityPolicy,
         peer: Peer,
         *,
-        limit: int = DEFAULT_LIMIT,
+        limit: int = MAX_FRAME_SIZE,
         tls: Tls | None = None,
     ) -> None:
         super().__init__(limit, tls)
         self._security = security
-        self._silent = True
+        self._first_read = True
         self._preamble = b""
         self._handshake: ServerHandshake | None = None
         self.peer = peer
         self.caller: Caller | None = None
 
     def receive(self, data: bytes) -> list[Request]:
-        """Raises HangUp, and nothing else, when the connection is of no more use."""
+        """Raises CloseConnection, and nothing else, when the connection is of no more use."""
         requests: list[Request] = []
         try:
             if self._handshake is None:
@@ -82,17 +82,17 @@ class ServerSession(Session):
         except FrameLengthError as error:
             raise _too_large(error) from error
         except RpcError as error:
-            raise HangUp(str(error)) from error
-        if self.caller is None and self.buffered > _HANDSHAKE_LIMIT:
-            raise HangUp("too large a frame before the connection context")
+            raise CloseConnection(str(error)) from error
+        if self.caller is None and self.buffered > _MAX_HANDSHAKE_SIZE:
+            raise CloseConnection("too large a frame before the connection context")
         return requests
 
     def _open(self, data: bytes) -> bytes:
         """Reads the preamble, and returns what follows it."""
-        if self._tls and self._silent and data.startswith(headers.MAGIC[:1]):
+        if self._tls and self._first_read and data.startswith(headers.MAGIC[:1]):
             self._tls = None
             raise _unauthorized(None, AccessControlError("This port requires TLS"))
-        self._silent = False
+        self._first_read = False
         data = self._preamble + self._decrypt(data)
         if len(data) < headers.PREAMBLE_SIZE:
             self._preamble = data
@@ -150,7 +150,7 @@ class ServerSession(Session):
             raise _invalid(header, "SASL is not in progress on this connection")
         answer = handshake.step(read_part(SaslMessage, body)[0])
         if answer is not None:
-            self._say(headers.sasl_response(answer))
+            self._send_handshake(headers.sasl_response(answer))
         if handshake.complete:
             self._wrapper = handshake.wrapper
 
@@ -173,18 +173,18 @@ class ServerSession(Session):
 
 def _check_version(magic: bytes, version: int) -> None:
     if magic == b"GET ":
-        raise HangUp("an HTTP request", _HTTP_ANSWER)
+        raise CloseConnection("an HTTP request", _HTTP_ANSWER)
     if magic == headers.MAGIC and version == headers.VERSION:
         return
     text = f"Server IPC version {headers.VERSION} cannot communicate with client version {version}"
     error = VersionMismatchError(text, code=ErrorCode.FATAL_VERSION_MISMATCH)
     if headers.VERSION <= version < 128:
-        raise HangUp.fatal(None, error)
+        raise CloseConnection.fatal(None, error)
     if 3 <= version < headers.VERSION:
         strings = (error.java_class.encode(), text.encode())
         old_layout = pack_length(-1) * 2 + b"".join(pack_length(len(s)) + s for s in strings)
-        raise HangUp(text, old_layout)
-    raise HangUp(text)
+        raise CloseConnection(text, old_layout)
+    raise CloseConnection(text)
 
 
 def _read_header(frame: bytes) -> tuple[RequestHeader, int]:
@@ -203,8 +203,8 @@ def _read_header(frame: bytes) -> tuple[RequestHeader, int]:
     return header, end
 
 
-def _too_large(error: FrameLengthError) -> HangUp:
-    """What begins like a call is told both sizes. Anything else gets Hadoop's silence."""
+def _too_large(error: FrameLengthError) -> CloseConnection:
+    """What begins like a call is told both sizes. Anything else is just closed, as in Hadoop."""
     with contextlib.suppress(ProtocolError):
         header, _ = read_part(RequestHeader, error.start, 4)
         if error.length > 0 and header.call_id >= 0:
@@ -212,22 +212,24 @@ def _too_large(error: FrameLengthError) -> HangUp:
                 f"a request of {error.length:,} bytes is over the server's limit of "
                 f"{error.limit:,}: raise its max_request_size"
             )
-            return HangUp.fatal(header, RequestTooLargeError(text))
-    return HangUp(str(error))
+            return CloseConnection.fatal(header, RequestTooLargeError(text))
+    return CloseConnection(str(error))
 
 
-def _invalid(header: RequestHeader, text: str) -> HangUp:
-    return HangUp.fatal(header, RpcServerError(text, code=ErrorCode.FATAL_INVALID_HEADER))
+def _invalid(header: RequestHeader, text: str) -> CloseConnection:
+    return CloseConnection.fatal(header, RpcServerError(text, code=ErrorCode.FATAL_INVALID_HEADER))
 
 
-def _undecodable(header: RequestHeader | None, error: ProtocolError) -> HangUp:
+def _undecodable(header: RequestHeader | None, error: ProtocolError) -> CloseConnection:
     code = ErrorCode.FATAL_DESERIALIZING_REQUEST
-    return HangUp.fatal(header, RpcServerError(f"Error decoding a frame: {error}", code=code))
+    return CloseConnection.fatal(
+        header, RpcServerError(f"Error decoding a frame: {error}", code=code)
+    )
 
 
-def _unauthorized(header: RequestHeader | None, error: RpcError) -> HangUp:
+def _unauthorized(header: RequestHeader | None, error: RpcError) -> CloseConnection:
     refusal = error if isinstance(error, RemoteError) else AccessControlError(str(error))
     code = ErrorCode.FATAL_UNAUTHORIZED
-    return HangUp.fatal(
+    return CloseConnection.fatal(
         header, RemoteError(refusal.message, java_class=refusal.java_class, code=code)
     )

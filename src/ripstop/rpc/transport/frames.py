@@ -1,16 +1,18 @@
 """Frames, each behind a 32-bit length, and their parts, each behind a varint length."""
 
+import functools
 import struct
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from ripstop.rpc import heap
 from ripstop.rpc.errors import ProtocolError
 
 M = TypeVar("M", bound=Message)
 
-DEFAULT_LIMIT = 128 * 1024 * 1024
+MAX_FRAME_SIZE = 128 * 1024 * 1024
+"""The default for both ends."""
+LARGE_BUFFER = 256 * 1024
 
 _LENGTH = struct.Struct(">i")
 pack_length = _LENGTH.pack
@@ -33,7 +35,7 @@ class FrameDecoder:
 
     __slots__ = ("_limit", "_partial", "missing")
 
-    def __init__(self, limit: int = DEFAULT_LIMIT) -> None:
+    def __init__(self, limit: int = MAX_FRAME_SIZE) -> None:
         self._limit = limit
         self._partial = bytearray()
         self.missing = 0
@@ -63,8 +65,8 @@ class FrameDecoder:
             if end > size:
                 self._partial += memoryview(data)[start:]
                 self.missing = end - size
-                if self.missing > heap.LARGE:
-                    heap.expect_large_buffers()
+                if self.missing > LARGE_BUFFER:
+                    expect_large_buffers()
                 return frames
             frames.append(data[start + 4 : end])
             start = end
@@ -125,3 +127,13 @@ def read_part(kind: type[M], data: bytes, start: int = 0) -> tuple[M, int]:
         absent = ", ".join(message.FindInitializationErrors())  # type: ignore[attr-defined]
         raise ProtocolError(f"Message missing required fields: {absent}")
     return message, end
+
+
+@functools.cache
+def expect_large_buffers() -> None:
+    """Frees one untouched 16 MiB block, which teaches glibc to keep twice that for reuse.
+
+    Left alone, it hands a few freed megabytes straight back to the kernel, and faulting them in
+    again costs several times as much as all the rest of a 1 MB call.
+    """
+    bytes(16 * 1024 * 1024)

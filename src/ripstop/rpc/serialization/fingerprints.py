@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ripstop.rpc.writable.streams import utf16_units
+from ripstop.rpc.serialization.streams import utf16_units
 
 
 def method_fingerprint(name: str, parameters: Iterable[str], result: str) -> int:

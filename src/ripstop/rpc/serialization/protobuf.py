@@ -1,15 +1,13 @@
 """Hadoop's ProtobufRpcEngine: a method header and one message go out, one message comes back."""
 
-from __future__ import annotations
-
+import re
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from pathlib import PurePosixPath
+from typing import Any
 
 from google.protobuf.message import Message
 
-from ripstop.rpc.caller import Caller
-from ripstop.rpc.engine import Dispatcher, Engine, Operation, RpcKind, Stub
 from ripstop.rpc.errors import (
     ErrorCode,
     NoSuchMethodError,
@@ -19,13 +17,21 @@ from ripstop.rpc.errors import (
     RpcServerError,
     VersionMismatchError,
 )
-from ripstop.rpc.protobuf.fingerprint import method_fingerprint
-from ripstop.rpc.wire.frames import delimited, find_part, read_part, varint
-from ripstop.rpc.wire.headers_pb2 import MethodHeader
+from ripstop.rpc.serialization.engine import (
+    Dispatcher,
+    Engine,
+    MethodSpec,
+    Operation,
+    ProtocolSpec,
+    Stub,
+)
+from ripstop.rpc.serialization.fingerprints import method_fingerprint
+from ripstop.rpc.transport.caller import Caller
+from ripstop.rpc.transport.frames import delimited, find_part, read_part, varint
+from ripstop.rpc.transport.headers import RpcKind
+from ripstop.rpc.transport.headers_pb2 import MethodHeader
 
-if TYPE_CHECKING:
-    from ripstop.rpc.protocol import MethodSpec, ProtocolSpec
-
+_CONTROLLER = "org.apache.hadoop.thirdparty.protobuf.RpcController"
 _INVALID_MESSAGE = "org.apache.hadoop.thirdparty.protobuf.InvalidProtocolBufferException"
 
 
@@ -39,8 +45,8 @@ class ProtobufEngine(Engine):
         return _Dispatcher()
 
     def fingerprint(self, method: MethodSpec) -> int:
-        request, reply = _message_types(method)
-        return method_fingerprint(method.name, request.DESCRIPTOR, reply.DESCRIPTOR)
+        request, reply = (_java_class(each.DESCRIPTOR) for each in _message_types(method))
+        return method_fingerprint(method.name, (_CONTROLLER, request), reply)
 
 
 PROTOBUF = ProtobufEngine()
@@ -136,3 +142,21 @@ def _message_types(method: MethodSpec) -> tuple[type[Message], type[Message]]:
     if len(types) != 2 or not all(isinstance(t, type) and issubclass(t, Message) for t in types):
         raise TypeError(f"{method} must take one protobuf message and return one")
     return types[0], types[1]
+
+
+def _java_class(message: Any) -> str:
+    """The class that protoc generates for a message descriptor."""
+    file = message.file
+    options = file.GetOptions()
+    name: str = message.full_name.removeprefix(f"{file.package}.").replace(".", "$")
+    if not options.java_multiple_files:
+        name = f"{options.java_outer_classname or _default_outer_class(file)}${name}"
+    package = options.java_package or file.package
+    return f"{package}.{name}" if package else name
+
+
+def _default_outer_class(file: Any) -> str:
+    words = re.findall(r"[A-Za-z]+|[0-9]+", PurePosixPath(file.name).stem)
+    name = "".join(word[0].upper() + word[1:] for word in words)
+    taken = {*file.message_types_by_name, *file.enum_types_by_name, *file.services_by_name}
+    return f"{name}OuterClass" if name in taken else name

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop import rpc
-from ripstop.rpc.engine import RpcKind
-from ripstop.rpc.wire import headers
-from ripstop.rpc.wire.client_session import ClientSession
-from ripstop.rpc.wire.frames import (
+from ripstop.rpc.transport import headers
+from ripstop.rpc.transport.client_session import ClientSession
+from ripstop.rpc.transport.frames import (
     FrameDecoder,
     delimited,
     find_part,
@@ -17,15 +16,15 @@ from ripstop.rpc.wire.frames import (
     pack_length,
     read_part,
 )
-from ripstop.rpc.wire.headers import ControlId
-from ripstop.rpc.wire.headers_pb2 import (
+from ripstop.rpc.transport.headers import ControlId, RpcKind
+from ripstop.rpc.transport.headers_pb2 import (
     CallerContext,
     ConnectionContext,
     RequestHeader,
     ResponseHeader,
     SaslMessage,
 )
-from ripstop.rpc.wire.server_session import HangUp, ServerSession
+from ripstop.rpc.transport.server_session import CloseConnection, ServerSession
 
 CLIENT_ID = b"0123456789abcdef"
 call_ids = st.integers(0, headers.MAX_CALL_ID)
@@ -99,7 +98,7 @@ def damaged(data):
 
 @given(damaged(OPENING + call()))
 def test_damage_makes_a_server_hang_up_at_worst(data):
-    with contextlib.suppress(HangUp):
+    with contextlib.suppress(CloseConnection):
         assert len(server().receive(data)) <= 2
 
 
@@ -143,9 +142,9 @@ PLAIN, SASL = headers.preamble(sasl=False), headers.preamble(sasl=True)
     ],
 )
 def test_a_wrong_step_gets_a_fatal_answer(sent, code, words):
-    with pytest.raises(HangUp) as hang_up:
+    with pytest.raises(CloseConnection) as closing:
         server().receive(sent)
-    answer, _ = read_part(ResponseHeader, hang_up.value.farewell, 4)
+    answer, _ = read_part(ResponseHeader, closing.value.last_response, 4)
     assert (answer.error_code, answer.status) == (code, ResponseHeader.FATAL)
     assert words in answer.error_message
 
@@ -158,16 +157,16 @@ def test_a_wrong_step_gets_a_fatal_answer(sent, code, words):
     ],
 )
 def test_other_clients_are_answered_in_their_own_language(sent, answer):
-    with pytest.raises(HangUp) as hang_up:
+    with pytest.raises(CloseConnection) as closing:
         server().receive(sent)
-    assert hang_up.value.farewell.startswith(answer)
+    assert closing.value.last_response.startswith(answer)
 
 
 def test_a_request_over_the_limit_is_told_so_when_it_comes_with_the_opening():
     session = ServerSession(rpc.SecurityPolicy(), rpc.Peer(), limit=1000)
-    with pytest.raises(HangUp) as caught:
+    with pytest.raises(CloseConnection) as caught:
         session.receive(OPENING + call(body=bytes(2000)))
-    assert b"limit of 1,000" in caught.value.farewell
+    assert b"limit of 1,000" in caught.value.last_response
 
 
 def test_under_protection_a_bare_error_is_not_believed():

@@ -12,7 +12,7 @@ from ripstop.rpc.errors import (
     RpcError,
     StandbyError,
 )
-from ripstop.rpc.protocol import MethodSpec
+from ripstop.rpc.serialization.engine import MethodSpec
 
 
 class RetryAction(Enum):

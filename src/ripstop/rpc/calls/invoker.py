@@ -1,18 +1,18 @@
-"""What is behind a proxy: it sees each call through retries and failover."""
+"""Takes a proxy's calls through retries and failover (Hadoop's RetryInvocationHandler)."""
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ripstop.rpc.address import Address
-from ripstop.rpc.client.call import Call
+from ripstop.plumbing.backoff import Backoff
+from ripstop.rpc.calls.retry import RetryAction, RetryPolicy
 from ripstop.rpc.client.channel import Channel
 from ripstop.rpc.client.client import Client
-from ripstop.rpc.client.remote_method import CallOptions, RemoteMethod
-from ripstop.rpc.client.retry import RetryAction, RetryPolicy
-from ripstop.rpc.client.settings import ConnectionId
-from ripstop.rpc.engine import Stub
+from ripstop.rpc.client.connection import Call
+from ripstop.rpc.client.dial import ConnectionId
 from ripstop.rpc.errors import (
     AuthenticationError,
     ConnectError,
@@ -20,32 +20,33 @@ from ripstop.rpc.errors import (
     RemoteError,
     RpcError,
 )
-from ripstop.rpc.protocol import MethodSpec, ProtocolSpec
-from ripstop.rpc.wire.headers import MAX_CALL_ID
+from ripstop.rpc.serialization.engine import MethodSpec, Stub
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.headers import MAX_CALL_ID, RpcKind
+
+
+@dataclass(frozen=True, slots=True)
+class CallOptions:
+    timeout: float
+    retry: RetryPolicy
+    caller_context: str | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf):
+            raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout}")
 
 
 class Invoker:
-    def __init__(
-        self,
-        protocol: ProtocolSpec,
-        targets: Sequence[ConnectionId],
-        options: CallOptions,
-        client: Client,
-    ) -> None:
-        self._kind = protocol.engine.kind
-        self._methods = {m.attribute: (m, protocol.engine.stub(m)) for m in protocol.methods}
-        self._options = options
+    def __init__(self, kind: RpcKind, targets: Sequence[ConnectionId], client: Client) -> None:
+        self._kind = kind
         self._client = client
         self._channels = [client.acquire(target, self) for target in targets]
-        self._favourite = self._channels[0]
+        self._current = self._channels[0]
         self._closed = False
 
     @property
     def address(self) -> Address:
-        return self._favourite.address
-
-    def bind(self, attribute: str) -> RemoteMethod[Any, Any]:
-        return RemoteMethod(self, *self._methods[attribute], self._options)
+        return self._current.address
 
     def close(self) -> None:
         self._closed = True
@@ -65,7 +66,7 @@ class Invoker:
 
     def invoke(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
         while True:
-            channel = self._favourite
+            channel = self._current
             try:
                 return stub.decode(channel.call(call))
             except RpcError as error:
@@ -75,7 +76,7 @@ class Invoker:
 
     async def invoke_async(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
         while True:
-            channel = self._favourite
+            channel = self._current
             try:
                 return stub.decode(await channel.call_async(call))
             except RpcError as error:
@@ -85,7 +86,7 @@ class Invoker:
 
     def wait_for_server(self, wait: float) -> None:
         deadline = time.monotonic() + wait
-        pause = 0.01
+        backoff = Backoff(0.01, 1.0, factor=1.5, jitter=False)
         while True:
             failures = []
             for channel in self._channels:
@@ -94,13 +95,12 @@ class Invoker:
                 except ConnectError as error:
                     failures.append(str(error))
                 else:
-                    self._favourite = channel
+                    self._current = channel
                     return
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 raise ConnectError(f"no server within {wait:g} s: {'; '.join(failures)}")
-            time.sleep(min(pause, remaining))
-            pause = min(pause * 1.5, 1.0)
+            time.sleep(min(backoff.next_pause(), remaining))
 
     def _plan_retry(
         self, call: Call, channel: Channel, error: RpcError, policy: RetryPolicy
@@ -116,8 +116,8 @@ class Invoker:
         ):
             action = RetryAction.FAIL_OVER
         # Of many calls that fail together, only the first moves the proxy on.
-        if action is RetryAction.FAIL_OVER and self._favourite is channel:
-            self._favourite = self._channels[(self._channels.index(channel) + 1) % servers]
+        if action is RetryAction.FAIL_OVER and self._current is channel:
+            self._current = self._channels[(self._channels.index(channel) + 1) % servers]
         call.failures = (*call.failures, error)[-servers:]
         call.may_have_run |= not isinstance(error, ConnectError | RemoteError)
         call.retry_count += 1
@@ -128,7 +128,7 @@ class Invoker:
         if action is RetryAction.FAIL:
             raise error
         if rounds == policy.attempts or resume >= call.deadline:
-            raise _sum_up(call)
+            raise _final_error(call)
         _limit_attempt(call, policy, resume)
         return pause
 
@@ -138,7 +138,7 @@ def _limit_attempt(call: Call, policy: RetryPolicy, start: float) -> None:
         call.attempt_deadline = min(call.deadline, start + policy.attempt_timeout)
 
 
-def _sum_up(call: Call) -> RpcError:
+def _final_error(call: Call) -> RpcError:
     """A server's own answer says more than the failure to reach another."""
     for error in reversed(call.failures):
         if not isinstance(error, ConnectError):

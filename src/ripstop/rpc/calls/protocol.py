@@ -6,69 +6,19 @@ import inspect
 import re
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from ripstop.rpc.engine import Engine
-from ripstop.rpc.protobuf.engine import PROTOBUF
+from ripstop.rpc.serialization.engine import Engine, MethodSpec, ProtocolSpec
+from ripstop.rpc.serialization.protobuf import PROTOBUF
 
 if TYPE_CHECKING:
-    from ripstop.rpc.client.invoker import Invoker
-    from ripstop.rpc.client.remote_method import RemoteMethod
+    from ripstop.rpc.calls.invoker import Invoker
+    from ripstop.rpc.calls.remote_method import RemoteMethod
 
 P = ParamSpec("P")
 R = TypeVar("R")
 H = TypeVar("H", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True, eq=False)
-class MethodSpec:
-    protocol: str
-    version: int
-    name: str
-    """On the wire."""
-    attribute: str
-    """In Python, on proxies and implementations."""
-    idempotent: bool
-    at_most_once: bool
-    declared_by: type[Protocol]
-    declaration: Callable[..., Any] = field(repr=False)
-
-    @property
-    def repeatable(self) -> bool:
-        """Whether a call that may have run can safely be sent again."""
-        return self.idempotent or self.at_most_once
-
-    @property
-    def parameters(self) -> tuple[Any, ...]:
-        """The annotation of each parameter after ``self``."""
-        return self._annotations[:-1]
-
-    @property
-    def result(self) -> Any:
-        return self._annotations[-1]
-
-    @cached_property
-    def _annotations(self) -> tuple[Any, ...]:
-        hints = typing.get_type_hints(self.declaration, include_extras=True)
-        _, *names = *inspect.signature(self.declaration).parameters, "return"
-        if missing := [name for name in names if name not in hints]:
-            raise TypeError(f"{self} needs a type annotation for: {', '.join(missing)}")
-        return tuple(hints[name] for name in names)
-
-    def __str__(self) -> str:
-        return f"{self.protocol}.{self.name}"
-
-
-@dataclass(frozen=True, eq=False)
-class ProtocolSpec:
-    name: str
-    version: int
-    engine: Engine
-    methods: tuple[MethodSpec, ...]
-    java_interface: str | None = None
-    """What Java clients call it when they ask ProtocolMetaInfo, if that is not `name`."""
 
 
 @dataclass
@@ -106,7 +56,7 @@ class Method(Generic[P, R]):
         if proxy is None:
             return self
         # Stored on the instance, where later look-ups find it without coming here.
-        bound: RemoteMethod[P, R] = proxy._invoker.bind(self._attribute)
+        bound: RemoteMethod[P, R] = proxy._remote_methods[self._attribute]
         vars(proxy)[self._attribute] = bound
         return bound
 
@@ -160,6 +110,7 @@ class Protocol:
     spec: ClassVar[ProtocolSpec]
     _engine: ClassVar[Engine] = PROTOBUF
     _invoker: Invoker
+    _remote_methods: dict[str, RemoteMethod[Any, Any]]
 
     def __init_subclass__(
         cls,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ripstop.rpc.address import Address
+from ripstop.rpc.transport.address import Address
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,33 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import math
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from dataclasses import replace
+from typing import Any, Generic, ParamSpec, TypeVar
 
+from ripstop.rpc.calls.invoker import CallOptions, Invoker
+from ripstop.rpc.calls.retry import RetryPolicy
 from ripstop.rpc.client.background import background
-from ripstop.rpc.client.call import Call
-from ripstop.rpc.client.retry import RetryPolicy
-from ripstop.rpc.engine import Stub
-from ripstop.rpc.protocol import MethodSpec
-
-if TYPE_CHECKING:
-    from ripstop.rpc.client.invoker import Invoker
+from ripstop.rpc.client.connection import Call
+from ripstop.rpc.serialization.engine import MethodSpec, Stub
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True, slots=True)
-class CallOptions:
-    timeout: float
-    retry: RetryPolicy
-    caller_context: str | None = None
-
-    def __post_init__(self) -> None:
-        if not (isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf):
-            raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout}")
 
 
 class RemoteMethod(Generic[P, R]):

@@ -5,10 +5,14 @@ from functools import lru_cache
 
 from google.protobuf.message import Message
 
-from ripstop.rpc.engine import RpcKind
 from ripstop.rpc.errors import RemoteError
-from ripstop.rpc.wire.frames import delimited, frame, pack_length, varint
-from ripstop.rpc.wire.headers_pb2 import CallerContext, RequestHeader, ResponseHeader, SaslMessage
+from ripstop.rpc.transport.frames import delimited, frame, pack_length, varint
+from ripstop.rpc.transport.headers_pb2 import (
+    CallerContext,
+    RequestHeader,
+    ResponseHeader,
+    SaslMessage,
+)
 
 MAGIC = b"hrpc"
 VERSION = 9
@@ -16,6 +20,14 @@ PREAMBLE_SIZE = 7
 AUTH_NONE = 0x00
 AUTH_SASL = 0xDF
 MAX_CALL_ID = 2**31 - 1
+
+
+class RpcKind(IntEnum):
+    """Names the engine in each request header."""
+
+    RPC_BUILTIN = 0
+    RPC_WRITABLE = 1
+    RPC_PROTOCOL_BUFFER = 2
 
 
 class ControlId(IntEnum):

@@ -10,10 +10,10 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from ripstop.rpc.address import Address
-from ripstop.rpc.caller import Caller, Peer
 from ripstop.rpc.errors import AccessControlError
-from ripstop.rpc.wire.headers_pb2 import ConnectionContext, SaslMessage, UserInformation
+from ripstop.rpc.transport.address import Address
+from ripstop.rpc.transport.caller import Caller, Peer
+from ripstop.rpc.transport.headers_pb2 import ConnectionContext, SaslMessage, UserInformation
 
 
 class Wrapper(ABC):

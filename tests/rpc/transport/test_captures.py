@@ -8,10 +8,10 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.text_format import Parse
 
 from ripstop import rpc
-from ripstop.rpc.wire import headers
-from ripstop.rpc.wire.client_session import ClientSession
-from ripstop.rpc.wire.frames import FrameDecoder, read_part
-from ripstop.rpc.wire.headers_pb2 import RequestHeader, ResponseHeader
+from ripstop.rpc.transport import headers
+from ripstop.rpc.transport.client_session import ClientSession
+from ripstop.rpc.transport.frames import FrameDecoder, read_part
+from ripstop.rpc.transport.headers_pb2 import RequestHeader, ResponseHeader
 from tests.support.peers import outside_data
 from tests.support.rpc_demo import connect, read_to_end
 

@@ -3,7 +3,7 @@
 import socket
 from collections import deque
 
-from ripstop.rpc import heap
+from ripstop.rpc.transport.frames import LARGE_BUFFER, expect_large_buffers
 
 
 class SendBuffer:
@@ -18,8 +18,8 @@ class SendBuffer:
         """How many bytes are waiting."""
 
     def write(self, data: bytes) -> None:
-        if len(data) > heap.LARGE:
-            heap.expect_large_buffers()
+        if len(data) > LARGE_BUFFER:
+            expect_large_buffers()
         sent = 0 if self.size else self._send(data)
         if sent < len(data):
             if self._chunks is None:
@@ -46,5 +46,5 @@ class SendBuffer:
         except BlockingIOError:
             return 0
         except OSError:
-            # The peer has gone. The reading side finds that out too, after any last words.
+            # The peer has gone. The reading side finds that out too, after what is left to read.
             return len(data)

@@ -9,13 +9,13 @@ from ripstop.rpc.errors import (
     VersionMismatchError,
     rebuild_remote_error,
 )
-from ripstop.rpc.handshake import ClientHandshake
-from ripstop.rpc.wire import headers
-from ripstop.rpc.wire.frames import DEFAULT_LIMIT, FrameLengthError, read_part
-from ripstop.rpc.wire.headers import ControlId
-from ripstop.rpc.wire.headers_pb2 import ConnectionContext, ResponseHeader, SaslMessage
-from ripstop.rpc.wire.session import Session
-from ripstop.rpc.wire.tls import Tls
+from ripstop.rpc.transport import headers
+from ripstop.rpc.transport.frames import MAX_FRAME_SIZE, FrameLengthError, read_part
+from ripstop.rpc.transport.handshake import ClientHandshake
+from ripstop.rpc.transport.headers import ControlId
+from ripstop.rpc.transport.headers_pb2 import ConnectionContext, ResponseHeader, SaslMessage
+from ripstop.rpc.transport.session import Session
+from ripstop.rpc.transport.tls import Tls
 
 Reply = tuple[int, bytes | RemoteError]
 """A call id, with the response body or the error. A fatal error is the last thing to come."""
@@ -34,13 +34,13 @@ class ClientSession(Session):
         protocol: str,
         client_id: bytes,
         *,
-        limit: int = DEFAULT_LIMIT,
+        limit: int = MAX_FRAME_SIZE,
         tls: Tls | None = None,
     ) -> None:
         super().__init__(limit, tls)
         self._handshake = handshake
         self._protocol = protocol
-        self._greeted = False
+        self._preamble_sent = False
         self.client_id = client_id
         self.established = False
         self.receive(b"")
@@ -53,8 +53,8 @@ class ClientSession(Session):
         replies: list[Reply] = []
         if self._tls:
             data = self._decrypt(data)
-        if not self._greeted and (self._tls is None or self._tls.established):
-            self._greet()
+        if not self._preamble_sent and (self._tls is None or self._tls.established):
+            self._send_preamble()
         try:
             for frame in self._frames.feed(data):
                 header, end = read_part(ResponseHeader, frame)
@@ -71,13 +71,13 @@ class ClientSession(Session):
             raise ProtocolError("the server sent a reply that is meant for another client")
         return header.call_id, body if header.status == _SUCCESS else _remote_error(header)
 
-    def _greet(self) -> None:
-        self._greeted = True
-        self._say(headers.preamble(sasl=not self._handshake.complete))
+    def _send_preamble(self) -> None:
+        self._preamble_sent = True
+        self._send_handshake(headers.preamble(sasl=not self._handshake.complete))
         if self._handshake.complete:
             self._establish()
         else:
-            self._say(headers.sasl_request(SaslMessage(state=SaslMessage.NEGOTIATE)))
+            self._send_handshake(headers.sasl_request(SaslMessage(state=SaslMessage.NEGOTIATE)))
 
     def _on_security_frame(self, header: ResponseHeader, body: bytes) -> list[Reply]:
         # Under protection a real error comes wrapped; a bare one could be anyone's.
@@ -93,7 +93,7 @@ class ClientSession(Session):
             raise ProtocolError("the server sent a SASL frame, though no protection was agreed")
         answer = self._handshake.step(read_part(SaslMessage, body)[0])
         if answer is not None:
-            self._say(headers.sasl_request(answer))
+            self._send_handshake(headers.sasl_request(answer))
         if self._handshake.complete:
             self._establish()
         return []
@@ -101,7 +101,7 @@ class ClientSession(Session):
     def _establish(self) -> None:
         self._wrapper = self._handshake.wrapper
         context = ConnectionContext(user_info=self._handshake.user, protocol=self._protocol)
-        self._say(headers.control_request(ControlId.CONTEXT, self.client_id, context))
+        self._send_handshake(headers.control_request(ControlId.CONTEXT, self.client_id, context))
         self.established = True
 
     def _sasl_frame(self, message: SaslMessage) -> bytes:

@@ -1,0 +1,1 @@
+"""The function call layer: protocol classes, and proxies that retry and fail over."""

@@ -1,0 +1,1 @@
+"""The serialization layer: how arguments and results become bytes."""

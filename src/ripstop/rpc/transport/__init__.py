@@ -1,0 +1,1 @@
+"""The transport layer: addresses, the wire format, and the handshake that opens a connection."""

@@ -1,1 +1,0 @@
-"""The wire format and the state of a connection, with no sockets and no clock."""
