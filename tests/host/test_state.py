@@ -15,7 +15,9 @@ from ripstop.rules.names import harmless
 from tests.support.desired import (
     allow_everything,
     change_members,
-    policy_id,
+    put_host_endpoint,
+    put_policy,
+    put_workload,
     rule,
     set_members,
     set_policy,
@@ -35,6 +37,10 @@ def desired():
 def problems(desired):
     desired.publish()
     return desired.problems
+
+
+def published(**fields):
+    return {"published_ports": [{"protocol": "tcp", "host_port": 80, "port": 80} | fields]}
 
 
 _EVERY_OTHER_PORT = [{"first": n, "last": n} for n in range(2, 400, 2)]
@@ -81,12 +87,17 @@ def test_a_bad_rule_is_reported_for_the_endpoints_that_it_governs(desired, bad, 
         ("cali1", {"allowed_source_prefixes": ["all"]}, "not an IP address"),
         ("cali1", {"ipv4_nat": [{"external": "1.1.1.1", "internal": "::2"}]}, "two IPv4 ends"),
         ("cali1", {"published_ports": [{"protocol": "tcp", "port": 80}]}, "0 is not a port"),
+        ("cali1", {"ipv4_nets": ["10.0.0.0/24"]}, "is a network, not one address"),
+        ("cali1", published(protocol="TCP"), "cannot publish 'TCP'"),
+        ("cali1", published(host_address="192.0.2.1/32"), "is not an IP address"),
+        ("cali1", {"ipv4_nat": [{"external": "1.1.1.1/32", "internal": "10.0.0.1"}]}, "length"),
+        ("cali1", {"allowed_source_prefixes": ["10.0.0.0/255.0.0.0"]}, "needs a prefix length"),
         ("cali1", {"profile_ids": ["absent"]}, "Profile absent is missing"),
         ("cali1", {"tiers": [tier(default="Allow")]}, "ends in 'Allow'"),
     ],
 )
 def test_a_bad_workload_is_reported_until_it_goes(desired, interface, fields, reason):
-    desired.set_workload(interface, pb.WorkloadEndpoint(state="active", **fields))
+    put_workload(desired, interface, state="active", **fields)
     assert problems(desired).keys() == {interface}
     assert reason in desired.problems[interface]
     desired.remove_workload(interface)
@@ -96,14 +107,14 @@ def test_a_bad_workload_is_reported_until_it_goes(desired, interface, fields, re
 def test_a_bad_member_is_a_problem_while_it_is_there(desired):
     set_members(desired, "ports", "10.0.0.1,tcp:80")
     set_policy(desired, "web", [rule(dst_named_port_ip_set_ids=["ports"])])
-    desired.set_host_endpoint("eth0", pb.HostEndpoint(forward_tiers=[tier(["web"])]))
+    put_host_endpoint(desired, "eth0", pb.HostEndpoint(forward_tiers=[tier(["web"])]))
     assert problems(desired) == {}
     for member in ("10.0.0.1", "10.0.0.1,icmp:8", "10.0.0.1,tcp:0", "x,tcp:1"):
         change_members(desired, "ports", added=[member])
         assert repr(member) in problems(desired)["eth0"]
         change_members(desired, "ports", removed=[member])
         assert problems(desired) == {}
-    desired.remove_policy(policy_id("web"))
+    put_policy(desired, "web", None)
     assert problems(desired) == {"eth0": "GlobalNetworkPolicy web is missing"}
 
 

@@ -114,7 +114,7 @@ def test_tiers_beyond_the_budget_are_walked(budget, searches, monkeypatch):
 
 def test_an_endpoint_that_goes_takes_its_chains_and_sets_along():
     desired, tier = many_policies()
-    desired.set_host_endpoint("*", pb.HostEndpoint(pre_dnat_tiers=[tier], tiers=[tier]))
+    say.put_host_endpoint(desired, "*", pb.HostEndpoint(pre_dnat_tiers=[tier], tiers=[tier]))
     desired.set_ipvs([])
     compiler, _ = compiled(desired)
     desired.remove_workload("cali1")

@@ -1,5 +1,8 @@
 """Short ways to say what a firewall should enforce."""
 
+from ripstop.host.host_endpoints import HostPolicies
+from ripstop.host.policies import Policy, PolicyKey
+from ripstop.host.workloads import Workload, WorkloadID
 from ripstop.messages import dataplane_pb2 as pb
 
 
@@ -16,19 +19,33 @@ def policy_id(name):
 
 
 def set_policy(desired, name, ingress=(), egress=()):
-    desired.set_policy(policy_id(name), pb.Policy(inbound_rules=ingress, outbound_rules=egress))
+    put_policy(desired, name, pb.Policy(inbound_rules=ingress, outbound_rules=egress))
+
+
+def put_policy(desired, name, message):
+    desired.set_policy(PolicyKey.of(policy_id(name)), message and Policy.parse(message))
+
+
+def put_profile(desired, name, message):
+    desired.set_policy(PolicyKey.of_profile(name), Policy.parse(message))
+
+
+def put_host_endpoint(desired, interface, message):
+    desired.set_host_endpoint(interface, HostPolicies.parse(message))
+
+
+def put_workload(desired, interface, **fields):
+    message = pb.WorkloadEndpoint(name=interface, **fields)
+    id = WorkloadID("test", interface, "eth0")
+    desired.set_workload(Workload.parse(id, message, desired.settings.interface_prefixes))
 
 
 def set_members(desired, name, *members):
-    has_ports = name.startswith("ports")
-    kind = pb.IPSetUpdate.ADDRESS_AND_PORT if has_ports else pb.IPSetUpdate.NET
-    desired.set_ip_set(pb.IPSetUpdate(id=name, members=members, type=kind))
+    desired.set_ip_set(name, members, has_ports=name.startswith("ports"))
 
 
 def change_members(desired, name, added=(), removed=()):
-    desired.change_ip_set(
-        pb.IPSetDeltaUpdate(id=name, added_members=added, removed_members=removed)
-    )
+    desired.change_ip_set(name, added, removed)
 
 
 def tier(ingress=(), egress=(), default="Deny", name="default"):
@@ -42,7 +59,7 @@ def tier(ingress=(), egress=(), default="Deny", name="default"):
 
 def allow_everything(desired):
     """Makes the profile "open"."""
-    desired.set_profile("open", pb.Profile(inbound_rules=[rule()], outbound_rules=[rule()]))
+    put_profile(desired, "open", pb.Profile(inbound_rules=[rule()], outbound_rules=[rule()]))
 
 
 def addresses(number):
@@ -53,4 +70,4 @@ def set_workload(desired, number, *tiers, **fields):
     """On the interface cali<number>, with `addresses(number)`."""
     four, six = addresses(number)
     defaults = {"state": "active", "ipv4_nets": [four], "ipv6_nets": [six], "profile_ids": ["open"]}
-    desired.set_workload(f"cali{number}", pb.WorkloadEndpoint(tiers=tiers, **defaults | fields))
+    put_workload(desired, f"cali{number}", tiers=tiers, **defaults | fields)

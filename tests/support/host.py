@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ripstop.agent.engine import Engine
 from ripstop.host.settings import DataplaneSettings
+from ripstop.host.updates import decode
 from ripstop.kernel.neighbours import Neighbour
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
@@ -167,7 +168,8 @@ class Host(ExitStack):
                 self.engine = None
 
     def send(self, *messages, check=False):
-        turn = self.engine.turn(messages, check=check)
+        prefixes = self.engine.kernel.rules.settings.interface_prefixes
+        turn = self.engine.turn(decode(messages, prefixes), check=check)
         for endpoint, status in turn.statuses.items():
             name = endpoint if isinstance(endpoint, str) else endpoint.workload
             self.reports.append((name, status and status.status))

@@ -52,9 +52,9 @@ class RandomState:
         for name, members in self.sets.items():
             say.set_members(desired, name, *members)
         for name, policy in self.policies.items():
-            desired.set_policy(say.policy_id(name), policy)
+            say.put_policy(desired, name, policy)
         for name, profile in self.profiles.items():
-            desired.set_profile(name, profile)
+            say.put_profile(desired, name, profile)
         for number, fields in self.workloads.items():
             say.set_workload(desired, number, *fields["tiers"], profile_ids=fields["profiles"])
         return desired
@@ -103,12 +103,12 @@ class RandomState:
 
     def _new_policy(self, name):
         self.policies[name] = pb.Policy(**self._rules())
-        self.desired.set_policy(say.policy_id(name), self.policies[name])
+        say.put_policy(self.desired, name, self.policies[name])
 
     def _new_profile(self, name):
         rules = {way: [*some, say.rule()] for way, some in self._rules().items()}
         self.profiles[name] = pb.Profile(**rules)
-        self.desired.set_profile(name, self.profiles[name])
+        say.put_profile(self.desired, name, self.profiles[name])
 
     def _new_workload(self, number):
         most = len(self._names)

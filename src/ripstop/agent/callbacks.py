@@ -4,8 +4,10 @@ import logging
 from collections.abc import Callable
 from typing import Generic, ParamSpec
 
-from ripstop.agent.endpoints.workload import Workload
-from ripstop.messages import dataplane_pb2 as pb
+from ripstop.host.host_endpoints import HostEndpoint
+from ripstop.host.policies import Policy, PolicyKey
+from ripstop.host.updates import IpSetDelta, IpSetUpdate
+from ripstop.host.workloads import Workload
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +31,18 @@ class Event(Generic[Arguments]):
 
 
 class Callbacks:
-    """Each is emitted once a change, in `complete_deferred_work`. None stands for absent."""
+    """Each is emitted once a change. None stands for absent.
+
+    Policies, profiles and IP sets are announced on arrival, and endpoints when they are resolved,
+    in `complete_deferred_work`. So a listener only records, as `on_update` does.
+    """
 
     def __init__(self) -> None:
         self.workload: Event[[Workload | None, Workload | None]] = Event()
         """The old and the new workload in force on one interface."""
-        self.host_endpoint: Event[[str, pb.HostEndpoint | None]] = Event()
+        self.host_endpoint: Event[[str, HostEndpoint | None]] = Event()
         self.interface: Event[[str, str | None]] = Event()
         """An interface of the host (or `*`), and the host endpoint that now governs it."""
-        self.policy: Event[[pb.PolicyID, pb.Policy | None]] = Event()
-        self.profile: Event[[str, pb.Profile | None]] = Event()
-        self.ip_set: Event[[pb.IPSetUpdate | pb.IPSetDeltaUpdate | pb.IPSetRemove]] = Event()
+        self.policy: Event[[PolicyKey, Policy | None]] = Event()
+        self.profile: Event[[str, Policy | None]] = Event()
+        self.ip_set: Event[[IpSetUpdate | IpSetDelta]] = Event()

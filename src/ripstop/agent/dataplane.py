@@ -10,12 +10,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from itertools import chain
 
 from ripstop.agent.endpoints.status import EndpointID, Status, status_message
 from ripstop.agent.engine import Engine, Health, Turn
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.overlay.manager import HostNetwork
 from ripstop.host.settings import DataplaneSettings
+from ripstop.host.updates import decode
 from ripstop.kernel.lock import LockHeld
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.plumbing.backoff import Backoff
@@ -25,6 +27,8 @@ __all__ = ["Dataplane", "DataplaneError", "Health"]
 _FIRST_RETRY, _MAX_RETRY = 0.05, 5.0
 _BETWEEN_REPAIRS = 0.1
 """So that a program which undoes each repair cannot keep the loop spinning."""
+
+Listener = Callable[[list[object]], object]
 
 
 class DataplaneError(Exception):
@@ -61,14 +65,17 @@ class _Worker:
     def close(self) -> None:
         os.close(self._wakeup)
 
-    def run(self, deliver: Callable[[Turn, int], object]) -> None:
+    def run(self, announce: Listener, deliver: Callable[[Turn, int], object]) -> None:
         with closing(_open_engine(self._settings)) as engine:
             next_check = time.monotonic() + self._settings.check_interval
             last_check, backoff = 0.0, Backoff(_FIRST_RETRY, _MAX_RETRY, jitter=False)
             while not self._stopping:
                 batches = [self._batches.popleft() for _ in range(len(self._batches))]
+                updates = decode(chain.from_iterable(batches), self._settings.interface_prefixes)
+                if updates:
+                    announce(updates)
                 check = time.monotonic() >= next_check
-                turn = engine.turn((each for batch in batches for each in batch), check=check)
+                turn = engine.turn(updates, check=check)
                 deliver(turn, len(batches))
                 if check:
                     last_check = time.monotonic()
@@ -114,6 +121,8 @@ class Dataplane:
         on_host_network: Callable[[HostNetwork], object] = lambda _: None,
     ) -> None:
         self.health = Health()
+        self.listeners: list[Listener] = []
+        """Each hears the decoded updates, in the event loop, as the dataplane takes them up."""
         self.host_network = HostNetwork()
         self._on_host_network = on_host_network
         self._settings = settings
@@ -153,7 +162,10 @@ class Dataplane:
 
         def work() -> None:
             try:
-                worker.run(lambda *result: loop.call_soon_threadsafe(self._deliver, *result))
+                worker.run(
+                    lambda updates: loop.call_soon_threadsafe(self._announce, updates),
+                    lambda *result: loop.call_soon_threadsafe(self._deliver, *result),
+                )
             except BaseException as error:
                 loop.call_soon_threadsafe(ended.set_exception, error)
             else:
@@ -173,6 +185,10 @@ class Dataplane:
         worker.close()
         while self._waiters:
             self._waiters.popleft().cancel()
+
+    def _announce(self, updates: list[object]) -> None:
+        for listener in self.listeners:
+            listener(updates)
 
     def _deliver(self, turn: Turn, batches: int) -> None:
         self.health = turn.health

@@ -13,12 +13,12 @@ from ripstop.agent.forwarding import ForwardingManager
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.names.manager import NamesManager
 from ripstop.agent.overlay.manager import HostNetwork, OverlayManager
-from ripstop.agent.policies import IPSetManager, PolicyManager
+from ripstop.agent.policies import PolicyManager
 from ripstop.agent.published import PublishedPortManager
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
+from ripstop.host.updates import InSync
 from ripstop.kernel.reconciler import Reconciler
-from ripstop.messages import dataplane_pb2 as pb
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +55,14 @@ class Engine:
     def __init__(self, settings: DataplaneSettings) -> None:
         self.kernel = kernel = Reconciler(settings.backend, DesiredState(settings))
         self.callbacks = callbacks = Callbacks()
-        self._board = StatusReporter()
+        self._reporter = StatusReporter()
         self._overlay = OverlayManager(kernel, settings)
         self._names = NamesManager(kernel, callbacks, settings)
         self.resolver = self._names.resolver
         # Deferred work is done in this order: a manager comes after those that it listens to.
         self._managers: list[Manager] = [
-            IPSetManager(kernel.rules, callbacks),
             PolicyManager(kernel.rules, callbacks),
-            EndpointManager(kernel, callbacks, self._board),
+            EndpointManager(kernel, callbacks, self._reporter),
             IpvsManager(kernel.rules),
             FailsafeManager(kernel.rules),
             ForwardingManager(kernel, callbacks),
@@ -76,12 +75,11 @@ class Engine:
         self._picture_complete = False
         self._check_failed = False
 
-    def turn(self, messages: Iterable[pb.ToDataplane] = (), *, check: bool = False) -> Turn:
-        """Take in the messages and the kernel's news, and apply all of it as one change."""
-        for message in messages:
-            if kind := message.WhichOneof("payload"):
-                self._picture_complete |= kind == "in_sync"
-                self._dispatch(getattr(message, kind))
+    def turn(self, updates: Iterable[object] = (), *, check: bool = False) -> Turn:
+        """Take in the decoded messages and the kernel's news, and apply all of it as one change."""
+        for update in updates:
+            self._picture_complete |= isinstance(update, InSync)
+            self._dispatch(update)
         problems: list[str] = []
         if self._guarded and (check or self._check_failed):
             self._check(problems)
@@ -98,7 +96,7 @@ class Engine:
         except OSError as error:
             problems.insert(0, f"cannot program the kernel: {error}")
         self._update_health(enforced, problems)
-        statuses = self._board.take_changes()
+        statuses = self._reporter.take_changes()
         return Turn(
             enforced,
             unfinished or bool(problems),

@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from ripstop.agent.callbacks import Callbacks
-from ripstop.agent.endpoints.workload import Workload
 from ripstop.agent.manager import Manager
+from ripstop.host.workloads import Workload
 from ripstop.kernel.reconciler import Reconciler
 
 SYSCTLS = {4: "ipv4/ip_forward", 6: "ipv6/conf/all/forwarding"}
@@ -21,7 +21,7 @@ class ForwardingManager(Manager):
 
     def _on_workload(self, _: Workload | None, workload: Workload | None) -> None:
         if workload:
-            self._needed.update(6 if ":" in address else 4 for address in workload.addresses)
+            self._needed.update(workload.families)
 
     def complete_deferred_work(self) -> None:
         if self._needed == self._enabled:

@@ -11,7 +11,7 @@ class Manager:
     """Owns one part of the host's state. Every method is called in the dataplane's thread."""
 
     def on_update(self, update: object) -> None:
-        """Only record. Gets each message's payload, `InterfaceUpdate`s and `PeriodicCheck`s."""
+        """Only record. Gets each of `host.updates`, `InterfaceUpdate` and `PeriodicCheck`."""
 
     def complete_deferred_work(self) -> None:
         """Tell the reconciler what is wanted now. Never called before the picture is complete.

@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from ripstop.agent.callbacks import Callbacks
-from ripstop.agent.endpoints.workload import Workload
 from ripstop.agent.manager import Manager
+from ripstop.host.addresses import unpack
+from ripstop.host.workloads import Workload
 from ripstop.kernel.conntrack import Connection
 from ripstop.kernel.reconciler import Reconciler
 
@@ -21,14 +22,14 @@ class _Mapping(NamedTuple):
     port: int
 
 
-def _udp_mappings(workload: Workload | None) -> set[tuple[str, _Mapping]]:
+def _udp_mappings(workload: Workload | None) -> set[tuple[bytes, _Mapping]]:
     """Each with the host address that it is limited to."""
     if workload is None or not workload.active:
         return set()
     return {
-        (published.host_address, _Mapping(published.host_port, address, published.port))
-        for published in workload.endpoint.published_ports
-        if published.protocol == "udp"
+        (published.host_address, _Mapping(published.host_port, unpack(address), published.port))
+        for published in workload.published
+        if published.protocol == socket.IPPROTO_UDP
         for address in workload.addresses
     }
 

@@ -50,6 +50,6 @@ class HostFlowLog:
         if self._socket:
             writer = FlowWriter(data / HOST_FOLDER, retention)
             recorder = Recorder(self.settings, self._socket, writer, target)
-            agent.listeners.append(recorder.lookups.on_messages)
+            agent.dataplane.listeners.append(recorder.lookups.on_updates)
             agent.notices.append(lambda: recorder.problem)
             tasks.create_task(recorder.run(lambda: agent.dataplane.health.backend))

@@ -13,7 +13,7 @@ def pack(text: str) -> bytes:
     try:
         return socket.inet_pton(socket.AF_INET6 if ":" in text else socket.AF_INET, text)
     except (OSError, ValueError):
-        raise ValueError(f"{text!r} is not an IP address") from None
+        raise ValueError(f"{text[:64]!r} is not an IP address") from None
 
 
 def unpack(address: bytes) -> str:
@@ -37,7 +37,7 @@ class Cidr(NamedTuple):
         if not slash:
             return cls(packed, bits)
         if not (digits.isascii() and digits.isdigit() and len(digits) <= 3) or int(digits) > bits:
-            raise ValueError(f"{text!r} needs a prefix length from 0 to {bits}")
+            raise ValueError(f"{text[:64]!r} needs a prefix length from 0 to {bits}")
         spare = bits - int(digits)
         return cls((int.from_bytes(packed) >> spare << spare).to_bytes(len(packed)), int(digits))
 
@@ -60,6 +60,19 @@ class Cidr(NamedTuple):
 
     def __str__(self) -> str:
         return f"{unpack(self.first)}/{self.length}"
+
+
+def parse_address(text: str, family: Family) -> bytes:
+    """One address of this family. A /32 or /128 may follow it."""
+    try:
+        net = Cidr.parse(text)
+    except ValueError:
+        net = None
+    if net is None or net.family != family:
+        raise ValueError(f"{text[:64]!r} is not an IPv{family} address")
+    if not net.is_single:
+        raise ValueError(f"{text!r} is a network, not one address")
+    return net.first
 
 
 def disjoint(nets: Iterable[Cidr]) -> list[Cidr]:

@@ -62,7 +62,7 @@ class PolicyKey(NamedTuple):
         return f"{self.kind or 'policy'} {'/'.join(filter(None, (self.namespace, self.name)))}"
 
 
-class End(NamedTuple):
+class EntityRule(NamedTuple):
     """What a rule asks of the source or of the destination."""
 
     nets: tuple[Cidr, ...] = ()
@@ -85,7 +85,7 @@ class End(NamedTuple):
         return prod((max(nets, 1), max(ports, 1), 1 << len(self.sets)))
 
 
-_ANYTHING = End()
+_ANYTHING = EntityRule()
 
 
 class PolicyRule(NamedTuple):
@@ -96,8 +96,8 @@ class PolicyRule(NamedTuple):
     protocol: int | None
     not_protocol: int | None
     icmp: tuple[Icmp, ...]
-    source: End
-    destination: End
+    source: EntityRule
+    destination: EntityRule
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,7 +232,7 @@ _END_FIELDS: dict[str, tuple[str, str, Callable[[Any], Any]]] = {
 }
 
 
-def _ends(message: pb.Rule) -> tuple[End, End]:
+def _ends(message: pb.Rule) -> tuple[EntityRule, EntityRule]:
     ends = {"src": _ANYTHING, "dst": _ANYTHING}
     for descriptor, value in message.ListFields():
         if descriptor.name in _END_FIELDS:

@@ -1,4 +1,4 @@
-"""The desired state of one host's firewall, edited a message at a time."""
+"""The desired state of one host's firewall, edited an update at a time."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -6,20 +6,20 @@ from math import prod
 from typing import Generic, TypeVar
 
 from ripstop.host.addresses import Cidr, pack
-from ripstop.host.endpoints import ANY_INTERFACE, Host, Workload
+from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
 from ripstop.host.ip_sets import Edits, IpSet
 from ripstop.host.marks import Marks
 from ripstop.host.packets import is_interface
 from ripstop.host.policies import MAX_COMBINATIONS, Policy, PolicyKey
 from ripstop.host.settings import DataplaneSettings
-from ripstop.messages import dataplane_pb2 as pb
+from ripstop.host.workloads import Workload
 
 Used = TypeVar("Used", bound=Hashable)
 User = TypeVar("User", bound=Hashable)
 
 
-class Users(Generic[Used, User]):
-    """Who depends on what."""
+class ReverseIndex(Generic[Used, User]):
+    """From each thing to those that depend on it."""
 
     def __init__(self) -> None:
         self._users: dict[Used, set[User]] = {}
@@ -37,7 +37,7 @@ class Users(Generic[Used, User]):
 
 
 @dataclass
-class Update:
+class Dirty:
     """What has to be compiled again."""
 
     interfaces: set[str] = field(default_factory=set)
@@ -58,7 +58,7 @@ class DesiredState:
         self.ip_sets: dict[str, IpSet] = {}
         self.policies: dict[PolicyKey, Policy] = {}
         self.workloads: dict[str, Workload] = {}
-        self.hosts: dict[str, Host] = {}
+        self.hosts: dict[str, HostPolicies] = {}
         self.pools: dict[Cidr, bool] = {}
         self.vxlan_peers: frozenset[bytes] | None = None
         self.ipvs_host_addresses: frozenset[bytes] | None = None
@@ -67,55 +67,53 @@ class DesiredState:
         self.problems: dict[str, str] = {}
         self.endpoint_marks: dict[str, int] = {}
 
-        self._update = Update()
-        self._set_users: Users[str, PolicyKey] = Users()
-        self._policy_users: Users[PolicyKey, tuple[type, str]] = Users()
+        self._dirty = Dirty()
+        self._set_users: ReverseIndex[str, PolicyKey] = ReverseIndex()
+        self._policy_users: ReverseIndex[PolicyKey, tuple[type, str]] = ReverseIndex()
         self._policy_problems: dict[PolicyKey, str] = {}
         self._earlier_shapes: dict[str, object] = {}
         self._removed_sets: set[str] = set()
         self._unmarked: set[str] = set()
 
-    def set_ip_set(self, update: pb.IPSetUpdate) -> None:
-        self._edit_set(update.id)
-        self._removed_sets.discard(update.id)
-        has_ports = update.type == pb.IPSetUpdate.ADDRESS_AND_PORT
-        self.ip_sets.setdefault(update.id, IpSet()).replace(update.members, has_ports)
+    def set_ip_set(self, name: str, members: Iterable[str], has_ports: bool) -> None:
+        self._edit_set(name)
+        self._removed_sets.discard(name)
+        self.ip_sets.setdefault(name, IpSet()).replace(members, has_ports)
 
-    def change_ip_set(self, delta: pb.IPSetDeltaUpdate) -> None:
+    def change_ip_set(self, name: str, added: Iterable[str], removed: Iterable[str]) -> None:
         """A delta to an unknown set is ignored; whatever names that set is closed already."""
-        if delta.id in self.ip_sets:
-            self._edit_set(delta.id)
-            self.ip_sets[delta.id].discard(delta.removed_members)
-            self.ip_sets[delta.id].add(delta.added_members)
+        if name in self.ip_sets:
+            self._edit_set(name)
+            self.ip_sets[name].discard(removed)
+            self.ip_sets[name].add(added)
 
     def remove_ip_set(self, name: str) -> None:
         if name in self.ip_sets:
             self._edit_set(name)
             self._removed_sets.add(name)
 
-    def set_policy(self, name: pb.PolicyID, policy: pb.Policy) -> None:
-        key = PolicyKey.of(name)
-        if not key.is_staged:
-            self._put_policy(key, Policy.parse(policy))
+    def set_policy(self, key: PolicyKey, policy: Policy | None) -> None:
+        """Or a profile. None removes it."""
+        old = self.policies.get(key)
+        if old == policy:
+            return
+        before, after = ([name for name, _ in p.sets()] if p else [] for p in (old, policy))
+        self._set_users.move(key, before, after)
+        self._dirty.policies.add(key)
+        if policy:
+            self.policies[key] = policy
+        else:
+            del self.policies[key]
 
-    def remove_policy(self, name: pb.PolicyID) -> None:
-        self._put_policy(PolicyKey.of(name), None)
-
-    def set_profile(self, name: str, profile: pb.Profile) -> None:
-        self._put_policy(PolicyKey.of_profile(name), Policy.parse(profile))
-
-    def remove_profile(self, name: str) -> None:
-        self._put_policy(PolicyKey.of_profile(name), None)
-
-    def set_workload(self, interface: str, endpoint: pb.WorkloadEndpoint) -> None:
-        self._put_endpoint(self.workloads, interface, Workload.parse(interface, endpoint))
+    def set_workload(self, workload: Workload) -> None:
+        self._put_endpoint(self.workloads, workload.interface, workload)
 
     def remove_workload(self, interface: str) -> None:
         self._put_endpoint(self.workloads, interface, None)
 
-    def set_host_endpoint(self, interface: str, endpoint: pb.HostEndpoint) -> None:
+    def set_host_endpoint(self, interface: str, policies: HostPolicies) -> None:
         """`interface` is the name that the endpoint resolved to, or "*"."""
-        self._put_endpoint(self.hosts, interface, Host.parse(interface, endpoint))
+        self._put_endpoint(self.hosts, interface, policies)
 
     def remove_host_endpoint(self, interface: str) -> None:
         self._put_endpoint(self.hosts, interface, None)
@@ -124,26 +122,26 @@ class DesiredState:
         """The host's own addresses, without those of IPVS services; None if IPVS is not in use."""
         addresses = None if host_addresses is None else frozenset(map(pack, host_addresses))
         if (addresses is None) != (self.ipvs_host_addresses is None):
-            self._update.interfaces.update(self.workloads, self.hosts)
-        self._update.host |= addresses != self.ipvs_host_addresses
+            self._dirty.interfaces.update(self.workloads, self.hosts)
+        self._dirty.host |= addresses != self.ipvs_host_addresses
         self.ipvs_host_addresses = addresses
 
     def set_pools(self, pools: Mapping[str, bool]) -> None:
         """Every pool, and whether its traffic to places outside all pools is masqueraded."""
         parsed = {Cidr.parse(net): masquerade for net, masquerade in pools.items()}
-        self._update.host |= parsed != self.pools
+        self._dirty.host |= parsed != self.pools
         self.pools = parsed
 
     def set_vxlan_peers(self, addresses: Iterable[str] | None) -> None:
         """The hosts from which VXLAN is accepted; None if there is no overlay."""
         peers = None if addresses is None else frozenset(map(pack, addresses))
-        self._update.host |= peers != self.vxlan_peers
+        self._dirty.host |= peers != self.vxlan_peers
         self.vxlan_peers = peers
 
     def set_name_service(self, has_resolver: bool, servers: Iterable[bytes]) -> None:
         """`servers` are those whose answers go by way of the resolver."""
         service = has_resolver, frozenset(servers)
-        self._update.host |= service != (self.has_resolver, self.name_servers)
+        self._dirty.host |= service != (self.has_resolver, self.name_servers)
         self.has_resolver, self.name_servers = service
 
     def domains_in(self, name: str) -> frozenset[str]:
@@ -154,43 +152,42 @@ class DesiredState:
     def set_settings(self, settings: DataplaneSettings) -> None:
         if settings != self.settings:
             self.settings = settings
-            self._update.interfaces.update(self.workloads, self.hosts)
+            self._dirty.interfaces.update(self.workloads, self.hosts)
 
-    def publish(self) -> Update:
+    def publish(self) -> Dirty:
         """Brings sets, problems and marks up to date, and says what changed since the last call."""
-        update, self._update = self._update, Update()
-        update.policies |= self._set_users.of(self._publish_sets(update))
-        for key in update.policies:
+        dirty, self._dirty = self._dirty, Dirty()
+        dirty.policies |= self._set_users.of(self._publish_sets(dirty))
+        for key in dirty.policies:
             self._policy_problems.pop(key, None)
             if key in self.policies and (problem := self._check_policy(self.policies[key])):
                 self._policy_problems[key] = problem
-        suspects = [key for key in update.policies if self.policy_problem(key)]
-        update.interfaces.update(interface for _, interface in self._policy_users.of(suspects))
+        suspects = [key for key in dirty.policies if self.policy_problem(key)]
+        dirty.interfaces.update(interface for _, interface in self._policy_users.of(suspects))
         # Whatever was broken may have been mended by any edit.
-        for interface in update.interfaces | (self.problems.keys() - self._unmarked):
+        for interface in dirty.interfaces | (self.problems.keys() - self._unmarked):
             problem = self._check_endpoint(interface)
             if problem != self.problems.pop(interface, ""):
-                update.interfaces.add(interface)
+                dirty.interfaces.add(interface)
             if problem:
                 self.problems[interface] = problem
-        if update.interfaces:
-            self._allocate_marks(update)
-        return update
+        if dirty.interfaces:
+            self._allocate_marks(dirty)
+        return dirty
 
-    def policed_hosts(self) -> dict[str, Host]:
+    def policed_hosts(self) -> dict[str, HostPolicies]:
         """The host endpoints whose interface a rule can name."""
-        return {
-            name: host
-            for name, host in self.hosts.items()
-            if name == ANY_INTERFACE
-            or (is_interface(name) and not name.startswith(self.settings.interface_prefixes))
-        }
+        return {name: host for name, host in self.hosts.items() if self._can_police(name)}
+
+    def _can_police(self, name: str) -> bool:
+        is_workloads = name.startswith(self.settings.interface_prefixes)
+        return name == ANY_INTERFACE or (is_interface(name) and not is_workloads)
 
     def _edit_set(self, name: str) -> None:
         if name not in self._earlier_shapes:
             self._earlier_shapes[name] = self.ip_sets[name].shape if name in self.ip_sets else None
 
-    def _publish_sets(self, update: Update) -> list[str]:
+    def _publish_sets(self, dirty: Dirty) -> list[str]:
         """Returns the sets that changed in more than their members."""
         for name in self._removed_sets:
             del self.ip_sets[name]
@@ -198,23 +195,11 @@ class DesiredState:
         for name, shape in self._earlier_shapes.items():
             ip_set = self.ip_sets.get(name)
             if ip_set and (edits := ip_set.publish()):
-                update.members[name] = edits
+                dirty.members[name] = edits
             if ip_set is None or ip_set.shape != shape:
                 reshaped.append(name)
         self._earlier_shapes, self._removed_sets = {}, set()
         return reshaped
-
-    def _put_policy(self, key: PolicyKey, policy: Policy | None) -> None:
-        old = self.policies.get(key)
-        if old == policy:
-            return
-        before, after = ([name for name, _ in p.sets()] if p else [] for p in (old, policy))
-        self._set_users.move(key, before, after)
-        self._update.policies.add(key)
-        if policy:
-            self.policies[key] = policy
-        else:
-            del self.policies[key]
 
     def _put_endpoint(
         self, endpoints: "dict[str, _Endpoint]", interface: str, endpoint: "_Endpoint | None"
@@ -224,7 +209,7 @@ class DesiredState:
             return
         before, after = (e.keys() if e else () for e in (old, endpoint))
         self._policy_users.move((type(old or endpoint), interface), before, after)
-        self._update.interfaces.add(interface)
+        self._dirty.interfaces.add(interface)
         if endpoint:
             endpoints[interface] = endpoint
         else:
@@ -257,25 +242,17 @@ class DesiredState:
         return f"{key}: {self._policy_problems[key]}" if key in self._policy_problems else ""
 
     def _check_endpoint(self, interface: str) -> str:
-        is_workload = interface.startswith(self.settings.interface_prefixes)
-        prefixes = " or ".join(self.settings.interface_prefixes)
-        if is_workload and interface in self.hosts and interface not in self.workloads:
-            return f"a host endpoint cannot be on an interface whose name starts with {prefixes}"
-        endpoint = self.workloads.get(interface) or self.hosts.get(interface)
+        endpoint = self.hosts.get(interface) or self.workloads.get(interface)
         if endpoint is None:
             return ""
-        if endpoint.problem:
-            return endpoint.problem
-        if not is_workload and interface in self.workloads:
-            if interface not in self.hosts:
-                return f"a workload's interface name must start with {prefixes}"
-            endpoint = self.hosts[interface]
+        if interface in self.hosts and not self._can_police(interface):
+            return f"{interface!r} is not an interface name that a host endpoint can have"
         problems = map(self.policy_problem, endpoint.keys())
         return endpoint.problem or next(filter(None, problems), "")
 
-    def _allocate_marks(self, update: Update) -> None:
+    def _allocate_marks(self, dirty: Dirty) -> None:
         """When marks run out, those who have one keep one."""
-        for interface in self._unmarked - update.interfaces:
+        for interface in self._unmarked - dirty.interfaces:
             del self.problems[interface]
         marks = Marks(self.settings.mark_mask)
         claims = []
@@ -290,11 +267,9 @@ class DesiredState:
                 f"all {marks.capacity} endpoint marks are taken: widen the mark mask"
             )
         allocated = marks.allocate(claims[: marks.capacity])
-        update.interfaces.update(
-            name for name, _ in allocated.items() ^ self.endpoint_marks.items()
-        )
-        update.interfaces |= unmarked ^ self._unmarked
+        dirty.interfaces.update(name for name, _ in allocated.items() ^ self.endpoint_marks.items())
+        dirty.interfaces |= unmarked ^ self._unmarked
         self.endpoint_marks, self._unmarked = allocated, unmarked
 
 
-_Endpoint = TypeVar("_Endpoint", Workload, Host)
+_Endpoint = TypeVar("_Endpoint", Workload, HostPolicies)

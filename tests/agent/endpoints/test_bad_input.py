@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ripstop.agent.endpoints.workload import read_workload
+from ripstop.host.updates import decode
 from tests.support.host import dropped, passes, run
 from tests.support.updates import ip_set, policy, profile, rule, tier, workload
 
@@ -67,7 +67,7 @@ def test_names_never_become_ruleset_syntax(any_host):
 
 def test_other_spellings_of_an_address_give_the_same_workload():
     def read(**fields):
-        found = read_workload(workload("a", "calia", **fields).workload_endpoint_update, ("cali",))
+        found = decode([workload("a", "calia", **fields)], ("cali",))[0].workload
         return found.mac, found.addresses, found.problem
 
     plain = read(mac="02:00:00:00:00:0a", ipv4_nets=["10.0.0.1/32"], ipv6_nets=["fd00::a/128"])
@@ -82,6 +82,6 @@ nearly_addresses = st.lists(st.text("0123456789abcdef.:/% ", max_size=20) | st.t
 @given(st.text(max_size=12), st.text("02f:-", max_size=17), nearly_addresses, nearly_addresses)
 def test_any_text_is_read_or_refused_in_printable_words(suffix, mac, ipv4, ipv6):
     update = workload("a", f"cali{suffix}", mac=mac, ipv4_nets=ipv4, ipv6_nets=ipv6)
-    found = read_workload(update.workload_endpoint_update, ("cali",))
+    found = decode([update], ("cali",))[0].workload
     assert found.problem.isprintable()
     assert found.problem or (suffix.isascii() and not set(suffix) & set(" \"'/;\n*+"))

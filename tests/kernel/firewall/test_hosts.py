@@ -4,7 +4,7 @@ from ripstop.host.failsafes import Failsafe
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.firewall import drop_counts
 from ripstop.messages import dataplane_pb2 as pb
-from tests.support.desired import rule, set_policy, set_workload, tier
+from tests.support.desired import put_host_endpoint, rule, set_policy, set_workload, tier
 from tests.support.wire import UDP, Packet, run
 
 HOST, PEER, FAR = "192.0.2.1", "10.9.0.1", "10.8.0.1"
@@ -43,7 +43,7 @@ def forwarded(wire, entry="eth0", source=PEER, destination=FAR, way_out="eth1"):
 def test_normal_policy_and_failsafes(wire, wanted, firewall, backend):
     inbound, outbound = (Failsafe("udp", 66, "10.9.0.0/24"),), (Failsafe("udp", 82),)
     wanted.set_settings(DataplaneSettings(failsafe_inbound=inbound, failsafe_outbound=outbound))
-    wanted.set_host_endpoint("eth0", pb.HostEndpoint(tiers=only(80)))
+    put_host_endpoint(wanted, "eth0", pb.HostEndpoint(tiers=only(80)))
     firewall.commit()
     assert inbound(wire) == [66, 80]
     assert inbound(wire, peer="10.9.1.1") == inbound(wire, "eth0", "fd09::1", "2001:db8::1") == [80]
@@ -57,7 +57,7 @@ def test_normal_policy_and_failsafes(wire, wanted, firewall, backend):
     wire.send("eth0", Packet("fe80::9", "2001:db8::1", 58, 135))
     assert drop_counts(backend) == before
 
-    wanted.set_host_endpoint("eth0", pb.HostEndpoint(tiers=only(80) + only(404)))
+    put_host_endpoint(wanted, "eth0", pb.HostEndpoint(tiers=only(80) + only(404)))
     assert firewall.commit() == {"eth0": "GlobalNetworkPolicy 404 is missing"}
     assert (inbound(wire), outbound(wire)) == ([66], [82])
     assert forwarded(wire) == [66, 80, 81, 82]
@@ -69,8 +69,8 @@ def test_normal_policy_and_failsafes(wire, wanted, firewall, backend):
 
 def test_the_wildcard_covers_interfaces_without_an_endpoint(wire, wanted, firewall):
     set_workload(wanted, 1)
-    wanted.set_host_endpoint("*", pb.HostEndpoint(tiers=only(80), forward_tiers=only(81)))
-    wanted.set_host_endpoint("eth1", pb.HostEndpoint(tiers=only(81)))
+    put_host_endpoint(wanted, "*", pb.HostEndpoint(tiers=only(80), forward_tiers=only(81)))
+    put_host_endpoint(wanted, "eth1", pb.HostEndpoint(tiers=only(81)))
     firewall.commit()
     assert inbound(wire) == outbound(wire) == [80]
     assert inbound(wire, "eth1", FAR) == [81]
@@ -82,18 +82,20 @@ def test_the_wildcard_covers_interfaces_without_an_endpoint(wire, wanted, firewa
 def test_pre_dnat_policy_skips_host_policy_but_not_the_workloads(wire, wanted, firewall):
     set_workload(wanted, 1, *only(81))
     endpoint = pb.HostEndpoint(pre_dnat_tiers=only(80), tiers=only(81), forward_tiers=only(81))
-    wanted.set_host_endpoint("eth0", endpoint)
+    put_host_endpoint(wanted, "eth0", endpoint)
     firewall.commit()
     assert inbound(wire) == forwarded(wire) == [80, 81]
     assert forwarded(wire, destination="10.0.0.1", way_out="cali1") == [81]
 
-    wanted.set_host_endpoint("eth0", pb.HostEndpoint(pre_dnat_tiers=only(80), profile_ids=["open"]))
+    put_host_endpoint(
+        wanted, "eth0", pb.HostEndpoint(pre_dnat_tiers=only(80), profile_ids=["open"])
+    )
     firewall.commit()
     assert inbound(wire) == forwarded(wire) == [80, 81, 82]
 
 
 def test_untracked_policy_leaves_no_connection(wire, wanted, firewall):
-    wanted.set_host_endpoint("eth0", pb.HostEndpoint(untracked_tiers=only(80), tiers=only(81)))
+    put_host_endpoint(wanted, "eth0", pb.HostEndpoint(untracked_tiers=only(80), tiers=only(81)))
     firewall.commit()
     assert inbound(wire) == outbound(wire) == [80, 81]
     for port, is_answered in ((80, False), (81, True)):
@@ -107,15 +109,15 @@ def test_egress_policy_follows_dnat_to_another_interface(wire, wanted, firewall)
         "nft -f -",
         f"table ip t {{ chain c {{ type nat hook output priority 0; dnat to {FAR}; }}; }}",
     )
-    wanted.set_host_endpoint("eth0", pb.HostEndpoint(tiers=only(80)))
-    wanted.set_host_endpoint("eth1", pb.HostEndpoint(tiers=only(81)))
+    put_host_endpoint(wanted, "eth0", pb.HostEndpoint(tiers=only(80)))
+    put_host_endpoint(wanted, "eth1", pb.HostEndpoint(tiers=only(81)))
     firewall.commit()
     assert outbound(wire, "eth1") == [81]
 
 
 def test_vxlan_comes_only_from_listed_hosts(wire, wanted, firewall):
     set_workload(wanted, 1)
-    wanted.set_host_endpoint("eth0", pb.HostEndpoint())
+    put_host_endpoint(wanted, "eth0", pb.HostEndpoint())
     wanted.set_vxlan_peers([PEER])
     firewall.commit()
     assert inbound(wire, ports=[80, 4789]) == [4789]
@@ -146,7 +148,7 @@ def test_ipvs_traffic_is_marked_on_input_and_judged_on_output(wire, wanted, fire
     run("ip address add 10.96.0.10/32 dev lo")
     set_workload(wanted, 1, tier(egress=["80"]))
     set_workload(wanted, 2, tier(ingress=["81"]))
-    wanted.set_host_endpoint("eth0", pb.HostEndpoint(forward_tiers=[tier(["81"])]))
+    put_host_endpoint(wanted, "eth0", pb.HostEndpoint(forward_tiers=[tier(["81"])]))
     wanted.set_ipvs([HOST])
     firewall.commit()
     firewall.settle()

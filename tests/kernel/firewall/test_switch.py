@@ -15,6 +15,7 @@ from ripstop.messages import dataplane_pb2 as pb
 from tests.support.desired import (
     addresses,
     change_members,
+    put_host_endpoint,
     rule,
     set_members,
     set_policy,
@@ -113,11 +114,11 @@ def test_a_verdict_moves_between_hooks(wire, wanted, firewall):
         pb.HostEndpoint(pre_dnat_tiers=right, forward_tiers=wrong),
         pb.HostEndpoint(untracked_tiers=right, pre_dnat_tiers=wrong, forward_tiers=wrong),
     ]
-    wanted.set_host_endpoint("eth0", states[0])
+    put_host_endpoint(wanted, "eth0", states[0])
     firewall.commit()
 
     with no_wrong_verdicts(
         wire, "eth0", "eth1", [("10.9.0.1", "10.8.0.1"), ("fd09::1", "fd08::1")]
     ):
         for number in changes(firewall):
-            wanted.set_host_endpoint("eth0", states[(0, 1, 0, 2, 1, 2)[number % 6]])
+            put_host_endpoint(wanted, "eth0", states[(0, 1, 0, 2, 1, 2)[number % 6]])

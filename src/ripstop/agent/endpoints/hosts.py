@@ -1,64 +1,14 @@
 """Host endpoints: which one governs each of the host's own interfaces, and how each is doing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.endpoints.status import UP, Status, StatusReporter, down, error
-from ripstop.agent.endpoints.workload import read_address
-from ripstop.host.packets import check_interface
+from ripstop.host.addresses import pack
+from ripstop.host.host_endpoints import ANY_INTERFACE, HostEndpoint
 from ripstop.host.state import DesiredState
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.reconciler import Outcome
-from ripstop.messages import dataplane_pb2 as pb
-
-EVERY_INTERFACE = "*"
-
-
-@dataclass(frozen=True, slots=True)
-class HostEndpoint:
-    id: str
-    endpoint: pb.HostEndpoint
-    interface: str = ""
-    """A name or `*`. Without it, the endpoint goes wherever its addresses are."""
-    addresses: frozenset[str] = frozenset()
-    problem: str = ""
-
-
-def read_host_endpoint(update: pb.HostEndpointUpdate, prefixes: tuple[str, ...]) -> HostEndpoint:
-    """A broken endpoint still takes the interfaces that it can be matched to, and closes them."""
-    endpoint = update.endpoint
-    problems, addresses = [], set()
-    for version, texts in (4, endpoint.expected_ipv4_addrs), (6, endpoint.expected_ipv6_addrs):
-        for text in texts:
-            try:
-                addresses.add(read_address(text, version))
-            except ValueError as problem:
-                problems.append(str(problem))
-    try:
-        interface = _read_interface(endpoint.name, prefixes)
-    except ValueError as problem:
-        interface = ""
-        problems.append(str(problem))
-    read = HostEndpoint(update.id.endpoint_id, endpoint, interface, frozenset(addresses))
-    return replace(read, endpoint=_closed(endpoint), problem=problems[0]) if problems else read
-
-
-def _read_interface(name: str, prefixes: tuple[str, ...]) -> str:
-    if name not in ("", EVERY_INTERFACE):
-        check_interface(name)
-    if name.startswith(prefixes):
-        raise ValueError(f"{name} is a workload's interface, so it cannot be a host endpoint")
-    return name
-
-
-def _closed(endpoint: pb.HostEndpoint) -> pb.HostEndpoint:
-    """No tier and no profile admits anything. The other kinds of policy may deny, so they stay."""
-    return pb.HostEndpoint(
-        untracked_tiers=endpoint.untracked_tiers,
-        pre_dnat_tiers=endpoint.pre_dnat_tiers,
-        forward_tiers=endpoint.forward_tiers,
-    )
 
 
 def find_candidates(
@@ -68,10 +18,10 @@ def find_candidates(
 
     One that is asked for by name need not exist: it is then guarded from its first packet.
     """
-    holders: dict[str, list[str]] = {}
+    holders: dict[bytes, list[str]] = {}
     for interface in interfaces.values():
         for address in interface.addresses:
-            holders.setdefault(address, []).append(interface.name)
+            holders.setdefault(pack(address), []).append(interface.name)
     return {
         host.id: [host.interface]
         if host.interface
@@ -127,14 +77,14 @@ class HostEndpoints:
         for endpoint_id in self._endpoints.keys() | self._announced.keys():
             host = self._endpoints.get(endpoint_id)
             if host != self._announced.get(endpoint_id):
-                self._callbacks.host_endpoint.emit(endpoint_id, host.endpoint if host else None)
+                self._callbacks.host_endpoint.emit(endpoint_id, host)
         self._announced = dict(self._endpoints)
 
     def _put_in_force(self, name: str, old: HostEndpoint | None, new: HostEndpoint | None) -> None:
         if new is None:
             self._rules.remove_host_endpoint(name)
         elif new != old:
-            self._rules.set_host_endpoint(name, new.endpoint)
+            self._rules.set_host_endpoint(name, new.policies)
         if (old and old.id) != (new and new.id):
             self._callbacks.interface.emit(name, new.id if new else None)
 
@@ -159,7 +109,7 @@ class HostEndpoints:
                 return error(outcome.closed[name])
         for name in governed:
             interface = self._interfaces.get(name)
-            if interface is None and name != EVERY_INTERFACE:
+            if interface is None and name != ANY_INTERFACE:
                 return error(f"there is no interface {name}")
             if interface and interface.link and not interface.link.up:
                 return down(f"the interface {name} is down")

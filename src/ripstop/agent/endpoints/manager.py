@@ -11,14 +11,13 @@ which they came. That is why a restart, a late message and a retry need no code 
 """
 
 from ripstop.agent.callbacks import Callbacks
-from ripstop.agent.endpoints.hosts import HostEndpoints, read_host_endpoint
+from ripstop.agent.endpoints.hosts import HostEndpoints
 from ripstop.agent.endpoints.status import StatusReporter
-from ripstop.agent.endpoints.workload import WorkloadID, read_workload
 from ripstop.agent.endpoints.workloads import WorkloadEndpoints
 from ripstop.agent.manager import Manager
+from ripstop.host.updates import HostEndpointUpdate, WorkloadUpdate
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.reconciler import Outcome, Reconciler
-from ripstop.messages import dataplane_pb2 as pb
 
 
 class EndpointManager(Manager):
@@ -30,16 +29,10 @@ class EndpointManager(Manager):
 
     def on_update(self, update: object) -> None:
         match update:
-            case pb.WorkloadEndpointUpdate():
-                workload = read_workload(update, self._prefixes)
-                self._workloads.set_workload(workload.id, workload)
-            case pb.WorkloadEndpointRemove():
-                self._workloads.set_workload(WorkloadID.of(update.id), None)
-            case pb.HostEndpointUpdate():
-                host = read_host_endpoint(update, self._prefixes)
-                self._hosts.set_endpoint(host.id, host)
-            case pb.HostEndpointRemove():
-                self._hosts.set_endpoint(update.id.endpoint_id, None)
+            case WorkloadUpdate(id, workload):
+                self._workloads.set_workload(id, workload)
+            case HostEndpointUpdate(name, endpoint):
+                self._hosts.set_endpoint(name, endpoint)
             case InterfaceUpdate() if update.name.startswith(self._prefixes):
                 self._workloads.set_link(update.name, update.link)
             case InterfaceUpdate():

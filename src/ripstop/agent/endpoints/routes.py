@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from ripstop.agent.endpoints.claims import Claims
-from ripstop.agent.endpoints.workload import Workload, WorkloadID
+from ripstop.host.addresses import Cidr, unpack
+from ripstop.host.workloads import Workload, WorkloadID
 from ripstop.kernel.links import Link
 from ripstop.kernel.neighbours import Neighbour
 from ripstop.kernel.reconciler import Reconciler
@@ -31,35 +32,36 @@ class _Claim:
 
 
 @dataclass(frozen=True, slots=True)
-class _Holding:
+class _Assignment:
     holder: WorkloadID
     route: Route | None = None
     neighbour: Neighbour | None = None
 
 
-def _holding(address: str, claim: _Claim) -> _Holding:
+def _assignment(address: bytes, claim: _Claim) -> _Assignment:
     workload, link = claim.workload, claim.link
     if link is None or not link.up:
-        return _Holding(workload.id)
-    destination = f"{address}/{128 if ':' in address else 32}"
-    route = Route(destination, link.index, metric=METRIC, protocol=RIPSTOP)
-    neighbour = Neighbour(link.index, address, workload.mac, RIPSTOP) if workload.mac else None
-    return _Holding(workload.id, route, neighbour)
+        return _Assignment(workload.id)
+    route = Route(str(Cidr.of(address)), link.index, metric=METRIC, protocol=RIPSTOP)
+    neighbour = (
+        Neighbour(link.index, unpack(address), workload.mac, RIPSTOP) if workload.mac else None
+    )
+    return _Assignment(workload.id, route, neighbour)
 
 
 class WorkloadRoutes:
     def __init__(self, kernel: Reconciler) -> None:
         self._kernel = kernel
-        self._claims: Claims[str, str, _Claim] = Claims()
-        self._claimed: dict[str, set[str]] = {}
-        self._holdings: dict[str, _Holding] = {}
+        self._claims: Claims[bytes, str, _Claim] = Claims()
+        self._claimed: dict[str, set[bytes]] = {}
+        self._assignments: dict[bytes, _Assignment] = {}
         self._started = False
 
     def set(self, interface: str, workload: Workload | None, link: Link | None) -> None:
         for address in self._claimed.pop(interface, ()):
             self._claims.remove(address, interface)
         if workload and workload.active:
-            self._claimed[interface] = {*workload.addresses, *workload.floating}
+            self._claimed[interface] = set(workload.routed_addresses)
             for address in self._claimed[interface]:
                 self._claims.add(address, interface, _Claim(workload, link))
 
@@ -71,28 +73,28 @@ class WorkloadRoutes:
             claims = self._claims.on(address)
             concerned += claims
             best = min(claims.values(), key=lambda claim: claim.rank, default=None)
-            new = _holding(address, best) if best else None
-            old = self._holdings.pop(address, None)
+            new = _assignment(address, best) if best else None
+            old = self._assignments.pop(address, None)
             if new:
-                self._holdings[address] = new
+                self._assignments[address] = new
             # Connections outlive a restart and a link that flaps, but never a change of holder.
             adopted = new and new.route and new.route == inherited.pop(address, None)
             if (old and old.holder) != (new and new.holder) and not adopted:
-                self._kernel.revoke_address(address)
+                self._kernel.revoke_address(unpack(address))
             self._replace(old, new)
         for address in inherited:
-            self._kernel.revoke_address(address)
+            self._kernel.revoke_address(unpack(address))
         return concerned
 
-    def _take_inherited(self) -> dict[str, Route]:
+    def _take_inherited(self) -> dict[bytes, Route]:
         """The workload routes that an earlier run of the agent left, the first time only."""
         if self._started:
             return {}
         self._started = True
         found = (route for route in self._kernel.routes.installed if route.metric == METRIC)
-        return {route.destination.partition("/")[0]: route for route in found if not route.gateway}
+        return {Cidr.parse(route.destination).first: route for route in found if not route.gateway}
 
-    def _replace(self, old: _Holding | None, new: _Holding | None) -> None:
+    def _replace(self, old: _Assignment | None, new: _Assignment | None) -> None:
         if old == new:
             return
         if old and old.route:
@@ -104,10 +106,10 @@ class WorkloadRoutes:
         if new and new.neighbour:
             self._kernel.neighbours.want(new.neighbour)
 
-    def lost_addresses(self, workload: Workload) -> dict[str, WorkloadID]:
+    def lost_addresses(self, workload: Workload) -> dict[bytes, WorkloadID]:
         """Those of its addresses that another workload holds, and which."""
         return {
-            address: holding.holder
-            for address in (*workload.addresses, *workload.floating)
-            if (holding := self._holdings.get(address)) and holding.holder != workload.id
+            address: assigned.holder
+            for address in workload.routed_addresses
+            if (assigned := self._assignments.get(address)) and assigned.holder != workload.id
         }

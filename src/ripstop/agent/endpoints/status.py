@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ripstop.agent.endpoints.workload import WorkloadID
+from ripstop.host.workloads import WorkloadID
 from ripstop.messages import dataplane_pb2 as pb
 
 EndpointID = WorkloadID | str

@@ -1,6 +1,6 @@
 """The kernel settings that make an interface a workload's."""
 
-from ripstop.agent.endpoints.workload import Workload
+from ripstop.host.workloads import Workload
 from ripstop.kernel.links import Link
 from ripstop.kernel.reconciler import Reconciler
 
@@ -9,7 +9,7 @@ def interface_sysctls(workload: Workload, *, link_has_ipv6: bool) -> dict[str, s
     name = workload.interface
     values = {
         # The firewall checks sources too. With allowed prefixes, it alone can.
-        f"ipv4/conf/{name}/rp_filter": "0" if workload.endpoint.allowed_source_prefixes else "1",
+        f"ipv4/conf/{name}/rp_filter": "0" if workload.allowed_sources else "1",
         # Lets the host redirect a workload's packets to loopback. The firewall drops any that
         # the workload addresses there itself.
         f"ipv4/conf/{name}/route_localnet": "1",
@@ -21,7 +21,7 @@ def interface_sysctls(workload: Workload, *, link_has_ipv6: bool) -> dict[str, s
     if link_has_ipv6:
         # Even a workload without IPv6 must not be able to make itself the host's router.
         values[f"ipv6/conf/{name}/accept_ra"] = "0"
-    if workload.has_ipv6:
+    if 6 in workload.families:
         values[f"ipv6/conf/{name}/proxy_ndp"] = "1"
         values[f"ipv6/conf/{name}/forwarding"] = "1"
     return values

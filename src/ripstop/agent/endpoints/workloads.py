@@ -7,7 +7,8 @@ from ripstop.agent.endpoints.claims import Claims
 from ripstop.agent.endpoints.routes import WorkloadRoutes
 from ripstop.agent.endpoints.status import UP, Status, StatusReporter, down, error
 from ripstop.agent.endpoints.sysctls import InterfaceSysctls
-from ripstop.agent.endpoints.workload import Workload, WorkloadID
+from ripstop.host.addresses import unpack
+from ripstop.host.workloads import Workload, WorkloadID
 from ripstop.kernel.links import Link
 from ripstop.kernel.reconciler import Outcome, Reconciler
 
@@ -26,7 +27,7 @@ class WorkloadEndpoints:
         self._links: dict[str, Link] = {}
         self._dirty_interfaces: set[str] = set()
         self._dirty_statuses: set[WorkloadID] = set()
-        self._troubles: dict[str, Status] = {}
+        self._failures: dict[str, Status] = {}
 
     def set_workload(self, workload_id: WorkloadID, workload: Workload | None) -> None:
         if old := self._workloads.pop(workload_id, None):
@@ -76,29 +77,29 @@ class WorkloadEndpoints:
     def _set_rules(self, name: str) -> None:
         if workload := self._in_force.get(name):
             # It may not send from an address that another holds, nor be sent its packets.
-            self._rules.set_workload(name, workload.without(self._routes.lost_addresses(workload)))
+            self._rules.set_workload(workload.without(self._routes.lost_addresses(workload)))
         else:
             self._rules.remove_workload(name)
 
     def report(self, outcome: Outcome, reporter: StatusReporter) -> None:
-        troubles = self._find_troubles(outcome)
-        for name, _ in troubles.items() ^ self._troubles.items():
+        failures = self._find_failures(outcome)
+        for name, _ in failures.items() ^ self._failures.items():
             self._dirty_statuses.update(self._claims.on(name))
-        self._troubles = troubles
+        self._failures = failures
         for workload_id in self._dirty_statuses:
             workload = self._workloads.get(workload_id)
             reporter.post(workload_id, self._status(workload) if workload else None)
         self._dirty_statuses.clear()
 
-    def _find_troubles(self, outcome: Outcome) -> dict[str, Status]:
-        troubles = {}
+    def _find_failures(self, outcome: Outcome) -> dict[str, Status]:
+        failures = {}
         if outcome.failures:
             names: Mapping[int, str] = {link.index: name for name, link in self._links.items()}
             for failure in sorted(outcome.failures, key=str):
                 if failure.index in names:
                     state = down if failure.link_is_going else error
-                    troubles[names[failure.index]] = state(str(failure))
-        return troubles | {name: error(reason) for name, reason in outcome.closed.items()}
+                    failures[names[failure.index]] = state(str(failure))
+        return failures | {name: error(reason) for name, reason in outcome.closed.items()}
 
     def _status(self, workload: Workload) -> Status:
         name = workload.interface
@@ -107,8 +108,8 @@ class WorkloadEndpoints:
             return error(workload.problem)
         if (winner := min(self._claims.on(name))) != workload.id:
             return error(f"its interface {name} is in use by {winner}")
-        if name in self._troubles:
-            return self._troubles[name]
+        if name in self._failures:
+            return self._failures[name]
         if not workload.active:
             return down("its state is not active")
         if link is None:
@@ -116,5 +117,5 @@ class WorkloadEndpoints:
         if not link.up:
             return down(f"its interface {name} is down")
         for address, holder in self._routes.lost_addresses(workload).items():
-            return error(f"its address {address} is in use by {holder}")
+            return error(f"its address {unpack(address)} is in use by {holder}")
         return UP

@@ -1,13 +1,13 @@
 """What the feed tells a host about the flows that it sees: its workloads, and its policies."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from ripstop.agent.flows.aggregator import Counts, Key
 from ripstop.flows.record import ALLOW, WOULD_DENY, FlowEnd, FlowRecord
-from ripstop.host.addresses import pack, unpack
+from ripstop.host.addresses import unpack
 from ripstop.host.policies import PolicyKey
-from ripstop.messages import dataplane_pb2 as pb
+from ripstop.host.updates import HostEndpointUpdate, PolicyUpdate, WorkloadUpdate
+from ripstop.host.workloads import WorkloadID
 from ripstop.rules.decisions import Decision, owner_label
 
 OPEN = {direction: Decision(ALLOW, direction, "", 0).prefix for direction in ("egress", "ingress")}
@@ -24,25 +24,20 @@ class LookupsCache:
         self._owners: dict[str, str] = {}
         self._removed_owners: set[str] = set()
 
-    def on_messages(self, messages: Iterable[pb.ToDataplane]) -> None:
-        for message in messages:
-            match getattr(message, message.WhichOneof("payload") or "in_sync"):
-                case pb.WorkloadEndpointUpdate(id=name, endpoint=endpoint):
-                    self._place(name, [*endpoint.ipv4_nets, *endpoint.ipv6_nets])
-                case pb.WorkloadEndpointRemove(id=name):
-                    self._place(name, [])
-                case pb.HostEndpointUpdate(id=host):
-                    self.host_endpoints.add(host.endpoint_id)
-                case pb.HostEndpointRemove(id=host):
-                    self.host_endpoints.discard(host.endpoint_id)
-                case pb.PolicyUpdate(id=policy):
-                    self._add_owner(PolicyKey.of(policy))
-                case pb.ProfileUpdate(id=profile):
-                    self._add_owner(PolicyKey.of_profile(profile.name))
-                case pb.PolicyRemove(id=policy):
-                    self._removed_owners.add(_label(PolicyKey.of(policy)))
-                case pb.ProfileRemove(id=profile):
-                    self._removed_owners.add(_label(PolicyKey.of_profile(profile.name)))
+    def on_updates(self, updates: Iterable[object]) -> None:
+        for update in updates:
+            match update:
+                case WorkloadUpdate(id, workload):
+                    self._place(id, workload.addresses if workload else ())
+                case HostEndpointUpdate(name, None):
+                    self.host_endpoints.discard(name)
+                case HostEndpointUpdate(name):
+                    self.host_endpoints.add(name)
+                case PolicyUpdate(key, None):
+                    self._removed_owners.add(_label(key))
+                case PolicyUpdate(key):
+                    self._owners[label := _label(key)] = str(key)
+                    self._removed_owners.discard(label)
 
     def forget_removed(self) -> None:
         """Call it now and then: a removed policy is needed for the records that still wait."""
@@ -80,20 +75,14 @@ class LookupsCache:
     def _flow_end(self, address: bytes) -> FlowEnd:
         return self.workloads.get(address) or FlowEnd(unpack(address))
 
-    def _place(self, name: pb.WorkloadEndpointID, nets: list[str]) -> None:
-        path, kind = key = name.workload_id, name.endpoint_id
+    def _place(self, id: WorkloadID, addresses: Iterable[bytes]) -> None:
+        path, kind = key = id.workload, id.endpoint
         for address in self._addresses.pop(key, ()):
             if (flow_end := self.workloads.get(address)) and (flow_end.name, flow_end.kind) == key:
                 del self.workloads[address]
-        for net in nets:
-            with suppress(ValueError):
-                address = pack(net.partition("/")[0])
-                self.workloads[address] = FlowEnd(unpack(address), path, kind, self._node)
-                self._addresses.setdefault(key, []).append(address)
-
-    def _add_owner(self, key: PolicyKey) -> None:
-        self._owners[label := _label(key)] = str(key)
-        self._removed_owners.discard(label)
+        for address in addresses:
+            self.workloads[address] = FlowEnd(unpack(address), path, kind, self._node)
+            self._addresses.setdefault(key, []).append(address)
 
 
 def _label(key: PolicyKey) -> str:

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ripstop.agent.callbacks import Callbacks
-from ripstop.agent.endpoints.workload import Workload
-from ripstop.host.endpoints import PolicyList
 from ripstop.host.policies import Direction, PolicyKey
 from ripstop.host.state import DesiredState
+from ripstop.host.tiers import PolicyList
+from ripstop.host.workloads import Workload
 
 _NONE: frozenset[str] = frozenset()
 
 
 class Client(NamedTuple):
-    addresses: tuple[str, ...]
+    addresses: tuple[bytes, ...]
     namespace: str
     """Empty if the resolver does not answer it."""
     domains: frozenset[str]
@@ -84,7 +84,7 @@ class Clients:
                 keys = [key for tier in policies.egress for key in tier.policies]
                 known[policies] = self._domains([*keys, *policies.profiles], Direction.EGRESS)
             domains = known[policies]
-        namespace = workload.endpoint.names_namespace
+        namespace = workload.names_namespace
         # The host's rules may judge what it forwards for any workload.
         matters = namespace or domains or self.host_domains
         return Client(workload.addresses, namespace, domains) if matters else None

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from ripstop.agent.endpoints.ipvs import SERVICE_INTERFACE
 from ripstop.host.addresses import Cidr, pack
+from ripstop.host.updates import IpSetDelta, IpSetUpdate
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import INSIDE
@@ -41,11 +42,11 @@ class InternalNetworks:
 
     def on_update(self, update: object) -> None:
         match update:
-            case pb.IPSetUpdate(id=name) if name == INSIDE:
-                self._cluster = _packed(update.members)
-            case pb.IPSetDeltaUpdate(id=name) if name == INSIDE:
-                self._cluster -= _packed(update.removed_members)
-                self._cluster |= _packed(update.added_members)
+            case IpSetUpdate(name, members) if name == INSIDE and members is not None:
+                self._cluster = _packed(members)
+            case IpSetDelta(name, added, removed) if name == INSIDE:
+                self._cluster -= _packed(removed)
+                self._cluster |= _packed(added)
             case pb.PoolUpdate():
                 with suppress(ValueError):
                     self._spans[f"pool {update.id}"] = _span(update.pool.cidr)

@@ -10,10 +10,10 @@ from ripstop.agent.names.clients import Clients
 from ripstop.agent.names.learner import Learner
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.names.servers import Servers, find_servers
-from ripstop.host.addresses import FAMILIES, family_of, pack
+from ripstop.host.addresses import FAMILIES, family_of, pack, unpack
 from ripstop.host.settings import DataplaneSettings
+from ripstop.host.updates import IpSetDelta, IpSetUpdate
 from ripstop.kernel.reconciler import Outcome, Reconciler
-from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import WORKLOAD_NAMES
 from ripstop.rules.dns import WATCHED
 
@@ -47,17 +47,13 @@ class NamesManager(Manager):
         match update:
             case PeriodicCheck():
                 self._is_check_due = True
-            case pb.IPSetUpdate(id=name) if name == WORKLOAD_NAMES:
-                self._names = set(update.members)
-                self.resolver.send("names", True, [*update.members], [])
-            case pb.IPSetDeltaUpdate(id=name) if name == WORKLOAD_NAMES:
-                self._names.difference_update(update.removed_members)
-                self._names.update(update.added_members)
-                added, removed = [*update.added_members], [*update.removed_members]
-                self.resolver.send("names", False, added, removed)
-            case pb.IPSetRemove(id=name) if name == WORKLOAD_NAMES:
-                self._names = set()
-                self.resolver.send("names", True, [], [])
+            case IpSetUpdate(name, members) if name == WORKLOAD_NAMES:
+                self._names = set(members or ())
+                self.resolver.send("names", True, [*(members or ())], [])
+            case IpSetDelta(name, added, removed) if name == WORKLOAD_NAMES:
+                self._names.difference_update(removed)
+                self._names.update(added)
+                self.resolver.send("names", False, [*added], [*removed])
 
     def complete_deferred_work(self) -> None:
         if self._clients.refresh():
@@ -111,7 +107,7 @@ class NamesManager(Manager):
             return set()
         everyone = bool(self._clients.host_domains)
         clients = (c for c in self._clients.by_interface.values() if everyone or c.domains)
-        addresses = {pack(address) for client in clients for address in client.addresses}
+        addresses = {address for client in clients for address in client.addresses}
         return addresses | self._learner.internal.own if everyone else addresses
 
     def _watch(self, addresses: set[bytes]) -> None:
@@ -127,7 +123,11 @@ class NamesManager(Manager):
             return
         strict = self._settings.dns_strict
         clients = [
-            (client.addresses, client.namespace, [*client.domains] if strict else None)
+            (
+                [*map(unpack, client.addresses)],
+                client.namespace,
+                [*client.domains] if strict else None,
+            )
             for client in self._clients.by_interface.values()
             if client.namespace
         ]

@@ -60,8 +60,6 @@ class Agent:
         )
         self.notices: list[Callable[[], str]] = [lambda: self._follower.notice]
         """Each adds its text, if it has one, to the host's line in `ripstop status`."""
-        self.listeners: list[Callable[[list[ToDataplane]], None]] = []
-        """Each hears every batch, once the dataplane has it."""
         self.restored = asyncio.Event()
         """Set once the state that was on disk, if any, is in force again."""
         self._shutdown_order = ""
@@ -111,8 +109,6 @@ class Agent:
         started, enforced = time.monotonic(), self.dataplane.submit(messages)
         if messages:
             enforced.add_done_callback(lambda _: self.apply_time.add(time.monotonic() - started))
-        for listener in self.listeners:
-            listener(messages)
         return enforced
 
     async def _workload_mtu(self) -> int:

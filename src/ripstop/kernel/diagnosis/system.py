@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+from ripstop.host.addresses import pack
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
+from ripstop.host.workloads import Workload, WorkloadID
 from ripstop.kernel.conntrack import Conntrack
 from ripstop.kernel.diagnosis.finding import Finding, Level
 from ripstop.kernel.firewall import open_firewall
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import RIPSTOP
-from ripstop.messages import dataplane_pb2 as pb
 
 _CAP_NET_ADMIN = 1 << 12
 _FORWARDING = {"IPv4": "ipv4/ip_forward", "IPv6": "ipv6/conf/all/forwarding"}
@@ -56,8 +57,10 @@ def _attempt(check: str, trial: Callable[[], str], cure: str) -> Finding:
 
 def _try_firewall(backend: str, settings: DataplaneSettings) -> str:
     wanted = DesiredState(settings)
-    endpoint = pb.WorkloadEndpoint(state="active", ipv4_nets=["192.0.2.1/32"])
-    wanted.set_workload(settings.interface_prefixes[0], endpoint)
+    endpoint = Workload(
+        WorkloadID("", "", ""), settings.interface_prefixes[0], (pack("192.0.2.1"),), active=True
+    )
+    wanted.set_workload(endpoint)
     with closing(open_firewall(backend, wanted)) as firewall:
         firewall.commit()
         return f"{firewall.backend} takes our rules"

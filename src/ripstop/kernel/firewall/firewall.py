@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ripstop.host.addresses import FAMILIES, Family
 from ripstop.host.marks import Marks
 from ripstop.host.settings import DataplaneSettings
-from ripstop.host.state import DesiredState, Update
+from ripstop.host.state import DesiredState, Dirty
 from ripstop.kernel.firewall import banks
 from ripstop.kernel.firewall.backends import (
     NFTABLES,
@@ -78,12 +78,12 @@ class Firewall:
     def commit(self) -> dict[str, str]:
         """Every edit so far takes effect at one instant. Returns the interfaces that are closed
         because of a problem, each with the reason."""
-        update = self._desired.publish()
+        dirty = self._desired.publish()
         if is_start := self._compiled_for != self._desired.settings:
             self._start_compiling()
         try:
             for family, compiler in self._compilers.items():
-                self._banks[family].note(compiler.compile(update))
+                self._banks[family].note(compiler.compile(dirty))
         except BaseException:
             # A ruleset that is half edited must never reach the kernel.
             self._banks, self._compiled_for, self._may_have_leftovers = {}, None, False
@@ -160,7 +160,7 @@ class Firewall:
         if self._is_guarding:
             for family in set(FAMILIES) - self._banks.keys():
                 if self._needs_guard(family):
-                    self._follow(DesiredState(self._desired.settings), family).compile(Update())
+                    self._follow(DesiredState(self._desired.settings), family).compile(Dirty())
         self._settle()
         for family_banks in self._banks.values():
             family_banks.check()

@@ -1,8 +1,9 @@
 """Keeps one family's ruleset equal to the desired state."""
 
 from ripstop.host.addresses import Family
-from ripstop.host.endpoints import Host, Workload
-from ripstop.host.state import DesiredState, Update
+from ripstop.host.host_endpoints import HostPolicies
+from ripstop.host.state import DesiredState, Dirty
+from ripstop.host.workloads import Workload
 from ripstop.rules.compiler.dns import ResolverRules
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
 from ripstop.rules.compiler.hooks import Hooks
@@ -24,23 +25,23 @@ class Compiler:
         self._policies = PolicyChains(self.ruleset, desired, optimise)
         self._chains = EndpointChains(self.ruleset, desired.settings, self._policies)
         self._workloads = Workloads(self.ruleset, self._chains)
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, HostPolicies] = {}
         self._hand_over = False
 
-    def compile(self, update: Update) -> Changes:
+    def compile(self, dirty: Dirty) -> Changes:
         desired = self._desired
         if Hook.FORWARD not in self.ruleset:
-            update = Update({*desired.workloads, *desired.hosts}, host=True)
-        self._policies.begin(update)
+            dirty = Dirty({*desired.workloads, *desired.hosts}, host=True)
+        self._policies.begin(dirty)
 
         translated = dict(self._workloads.translated)
-        workloads = {name: self._if_open(name) for name in sorted(update.interfaces)}
+        workloads = {name: self._if_open(name) for name in sorted(dirty.interfaces)}
         spans_hooks = self._workloads.update(workloads) or self._hand_over
-        if update.host or translated != self._workloads.translated:
+        if dirty.host or translated != self._workloads.translated:
             nat = nat_rules(self.ruleset, self._workloads.translated, desired.pools)
             nat[Hook.NAT_PREROUTING][:0] = ResolverRules(self.ruleset, desired).redirects()
             self._put(nat)
-        if update.host or self._concerns_hooks(update.interfaces):
+        if dirty.host or self._concerns_hooks(dirty.interfaces):
             self._put_hooks()
 
         self._policies.finish()

@@ -6,11 +6,11 @@ It is named after the policies that it applies, so endpoints with equal lists sh
 from collections.abc import Iterable, Iterator
 
 from ripstop.host.addresses import Cidr
-from ripstop.host.endpoints import PolicyList
 from ripstop.host.marks import Marks
 from ripstop.host.packets import port_protocol
 from ripstop.host.policies import Direction
 from ripstop.host.settings import DataplaneSettings
+from ripstop.host.tiers import PolicyList
 from ripstop.rules.compiler.policy_chains import PolicyChains, Use
 from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (

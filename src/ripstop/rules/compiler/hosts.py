@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from ripstop.host.endpoints import ANY_INTERFACE, NO_POLICY, Host
+from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
 from ripstop.host.policies import Direction
+from ripstop.host.tiers import NO_POLICY
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
 from ripstop.rules.compiler.workloads import NOTHING
 from ripstop.rules.form import Action, Chain, Dispatch, Goto, Key, Stage, Statement
@@ -16,7 +17,11 @@ class Hosts:
     """Each method gives the name of a dispatch, or None if no endpoint has such policy."""
 
     def __init__(
-        self, ruleset: Ruleset, chains: EndpointChains, hosts: dict[str, Host], broken: set[str]
+        self,
+        ruleset: Ruleset,
+        chains: EndpointChains,
+        hosts: dict[str, HostPolicies],
+        broken: set[str],
     ) -> None:
         self._ruleset = ruleset
         self._chains = chains
@@ -24,14 +29,14 @@ class Hosts:
         self._broken = broken
 
     def normal(self, direction: Direction, stage: Stage) -> str | None:
-        def chain(interface: str, host: Host) -> str:
+        def chain(interface: str, host: HostPolicies) -> str:
             policies = NO_POLICY if interface in self._broken else host.normal
             return self._chains.host(policies, direction, stage)
 
         return self._dispatch("host" if stage is Stage.FILTER else "dnat", direction, stage, chain)
 
     def untracked(self, direction: Direction) -> str | None:
-        def chain(interface: str, host: Host) -> str | None:
+        def chain(interface: str, host: HostPolicies) -> str | None:
             if interface in self._broken or not host.untracked.tiers(direction):
                 return None
             return self._chains.untracked(host.untracked, direction)
@@ -39,7 +44,7 @@ class Hosts:
         return self._dispatch("untracked", direction, Stage.RAW, chain)
 
     def pre_dnat(self) -> str | None:
-        def chain(interface: str, host: Host) -> str | None:
+        def chain(interface: str, host: HostPolicies) -> str | None:
             if interface in self._broken or not host.pre_dnat.ingress:
                 return None
             return self._chains.pre_dnat(host.pre_dnat)
@@ -47,7 +52,7 @@ class Hosts:
         return self._dispatch("pre-dnat", Direction.INGRESS, Stage.MANGLE, chain)
 
     def forwarded(self, direction: Direction) -> str | None:
-        def chain(interface: str, _: Host) -> str | None:
+        def chain(interface: str, _: HostPolicies) -> str | None:
             return self.forward_chain(interface, direction)
 
         return self._dispatch("forward", direction, Stage.FILTER, chain)
@@ -58,7 +63,7 @@ class Hosts:
             return None
         if interface in self._broken:
             # Forwarded traffic is only its concern if it has, or may have had, policy for that.
-            return None if host == Host(host.normal) else self._chains.nothing_new()
+            return None if host == HostPolicies(host.normal) else self._chains.nothing_new()
         if not host.forward.tiers(direction):
             return None
         return self._chains.forwarded(host.forward, direction)
@@ -68,7 +73,7 @@ class Hosts:
         flavour: str,
         direction: Direction,
         stage: Stage,
-        chain: Callable[[str, Host], str | None],
+        chain: Callable[[str, HostPolicies], str | None],
     ) -> str | None:
         found = {interface: chain(interface, host) for interface, host in self._hosts.items()}
         if not any(found.values()):

@@ -7,7 +7,7 @@ which it arrived. So INPUT marks it with its endpoint, and OUTPUT judges it by t
 from collections.abc import Iterator
 
 from ripstop.host.addresses import family_of
-from ripstop.host.endpoints import ANY_INTERFACE
+from ripstop.host.host_endpoints import ANY_INTERFACE
 from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction
 from ripstop.host.state import DesiredState

@@ -6,7 +6,7 @@ from itertools import product
 
 from ripstop.host.addresses import Cidr, disjoint
 from ripstop.host.ip_sets import Edits, IpSet, MemberType
-from ripstop.host.policies import INLINE_NETS, End, PolicyRule
+from ripstop.host.policies import INLINE_NETS, EntityRule, PolicyRule
 from ripstop.rules.dns import learned_set
 from ripstop.rules.form import (
     ICMP,
@@ -80,7 +80,7 @@ class Matcher:
             if key is Key.ADDRESS:
                 yield name, list(changed)
 
-    def _choices(self, end: End, side: Side, has_ports: bool) -> Iterator[Choice]:
+    def _choices(self, end: EntityRule, side: Side, has_ports: bool) -> Iterator[Choice]:
         if not has_ports:
             if end.named_ports or end.services:
                 yield ()

@@ -6,7 +6,7 @@ Policy is applied between the two halves, so it sees the workload's own address 
 from collections.abc import Iterable, Iterator, Mapping
 
 from ripstop.host.addresses import Cidr, disjoint, family_of
-from ripstop.host.endpoints import Floating, Published, Workload
+from ripstop.host.workloads import FloatingIP, PublishedPort, Workload
 from ripstop.rules.compiler.workloads import LOOPBACK
 from ripstop.rules.form import (
     Connection,
@@ -43,7 +43,7 @@ def nat_rules(
             inbound.append(rule(_is(_DESTINATION, external), Translate(_DESTINATION, internal)))
             outbound.append(rule(*_hairpin(internal), Translate(_SOURCE, external)))
     for interface, workload in sorted(workloads.items()):
-        own = next((net.first for net in workload.nets if net.family == family), None)
+        own = next((a for a in workload.addresses if family_of(a) == family), None)
         if own and (published := list(_published(workload.published, own))):
             inbound += published
             outbound += _published_sources(interface, own)
@@ -65,13 +65,13 @@ def _hairpin(address: bytes) -> tuple[Match, ...]:
     return _is(_SOURCE, address), _is(_DESTINATION, address)
 
 
-def _floating(workloads: Iterable[Workload]) -> list[Floating]:
+def _floating(workloads: Iterable[Workload]) -> list[FloatingIP]:
     """Of several claims to an external address, the lowest internal one wins."""
     claims = sorted((pair for workload in workloads for pair in workload.floating), reverse=True)
     return sorted({pair.external: pair for pair in claims}.values())
 
 
-def _published(ports: Iterable[Published], own: bytes) -> Iterator[Rule]:
+def _published(ports: Iterable[PublishedPort], own: bytes) -> Iterator[Rule]:
     for port in ports:
         if port.host_address and len(port.host_address) != len(own):
             continue

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction, PolicyKey
-from ripstop.host.state import DesiredState, Update, Users
+from ripstop.host.state import DesiredState, Dirty, ReverseIndex
 from ripstop.rules.compiler.matches import Matcher
 from ripstop.rules.compiler.outcomes import PLAIN, Outcomes
 from ripstop.rules.decisions import Decision, owner_label
@@ -63,7 +63,7 @@ class PolicyChains:
         self._optimiser = Optimiser(ruleset, PLAIN) if optimise else None
         self._policies: dict[str, tuple[PolicyKey, Use]] = {}
         self._tiers: dict[str, tuple[tuple[PolicyKey, ...], Use]] = {}
-        self._users: Users[PolicyKey, str] = Users()
+        self._users: ReverseIndex[PolicyKey, str] = ReverseIndex()
         self._names: dict[tuple[PolicyKey, Use], str] = {}
         self._stale_tiers: set[str] = set()
 
@@ -89,13 +89,13 @@ class PolicyChains:
         """What a rule does when it has decided."""
         return self.outcomes.decided(decision, use.stage, use.to_replies)
 
-    def begin(self, update: Update) -> None:
+    def begin(self, dirty: Dirty) -> None:
         """Brings sets and policies up to date. Their tiers wait, as they may be about to go."""
-        for ip_set, edits in update.members.items():
+        for ip_set, edits in dirty.members.items():
             for name, addresses in self._matcher.members_changed(ip_set, edits):
                 if self._optimiser:
                     self._stale_tiers |= self._optimiser.members_changed(name, addresses)
-        for name in self._users.of(update.policies):
+        for name in self._users.of(dirty.policies):
             if name in self._tiers:
                 self._stale_tiers.add(name)
                 continue

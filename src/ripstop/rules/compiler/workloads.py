@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from ripstop.host.addresses import Cidr, disjoint
-from ripstop.host.endpoints import PolicyList, Workload
 from ripstop.host.policies import Direction
+from ripstop.host.tiers import PolicyList
+from ripstop.host.workloads import Workload
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
 from ripstop.rules.form import (
     Chain,

@@ -1,0 +1,76 @@
+"""A host endpoint, checked once on arrival: where it goes, and the policy that it brings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from ripstop.host.addresses import FAMILIES, parse_address
+from ripstop.host.packets import check_interface
+from ripstop.host.policies import PolicyKey
+from ripstop.host.tiers import NO_POLICY, PolicyList
+from ripstop.messages import dataplane_pb2 as pb
+
+ANY_INTERFACE = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class HostPolicies:
+    normal: PolicyList = NO_POLICY
+    untracked: PolicyList = NO_POLICY
+    pre_dnat: PolicyList = NO_POLICY
+    forward: PolicyList = NO_POLICY
+    problem: str = ""
+
+    @classmethod
+    def parse(cls, message: pb.HostEndpoint, closed: bool = False) -> Self:
+        """A closed one admits nothing. Its other kinds of policy may deny, so they stay."""
+        try:
+            return cls(
+                NO_POLICY if closed else PolicyList.parse(message.tiers, message.profile_ids),
+                PolicyList.parse(() if message.name == ANY_INTERFACE else message.untracked_tiers),
+                PolicyList.parse(message.pre_dnat_tiers)._replace(egress=()),
+                PolicyList.parse(message.forward_tiers),
+            )
+        except ValueError as error:
+            return cls(problem=str(error))
+
+    def keys(self) -> Iterator[PolicyKey]:
+        for policies in (self.normal, self.untracked, self.pre_dnat, self.forward):
+            yield from policies.keys()
+
+
+@dataclass(frozen=True, slots=True)
+class HostEndpoint:
+    id: str
+    interface: str
+    """A name or `*`. If empty, the endpoint goes wherever its addresses are."""
+    addresses: frozenset[bytes]
+    policies: HostPolicies
+    problem: str
+
+    @classmethod
+    def parse(cls, id: str, message: pb.HostEndpoint, prefixes: tuple[str, ...]) -> Self:
+        """A broken one still takes the interfaces that it can be matched to, and closes them."""
+        problems, addresses = [], set()
+        expected = message.expected_ipv4_addrs, message.expected_ipv6_addrs
+        for family, texts in zip(FAMILIES, expected, strict=True):
+            for text in texts:
+                try:
+                    addresses.add(parse_address(text, family))
+                except ValueError as error:
+                    problems.append(str(error))
+        try:
+            interface = _interface(message.name, prefixes)
+        except ValueError as error:
+            interface = ""
+            problems.append(str(error))
+        policies = HostPolicies.parse(message, closed=bool(problems))
+        return cls(id, interface, frozenset(addresses), policies, problems[0] if problems else "")
+
+
+def _interface(name: str, prefixes: tuple[str, ...]) -> str:
+    if name not in ("", ANY_INTERFACE):
+        check_interface(name)
+    if name.startswith(prefixes):
+        raise ValueError(f"{name} is a workload's interface, so it cannot be a host endpoint")
+    return name

@@ -1,0 +1,88 @@
+"""Decodes each message for the dataplane, once, into the value that the managers get.
+
+Decoding never raises: what is wrong with an endpoint or a policy is in its `problem`. In an
+update, None stands for what was removed.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ripstop.host.host_endpoints import HostEndpoint
+from ripstop.host.policies import Policy, PolicyKey
+from ripstop.host.workloads import Workload, WorkloadID
+from ripstop.messages import dataplane_pb2 as pb
+
+
+class WorkloadUpdate(NamedTuple):
+    id: WorkloadID
+    workload: Workload | None
+
+
+class HostEndpointUpdate(NamedTuple):
+    id: str
+    endpoint: HostEndpoint | None
+
+
+class PolicyUpdate(NamedTuple):
+    """Of a policy or a profile."""
+
+    key: PolicyKey
+    policy: Policy | None
+
+
+class IpSetUpdate(NamedTuple):
+    """Members stay text here: the set, or the resolver, reads each in its own way."""
+
+    id: str
+    members: Sequence[str] | None
+    has_ports: bool = False
+
+
+class IpSetDelta(NamedTuple):
+    id: str
+    added: Sequence[str]
+    removed: Sequence[str]
+
+
+class InSync:
+    """The updates so far make a complete picture."""
+
+
+def decode(messages: Iterable[pb.ToDataplane], interface_prefixes: tuple[str, ...]) -> list[object]:
+    """Pools, hosts and routes, which are the overlay's, are passed on as they came."""
+    payloads = (getattr(each, kind) for each in messages if (kind := each.WhichOneof("payload")))
+    return [_decode(payload, interface_prefixes) for payload in payloads]
+
+
+def _decode(payload: object, prefixes: tuple[str, ...]) -> object:
+    match payload:
+        case pb.WorkloadEndpointUpdate():
+            id = WorkloadID.of(payload.id)
+            return WorkloadUpdate(id, Workload.parse(id, payload.endpoint, prefixes))
+        case pb.WorkloadEndpointRemove():
+            return WorkloadUpdate(WorkloadID.of(payload.id), None)
+        case pb.HostEndpointUpdate():
+            name = payload.id.endpoint_id
+            return HostEndpointUpdate(name, HostEndpoint.parse(name, payload.endpoint, prefixes))
+        case pb.HostEndpointRemove():
+            return HostEndpointUpdate(payload.id.endpoint_id, None)
+        case pb.PolicyUpdate():
+            key = PolicyKey.of(payload.id)
+            return PolicyUpdate(key, None if key.is_staged else Policy.parse(payload.policy))
+        case pb.PolicyRemove():
+            return PolicyUpdate(PolicyKey.of(payload.id), None)
+        case pb.ProfileUpdate():
+            key = PolicyKey.of_profile(payload.id.name)
+            return PolicyUpdate(key, Policy.parse(payload.profile))
+        case pb.ProfileRemove():
+            return PolicyUpdate(PolicyKey.of_profile(payload.id.name), None)
+        case pb.IPSetUpdate():
+            has_ports = payload.type == pb.IPSetUpdate.ADDRESS_AND_PORT
+            return IpSetUpdate(payload.id, payload.members, has_ports)
+        case pb.IPSetDeltaUpdate():
+            return IpSetDelta(payload.id, payload.added_members, payload.removed_members)
+        case pb.IPSetRemove():
+            return IpSetUpdate(payload.id, None)
+        case pb.InSync():
+            return InSync()
+    return payload
