@@ -36,4 +36,4 @@ def test_in_a_flood_every_sighting_is_written_or_refused():
     written.update({key: counts.count for key, counts in waiting})
     assert refused and written == accepted
     assert len(waiting) <= aggregator.MAX_WAITING
-    assert records == aggregator.RECORDS_AT_ONCE + 29 * aggregator.RECORDS_A_SECOND
+    assert records == aggregator.MAX_BURST + 29 * aggregator.MAX_RECORDS_PER_SECOND

@@ -12,7 +12,7 @@ import pytest
 
 from ripstop.agent.local import server
 from ripstop.agent.local.call import MAX_REQUEST, AgentDown, AgentError, ShortPath, call
-from ripstop.agent.local.resolvers import hosts_resolvers
+from ripstop.agent.local.resolv_conf import host_resolv_conf
 from ripstop.daemons.agent import AgentOptions
 from ripstop.daemons.defaults import DEFAULT_DATA
 from ripstop.host.settings import DataplaneSettings
@@ -130,6 +130,6 @@ def test_resolvers_on_loopback_give_way_to_those_behind_them(tmp_path):
     stub, real = tmp_path / "stub", tmp_path / "real"
     stub.write_text("nameserver 127.0.0.53\nnameserver ::1\nnameserver fe80::1%eth0\n")
     real.write_text("# nameserver 192.0.2.9\r\nnameserver 192.0.2.53\r\nsearch a.test b.test\r\n")
-    found = hosts_resolvers((tmp_path / "absent", stub, real))
+    found = host_resolv_conf((tmp_path / "absent", stub, real))
     assert found == (("192.0.2.53",), ("a.test", "b.test"))
-    assert hosts_resolvers((stub,)) == ((), ())
+    assert host_resolv_conf((stub,)) == ((), ())

@@ -8,10 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop.agent.names.domains import Domains
-from ripstop.agent.names.resolver.directory import Directory
-from ripstop.agent.names.resolver.messages import Question, failure, own_answer, resolution_in
+from ripstop.agent.names.resolver.messages import (
+    Question,
+    authoritative_answer,
+    failure,
+    resolution_in,
+)
 from ripstop.agent.names.resolver.records import Malformed, read_name
-from ripstop.agent.names.resolver.watcher import Stream
+from ripstop.agent.names.resolver.snooper import Stream
+from ripstop.agent.names.resolver.zone import WorkloadZone
 from ripstop.agent.names.servers import read_resolv_conf
 from ripstop.kernel.tap import Packet
 from ripstop.policy.network import domain_matches
@@ -60,13 +65,13 @@ def test_a_query_cannot_bring_its_own_answer():
 
 
 def test_a_repeated_change_of_names_does_no_harm():
-    directory = Directory()
+    zone = WorkloadZone()
     for _ in range(2):
-        directory.change(["db.shop=10.0.0.1", "db.shop=10.0.0.2"], [])
+        zone.change(["db.shop=10.0.0.1", "db.shop=10.0.0.2"], [])
     for _ in range(2):
-        directory.change([], ["db.shop=10.0.0.1", "web.shop=10.0.0.3"])
-    assert list(directory.find("db", "shop")) == ["10.0.0.2"]
-    assert directory.find("web", "shop") is None
+        zone.change([], ["db.shop=10.0.0.1", "web.shop=10.0.0.3"])
+    assert list(zone.find("db", "shop")) == ["10.0.0.2"]
+    assert zone.find("web", "shop") is None
 
 
 @st.composite
@@ -82,7 +87,7 @@ def test_no_message_raises(wire):
     question = Question.of(wire)
     if reply := failure(wire, question, dns.rcode.FORMERR):
         assert dns.message.from_wire(reply).id == int.from_bytes(wire[:2])
-    if question and (reply := own_answer(wire, ["10.0.0.1"], is_stream=False)):
+    if question and (reply := authoritative_answer(wire, ["10.0.0.1"], is_stream=False)):
         assert Question.of(reply, is_answer=True) == question
     if Question.of(wire, is_answer=True):
         assert len(resolution_in(wire).addresses) <= 1

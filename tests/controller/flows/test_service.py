@@ -124,12 +124,12 @@ async def test_on_etcd_every_controller_has_every_flow_and_a_reader_fails_over(n
         carrier = await stack.enter_async_context(carrying(*addresses))
         reader = FlowReader(stack.enter_context(FlowsClient(Target(addresses))))
 
-        await carrier.hand_in([seen(1)])
+        await carrier.upload([seen(1)])
         await until(lambda: ports("one") == ports("two") == [1])
         assert [r.port for r in await asyncio.to_thread(list, reader.read())] == [1]
 
         await first_life.aclose()
-        [described] = await carrier.hand_in([seen(2)])
+        [described] = await carrier.upload([seen(2)])
         assert described.source.labels["app"] == "job"
         await until(lambda: ports("two") == [1, 2])
         assert await asyncio.to_thread(list, reader.read()) == [described]
@@ -139,13 +139,13 @@ async def test_on_etcd_every_controller_has_every_flow_and_a_reader_fails_over(n
 
 
 async def test_flows_wait_for_a_controller_and_what_cannot_wait_is_counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(uploader, "BACKLOG_BYTES", 1)
+    monkeypatch.setattr(uploader, "MAX_BACKLOG_BYTES", 1)
     monkeypatch.setattr(uploader, "_RETRY_SECONDS", 0.05)
     monkeypatch.chdir(tmp_path)
     store = SqliteStore(tmp_path / "store.db")
     async with carrying("unix:socket") as carrier:
-        assert await carrier.hand_in([seen(1)]) == [seen(1)]
-        await carrier.hand_in([seen(2, count=5)])
+        assert await carrier.upload([seen(1)]) == [seen(1)]
+        await carrier.upload([seen(2, count=5)])
         async with serving(store, "unix:socket", tmp_path / "flows"):
             await until(lambda: len(read_all(tmp_path / "flows")) == 2)
     await store.close()

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 from ripstop import rpc
 from ripstop.agent.attach.links import WorkloadLinks
-from ripstop.agent.attach.owners import Owners, mark_for
+from ripstop.agent.attach.owners import OwnerProcesses, owner_alias
 from ripstop.kernel.netns import NetNamespace
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.messages.dataplane_pb2 import EndpointStatus, FromDataplane
@@ -30,7 +30,7 @@ DEFAULT_DEADLINE = 15.0
 _RELEASE_SECONDS = 2.0
 _SWEEP_SECONDS = 60.0
 _SWEEP_PAUSE_SECONDS = 1.0
-_ASK_AGAIN_SECONDS = 0.05
+_CLAIM_RETRY_SECONDS = 0.05
 _RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
 _MAX_NAME = 15
 _INNER_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9_.-]{1,15}")
@@ -73,7 +73,7 @@ class Attacher:
         self._enforced = enforced
         self._mtu = mtu
         self._links = WorkloadLinks()
-        self._owners = Owners(self._on_owner_ended)
+        self._owners = OwnerProcesses(self._on_owner_ended)
         self._statuses: dict[str, EndpointStatus] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._sweep_due = asyncio.Event()
@@ -95,7 +95,7 @@ class Attacher:
 
         `owner` is the id of a process whose end detaches it.
         """
-        if self._links.is_the_hosts(namespace):
+        if self._links.is_host_namespace(namespace):
             raise AttachError("that is the host's own network namespace; give the workload its own")
         if not _INNER_NAME.fullmatch(inner_name):
             raise AttachError(f"{inner_name!r} is not an interface name; use one such as eth0")
@@ -111,15 +111,15 @@ class Attacher:
             try:
                 async with contextlib.AsyncExitStack() as on_failure:
                     if not is_repeat:
-                        on_failure.push_async_callback(self._unplug, interface)
+                        on_failure.push_async_callback(self._tear_down, interface)
                     ends = asyncio.get_running_loop().time() + deadline
                     claim = await self._claim(request, ends)
-                    async with _in_time(ends):
+                    async with _enforcement_deadline(ends):
                         # Also if one is given: a running workload could use a link with no rules.
                         usual_mtu = await self._mtu()
                     mtu = mtu or usual_mtu
                     if not is_repeat:
-                        await self._links.plumb(
+                        await self._links.create(
                             namespace,
                             interface,
                             claim.addresses,
@@ -128,8 +128,8 @@ class Attacher:
                             mtu=mtu,
                         )
                     if owner:
-                        await self._links.set_alias(interface, mark_for(owner))
-                        self._owners.watch(interface, mark_for(owner))
+                        await self._links.set_alias(interface, owner_alias(owner))
+                        self._owners.watch(interface, owner_alias(owner))
                     await self._require_enforced(claim, ends)
                     on_failure.pop_all()
             except OSError as error:
@@ -140,13 +140,13 @@ class Attacher:
         """Cuts the workload off at once. If no controller answers, one is told later."""
         interface = self.interface_for(attachment_id)
         async with self._lock(interface):
-            await self._unplug(interface)
+            await self._tear_down(interface)
 
     async def addresses_in(
         self, namespace: NetNamespace, attachment_id: str, inner_name: str
     ) -> frozenset[str]:
         """Those that the workload's end has now. Raises AttachError unless its link is whole."""
-        end, _ = await self._links.look_inside(namespace, inner_name)
+        end, _ = await self._links.inspect(namespace, inner_name)
         is_ours = end and end.mac == _mac_for(self._node, attachment_id)
         if not (end and is_ours and await self._links.find(self.interface_for(attachment_id))):
             raise AttachError(f"the workload has no interface {inner_name} that leads to this host")
@@ -188,18 +188,18 @@ class Attacher:
         while True:
             self._sweep_due.clear()
             try:
-                await self._sweep()
+                await self._release_orphans()
             except (rpc.RpcError, OSError) as error:
                 log.debug("cannot release claims yet: %s", error)
                 self._sweep_due.set()
             await asyncio.sleep(_SWEEP_PAUSE_SECONDS)
             await wait_at_most(self._sweep_due, _SWEEP_SECONDS)
 
-    async def _on_owner_ended(self, interface: str, mark: str) -> None:
+    async def _on_owner_ended(self, interface: str, alias: str) -> None:
         async with self._lock(interface):
             link = await self._links.find(interface)
-            if link is None or link.alias == mark:  # else a later attach has taken the id
-                await self._unplug(interface)
+            if link is None or link.alias == alias:  # else a later attach has taken the id
+                await self._tear_down(interface)
 
     def _lock(self, interface: str) -> asyncio.Lock:
         return self._locks.setdefault(interface, asyncio.Lock())
@@ -208,7 +208,7 @@ class Attacher:
         self, namespace: NetNamespace, request: pb.ClaimRequest, inner_name: str
     ) -> bool:
         try:
-            end, has_another_link = await self._links.look_inside(namespace, inner_name)
+            end, has_another_link = await self._links.inspect(namespace, inner_name)
         except OSError as error:
             raise AttachError(f"cannot enter the workload's network namespace: {error}") from error
         if has_another_link:
@@ -224,31 +224,31 @@ class Attacher:
         return bool(end and end.is_complete)
 
     async def _claim(self, request: pb.ClaimRequest, ends: float) -> pb.Claim:
-        obstacle = "no controller answers"
+        reason = "no controller answers"
         try:
             async with asyncio.timeout_at(ends):
                 while True:
                     try:
                         return await self._hosts.claim.with_options(retry=_RETRY).aio(request)
                     except NotYet as error:
-                        obstacle = error.message
+                        reason = error.message
                     except (Refused, rpc.AccessControlError) as error:
                         # The port or address may be held by a workload that has just ended.
-                        if not await self._sweep_quietly():
+                        if not await self._try_release_orphans():
                             raise AttachError(error.message) from error
                     except rpc.RpcError as error:
-                        obstacle = f"no controller answers: {error}"
-                    await asyncio.sleep(_ASK_AGAIN_SECONDS)
+                        reason = f"no controller answers: {error}"
+                    await asyncio.sleep(_CLAIM_RETRY_SECONDS)
         except TimeoutError:
-            raise AttachError(f"gave up waiting: {obstacle}", temporary=True) from None
+            raise AttachError(f"gave up waiting: {reason}", temporary=True) from None
 
     async def _require_enforced(self, claim: pb.Claim, ends: float) -> None:
-        async with _in_time(ends):
+        async with _enforcement_deadline(ends):
             await self._enforced(claim.revision)
         if (status := self.status(claim)).status != "up":
             raise AttachError(f"this host cannot bring the workload up: {status.reason}")
 
-    async def _unplug(self, interface: str) -> None:
+    async def _tear_down(self, interface: str) -> None:
         """The caller holds the interface's lock."""
         await self._links.delete(interface)
         try:
@@ -258,13 +258,13 @@ class Attacher:
         except (rpc.RpcError, TimeoutError):
             self._sweep_due.set()
 
-    async def _sweep_quietly(self) -> bool:
+    async def _try_release_orphans(self) -> bool:
         try:
-            return await self._sweep()
+            return await self._release_orphans()
         except rpc.RpcError:
             return False
 
-    async def _sweep(self) -> bool:
+    async def _release_orphans(self) -> bool:
         """Whether it released anything."""
         claims = await self.claims()
         if not claims:
@@ -288,7 +288,7 @@ class Attacher:
 
 
 @contextlib.asynccontextmanager
-async def _in_time(ends: float) -> AsyncIterator[None]:
+async def _enforcement_deadline(ends: float) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout_at(ends):
             yield

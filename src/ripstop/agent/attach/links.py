@@ -14,17 +14,17 @@ from ripstop.kernel.veth import GATEWAYS, create_veth
 T = TypeVar("T")
 
 
-class InnerEnd(NamedTuple):
+class WorkloadVeth(NamedTuple):
     mac: str
     is_complete: bool
-    """It has its default route, which plumbing adds last."""
+    """It has its default route, which `create` adds last."""
     addresses: frozenset[str]
 
 
-class Inside(NamedTuple):
-    end: InnerEnd | None
+class Inspection(NamedTuple):
+    end: WorkloadVeth | None
     has_another_link: bool
-    """Its way out is one of our links, with another name."""
+    """The namespace is already routed through a Ripstop veth of another name."""
 
 
 class WorkloadLinks:
@@ -33,7 +33,7 @@ class WorkloadLinks:
     def __init__(self) -> None:
         self._host = NetNamespace()
 
-    def is_the_hosts(self, namespace: NetNamespace) -> bool:
+    def is_host_namespace(self, namespace: NetNamespace) -> bool:
         return os.path.sameopenfile(namespace.fd, self._host.fd)
 
     async def aliases(self) -> dict[str, str]:
@@ -46,21 +46,23 @@ class WorkloadLinks:
     async def set_alias(self, name: str, alias: str) -> None:
         await self._run(lambda host: host.links.change(host.links.get(name).index, alias=alias))
 
-    async def look_inside(self, namespace: NetNamespace, inner_name: str) -> Inside:
-        def look(_: Network) -> Inside:
+    async def inspect(self, namespace: NetNamespace, inner_name: str) -> Inspection:
+        def look(_: Network) -> Inspection:
             with Network(namespace) as workload:
                 routes = workload.routes.all()
-                ways_out = {route.index for route in routes if route.gateway in GATEWAYS.values()}
+                gateway_links = {
+                    route.index for route in routes if route.gateway in GATEWAYS.values()
+                }
                 link = workload.links.find(inner_name)
                 if link is None:
-                    return Inside(None, bool(ways_out))
+                    return Inspection(None, bool(gateway_links))
                 ips = frozenset(a.ip for a in workload.addresses.all() if a.index == link.index)
-                end = InnerEnd(link.mac, link.index in ways_out, ips)
-                return Inside(end, bool(ways_out - {link.index}))
+                end = WorkloadVeth(link.mac, link.index in gateway_links, ips)
+                return Inspection(end, bool(gateway_links - {link.index}))
 
         return await self._run(look)
 
-    async def plumb(
+    async def create(
         self,
         namespace: NetNamespace,
         name: str,

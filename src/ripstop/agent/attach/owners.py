@@ -14,31 +14,31 @@ from ripstop.plumbing.waiting import readable
 
 log = logging.getLogger(__name__)
 
-_MARK = re.compile(r"ripstop1 pid=([0-9]{1,9}) pidns=[0-9]+")
+_OWNER_ALIAS = re.compile(r"ripstop1 pid=([0-9]{1,9}) pidns=[0-9]+")
 
 
-def mark_for(pid: int) -> str:
-    """For the link's alias, where the next agent finds it."""
+def owner_alias(pid: int) -> str:
+    """The link's alias names its owner, so that a restarted agent can watch the process again."""
     return f"ripstop1 pid={pid} pidns={Path('/proc/self/ns/pid').stat().st_ino}"
 
 
-class Owners:
+class OwnerProcesses:
     def __init__(self, on_end: Callable[[str, str], Coroutine[object, object, None]]) -> None:
-        """`on_end` is given the interface and the mark."""
+        """`on_end` is given the interface and the alias."""
         self._on_end = on_end
         self._watching: set[asyncio.Task[None]] = set()
         self._leaving: set[asyncio.Task[None]] = set()
 
-    def watch(self, interface: str, mark: str) -> None:
-        """Passes over what is no mark, and one whose number means another process to us."""
-        found = _MARK.fullmatch(mark)
-        if found and mark == mark_for(pid := int(found[1])):
-            task = asyncio.create_task(self._follow(interface, mark, pid))
+    def watch(self, interface: str, alias: str) -> None:
+        """Ignores an alias that names no owner, or one from another PID namespace."""
+        found = _OWNER_ALIAS.fullmatch(alias)
+        if found and alias == owner_alias(pid := int(found[1])):
+            task = asyncio.create_task(self._follow(interface, alias, pid))
             self._watching.add(task)
             task.add_done_callback(self._watching.discard)
 
     async def settled(self) -> None:
-        """Returns when those that are known to have ended are gone."""
+        """Returns once every workload whose owner is known to have ended is detached."""
         if self._leaving:
             await asyncio.wait(self._leaving)
 
@@ -47,10 +47,10 @@ class Owners:
             task.cancel()
         await asyncio.gather(*self._watching, return_exceptions=True)
 
-    async def _follow(self, interface: str, mark: str, pid: int) -> None:
+    async def _follow(self, interface: str, alias: str, pid: int) -> None:
         try:
             await _ended(pid)
-            leaving = asyncio.create_task(self._on_end(interface, mark))
+            leaving = asyncio.create_task(self._on_end(interface, alias))
             self._leaving.add(leaving)
             leaving.add_done_callback(self._leaving.discard)
             await leaving

@@ -1,4 +1,4 @@
-"""Sums up sightings into few records, in bounded memory. No clock and no I/O."""
+"""Sums up logged packets into few records, in bounded memory. No clock and no I/O."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ from ripstop.kernel.traffic import Flow
 
 HOLD_SECONDS = 10.0
 """A flow is written as soon as it appears, and then no more often than this."""
-RECORDS_A_SECOND, RECORDS_AT_ONCE = 100, 250
+MAX_RECORDS_PER_SECOND, MAX_BURST = 100, 250
 MAX_WAITING = 8192
 
 Key = tuple[Flow, str]
-"""With the prefix of the decision."""
+"""A flow, and the NFLOG prefix of the rule that decided it."""
 
 
 @dataclass(slots=True)
@@ -28,13 +28,13 @@ class Aggregator:
     def __init__(self) -> None:
         self._waiting: dict[Key, Counts] = {}
         self._held_until: dict[Key, float] = {}
-        self._budget = TokenBucket(RECORDS_A_SECOND, RECORDS_AT_ONCE)
+        self._budget = TokenBucket(MAX_RECORDS_PER_SECOND, MAX_BURST)
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
     def counts(self, key: Key, time_ms: int) -> Counts | None:
-        """To add to; None if there is no room."""
+        """The flow's counters, for the caller to add to; None if there is no room."""
         if counts := self._waiting.get(key):
             counts.last = time_ms
         elif len(self._waiting) < MAX_WAITING:

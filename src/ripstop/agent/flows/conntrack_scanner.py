@@ -14,10 +14,10 @@ from ripstop.agent.flows.lookups import LookupsCache
 from ripstop.kernel.network import Network
 from ripstop.kernel.traffic import Connection, Flow, answered_connections
 
-MAX_FOLLOWED = 32_768
+MAX_TRACKED = 32_768
 """Connections whose packets and bytes are counted. Further ones only show that they are there."""
-_AT_A_TIME = 256
-_SHARE_OF_TIME = 0.03
+_BATCH = 256
+_MAX_CPU_SHARE = 0.03
 
 Sink = Callable[[Flow, str, int, int, int], None]
 """Takes a flow and a direction, with connections, packets and bytes."""
@@ -42,37 +42,37 @@ class ConntrackScanner:
         for number, connection in enumerate(answered_connections(), 1):
             if connection and not policed.isdisjoint(connection.flow[:2]):
                 is_over = connection.has_ended and connection.id in self._counted
-                packets, size = self._news(connection, counted)
+                packets, size = self._deltas(connection, counted)
                 if packets or not is_over:
                     so_far = totals.get(connection.flow, (0, 0, 0))
                     totals[connection.flow] = so_far[0] + 1, so_far[1] + packets, so_far[2] + size
                 if len(totals) >= MAX_WAITING:
-                    self._hand_on(totals, own)
-            if number % _AT_A_TIME == 0:
-                await asyncio.sleep((time.thread_time() - started) / _SHARE_OF_TIME)
+                    self._flush(totals, own)
+            if number % _BATCH == 0:
+                await asyncio.sleep((time.thread_time() - started) / _MAX_CPU_SHARE)
                 started = time.thread_time()
-        self._hand_on(totals, own)
+        self._flush(totals, own)
         self._counted = counted
 
-    def _news(
+    def _deltas(
         self, connection: Connection, counted: dict[bytes, tuple[int, int]]
     ) -> tuple[int, int]:
-        """Whoever is followed stays so, or else its bytes would be counted twice."""
+        """Packets and bytes since the last scan. Dropping a tracked one would count it twice."""
         before = self._counted.pop(connection.id, None)
-        if before is None and len(counted) + len(self._counted) >= MAX_FOLLOWED:
+        if before is None and len(counted) + len(self._counted) >= MAX_TRACKED:
             return 0, 0
         counted[connection.id] = connection.packets, connection.bytes
         if before is None or before[0] > connection.packets:
             return connection.packets, connection.bytes
         return connection.packets - before[0], max(0, connection.bytes - before[1])
 
-    def _hand_on(self, totals: dict[Flow, tuple[int, int, int]], own: set[bytes]) -> None:
+    def _flush(self, totals: dict[Flow, tuple[int, int, int]], own: set[bytes]) -> None:
         for flow, counts in totals.items():
-            for direction in self._policed_ways(flow, own):
+            for direction in self._policed_directions(flow, own):
                 self._sink(flow, direction, *counts)
         totals.clear()
 
-    def _policed_ways(self, flow: Flow, own: set[bytes]) -> Iterator[str]:
+    def _policed_directions(self, flow: Flow, own: set[bytes]) -> Iterator[str]:
         """Between a host and its own workloads, only the workload's egress is policed."""
         workloads, server = self._lookups.workloads, ip_address(flow.destination)
         if server.is_loopback or (server.version == 6 and server.is_link_local):

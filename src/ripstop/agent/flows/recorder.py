@@ -26,10 +26,10 @@ from ripstop.protocols.target import Target
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.5
-_SWEEP_SECONDS = 10.0
+_SCAN_SECONDS = 10.0
 _COUNTER_SECONDS = 2.0
 _COMPACTION_SECONDS = 600.0
-_HEAD_BYTES, _BATCH, _BATCHES_A_TURN = 96, 64, 4
+_HEAD_BYTES, _BATCH, _MAX_BATCHES_PER_READ = 96, 64, 4
 
 
 def open_decision_log() -> socket.socket:
@@ -54,7 +54,7 @@ class Recorder:
         self._uploader = Uploader(node, target, logs_allowed=settings.flow_log == "all")
         # Apart, so that a flood of denies leaves room for what is allowed.
         self._passed, self._denied = Aggregator(), Aggregator()
-        self._admissions: OrderedDict[tuple[Flow, str], str] = OrderedDict()
+        self._allowed_by: OrderedDict[tuple[Flow, str], str] = OrderedDict()
         self._skipped = self._heard = self._logged_ms = 0
         self._busy = asyncio.Event()
 
@@ -67,9 +67,9 @@ class Recorder:
                 tasks.create_task(self._uploader.run())
                 tasks.create_task(self._keep_writing())
                 tasks.create_task(self._count_unlogged(backend))
-                tasks.create_task(self._keep_up())
+                tasks.create_task(self._keep_pruning())
                 if self._settings.flow_log == "all":
-                    tasks.create_task(self._keep_sweeping())
+                    tasks.create_task(self._keep_scanning())
         except Exception:
             log.exception("the flow log failed")
             self.problem = "the flow log has failed; restart the agent"
@@ -80,7 +80,7 @@ class Recorder:
 
     def _read(self) -> None:
         now = now_ms()
-        for prefix, packet in self._decisions.read(_BATCHES_A_TURN):
+        for prefix, packet in self._decisions.read(_MAX_BATCHES_PER_READ):
             self._heard += 1
             flow, is_denied = flow_of(packet), prefix.startswith("D")
             aggregator = self._denied if is_denied else self._passed
@@ -88,19 +88,21 @@ class Recorder:
                 self._skipped += 1
                 continue
             if not counts.count and not is_denied:
-                self._note_admission(flow, prefix)
+                self._note_allowed(flow, prefix)
             counts.count += 1
         self._busy.set()
 
-    def _note_admission(self, flow: Flow, prefix: str) -> None:
+    def _note_allowed(self, flow: Flow, prefix: str) -> None:
         key = flow, "egress" if prefix[1:2] == "E" else "ingress"
-        self._admissions[key] = prefix
-        self._admissions.move_to_end(key)
-        if len(self._admissions) > MAX_WAITING:
-            self._admissions.popitem(last=False)
+        self._allowed_by[key] = prefix
+        self._allowed_by.move_to_end(key)
+        if len(self._allowed_by) > MAX_WAITING:
+            self._allowed_by.popitem(last=False)
 
-    def _add_open(self, flow: Flow, way: str, connections: int, packets: int, size: int) -> None:
-        prefix = self._admissions.get((flow, way)) or OPEN[way]
+    def _add_open(
+        self, flow: Flow, direction: str, connections: int, packets: int, size: int
+    ) -> None:
+        prefix = self._allowed_by.get((flow, direction)) or OPEN[direction]
         if counts := self._passed.counts((flow, prefix), now_ms()):
             counts.connections = max(counts.connections, connections)
             counts.packets += packets
@@ -118,7 +120,7 @@ class Recorder:
             if not self._passed and not self._denied:
                 self._busy.clear()
             if records:
-                await self._store(await self._uploader.hand_in(records))
+                await self._store(await self._uploader.upload(records))
 
     def _records(self, entries: Iterable[tuple[Key, Counts]]) -> list[FlowRecord]:
         # A reader that changes controllers goes by this time, so no two batches may share it.
@@ -143,7 +145,7 @@ class Recorder:
             await asyncio.wait([writing])  # The last write, on stopping, must come after it.
 
     async def _count_unlogged(self, backend: Callable[[], str]) -> None:
-        """Asking iptables is dear, so only after enough packets to have reached a limit."""
+        """Asking iptables is costly, so only after enough packets to have reached a limit."""
         counted: dict[tuple[int, str], int] | None = None
         was_busy = False
         while True:
@@ -158,18 +160,18 @@ class Recorder:
             was_busy = is_busy
             await asyncio.sleep(_COUNTER_SECONDS if counted is not None else _TICK_SECONDS / 10)
 
-    async def _keep_sweeping(self) -> None:
-        sweep = ConntrackScanner(self.lookups, self._add_open)
+    async def _keep_scanning(self) -> None:
+        scanner = ConntrackScanner(self.lookups, self._add_open)
         while True:
             with contextlib.suppress(OSError), NetNamespace() as here:
                 Sysctls(here).ensure(ACCOUNTING, "1")
-            await asyncio.sleep(_SWEEP_SECONDS)
+            await asyncio.sleep(_SCAN_SECONDS)
             try:
-                await sweep.once()
+                await scanner.once()
             except OSError as error:
                 log.warning("cannot read the table of connections: %s", error)
 
-    async def _keep_up(self) -> None:
+    async def _keep_pruning(self) -> None:
         while True:
             await asyncio.sleep(_COMPACTION_SECONDS)
             self.lookups.forget_removed()

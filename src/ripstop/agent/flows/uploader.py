@@ -18,32 +18,32 @@ from ripstop.protocols.target import Target
 
 log = logging.getLogger(__name__)
 
-BACKLOG_BYTES = 4 << 20
+MAX_BACKLOG_BYTES = 4 << 20
 """What waits for a controller that is away. The host's own files have the rest."""
-_GREETING_SECONDS, _RETRY_SECONDS = 5.0, 1.0
+_HEARTBEAT_SECONDS, _RETRY_SECONDS = 5.0, 1.0
 _ONCE = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
 
 
 class _Upload(NamedTuple):
     batch: pb.Batch
-    sightings: int
+    events: int
 
 
-class _Line:
-    """To one controller."""
+class _ControllerQueue:
+    """The uploads that wait for one controller. While there are none, it sends empty batches."""
 
-    def __init__(self, address: str, target: Target, greeting: pb.Batch) -> None:
+    def __init__(self, address: str, target: Target, heartbeat: pb.Batch) -> None:
         self.proxy = rpc.get_proxy(FlowsProtocol, address, retry=_ONCE, **target.proxy_options)
         self.is_up = True
-        self._greeting = greeting
+        self._heartbeat = heartbeat
         self._backlog: deque[_Upload] = deque()
         self._size = self._lost = 0
         self._due = asyncio.Event()
 
     def send(self, upload: _Upload) -> None:
         """With no room, the newest is left out: the oldest may be on its way."""
-        if self._size >= BACKLOG_BYTES:
-            self._lost += upload.sightings
+        if self._size >= MAX_BACKLOG_BYTES:
+            self._lost += upload.events
             return
         self._backlog.append(upload)
         self._size += upload.batch.ByteSize()
@@ -60,11 +60,11 @@ class _Line:
                 self.is_up = isinstance(error, NotYet)
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
-            await wait_at_most(self._due, _GREETING_SECONDS)
+            await wait_at_most(self._due, _HEARTBEAT_SECONDS)
 
     async def _deliver(self) -> None:
         if not self._backlog:
-            await self.proxy.report.aio(self._greeting)
+            await self.proxy.report.aio(self._heartbeat)
         while self._backlog:
             batch = self._backlog[0].batch
             try:
@@ -76,49 +76,51 @@ class _Line:
             self._backlog.popleft()
             self._size -= batch.ByteSize()
             if self._lost and not self._backlog:
-                self._own_up()
+                self._report_lost()
 
-    def _own_up(self) -> None:
-        now, node = now_ms(), self._greeting.node
+    def _report_lost(self) -> None:
+        now, node = now_ms(), self._heartbeat.node
         lost, self._lost = FlowRecord(now, now, now, node, SKIPPED, "", count=self._lost), 0
-        self.send(_pack(self._greeting, [lost]))
+        self.send(_pack(self._heartbeat, [lost]))
 
 
-def _pack(greeting: pb.Batch, records: Sequence[FlowRecord]) -> _Upload:
+def _pack(heartbeat: pb.Batch, records: Sequence[FlowRecord]) -> _Upload:
     from ripstop.flows.avro import encode  # An idle agent need not load Avro.
 
     batch = pb.Batch(id=os.urandom(8), records=encode(records))
-    batch.MergeFrom(greeting)
+    batch.MergeFrom(heartbeat)
     return _Upload(batch, sum(record.count or 1 for record in records))
 
 
 class Uploader:
     def __init__(self, node: str, target: Target, logs_allowed: bool) -> None:
-        self._greeting = pb.Batch(node=node, logs_allowed=logs_allowed)
-        self._lines = [_Line(address, target, self._greeting) for address in target.addresses]
+        self._heartbeat = pb.Batch(node=node, logs_allowed=logs_allowed)
+        self._queues = [
+            _ControllerQueue(address, target, self._heartbeat) for address in target.addresses
+        ]
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                for line in self._lines:
-                    tasks.create_task(line.run())
+                for queue in self._queues:
+                    tasks.create_task(queue.run())
         finally:
-            for line in self._lines:
-                rpc.stop_proxy(line.proxy)
+            for queue in self._queues:
+                rpc.stop_proxy(queue.proxy)
 
-    async def hand_in(self, records: Sequence[FlowRecord]) -> Sequence[FlowRecord]:
-        """Returns them as a controller describes them; or as they are, if none does at once."""
+    async def upload(self, records: Sequence[FlowRecord]) -> Sequence[FlowRecord]:
+        """Returns them with the names that a controller adds, or unchanged if none answers."""
         from ripstop.flows.avro import decode
 
-        upload = _pack(self._greeting, records)
-        for line in filter(lambda line: line.is_up, self._lines):
+        upload = _pack(self._heartbeat, records)
+        for queue in filter(lambda queue: queue.is_up, self._queues):
             try:
-                upload.batch.records = (await line.proxy.describe.aio(upload.batch)).records
+                upload.batch.records = (await queue.proxy.describe.aio(upload.batch)).records
             except rpc.RpcError as error:
-                line.is_up = isinstance(error, Refused)
+                queue.is_up = isinstance(error, Refused)
             else:
                 upload.batch.is_described, records = True, decode(upload.batch.records)
                 break
-        for line in self._lines:
-            line.send(upload)
+        for queue in self._queues:
+            queue.send(upload)
         return records

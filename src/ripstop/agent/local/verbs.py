@@ -8,7 +8,7 @@ from google.protobuf import json_format
 from ripstop import rpc
 from ripstop.agent.attach.attacher import Attached, Attacher, AttachError
 from ripstop.agent.local.client import Lease
-from ripstop.agent.local.resolvers import hosts_resolvers, own_resolver
+from ripstop.agent.local.resolv_conf import host_resolv_conf, workload_resolv_conf
 from ripstop.agent.local.server import Request, Verb
 from ripstop.messages.hosts_pb2 import Claim, WorkloadSpec
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 def describe(attached: Attached) -> dict[str, Any]:
     """A `Lease`, as JSON."""
     claim = attached.claim
-    resolvers = own_resolver(claim) if attached.is_named else hosts_resolvers()
+    resolvers = workload_resolv_conf(claim) if attached.is_named else host_resolv_conf()
     return Lease(
         namespace=claim.key.namespace,
         name=claim.key.name,

@@ -1,4 +1,4 @@
-"""The line between the agent and its resolver: JSON, a message a line. It never blocks.
+"""The channel between the agent and its resolver: one JSON message a line. It never blocks.
 
 To the resolver go `["configure", upstream, domains, clients]`, `["opened", is_open]` and
 `["names", is_whole, added, removed]`.
@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 _CHUNK = 8192
-"""So little is read at a time that the agent is soon back at its policy."""
+"""Small, so that a flood from the resolver cannot delay policy updates."""
 
 
 class Channel:

@@ -17,8 +17,7 @@ from ripstop.rules.dns import LISTENER, LISTENER_PORT, LOG_GROUP
 
 log = logging.getLogger(__name__)
 
-_PAUSE = 1.0
-"""Seconds between two starts."""
+_RESTART_SECONDS = 1.0
 _MAX_BACKLOG = 64 << 20
 
 
@@ -130,7 +129,7 @@ class ResolverProcess:
 
     def _start(self) -> None:
         self._await_questions(False)
-        self._next_start = time.monotonic() + _PAUSE
+        self._next_start = time.monotonic() + _RESTART_SECONDS
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         self._events.register(ours, select.EPOLLIN)

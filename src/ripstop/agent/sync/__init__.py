@@ -1,1 +1,1 @@
-"""The agent's side of the controller link: membership, the feed, and the state on disk."""
+"""The agent's connection to the controller: membership, the feed, and the state on disk."""

@@ -77,8 +77,8 @@ class Agent:
         return self._state.applied_revision
 
     @property
-    def hears_controller(self) -> bool:
-        return self._follower.is_answered
+    def is_connected(self) -> bool:
+        return self._follower.is_connected
 
     @property
     def endpoints(self) -> Iterable[EndpointReport]:

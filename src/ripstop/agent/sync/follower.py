@@ -31,7 +31,7 @@ class FeedFollower:
         self._long_poll = 1.0 if can_fail_over else 10.0
         self._min_timeout = self._timeout = 1.5 if can_fail_over else 10.0
         self.notice = ""
-        self.is_answered = False
+        self.is_connected = False
 
     async def run(self) -> None:
         backoff = Backoff(_FIRST_PAUSE, _MAX_PAUSE, factor=1.5)
@@ -39,7 +39,7 @@ class FeedFollower:
             try:
                 batch = await self._next_batch()
             except rpc.RpcError as error:
-                self.is_answered = False
+                self.is_connected = False
                 has_warned, pause = backoff.is_at_longest, backoff.next_pause()
                 if backoff.is_at_longest and not has_warned:
                     log.warning("no controller answers; the rules stay in force: %s", error)
@@ -48,7 +48,7 @@ class FeedFollower:
                     self._timeout = min(self._timeout * 2, _MAX_TIMEOUT)
                 await asyncio.sleep(pause)
                 continue
-            self.is_answered = True
+            self.is_connected = True
             if backoff.is_at_longest:
                 log.info("the controller answers again, at revision %d", batch.cursor.revision)
             backoff.reset()

@@ -1,4 +1,19 @@
-"""Takes each batch of the feed to the disk and the dataplane, and takes back an unconfirmed one."""
+"""Applies each batch of the feed: first to the disk, then to the dataplane.
+
+A batch is a snapshot, or the changes since the host's cursor. It may belong to a trial, which is a
+change that undoes itself unless it is confirmed. The controller normally sends the undo. But the
+trial may have cut this host off, so the host keeps the state from before it (the fallback), and
+returns to that when the deadline passes.
+
+Invariants:
+
+- A batch is saved before it is enforced, so a restart never goes back to older rules.
+- A revision is reported as applied only once the kernel enforces it and the disk has it. If the
+  disk fails, the batch is still enforced, but not reported.
+- A trial does not begin until its fallback is on disk.
+- The fallback never holds what a trial brought: a trial that follows an unconfirmed one keeps it.
+- After a failed save, changes are ignored until a snapshot has been saved.
+"""
 
 import asyncio
 import logging
@@ -22,7 +37,7 @@ T = TypeVar("T")
 
 Submit = Callable[[list[ToDataplane]], asyncio.Future[None]]
 
-# A controller that is in touch undoes the trial itself; this gives its word time to arrive.
+# A controller that is in touch undoes the trial itself; this gives its undo time to arrive.
 TRIAL_GRACE_MS = 2000
 _TRIAL_CHECK_SECONDS = 0.1
 
@@ -36,27 +51,21 @@ class FeedBatch:
 
 
 class HostState:
-    """A batch is saved before it is enforced, so that a restart never goes back to older rules.
-
-    If the disk fails the batch is still enforced, but not reported as applied. A trial is the
-    exception: without a saved way back it is not begun.
-    """
-
     def __init__(self, saved: SavedState, submit: Submit) -> None:
         self._saved = saved
         self._submit = submit
         self._disk = ThreadPoolExecutor(1, thread_name_prefix="state")
         self._changing = asyncio.Lock()
-        self._held: set[bytes] = set()
+        self._keys: set[bytes] = set()
         self._position = Position()
         self._saved_cursor = Cursor()
-        # Only the trial's outcome ends it: what a trial brought is never the way back from another.
-        self._way_back: Cursor | None = None
+        # The cursor of the fallback on disk. It stays until the trial is confirmed or undone.
+        self._fallback: Cursor | None = None
         self._trial_ends = 0.0
         self._applied: Cursor | None = None
-        self._is_synced = True
-        self._has_heard = False
-        self._taken = asyncio.Event()
+        self._is_durable = True
+        self._has_batch = False
+        self._batch_applied = asyncio.Event()
         self.on_applied: Callable[[], None] = lambda: None
         self.needs_snapshot = True
         self.disk_problem = ""
@@ -73,7 +82,7 @@ class HostState:
         position = await self._on_disk(self._saved.position)
         if position is None:
             return
-        self._way_back = _way_back(position)
+        self._fallback = _fallback_of(position)
         self._set_position(position)
         if self._trial_is_over():
             await self._fall_back()
@@ -96,14 +105,14 @@ class HostState:
                 return
             self._set_position(position)
             self._enforce(batch.updates, batch.snapshot)
-            self._has_heard = True
-            self._taken.set()
-            self._taken = asyncio.Event()
+            self._has_batch = True
+            self._batch_applied.set()
+            self._batch_applied = asyncio.Event()
 
     async def enforced(self, revision: int) -> None:
         """Returns once that revision, or a later one, is in force on the links that exist now."""
-        while not self._has_heard or self.cursor.revision < revision:
-            await self._taken.wait()
+        while not self._has_batch or self.cursor.revision < revision:
+            await self._batch_applied.wait()
         await self._submit([])
 
     async def end_unconfirmed_trials(self) -> None:
@@ -115,14 +124,14 @@ class HostState:
                     await self._fall_back()
 
     async def applied(self) -> Cursor | None:
-        """The newest place that is enforced, and would be again after a power cut."""
+        """The newest cursor that is enforced, and would be again after a power cut."""
         cursor = self._applied
-        if not self._is_synced:
-            self._is_synced = True
+        if not self._is_durable:
+            self._is_durable = True
             try:
                 await self._on_disk(self._saved.sync)
             except sqlite3.Error as error:
-                self._is_synced = False
+                self._is_durable = False
                 self._note_disk_problem(error)
                 return None
         return cursor
@@ -141,7 +150,7 @@ class HostState:
             revision=trial.revision,
             started_ms=now,
             deadline_ms=now + trial.remaining_ms + TRIAL_GRACE_MS,
-            fallback=self._saved_cursor if self._way_back is None else self._way_back,
+            fallback=self._saved_cursor if self._fallback is None else self._fallback,
         )
 
     def _set_position(self, position: Position) -> None:
@@ -177,9 +186,9 @@ class HostState:
         begins_trial: bool = False,
     ) -> bool:
         def save() -> None:
-            keep_fallback = begins_trial and self._way_back is None
+            keep_fallback = begins_trial and self._fallback is None
             self._saved.save(updates, position, replace=snapshot, keep_fallback=keep_fallback)
-            self._way_back = _way_back(position)
+            self._fallback = _fallback_of(position)
             if begins_trial:
                 self._saved.sync()
 
@@ -188,7 +197,7 @@ class HostState:
         except sqlite3.Error as error:
             self._note_disk_problem(error)
             return False
-        self._is_synced = self.needs_snapshot = False
+        self._is_durable = self.needs_snapshot = False
         self.disk_problem = ""
         return True
 
@@ -201,17 +210,17 @@ class HostState:
     def _enforce(self, updates: Sequence[ToDataplane], snapshot: bool) -> None:
         messages = []
         if snapshot:
-            before, self._held = self._held, set(map(key_of, updates))
-            removals = map(ToDataplane.FromString, before - self._held)
+            before, self._keys = self._keys, set(map(key_of, updates))
+            removals = map(ToDataplane.FromString, before - self._keys)
             messages += [*updates, *sorted(removals, key=rank_of, reverse=True)]
             messages.append(ToDataplane(in_sync=InSync()))
         else:
             for update in updates:
                 key = key_of(update)
                 if not is_removal(update):
-                    self._held.add(key)
-                elif key in self._held:
-                    self._held.remove(key)
+                    self._keys.add(key)
+                elif key in self._keys:
+                    self._keys.remove(key)
                 else:
                     continue  # it came and went between two polls
                 messages.append(update)
@@ -229,5 +238,5 @@ class HostState:
         return await asyncio.wrap_future(self._disk.submit(work, *args, **kwargs))
 
 
-def _way_back(position: Position) -> Cursor | None:
+def _fallback_of(position: Position) -> Cursor | None:
     return position.trial.fallback if position.HasField("trial") else None

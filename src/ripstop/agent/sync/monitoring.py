@@ -43,7 +43,7 @@ class AgentMonitoring:
         yield _gauge("revision", "The revision that is enforced and saved.", agent.revision)
         yield _gauge("in_sync", "Whether a complete policy is enforced.", health.in_sync)
         yield _gauge("healthy", "Whether the host is free of problems.", agent.health().healthy)
-        yield _gauge("controller_up", "Whether a controller answers.", agent.hears_controller)
+        yield _gauge("controller_up", "Whether a controller answers.", agent.is_connected)
         yield CounterMetricFamily(
             "ripstop_agent_repairs", "Times that disturbed rules were put back.", health.repairs
         )

@@ -17,7 +17,7 @@ class Resource:
     plural: str
     custom: bool = False
     """It exists only while its CustomResourceDefinition does."""
-    governs: bool = False
+    gates_pods: bool = False
     """It decides what a pod may do, so it must be known before the pods made after it."""
 
     @property
@@ -48,7 +48,7 @@ def _custom(api_version: str, *kinds: str) -> list[Resource]:
             api_version,
             kind.lower().replace("policy", "policie") + "s",
             custom=True,
-            governs=not kind.startswith("Staged"),
+            gates_pods=not kind.startswith("Staged"),
         )
         for kind in kinds
     ]
@@ -67,13 +67,13 @@ DEFINITIONS = Resource(
 PODS = Resource("Pod", "v1", "pods")
 # Where two resources hold an object of one kind and name, the earlier counts.
 RESOURCES = (
-    Resource("Namespace", "v1", "namespaces", governs=True),
-    Resource("ServiceAccount", "v1", "serviceaccounts", governs=True),
+    Resource("Namespace", "v1", "namespaces", gates_pods=True),
+    Resource("ServiceAccount", "v1", "serviceaccounts", gates_pods=True),
     Resource("Node", "v1", "nodes"),
     Resource("Service", "v1", "services"),
     Resource("EndpointSlice", "discovery.k8s.io/v1", "endpointslices"),
     PODS,
-    Resource("KubernetesNetworkPolicy", "networking.k8s.io/v1", "networkpolicies", governs=True),
+    Resource("KubernetesNetworkPolicy", "networking.k8s.io/v1", "networkpolicies", gates_pods=True),
     *_custom(f"{_ADMIN}/v1alpha1", "AdminNetworkPolicy", "BaselineAdminNetworkPolicy"),
     *_custom(f"{_ADMIN}/v1alpha2", "ClusterNetworkPolicy"),
     *_custom("projectcalico.org/v3", *_CALICO_KINDS),

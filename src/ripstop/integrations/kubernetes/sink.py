@@ -1,4 +1,4 @@
-"""Where the objects go."""
+"""What the follower needs of the controller, which stores the objects."""
 
 from collections.abc import Mapping
 from typing import Protocol

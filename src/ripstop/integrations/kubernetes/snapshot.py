@@ -6,7 +6,7 @@ from pathlib import Path
 from ripstop.integrations.kubernetes.api import Api
 from ripstop.integrations.kubernetes.errors import KubernetesError
 from ripstop.integrations.kubernetes.resources import RESOURCES, Json, Resource
-from ripstop.integrations.kubernetes.trimming import essentials
+from ripstop.integrations.kubernetes.trimming import trim
 from ripstop.manifests import to_yaml
 from ripstop.policy.base import Key
 
@@ -38,7 +38,7 @@ async def save_snapshot(api: Api, folder: Path) -> dict[str, int]:
 
 async def _fetch(api: Api, resource: Resource) -> dict[Key, Json]:
     return {
-        resource.key_of(item): essentials(resource, item)
+        resource.key_of(item): trim(resource, item)
         async for page in api.pages(resource)
         for item in page.items
     }

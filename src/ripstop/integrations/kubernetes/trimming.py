@@ -9,7 +9,7 @@ from ripstop.integrations.kubernetes.resources import Json, Resource
 from ripstop.manifests import pod_annotations
 
 
-def essentials(resource: Resource, item: Json) -> Json:
+def trim(resource: Resource, item: Json) -> Json:
     metadata = _only(item["metadata"], "name", "namespace", "labels")
     if resource.kind in ("Pod", "Namespace"):
         annotations = item["metadata"].get("annotations") or {}

@@ -50,24 +50,26 @@ def identify(container_id: str, storage_folder: str) -> Identity:
         return Identity(pod["name"], usable(pod.get("labels") or {}), [])
     labels = record.get("labels") or {}
     image = record.get("rootfsImageID")
-    brought = storage.image_labels(image) if image and labels else set()
+    from_image = storage.image_labels(image) if image and labels else set()
     words = record.get("CreateCommand") or []
-    typed = typed_labels(list(takewhile(lambda word: word != record.get("RawImageName"), words)))
-    own = own_labels(labels, brought, typed)
+    from_flags = labels_in_flags(
+        list(takewhile(lambda word: word != record.get("RawImageName"), words))
+    )
+    own = own_labels(labels, from_image, from_flags)
     return Identity(record["name"], usable(own), sorted(usable(labels).keys() - own.keys()))
 
 
 def own_labels(
     labels: Mapping[str, str],
-    brought: Collection[tuple[str, str]],
-    typed: Collection[tuple[str, str]],
+    from_image: Collection[tuple[str, str]],
+    from_flags: Collection[tuple[str, str]],
 ) -> dict[str, str]:
     """podman stores the image's labels and the user's as one, and an image must grant nothing."""
     own = {
         key: value
         for key, value in labels.items()
         # A value with broken Unicode is mended by podman, and no longer equals the image's.
-        if (key, value) in typed or not ((key, value) in brought or "\ufffd" in value)
+        if (key, value) in from_flags or not ((key, value) in from_image or "\ufffd" in value)
     }
     # Left out like the others, one of ours could be cancelled by an image that repeats it.
     if doubtful := [key for key in labels if key.startswith(_OURS) and key not in own]:
@@ -79,7 +81,7 @@ def own_labels(
     return own | {key: labels[key] for key in kept if key in labels}
 
 
-def typed_labels(words: Sequence[str]) -> set[tuple[str, str]]:
+def labels_in_flags(words: Sequence[str]) -> set[tuple[str, str]]:
     """Those on the command line that made the container."""
     texts = [word for flag, word in pairwise(words) if _LABEL_FLAG.fullmatch(flag)]
     texts += [found[1] for word in words if (found := _JOINED_LABEL.fullmatch(word))]

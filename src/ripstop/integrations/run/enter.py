@@ -14,7 +14,7 @@ from ripstop.kernel.netns import NetNamespace
 RESOLV_CONF = Path("/etc/resolv.conf")
 
 _CLONE_NEWNS = 0x20000
-_BIND, _RECURSIVE, _FOLLOWER = 0x1000, 0x4000, 0x80000
+_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 # The C library asks these daemons first, and they would answer from the host's network.
 _HOSTS_LOOKUP_SOCKETS = ("/run/systemd/resolve/io.systemd.Resolve", "/run/nscd/socket")
 _INTERFACES_IN_SYS = ("devices/virtual/net", "class/net")
@@ -30,11 +30,11 @@ def enter_workload(agent: AgentClient, workload: Mapping[str, Any]) -> Lease:
         namespace.join()
     system_call("unshare", _CLONE_NEWNS)
     # The host's later mounts still show here, and ours never show there.
-    _mount("none", "/", _RECURSIVE | _FOLLOWER)
+    _mount("none", "/", _MS_REC | _MS_SLAVE)
     if os.path.lexists(RESOLV_CONF):
-        _cover(RESOLV_CONF, resolv_conf(lease))
+        _mount_over(RESOLV_CONF, resolv_conf(lease))
     for path in filter(os.path.exists, _HOSTS_LOOKUP_SOCKETS):
-        _mount(os.devnull, path, _BIND)
+        _mount(os.devnull, path, _MS_BIND)
     with suppress(OSError):  # inside a container, /sys may be closed to this
         _show_own_interfaces()
     return lease
@@ -45,15 +45,15 @@ def resolv_conf(lease: Lease) -> str:
     return "".join([*(f"nameserver {address}\n" for address in lease.nameservers), *search])
 
 
-def _cover(path: Path, text: str) -> None:
-    """A link is covered itself: the mount would end when the host replaces the link's target."""
+def _mount_over(path: Path, text: str) -> None:
+    """Over a symlink itself: a mount over its target would end when the host replaces that."""
     place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         with tempfile.NamedTemporaryFile("w", prefix="ripstop-resolv-") as file:
             os.fchmod(file.fileno(), 0o644)
             file.write(text)
             file.flush()
-            _mount(file.name, f"/proc/self/fd/{place}", _BIND)
+            _mount(file.name, f"/proc/self/fd/{place}", _MS_BIND)
     finally:
         os.close(place)
 
@@ -66,7 +66,7 @@ def _show_own_interfaces() -> None:
         system_call("mount", b"sysfs", bytes(folder), b"sysfs", 0, None)
         undo.callback(system_call, "umount", bytes(folder))
         for part in _INTERFACES_IN_SYS:
-            _mount(str(folder / part), f"/sys/{part}", _BIND)
+            _mount(str(folder / part), f"/sys/{part}", _MS_BIND)
 
 
 def _mount(source: str, target: str, flags: int) -> None:

@@ -11,10 +11,10 @@ from contextlib import suppress
 
 import dns.rdata
 
-from ripstop.agent.names.resolver.agent import Agent
+from ripstop.agent.names.resolver.agent_connection import AgentConnection
 from ripstop.agent.names.resolver.listeners import DatagramListener, StreamListener
 from ripstop.agent.names.resolver.service import Service
-from ripstop.agent.names.resolver.watcher import Watcher
+from ripstop.agent.names.resolver.snooper import Snooper
 
 _NOBODY = 65534
 
@@ -30,10 +30,10 @@ def _give_up_root() -> None:
 
 
 async def _serve(channel: socket.socket, *sockets: socket.socket) -> None:
-    agent = Agent(channel)
+    agent = AgentConnection(channel)
     service = Service(agent)
     servers = [
-        Watcher(each, agent)
+        Snooper(each, agent)
         if each.family == socket.AF_NETLINK
         else (StreamListener if each.type == socket.SOCK_STREAM else DatagramListener)(
             each, service

@@ -11,8 +11,8 @@ from ripstop.rules.dns import LISTENER
 _MAX_QUERY = 4096
 _IDLE_SECONDS = 10.0
 _BURST = 256
-_SHARE = 8
-"""Of a burst, for one client, if more is still waiting after it."""
+_MAX_PER_CLIENT = 8
+"""How many queries of one client are answered from a burst, if still more are waiting."""
 _IPV6_LISTENER = socket.inet_pton(socket.AF_INET6, LISTENER[6])
 
 _Datagram = tuple[bytes, list[tuple[int, int, bytes]], int, tuple[str, int]]
@@ -30,7 +30,7 @@ class DatagramListener:
     def _read(self) -> None:
         """Reading is far cheaper than answering, so a flood is shed here and not in the kernel."""
         waiting: dict[str, list[_Datagram]] = {}
-        share = _SHARE
+        share = _MAX_PER_CLIENT
         try:
             for _ in range(_BURST):
                 datagram = self._socket.recvmsg(_MAX_QUERY, 64)
@@ -65,7 +65,7 @@ class StreamListener:
         with closing(writer), suppress(OSError, EOFError):
             here, there = (writer.get_extra_info(end) for end in ("sockname", "peername"))
             if there and here[0] in LISTENER.values() and self._service.client(there[0]):
-                with self._connections.place(there[0]) as has_room:
+                with self._connections.slot(there[0]) as has_room:
                     while has_room and await self._exchange(there[0], reader, writer):
                         await asyncio.sleep(0)
 

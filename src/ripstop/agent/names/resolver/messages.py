@@ -67,7 +67,7 @@ class Question(NamedTuple):
         if not is_answer and answer_count(wire):
             return None
         try:
-            name, end = read_name(wire, HEADER_SIZE, most_pointers=0)
+            name, end = read_name(wire, HEADER_SIZE, max_pointers=0)
         except Malformed:
             return None
         if len(kind := wire[end : end + 4]) < 4:
@@ -137,7 +137,9 @@ def _follow(answer: bytes) -> Resolution:
     return Resolution(addresses, max(*(each.ttl for each in found), *ttls, 0), target, alias_ttl)
 
 
-def own_answer(query: bytes, addresses: Collection[str], *, is_stream: bool) -> bytes | None:
+def authoritative_answer(
+    query: bytes, addresses: Collection[str], *, is_stream: bool
+) -> bytes | None:
     """For a workload's name; None if the query is malformed. No addresses: no such name."""
     if len(query) > _MAX_DATAGRAM:
         return None

@@ -21,8 +21,8 @@ class Quota:
         self._taken = Counter[Hashable]()
 
     @contextmanager
-    def place(self, client: Hashable) -> Iterator[bool]:
-        """Says whether the client got one."""
+    def slot(self, client: Hashable) -> Iterator[bool]:
+        """Yields whether the client got one of the slots."""
         if not self._free or self._taken[client] >= self._each:
             yield False
             return

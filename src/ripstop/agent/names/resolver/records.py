@@ -33,7 +33,7 @@ class Record(NamedTuple):
     """Of its data in the message."""
 
 
-def read_name(wire: bytes, offset: int, most_pointers: int = _MAX_POINTERS) -> tuple[Name, int]:
+def read_name(wire: bytes, offset: int, max_pointers: int = _MAX_POINTERS) -> tuple[Name, int]:
     """The name, and the offset of what follows it."""
     labels, size, end, earliest = [], 1, 0, offset
     try:
@@ -43,9 +43,9 @@ def read_name(wire: bytes, offset: int, most_pointers: int = _MAX_POINTERS) -> t
                 offset += 1 + length
                 continue
             target = (length - _POINTER) << 8 | wire[offset + 1]
-            if not most_pointers or not 0 <= target < earliest:
+            if not max_pointers or not 0 <= target < earliest:
                 raise Malformed
-            end, most_pointers = end or offset + 2, most_pointers - 1
+            end, max_pointers = end or offset + 2, max_pointers - 1
             offset = earliest = target
     except IndexError:
         raise Malformed from None

@@ -1,15 +1,15 @@
-"""What becomes of a question that a workload puts to the resolver."""
+"""Answers a workload's query from the cluster's zone, or forwards it upstream."""
 
 import dns.rcode
 
-from ripstop.agent.names.resolver.agent import Agent, Client
-from ripstop.agent.names.resolver.messages import Question, failure, own_answer
+from ripstop.agent.names.resolver.agent_connection import AgentConnection, Client
+from ripstop.agent.names.resolver.messages import Question, authoritative_answer, failure
 from ripstop.agent.names.resolver.quota import Quota
 from ripstop.agent.names.resolver.upstream import Upstream
 
 
 class Service:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentConnection) -> None:
         self._agent = agent
         self._upstream = Upstream()
         self._forwarding = Quota(each=64, total=512)
@@ -24,14 +24,14 @@ class Service:
             return None
         if not (question := Question.of(query)):
             return failure(query, None, dns.rcode.FORMERR)
-        if (found := self._agent.directory.find(question.name, client.namespace)) is not None:
-            answer = own_answer(query, found, is_stream=is_stream)
+        if (found := self._agent.zone.find(question.name, client.namespace)) is not None:
+            answer = authoritative_answer(query, found, is_stream=is_stream)
             return answer or failure(query, question, dns.rcode.FORMERR)
         if client.allowed and not self._agent.allowed_names(question.name, client.allowed):
             # Not REFUSED, at which some clients give up before the rest of their search list.
             return failure(query, question, dns.rcode.NXDOMAIN)
         answer = None
-        with self._forwarding.place(address) as has_room:
+        with self._forwarding.slot(address) as has_room:
             if has_room:
                 servers = self._agent.upstream
                 answer = await self._upstream.ask(servers, query, question, is_stream=is_stream)

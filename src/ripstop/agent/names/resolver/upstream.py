@@ -13,12 +13,12 @@ from ripstop.rules.dns import DNS_PORT
 _TIMEOUT = 2.0
 """Seconds for each server."""
 _MAX_TRIES = 3
-_UNHELPFUL = (dns.rcode.SERVFAIL, dns.rcode.REFUSED)
+_TRY_NEXT_SERVER = (dns.rcode.SERVFAIL, dns.rcode.REFUSED)
 
 
 class Upstream:
     def __init__(self) -> None:
-        self._favourite = ""
+        self._preferred = ""
 
     async def ask(
         self, servers: Sequence[str], query: bytes, question: Question, *, is_stream: bool
@@ -30,14 +30,14 @@ class Upstream:
         ours = question._replace(id=os.urandom(2))
         exchange = _by_stream if is_stream else _by_datagram
         answer = None
-        for server in sorted(servers, key=lambda each: each != self._favourite)[:_MAX_TRIES]:
+        for server in sorted(servers, key=lambda each: each != self._preferred)[:_MAX_TRIES]:
             try:
                 async with asyncio.timeout(_TIMEOUT):
                     answer = question.id + (await exchange(server, ours.id + query[2:], ours))[2:]
             except OSError:
                 continue
-            if rcode_of(answer) not in _UNHELPFUL:
-                self._favourite = server
+            if rcode_of(answer) not in _TRY_NEXT_SERVER:
+                self._preferred = server
                 break
         return answer
 

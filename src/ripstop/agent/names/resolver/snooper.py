@@ -1,7 +1,7 @@
-"""Learns from the answers that a trusted server sends straight to a workload or to the host.
+"""DNS snooping: learns from the answers that a trusted server sends to a workload or the host.
 
 The firewall hands over only what connection tracking knows as that server's reply. Every packet
-is sent on, whether or not anything was learned from it, unless its addresses cannot be opened.
+is reinjected, unless the addresses in its answer cannot be allowed.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import TypeVar
 
-from ripstop.agent.names.resolver.agent import Agent
+from ripstop.agent.names.resolver.agent_connection import AgentConnection
 from ripstop.agent.names.resolver.messages import Question
 from ripstop.agent.names.resolver.quota import Quota, spawn
 from ripstop.host.addresses import pack
@@ -27,10 +27,10 @@ _SYN = 2
 _WRAP = 1 << 32
 
 
-def _remember(table: OrderedDict[K, V], key: K, value: V, most: int) -> None:
+def _remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
     table[key] = value
     table.move_to_end(key)
-    if len(table) > most:
+    if len(table) > limit:
         table.popitem(last=False)
 
 
@@ -62,8 +62,8 @@ class Stream:
         self._buffer = self._buffer[len(first) :]
 
 
-class Watcher:
-    def __init__(self, log: socket.socket, agent: Agent) -> None:
+class Snooper:
+    def __init__(self, log: socket.socket, agent: AgentConnection) -> None:
         log.setblocking(False)
         self._log = log
         self._reader = LogReader(log)
@@ -101,7 +101,7 @@ class Watcher:
         if question and (*ends, question) in self._asked:
             spawn(self._hold(packet, None))
         else:
-            self._send_on(packet)
+            self._reinject(packet)
 
     def _on_segment(self, packet: Packet) -> None:
         key = packet.source, packet.destination, packet.destination_port
@@ -111,14 +111,14 @@ class Watcher:
             self._streams.move_to_end(key)
             spawn(self._hold(packet, stream))
             return
-        self._send_on(packet)
+        self._reinject(packet)
 
     async def _hold(self, packet: Packet, stream: Stream | None) -> None:
         """Without room the packet is dropped, and will be asked for again."""
-        with self._held.place(packet.destination) as has_room:
+        with self._held.slot(packet.destination) as has_room:
             if has_room and not stream:
                 if await self._learn(packet.payload):
-                    self._send_on(packet)
+                    self._reinject(packet)
             elif has_room and stream:
                 async with stream.lock:
                     if not stream.take(_sequence(packet), packet.payload):
@@ -127,13 +127,13 @@ class Watcher:
                         if not await self._learn(answer[2:]):
                             return
                         stream.forget(answer)
-                    self._send_on(packet)
+                    self._reinject(packet)
 
     async def _learn(self, answer: bytes) -> bool:
         question = Question.of(answer, is_answer=True)
         return not question or await self._agent.learn(question, answer)
 
-    def _send_on(self, packet: Packet) -> None:
+    def _reinject(self, packet: Packet) -> None:
         with suppress(OSError):
             self._injector.send(packet)
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ripstop.integrations.kubernetes.reading import read
+from ripstop.integrations.kubernetes.conversion import convert
 from ripstop.integrations.kubernetes.resources import RESOURCES
-from ripstop.integrations.kubernetes.trimming import essentials
+from ripstop.integrations.kubernetes.trimming import trim
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import TCP
@@ -30,7 +30,7 @@ def policy(kind, spec):
 
 
 def denied(*documents):
-    pods = [read("Pod", pod(name, space, app=name)).document for name, space in PODS.items()]
+    pods = [convert("Pod", pod(name, space, app=name)).document for name, space in PODS.items()]
     cluster = Cluster(document.object for document in (*pods, *documents))
     ends = {name: cluster.end(f"{space}/{name}") for name, space in PODS.items()}
     flows = {flow: Flow(*map(ends.get, flow.split(">")), TCP, 80) for flow in EVERY_FLOW}
@@ -59,7 +59,7 @@ def denied(*documents):
     ],
 )
 def test_a_policy_closes_what_it_selects_in_its_directions(kind, spec, closed):
-    document, problem = read(kind, policy(kind, spec))
+    document, problem = convert(kind, policy(kind, spec))
     assert "it closes what it selects" in problem
     assert denied(document) == closed
 
@@ -71,12 +71,12 @@ def test_it_keeps_its_place_in_the_order(order, closed):
     kind = "GlobalNetworkPolicy"
     others = manifest(kind, "open", spec={"order": 5, "ingress": [{"action": "Allow"}]})
     odd = policy(kind, {"selector": "app == 'db'", "ingress": HTTP, **order})
-    assert denied(read(kind, others).document, read(kind, odd).document) == closed
+    assert denied(convert(kind, others).document, convert(kind, odd).document) == closed
 
 
 def test_a_set_keeps_its_good_addresses():
     nets = ["bad", *(f"10.0.0.{n}/32" for n in range(10)), "10.0.0.300"]
-    document, problem = read("GlobalNetworkSet", policy("GlobalNetworkSet", {"nets": nets}))
+    document, problem = convert("GlobalNetworkSet", policy("GlobalNetworkSet", {"nets": nets}))
     assert list(map(str, document.object.nets)) == nets[1:-1]
     assert problem.startswith("spec.nets[0]: 'bad' is not an address")
 
@@ -84,7 +84,10 @@ def test_a_set_keeps_its_good_addresses():
 def test_a_staged_policy_or_a_pod_is_left_out():
     kind = "StagedGlobalNetworkPolicy"
     odd_pod = {**pod("web"), "status": {"podIPs": [{"ip": "10.0.0.01"}]}}
-    for document, problem in (read(kind, policy(kind, {"ingress": HTTP})), read("Pod", odd_pod)):
+    for document, problem in (
+        convert(kind, policy(kind, {"ingress": HTTP})),
+        convert("Pod", odd_pod),
+    ):
         assert document is None
         assert problem.endswith("(it is left out)")
 
@@ -98,11 +101,11 @@ _VALUES = st.sampled_from(
 
 
 @given(
-    st.sampled_from([r.kind for r in RESOURCES if r.governs and r.kind.endswith("Policy")]),
+    st.sampled_from([r.kind for r in RESOURCES if r.gates_pods and r.kind.endswith("Policy")]),
     st.dictionaries(_FIELDS, _VALUES, max_size=4),
 )
 def test_no_policy_is_ever_left_out(kind, spec):
-    assert read(kind, policy(kind, deepcopy(spec))).document
+    assert convert(kind, policy(kind, deepcopy(spec))).document
 
 
 def test_the_essentials_of_an_object_say_as_much_as_all_of_it():
@@ -124,5 +127,5 @@ def test_the_essentials_of_an_object_say_as_much_as_all_of_it():
     ]
     for body in bodies:
         resource = next(r for r in RESOURCES if r.kind == body["kind"])
-        whole, cut = (read(resource.kind, each) for each in (body, essentials(resource, body)))
+        whole, cut = (convert(resource.kind, each) for each in (body, trim(resource, body)))
         assert (cut.document.object, cut.problem) == (whole.document.object, "")

@@ -1,4 +1,4 @@
-"""The agent, as its resolver sees it: what it has said, and how to have addresses opened."""
+"""The resolver's end of the channel: it takes settings from the agent, and reports addresses."""
 
 import asyncio
 import os
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from ripstop.agent.names.channel import Channel
 from ripstop.agent.names.domains import Domains
-from ripstop.agent.names.resolver.aliases import Aliases
-from ripstop.agent.names.resolver.directory import Directory
+from ripstop.agent.names.resolver.cname_cache import CnameCache
 from ripstop.agent.names.resolver.messages import Question, resolution_in
+from ripstop.agent.names.resolver.zone import WorkloadZone
 
 _TIMEOUT = 3.0
 """Seconds. Then the lookup fails, which a client takes better than an address that is closed."""
@@ -24,14 +24,14 @@ class Client(NamedTuple):
     """In strict mode, all that it may look up besides workloads."""
 
 
-class Agent:
+class AgentConnection:
     def __init__(self, connected: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()
         self._channel = Channel(connected)
         self._requests: deque[asyncio.Future[bool]] = deque()
-        self._aliases = Aliases()
+        self._cnames = CnameCache()
         self.configured: asyncio.Future[None] = self._loop.create_future()
-        self.directory = Directory()
+        self.zone = WorkloadZone()
         self.clients: dict[str, Client] = {}
         self.upstream: Sequence[str] = ()
         self.domains = Domains()
@@ -52,8 +52,8 @@ class Agent:
                     request.set_result(is_open)
             case ["names", is_whole, added, removed]:
                 if is_whole:
-                    self.directory = Directory()
-                self.directory.change(added, removed)
+                    self.zone = WorkloadZone()
+                self.zone.change(added, removed)
             case ["configure", upstream, domains, clients]:
                 self.upstream, self.domains = upstream, Domains(domains)
                 self.clients = {
@@ -66,7 +66,7 @@ class Agent:
 
     def allowed_names(self, name: str, domains: Domains | None = None) -> list[str]:
         """Of this name and those whose CNAMEs lead to it, the ones that match a domain."""
-        names = name, *self._aliases.leading_to(name)
+        names = name, *self._cnames.leading_to(name)
         return list(filter((domains or self.domains).matching, names))
 
     async def learn(self, question: Question, answer: bytes) -> bool:
@@ -75,7 +75,7 @@ class Agent:
             return True
         found = resolution_in(answer)
         if found.target:
-            self._aliases.add(names, found.target, found.alias_ttl)
+            self._cnames.add(names, found.target, found.alias_ttl)
         return not found.addresses or await self._open(names, found.addresses, found.ttl)
 
     async def _open(self, names: list[str], addresses: Sequence[str], ttl: int) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from ripstop.agent.names.domains import ZONE
 
 
-class Directory:
+class WorkloadZone:
     def __init__(self) -> None:
         self._addresses: dict[str, set[str]] = {}
 

@@ -1,4 +1,4 @@
-"""One resource's objects, kept up to date by a list and then a watch."""
+"""One resource's objects, kept up to date by a list and then a watch, as in client-go."""
 
 import asyncio
 import hashlib
@@ -10,11 +10,11 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from ripstop.integrations.kubernetes.api import Api, Event
+from ripstop.integrations.kubernetes.conversion import GONE, Converted, convert
 from ripstop.integrations.kubernetes.errors import KubernetesError
-from ripstop.integrations.kubernetes.reading import GONE, Reading, read
 from ripstop.integrations.kubernetes.resources import PODS, Json, Resource
 from ripstop.integrations.kubernetes.sink import Sink
-from ripstop.integrations.kubernetes.trimming import essentials, with_uid
+from ripstop.integrations.kubernetes.trimming import trim, with_uid
 from ripstop.plumbing.backoff import Backoff
 from ripstop.policy.base import Key
 
@@ -28,17 +28,17 @@ def api_backoff() -> Backoff:
     return Backoff(_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS)
 
 
-class _Seen(NamedTuple):
+class _Cached(NamedTuple):
     version: str
     content: bytes
     metadata: bytes
 
 
-_Found = dict[Key, tuple[_Seen, Reading | None]]
-"""No reading if the content is what was known."""
+_Found = dict[Key, tuple[_Cached, Converted | None]]
+"""None in place of the conversion if the content has not changed."""
 
 
-class Tracker:
+class Reflector:
     def __init__(
         self, api: Api, resource: Resource, sink: Sink, on_change: Callable[[], None]
     ) -> None:
@@ -46,8 +46,8 @@ class Tracker:
         self.resource = resource
         self._sink = sink
         self._on_change = on_change
-        self._seen: dict[Key, _Seen] = {}
-        self._changes: dict[Key, Reading] = {}
+        self._seen: dict[Key, _Cached] = {}
+        self._changes: dict[Key, Converted] = {}
         self._defined = True
         self._position = 0
         self.listed = asyncio.Event()
@@ -60,7 +60,7 @@ class Tracker:
     def has_changes(self) -> bool:
         return bool(self._changes)
 
-    def drain(self) -> tuple[int, dict[Key, Reading]]:
+    def drain(self) -> tuple[int, dict[Key, Converted]]:
         """The position, and what changed on the way to it since the last call."""
         changes, self._changes, self.relabelled = self._changes, {}, False
         return self._position, changes
@@ -112,7 +112,7 @@ class Tracker:
         found: _Found = {}
         async for page in self._api.pages(self.resource):
             if page.items:
-                found |= await asyncio.to_thread(self._examine, page.items, known)
+                found |= await asyncio.to_thread(self._convert_changed, page.items, known)
         if page.position < max(stored, before):
             log.warning("Kubernetes' %s went back in time, as after a restore", self.resource.name)
             self._sink.distrust(self.resource.name, stored)
@@ -147,28 +147,28 @@ class Tracker:
         if event.type == "DELETED":
             self._record({}, gone=[self.resource.key_of(event.item)])
         elif event.type != "BOOKMARK":
-            self._record(self._examine([event.item], self._seen), gone=())
+            self._record(self._convert_changed([event.item], self._seen), gone=())
 
-    def _examine(self, items: list[Json], known: dict[Key, _Seen]) -> _Found:
+    def _convert_changed(self, items: list[Json], known: dict[Key, _Cached]) -> _Found:
         found: _Found = {}
         for item in items:
-            key, body = self.resource.key_of(item), essentials(self.resource, item)
+            key, body = self.resource.key_of(item), trim(self.resource, item)
             if self.resource is PODS:
                 body = with_uid(body, item)
             version = item["metadata"]["resourceVersion"]
-            seen = _Seen(version, _digest(body), _digest(body["metadata"]))
+            seen = _Cached(version, _digest(body), _digest(body["metadata"]))
             is_same = key in known and known[key].content == seen.content
-            found[key] = seen, None if is_same else read(key.kind, body)
+            found[key] = seen, None if is_same else convert(key.kind, body)
         return found
 
-    def _differs(self, key: Key, seen: _Seen) -> bool:
+    def _differs(self, key: Key, seen: _Cached) -> bool:
         return key not in self._seen or self._seen[key].content != seen.content
 
     def _record(self, found: _Found, gone: Iterable[Key]) -> None:
         changes = {key: GONE for key in gone if self._seen.pop(key, None)}
-        for key, (seen, reading) in found.items():
-            if reading and self._differs(key, seen):
-                changes[key] = reading
+        for key, (seen, converted) in found.items():
+            if converted and self._differs(key, seen):
+                changes[key] = converted
                 self.relabelled |= (
                     key not in self._seen or self._seen[key].metadata != seen.metadata
                 )

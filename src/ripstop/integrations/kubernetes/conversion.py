@@ -1,4 +1,4 @@
-"""Reads an object, or finds what to enforce in its place.
+"""Converts an object to a document. An invalid policy becomes one that denies what it selects.
 
 A file with a mistake can be refused. An object that the API server has accepted cannot, and to
 leave it out would open whatever it was meant to close.
@@ -21,17 +21,17 @@ _HOST_STAGES = ("doNotTrack", "preDNAT", "applyOnForward")
 _EVERY_POD: Json = {"namespaces": {}}
 
 
-class Reading(NamedTuple):
+class Converted(NamedTuple):
     document: Document | None
     problem: str = ""
 
 
-GONE = Reading(None)
+GONE = Converted(None)
 
 
-def read(kind: str, body: Json) -> Reading:
+def convert(kind: str, body: Json) -> Converted:
     try:
-        return Reading(Document.from_dict(body, ORIGIN))
+        return Converted(Document.from_dict(body, ORIGIN))
     except ManifestError as error:
         problems = error.problems
     first = problems[0]
@@ -49,8 +49,8 @@ def read(kind: str, body: Json) -> Reading:
         metadata = {**body["metadata"], "annotations": {STANDS_IN: reason}}
         document = Document.from_dict({**stand_in, "metadata": metadata}, ORIGIN)
     except ManifestError:
-        return Reading(None, f"{reason} (it is left out)")
-    return Reading(document, f"{reason} ({outcome})")
+        return Converted(None, f"{reason} (it is left out)")
+    return Converted(document, f"{reason} ({outcome})")
 
 
 class _Spec:
@@ -62,7 +62,7 @@ class _Spec:
         paths = ([*_steps(problem.field), "", ""] for problem in problems)
         self._bad = {str(path[1]).lower() for path in paths}
         # A misspelt field may be the one that named a direction or an order.
-        self.is_vague = not given or any(
+        self.is_ambiguous = not given or any(
             problem.message == "unknown field" and len(_steps(problem.field)) == 2
             for problem in problems
         )
@@ -73,7 +73,7 @@ class _Spec:
     def is_bad(self, name: str) -> bool:
         return name.lower() in self._bad
 
-    def sound(self, *names: str) -> Json:
+    def valid(self, *names: str) -> Json:
         values = ((name, self._given.get(name.lower())) for name in names)
         return {
             name: value for name, value in values if value is not None and not self.is_bad(name)
@@ -82,22 +82,22 @@ class _Spec:
     def directions(self, field: str) -> list[str]:
         if self.has(field) and not self.is_bad(field):
             return sorted({each.strip().capitalize() for each in self._given[field.lower()]})
-        if self.is_vague or self.is_bad(field):
+        if self.is_ambiguous or self.is_bad(field):
             return ["Ingress", "Egress"]
         return [each for each in ("Ingress", "Egress") if self.has(each)] or ["Ingress"]
 
 
 def _closed_calico(spec: _Spec) -> Json:
-    closed = spec.sound(*_SELECTORS, "tier", "order")
-    if spec.is_bad("order") or (spec.is_vague and "order" not in closed):
+    closed = spec.valid(*_SELECTORS, "tier", "order")
+    if spec.is_bad("order") or (spec.is_ambiguous and "order" not in closed):
         closed["order"] = _BEFORE_ALL
     types = spec.directions("types")
     if any(map(spec.is_bad, _HOST_STAGES)):
         closed["applyOnForward"] = True
     elif spec.has("preDNAT") and types != ["Ingress"]:
-        closed |= spec.sound("applyOnForward")
+        closed |= spec.valid("applyOnForward")
     else:
-        closed |= spec.sound(*_HOST_STAGES)
+        closed |= spec.valid(*_HOST_STAGES)
     return closed | {"types": types} | {each.lower(): [{"action": "Deny"}] for each in types}
 
 
@@ -109,7 +109,7 @@ def _closed_namespaced_calico(spec: _Spec) -> Json:
 def _closed_kubernetes(spec: _Spec) -> Json:
     """These only ever allow, so one with no rules is the closed form."""
     types = spec.directions("policyTypes")
-    return {"podSelector": {}, **spec.sound("podSelector"), "policyTypes": types}
+    return {"podSelector": {}, **spec.valid("podSelector"), "policyTypes": types}
 
 
 def _closed_baseline(spec: _Spec) -> Json:
@@ -119,15 +119,15 @@ def _closed_baseline(spec: _Spec) -> Json:
         "Egress": [{"action": "Deny", "to": everywhere}],
     }
     closed = {each.lower(): rules[each] for each in spec.directions("")}
-    return {"subject": _EVERY_POD, **spec.sound("subject"), **closed}
+    return {"subject": _EVERY_POD, **spec.valid("subject"), **closed}
 
 
 def _closed_admin(spec: _Spec) -> Json:
-    return {"priority": 0, **spec.sound("priority"), **_closed_baseline(spec)}
+    return {"priority": 0, **spec.valid("priority"), **_closed_baseline(spec)}
 
 
 def _closed_cluster(spec: _Spec) -> Json:
-    return {"tier": "Admin", **spec.sound("tier"), **_closed_admin(spec)}
+    return {"tier": "Admin", **spec.valid("tier"), **_closed_admin(spec)}
 
 
 _CLOSED_SPECS = {

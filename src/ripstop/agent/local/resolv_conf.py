@@ -8,15 +8,15 @@ from ripstop.messages.hosts_pb2 import Claim
 from ripstop.rules.dns import RESOLVER
 
 
-def hosts_resolvers(files: tuple[Path, ...] = HOST_FILES) -> ResolvConf:
-    """Those of the host's that mean the same in another namespace."""
+def host_resolv_conf(files: tuple[Path, ...] = HOST_FILES) -> ResolvConf:
+    """The host's name servers, without those that another network namespace cannot reach."""
     for found in map(read_resolv_conf, files):
         if nameservers := tuple(filter(is_routable, found.nameservers)):
             return found._replace(nameservers=nameservers)
     return ResolvConf()
 
 
-def own_resolver(claim: Claim) -> ResolvConf:
+def workload_resolv_conf(claim: Claim) -> ResolvConf:
     """Its namespace is searched first, so that `db` is not taken for a machine beside the host."""
     address = RESOLVER[6 if all(":" in each for each in claim.addresses) else 4]
     search = read_resolv_conf(HOST_FILES[0]).search

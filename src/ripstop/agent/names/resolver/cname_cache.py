@@ -5,11 +5,11 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 _MAX_TARGETS, _MAX_NAMES = 4096, 16
-_LATENESS = 5.0
+_GRACE_SECONDS = 5.0
 """Seconds, for the next question to come even if the TTL is 0."""
 
 
-class Aliases:
+class CnameCache:
     def __init__(self) -> None:
         self._by_target: OrderedDict[str, dict[str, float]] = OrderedDict()
 
@@ -17,7 +17,7 @@ class Aliases:
         known = self._by_target.pop(target, {})
         for name in names:
             known.pop(name, None)
-            known[name] = time.monotonic() + ttl + _LATENESS
+            known[name] = time.monotonic() + ttl + _GRACE_SECONDS
         self._by_target[target] = dict(list(known.items())[-_MAX_NAMES:])
         if len(self._by_target) > _MAX_TARGETS:
             self._by_target.popitem(last=False)
