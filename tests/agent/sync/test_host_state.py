@@ -119,8 +119,8 @@ async def test_a_trial_keeps_its_deadline_across_a_reboot(
     host, monkeypatch, seconds_later, policies
 ):
     await host.take(2, policy("risky"), trial=LONG_TRIAL)
-    then = host_state._now_ms() + seconds_later * 1000
-    monkeypatch.setattr(host_state, "_now_ms", lambda: then)
+    then = host_state.now_ms() + seconds_later * 1000
+    monkeypatch.setattr(host_state, "now_ms", lambda: then)
     await host.reboot()
     assert (host.policies, len(host.batches)) == (policies, 1)
 
@@ -128,7 +128,7 @@ async def test_a_trial_keeps_its_deadline_across_a_reboot(
 async def test_a_confirmed_trial_stays(host, monkeypatch):
     await host.take(2, policy("risky"), trial=LONG_TRIAL)
     await host.take(3)
-    monkeypatch.setattr(host_state, "_now_ms", lambda: 2**62)
+    monkeypatch.setattr(host_state, "now_ms", lambda: 2**62)
     await host.reboot()
     assert host.policies == ["old", "risky"]
 
@@ -157,7 +157,7 @@ async def test_a_trial_that_was_saved_but_not_synced_keeps_its_way_back(host, mo
     monkeypatch.undo()
     await host.take(2, policy("old"), policy("risky"), snapshot=True, trial=LONG_TRIAL)
     assert host.policies == ["old", "risky"]
-    monkeypatch.setattr(host_state, "_now_ms", lambda: 2**62)
+    monkeypatch.setattr(host_state, "now_ms", lambda: 2**62)
     await host.reboot()
     assert (host.policies, await host.applied()) == (["old"], 1)
 
@@ -170,7 +170,7 @@ async def test_a_trial_whose_outcome_was_missed_is_no_way_back(host, monkeypatch
     second = Trial(revision=4, remaining_ms=600_000)
     await host.take(4, policy("old"), policy("second"), snapshot=True, trial=second)
     assert host.policies == ["old", "second"]
-    monkeypatch.setattr(host_state, "_now_ms", lambda: 2**62)
+    monkeypatch.setattr(host_state, "now_ms", lambda: 2**62)
     await host.reboot()
     assert (host.policies, await host.applied()) == (["old"], 1)
 
@@ -179,6 +179,6 @@ async def test_a_confirmed_trial_is_the_way_back_from_the_next(host, monkeypatch
     await host.take(2, policy("kept"), trial=LONG_TRIAL)
     await host.take(3)
     await host.take(4, policy("risky"), trial=Trial(revision=4, remaining_ms=600_000))
-    monkeypatch.setattr(host_state, "_now_ms", lambda: 2**62)
+    monkeypatch.setattr(host_state, "now_ms", lambda: 2**62)
     await host.reboot()
     assert (host.policies, await host.applied()) == (["kept", "old"], 3)
