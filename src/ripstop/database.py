@@ -26,7 +26,7 @@ def open_database(path: Path, form: Format) -> sqlite3.Connection:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        return _open_for_writing(path, form, _look_first(path, form))
+        return _open_for_writing(path, form, _inspect_read_only(path, form))
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
             raise DatabaseError(
@@ -44,8 +44,8 @@ def _connect(path: Path, mode: str) -> sqlite3.Connection:
     return sqlite3.connect(uri, uri=True, timeout=1, check_same_thread=False)
 
 
-def _look_first(path: Path, form: Format) -> bool:
-    """Closing a writable connection folds the log into the file, so look without one."""
+def _inspect_read_only(path: Path, form: Format) -> bool:
+    """Read-only, because closing a writable connection checkpoints the WAL into the file."""
     try:
         with closing(_connect(path, "ro")) as reader:
             return _inspect(reader, path, form)

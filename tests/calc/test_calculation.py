@@ -109,8 +109,8 @@ def test_every_host_hears_of_pools():
 @pytest.mark.parametrize("seed", range(6))
 def test_hosts_that_lag_at_random_agree_with_a_recompute(seed, monkeypatch):
     if seed % 2:
-        monkeypatch.setattr(shares, "_REMEMBERED_REMOVALS", 1)
-        monkeypatch.setattr(ip_sets, "_REMEMBERED_REVISIONS", 1)
+        monkeypatch.setattr(shares, "_MAX_REMOVALS", 1)
+        monkeypatch.setattr(ip_sets, "_MAX_DELTAS", 1)
     rng, shape = random.Random(seed), {"hosts": 3, "host_endpoints": True}
     manifests, state, calculation = random_cluster(seed, **shape), {}, Calculation()
     hosts = {f"host-{number}": (Picture(), 0) for number in range(3)}

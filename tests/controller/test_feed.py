@@ -33,7 +33,7 @@ def test_a_waiting_poll_is_answered_by_a_change_of_its_own_share(admin, feed):
 
 
 def test_pages_show_one_revision_whatever_happens_meanwhile(admin, feed, monkeypatch):
-    monkeypatch.setattr(feed_service, "PAGE_BYTES", 1)
+    monkeypatch.setattr(feed_service, "MAX_PAGE_BYTES", 1)
     revision = admin.apply(texts(WEB, DB, WEB_TO_DB)).revision
     page = first = feed.poll(PollRequest(node="b"))
     picture = Picture(page.updates)

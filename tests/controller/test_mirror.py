@@ -6,7 +6,7 @@ import random
 import pytest
 
 from ripstop.controller.controller import Controller
-from ripstop.controller.pods import as_declared
+from ripstop.controller.pod_annotations import with_pod_annotations
 from ripstop.controller.store.sqlite import SqliteStore
 from ripstop.manifests import Document
 from ripstop.manifests.pod_annotations import ADDRESSES, POOLS, UID, UNMANAGED_ADDRESSES
@@ -181,7 +181,7 @@ async def test_a_request_must_name_the_stored_pod_and_gets_its_annotations(site)
 
     def request(name, uid="1"):
         spec = WorkloadSpec(namespace="default", name=name, annotations={UID: uid})
-        return as_declared(site.controller.catalog, spec)
+        return with_pod_annotations(site.controller.catalog, spec)
 
     assert (request("web").pools, request("web").addresses) == (["own", "shared"], ["10.0.0.9"])
     with pytest.raises(NotYet, match="has the uid 1, not 2"):

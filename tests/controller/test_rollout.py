@@ -111,7 +111,7 @@ def test_the_history_is_bounded(admin, monkeypatch):
 
 
 def test_a_listing_is_whole_over_many_pages(admin, monkeypatch):
-    monkeypatch.setattr(admin_service, "PAGE_BYTES", 1)
+    monkeypatch.setattr(admin_service, "MAX_PAGE_BYTES", 1)
     admin.apply(texts(FIRST, SECOND, TIER))
     assert stored(admin) == [FIRST, SECOND, TIER]
 

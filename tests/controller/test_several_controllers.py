@@ -87,7 +87,7 @@ async def test_a_quarantine_waits_for_the_hosts_of_other_controllers(pair, monke
         await hosts.release.aio(ReleaseRequest(node="near", claims=[claim]))
         with pytest.raises(NotYet):
             await hosts.claim.aio(request("new"))
-        second.nodes.take_report(NodeReport(node="far", applied=first.replica.cursor))
+        second.nodes.record_report(NodeReport(node="far", applied=first.replica.cursor))
         await until_noted(second, "report/far")
         assert (await hosts.claim.aio(request("new"))).addresses == claim.addresses
 
@@ -95,10 +95,10 @@ async def test_a_quarantine_waits_for_the_hosts_of_other_controllers(pair, monke
 async def test_a_returning_controller_does_not_write_old_reports_over_new_ones(pair):
     (first, _), (second, _) = pair
     first.replica.store.is_cut = True
-    first.nodes.take_report(NodeReport(node="a"))
-    first.nodes.take_report(NodeReport(node="witness"))
+    first.nodes.record_report(NodeReport(node="a"))
+    first.nodes.record_report(NodeReport(node="witness"))
     await asyncio.sleep(0.3)
-    second.nodes.take_report(NodeReport(node="a", applied={"revision": 7}))
+    second.nodes.record_report(NodeReport(node="a", applied={"revision": 7}))
     await until_noted(second, "report/a")
     newer = (await second.replica.store.read_notes())["report/a"]
     first.replica.store.is_cut = False

@@ -84,10 +84,8 @@ def click_edge(page, title):
 
 
 def test_an_edge_explains_itself_and_denies_arrive(page, expect, tmp_path):
-    with (
-        FlowWriter(tmp_path) as log,
-        serving("web", "-f", SHOP, "--flows", tmp_path, "--listen=0") as served,
-    ):
+    log = FlowWriter(tmp_path)
+    with serving("web", "-f", SHOP, "--flows", tmp_path, "--listen=0") as served:
         log.write([flow("shop/api", "shop/db", 5432)])
         page.goto(served.url)
         expect(edge(page, "shop/api → shop/db")).to_have_class("edge is-seen")
@@ -150,9 +148,9 @@ def test_a_live_cluster_shows_its_hosts_and_real_packets(page, expect, monkeypat
 
 def test_what_users_wrote_stays_text(page, expect, tmp_path):
     manifests = shutil.copytree(SHOP, tmp_path / "<i>shop")
-    with FlowWriter(tmp_path / "flows") as log:
-        written = {"host": MARKUP, "policy": MARKUP, "rule": 1}
-        log.write([flow(f"shop/{MARKUP}", "shop/db", 80, "deny", **written)])
+    log = FlowWriter(tmp_path / "flows")
+    written = {"host": MARKUP, "policy": MARKUP, "rule": 1}
+    log.write([flow(f"shop/{MARKUP}", "shop/db", 80, "deny", **written)])
     with serving("web", "-f", manifests, "--flows", tmp_path / "flows", "--listen=0") as served:
         page.goto(f"{served.url}#open={MARKUP}")
         expect(page.locator("#denies")).to_contain_text(f"rule 1 of {MARKUP}")
@@ -173,9 +171,9 @@ def test_a_thousand_workloads_are_two_clicks_from_an_explanation(page, expect, t
     def anyone():
         return f"team{rng.randrange(teams)}/app{rng.randrange(1000 // teams)}"
 
-    with FlowWriter(tmp_path / "flows") as log:
-        log.write([flow(anyone(), anyone(), 8000, "deny") for _ in range(8)])
-        log.write([flow(anyone(), anyone(), 8001) for _ in range(30)])
+    log = FlowWriter(tmp_path / "flows")
+    log.write([flow(anyone(), anyone(), 8000, "deny") for _ in range(8)])
+    log.write([flow(anyone(), anyone(), 8001) for _ in range(30)])
     with serving("web", "-f", manifests, "--flows", tmp_path / "flows", "--listen=0") as served:
         page.goto(served.url)
         expect(page.locator("#summary")).to_contain_text("1,000 workloads")

@@ -1,1 +1,1 @@
-"""Cluster state in, each host's updates out, incrementally."""
+"""The calculation graph: turns changes of cluster state into each host's updates."""

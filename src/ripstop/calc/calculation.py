@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from ripstop.calc.broadcast import Broadcast, pool_message
 from ripstop.calc.dependencies import Dependencies
 from ripstop.calc.endpoints import Endpoints
 from ripstop.calc.ip_sets import IpSets
@@ -10,7 +9,8 @@ from ripstop.calc.label_index import LabelIndex
 from ripstop.calc.names import InternalAddresses
 from ripstop.calc.policies import Policies
 from ripstop.calc.profiles import Profiles
-from ripstop.calc.shares import Shares
+from ripstop.calc.shares import Broadcast, Shares
+from ripstop.messages import dataplane_pb2 as pb
 from ripstop.policy.base import Key, Object
 from ripstop.policy.entities import entity_dependencies, entity_of
 from ripstop.policy.inventory import IPPool
@@ -32,7 +32,7 @@ class Calculation:
             self._objects.get, self._index, self._sets, self.shares, self._stale_endpoints
         )
         self._endpoints = Endpoints(self._policies, self._profiles, self._sets, self.shares)
-        self._inside = InternalAddresses(self._sets, self.shares)
+        self._internal = InternalAddresses(self._sets, self.shares)
 
     def apply(self, revision: int, changes: Mapping[Key, Object | None]) -> None:
         """None deletes the object."""
@@ -42,12 +42,12 @@ class Calculation:
                 self._objects.pop(key, None)
             else:
                 self._objects[key] = new
-            self.broadcast.put(key, pool_message(new) if isinstance(new, IPPool) else None)
+            self.broadcast.put(key, _pool_message(new) if isinstance(new, IPPool) else None)
         for key in self._entity_dependencies.readers_of(changes).union(changes):
             self._update_entity(key)
         self._policies.on_changes(changes)
         self._profiles.on_changes(changes)
-        self._inside.on_changes(changes)
+        self._internal.on_changes(changes)
         for key in self._stale_endpoints:
             self._endpoints.update(key, self._index.get(key))
         self._stale_endpoints.clear()
@@ -55,7 +55,7 @@ class Calculation:
         self._sets.end_batch()
 
     def forget_changes(self) -> None:
-        """After a leap in revisions, when no earlier one can be the base of a difference."""
+        """Call after a reload, when no earlier revision can be the base of a delta."""
         self.shares.forget_changes()
         self._sets.forget_changes()
 
@@ -66,3 +66,10 @@ class Calculation:
         if entity != self._index.get(key):
             self._index.put(key, entity)
             self._stale_endpoints.add(key)
+
+
+def _pool_message(pool: IPPool) -> pb.ToDataplane:
+    # There is no IP-in-IP here; VXLAN in the same mode gives the same reach.
+    mode = pool.ipip_mode if pool.vxlan_mode == "Never" else pool.vxlan_mode
+    body = pb.Pool(cidr=str(pool.cidr), masquerade=pool.nat_outgoing, vxlan_mode=mode)
+    return pb.ToDataplane(pool_update=pb.PoolUpdate(id=pool.key.name, pool=body))

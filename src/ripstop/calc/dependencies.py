@@ -1,11 +1,13 @@
-"""What must be worked out again when an object changes."""
+"""Which objects depend on which, and how many users each shared item has."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 from ripstop.policy.base import Key
 
 Reader = TypeVar("Reader", bound=Hashable)
+T = TypeVar("T", bound=Hashable)
 
 
 class Dependencies(Generic[Reader]):
@@ -27,3 +29,26 @@ class Dependencies(Generic[Reader]):
 
     def readers_of(self, keys: Iterable[Key]) -> set[Reader]:
         return {reader for key in keys for reader in self._readers.get(key, ())}
+
+
+class RefCounter(Generic[T]):
+    """Nothing is freed before `take_unused`, so what a batch releases and acquires again stays."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[T]()
+        self._released: set[T] = set()
+
+    def acquire(self, item: T) -> None:
+        self._counts[item] += 1
+
+    def release(self, items: Iterable[T]) -> None:
+        for item in items:
+            self._counts[item] -= 1
+            self._released.add(item)
+
+    def take_unused(self) -> list[T]:
+        unused = [item for item in self._released if not self._counts[item]]
+        for item in unused:
+            del self._counts[item]
+        self._released.clear()
+        return unused

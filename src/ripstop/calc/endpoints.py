@@ -1,4 +1,4 @@
-"""Endpoints as items: the roots of each host's share."""
+"""Endpoints as dataplane messages. They are the roots of each host's share."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ ORCHESTRATOR_ID = "ripstop"
 
 
 @dataclass(frozen=True, slots=True)
-class _Placed:
+class _Active:
     node: str
     profiles: tuple[str, ...]
     item: Item
@@ -34,22 +34,22 @@ class Endpoints:
         self._sorter = PolicySorter(policies)
         self._profiles = profiles
         self._shares = shares
-        self._placed: dict[Key, _Placed] = {}
+        self._active: dict[Key, _Active] = {}
 
     def update(self, key: Key, entity: Entity | None) -> None:
         endpoint = entity.endpoint if entity else None
-        is_placed = entity and endpoint and _is_placed(endpoint)
-        ordered = self._sorter.of(entity) if entity and is_placed else None
-        self._place(key, endpoint if is_placed else None, ordered)
+        is_active = entity and endpoint and _is_active(endpoint)
+        ordered = self._sorter.of(entity) if entity and is_active else None
+        self._activate(key, endpoint if is_active else None, ordered)
         if key.kind == "HostEndpoint":
             # An endpoint of its own takes loopback away from the one for all interfaces.
             key = key._replace(name=f"{key.name}/lo")
-            self._place(key, _open_loopback(key, endpoint), None)
+            self._activate(key, _open_loopback(key, endpoint), None)
 
-    def _place(
+    def _activate(
         self, key: Key, endpoint: Workload | HostEndpoint | None, ordered: OrderedPolicies | None
     ) -> None:
-        old = self._placed.pop(key, None)
+        old = self._active.pop(key, None)
         if old:
             self._profiles.release(old.profiles)
             self._sets.release(need for need in old.item.needs if isinstance(need, IpSet))
@@ -67,7 +67,7 @@ class Endpoints:
             self._shares.add(endpoint.node, item)
             if old:
                 self._shares.remove(old.node, old.item)
-        self._placed[key] = _Placed(endpoint.node, endpoint.profiles, item)
+        self._active[key] = _Active(endpoint.node, endpoint.profiles, item)
 
     def _translate(
         self, endpoint: Workload | HostEndpoint
@@ -82,7 +82,7 @@ class Endpoints:
         return message, (*profiles, *names)
 
 
-def _is_placed(endpoint: Workload | HostEndpoint) -> bool:
+def _is_active(endpoint: Workload | HostEndpoint) -> bool:
     return bool(endpoint.node and (endpoint.interface_name or isinstance(endpoint, HostEndpoint)))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple, Protocol
 
+from ripstop.calc.dependencies import RefCounter
 from ripstop.calc.label_index import LabelIndex
 from ripstop.calc.shares import Item, Shares
 from ripstop.messages.dataplane_pb2 import IPSetDeltaUpdate, IPSetUpdate, ToDataplane
@@ -15,8 +16,8 @@ from ripstop.policy.entities import Entity
 from ripstop.policy.network import Network, protocol_name
 from ripstop.policy.selector import Selector
 
-_REMEMBERED_REVISIONS = 256
-_REMEMBERED_FLIPS = 1024
+_MAX_DELTAS = 256
+_MAX_DELTA_MEMBERS = 1024
 
 
 @lru_cache(maxsize=1 << 17)
@@ -31,7 +32,7 @@ def _id(kind: str, *identity: object) -> str:
     return f"{kind}:{base64.urlsafe_b64encode(digest[:18]).decode()}"
 
 
-class Spec(Protocol):
+class IpSetSpec(Protocol):
     """What a set holds. Hashable, and equal for the same set."""
 
     @property
@@ -44,11 +45,11 @@ class Spec(Protocol):
     def has_ports(self) -> bool: ...
 
     def members_of(self, entity: Entity | None) -> list[str]:
-        """What an entity that the selector matches brings; for None, what is always in."""
+        """The members that a matching entity adds; for None, the constant members."""
 
 
 class DomainsSpec(NamedTuple):
-    """A rule's own domains. As a set, they close the rule to a host that does not know them."""
+    """A rule's domains, sent as a set: on a host that ignores domains it matches nothing."""
 
     domains: frozenset[str]
     selector: None = None
@@ -62,7 +63,7 @@ class DomainsSpec(NamedTuple):
         return [DOMAIN + domain for domain in sorted(self.domains)]
 
 
-class SetSpec(NamedTuple):
+class SelectorSpec(NamedTuple):
     selector: Selector
     port_name: str = ""
     protocol: int | None = None
@@ -91,17 +92,16 @@ class SetSpec(NamedTuple):
 class IpSet(Item):
     """Keeps its recent changes, so that a host that has it is sent only the difference."""
 
-    def __init__(self, spec: Spec, changed: set["IpSet"]) -> None:
+    def __init__(self, spec: IpSetSpec, changed: set["IpSet"]) -> None:
         self.spec = spec
         self.id = spec.id
-        self.users = 0
         self._changed = changed
         # Two entities may bring the same member.
         self._counts = dict.fromkeys(spec.members_of(None), 1)
         # For this batch, and then by revision: whether each touched member was in before.
         self._was_member: dict[str, bool] = {}
         self._history: deque[tuple[int, dict[str, bool]]] = deque()
-        self._remembers_from = 0
+        self._oldest_revision = 0
         # By the number of missed changes; None for the whole set.
         self._encodings: dict[int | None, bytes] = {}
         super().__init__(self._as_update())
@@ -124,44 +124,44 @@ class IpSet(Item):
 
     def end_batch(self, revision: int) -> bool:
         """Whether the batch changed the members."""
-        flips = self._flips(self._was_member)
+        delta = self._net_changes(self._was_member)
         self._was_member = {}
-        if not flips:
+        if not delta:
             return False
         self._encodings.clear()
-        if not self.holders or len(flips) > _REMEMBERED_FLIPS:
+        if not self.holders or len(delta) > _MAX_DELTA_MEMBERS:
             self.forget_changes(revision)
             return True
-        self._history.append((revision, flips))
-        if len(self._history) > _REMEMBERED_REVISIONS:
-            self._remembers_from = self._history.popleft()[0]
+        self._history.append((revision, delta))
+        if len(self._history) > _MAX_DELTAS:
+            self._oldest_revision = self._history.popleft()[0]
         return True
 
     def forget_changes(self, revision: int) -> None:
         self._history.clear()
         self._encodings.clear()
-        self._remembers_from = revision
+        self._oldest_revision = revision
 
-    def whole(self) -> bytes:
+    def encode_full(self) -> bytes:
         if None not in self._encodings:
             self._encodings[None] = self._as_update().SerializeToString()
         return self._encodings[None]
 
-    def change_since(self, revision: int) -> bytes:
-        if revision < self._remembers_from:
-            return self.whole()
+    def encode_delta(self, revision: int) -> bytes:
+        if revision < self._oldest_revision:
+            return self.encode_full()
         missed = []
-        for changed, flips in reversed(self._history):
+        for changed, delta in reversed(self._history):
             if changed <= revision:
                 break
-            missed.append(flips)
+            missed.append(delta)
         # Hosts at different revisions that missed the same changes share one encoding.
         if len(missed) not in self._encodings:
-            earliest = {member: was for flips in missed for member, was in flips.items()}
+            earliest = {member: was for delta in missed for member, was in delta.items()}
             self._encodings[len(missed)] = self._as_delta(earliest).SerializeToString()
         return self._encodings[len(missed)]
 
-    def _flips(self, was_member: dict[str, bool]) -> dict[str, bool]:
+    def _net_changes(self, was_member: dict[str, bool]) -> dict[str, bool]:
         return {m: was for m, was in was_member.items() if was != (m in self._counts)}
 
     def _as_update(self) -> ToDataplane:
@@ -170,7 +170,7 @@ class IpSet(Item):
 
     def _as_delta(self, was_member: dict[str, bool]) -> ToDataplane:
         delta = IPSetDeltaUpdate(id=self.id)
-        for member, was in self._flips(was_member).items():
+        for member, was in self._net_changes(was_member).items():
             (delta.removed_members if was else delta.added_members).append(member)
         return ToDataplane(ipset_delta_update=delta)
 
@@ -179,36 +179,33 @@ class IpSets:
     def __init__(self, index: LabelIndex, shares: Shares) -> None:
         self._index = index
         self._shares = shares
-        self._sets: dict[Spec, IpSet] = {}
+        self._sets: dict[IpSetSpec, IpSet] = {}
         self._changed: set[IpSet] = set()
-        self._released: set[IpSet] = set()
+        self._users = RefCounter[Item]()
 
-    def acquire(self, spec: Spec) -> IpSet:
+    def acquire(self, spec: IpSetSpec) -> IpSet:
         if spec not in self._sets:
             self._sets[spec] = IpSet(spec, self._changed)
             if spec.selector:
                 self._index.watch(spec.selector, self._sets[spec])
-        self._sets[spec].users += 1
+        self._users.acquire(self._sets[spec])
         return self._sets[spec]
 
     def release(self, items: Iterable[Item]) -> None:
-        for item in items:
-            assert isinstance(item, IpSet)
-            item.users -= 1
-            self._released.add(item)
+        self._users.release(items)
 
     def end_batch(self) -> None:
         for changed in self._changed:
             if changed.end_batch(self._shares.revision):
                 self._shares.note_change(changed)
         # Only now: until its last user was rewritten, a host may still have held the set.
-        for unused in (item for item in self._released if not item.users):
+        for unused in self._users.take_unused():
+            assert isinstance(unused, IpSet)
             if unused.spec.selector:
                 self._index.unwatch(unused.spec.selector, unused)
             del self._sets[unused.spec]
         self._changed.clear()
-        self._released.clear()
 
     def forget_changes(self) -> None:
-        for address_set in self._sets.values():
-            address_set.forget_changes(self._shares.revision)
+        for ip_set in self._sets.values():
+            ip_set.forget_changes(self._shares.revision)

@@ -16,7 +16,7 @@ from ripstop.policy.selector import All, And, Has, In, Not, Or, Selector, Substr
 # A label's key with a value, or with None for any value. Every entity has the empty key.
 Term = tuple[str, str | None]
 _EVERY_ENTITY: Term = ("", None)
-_NOBODY = FrozenBitMap()
+_EMPTY = FrozenBitMap()
 
 # How many entities to expect, beyond those that exist yet, since policies often come first.
 _EXPECTED = {"": 2_000_000, reserved.ORCHESTRATOR: 1_000_000}
@@ -71,7 +71,7 @@ class LabelIndex:
             del self._entities[number], self._numbers[key]
             self._free_numbers.append(number)
         for query in self._candidates(old) | self._candidates(new):
-            self._retry(query, number, old, new)
+            self._reevaluate(query, number, old, new)
 
     def watch(self, selector: Selector, watcher: Watcher) -> None:
         """The watcher first hears of every present match."""
@@ -126,7 +126,7 @@ class LabelIndex:
         return set().union(*filter(None, map(self._anchored.get, places)))
 
     @staticmethod
-    def _retry(query: _Query, number: int, old: Entity | None, new: Entity | None) -> None:
+    def _reevaluate(query: _Query, number: int, old: Entity | None, new: Entity | None) -> None:
         before = old if number in query.matches else None
         after = new if new and query.selector.matches(new.labels) else None
         if after:
@@ -138,7 +138,7 @@ class LabelIndex:
                 watcher.on_match(before, after)
 
     def _having(self, key: str, value: str | None) -> AbstractBitMap:
-        return self._holders.get(key, {}).get(value, _NOBODY)
+        return self._holders.get(key, {}).get(value, _EMPTY)
 
     def _select(self, selector: Selector) -> AbstractBitMap:
         match selector:
@@ -167,12 +167,12 @@ class LabelIndex:
             case Has() | Substring():
                 return [(selector.key, None)]
             case And():
-                return min(map(self._anchors, selector.operands), key=self._popularity)
+                return min(map(self._anchors, selector.operands), key=self._estimated_matches)
             case Or():
                 return list({term for part in selector.operands for term in self._anchors(part)})
         return [_EVERY_ENTITY]
 
-    def _popularity(self, anchors: list[Term]) -> int:
+    def _estimated_matches(self, anchors: list[Term]) -> int:
         return sum(
             len(self._having(key, value))
             + _EXPECTED.get(key, 0)

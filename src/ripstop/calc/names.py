@@ -1,4 +1,4 @@
-"""The sets that hosts' resolvers need: workloads' names, and where no domain may lead."""
+"""The IP sets for hosts' resolvers: workloads' names, and the cluster's internal addresses."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class WorkloadNames:
 
 
 @dataclass(frozen=True)
-class _Inside:
+class _InternalSpec:
     """Hosts know the pools already, so in most clusters this is little more than the hosts."""
 
     pools: frozenset[Network]
@@ -72,7 +72,7 @@ class InternalAddresses:
                 self._pools[key] = item.cidr
             elif _has_domains(item):
                 self._with_domains.add(key)
-        spec = _Inside(frozenset(self._pools.values())) if self._with_domains else None
+        spec = _InternalSpec(frozenset(self._pools.values())) if self._with_domains else None
         if self._set and self._set.spec != spec:
             self._shares.remove(EVERY_HOST, self._set)
             self._sets.release([self._set])

@@ -1,4 +1,4 @@
-"""Policies as items, and whom each governs."""
+"""Policies as dataplane messages, and the endpoints that each selects."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -24,8 +24,8 @@ from ripstop.policy.selector import Selector
 from ripstop.policy.services import expand_services, service_dependencies
 
 
-class Placement:
-    """Where a policy stands among the others. New rules leave it alone."""
+class PolicyEntry:
+    """A policy's place in the order. It does not change when only the rules do."""
 
     def __init__(self, policy: Policy, tier: Tier, item: Item) -> None:
         self.policy = policy
@@ -36,11 +36,11 @@ class Placement:
 
 
 class PolicyGroup:
-    """The policies that have one selector. `edition` changes whenever they do."""
+    """The policies that have one selector. `generation` changes whenever they do."""
 
     def __init__(self, stale: set[Key]) -> None:
-        self.placements: set[Placement] = set()
-        self.edition = 0
+        self.entries: set[PolicyEntry] = set()
+        self.generation = 0
         self._stale = stale
 
     def on_match(self, old: Entity | None, new: Entity | None) -> None:
@@ -60,10 +60,10 @@ class Policies:
         self._sets = sets
         self._shares = shares
         self._stale = stale
-        self._placements: dict[Key, Placement] = {}
+        self._entries: dict[Key, PolicyEntry] = {}
         self._groups: dict[Selector, PolicyGroup] = {}
         self._edited: set[Selector] = set()
-        self._editions = count(1)
+        self._generations = count(1)
         self._dependencies = Dependencies[Key]()
 
     def on_changes(self, keys: Iterable[Key]) -> None:
@@ -71,10 +71,10 @@ class Policies:
             policy = self._lookup(key)
             if isinstance(policy, Policy):
                 self._update(policy)
-            elif key in self._placements:
+            elif key in self._entries:
                 self._dependencies.record(key, ())
-                self._sets.release(self._placements[key].item.needs)
-                self._group_to_edit(self._placements[key]).remove(self._placements.pop(key))
+                self._sets.release(self._entries[key].item.needs)
+                self._group_to_edit(self._entries[key]).remove(self._entries.pop(key))
         while self._edited:
             self._publish(self._edited.pop())
 
@@ -86,36 +86,36 @@ class Policies:
         self._dependencies.record(key, (tier_key(policy.tier), *service_dependencies(policy)))
         rules = RuleTranslation(expand_services(policy, self._lookup), self._sets)
         message = _message(policy, rules)
-        old = self._placements.get(key)
+        old = self._entries.get(key)
         if old:
             self._sets.release(old.item.needs)
             self._shares.rewrite(old.item, message, rules.needs)
-        outline = replace(policy, ingress=(), egress=())
+        metadata = replace(policy, ingress=(), egress=())
         tier = find_tier(policy.tier, self._lookup)
-        if old and (old.policy, old.tier) == (outline, tier):
+        if old and (old.policy, old.tier) == (metadata, tier):
             return
         item = old.item if old else Item(message, rules.needs)
-        new = self._placements[key] = Placement(outline, tier, item)
+        new = self._entries[key] = PolicyEntry(metadata, tier, item)
         self._group_to_edit(new).add(new)
         if old:
             self._group_to_edit(old).remove(old)
 
-    def _group_to_edit(self, placement: Placement) -> set[Placement]:
-        selector = placement.policy.selector
+    def _group_to_edit(self, entry: PolicyEntry) -> set[PolicyEntry]:
+        selector = entry.policy.selector
         self._edited.add(selector)
         if selector not in self._groups:
             self._groups[selector] = PolicyGroup(self._stale)
-        return self._groups[selector].placements
+        return self._groups[selector].entries
 
     def _publish(self, selector: Selector) -> None:
         group = self._groups[selector]
-        if group.edition:
+        if group.generation:
             for entity in self._index.matches(selector):
                 group.on_match(entity, entity)
         else:
             self._index.watch(selector, group)
-        group.edition = next(self._editions)
-        if not group.placements:
+        group.generation = next(self._generations)
+        if not group.entries:
             self._index.unwatch(selector, self._groups.pop(selector))
 
 

@@ -4,24 +4,24 @@ from collections.abc import Iterable
 from itertools import groupby
 from weakref import WeakValueDictionary
 
-from ripstop.calc.policies import Placement, Policies
-from ripstop.calc.shares import Bundle
+from ripstop.calc.policies import Policies, PolicyEntry
+from ripstop.calc.shares import ItemGroup
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.policy.entities import Entity
 from ripstop.policy.inventory import Workload
 from ripstop.policy.policies import Direction
 
 
-class OrderedPolicies(Bundle):
+class OrderedPolicies(ItemGroup):
     """`encoded` follows an endpoint's own message, and protobuf merges the two."""
 
     __slots__ = ("__weakref__", "encoded")
 
-    def __init__(self, placements: Iterable[Placement], is_workload: bool) -> None:
-        ordered = sorted(placements, key=lambda placement: placement.order)
+    def __init__(self, entries: Iterable[PolicyEntry], is_workload: bool) -> None:
+        ordered = sorted(entries, key=lambda entry: entry.order)
         if is_workload:
-            ordered = _ordinary(ordered)
-        super().__init__(tuple(placement.item for placement in ordered))
+            ordered = _normal(ordered)
+        super().__init__(tuple(entry.item for entry in ordered))
         message = _for_workload(ordered) if is_workload else _for_host(ordered)
         self.encoded = message.SerializeToString()
 
@@ -34,37 +34,37 @@ class PolicySorter:
     def of(self, entity: Entity) -> OrderedPolicies:
         groups = self._policies.groups_of(entity)
         is_workload = isinstance(entity.endpoint, Workload)
-        key = is_workload, frozenset(group.edition for group in groups)
+        key = is_workload, frozenset(group.generation for group in groups)
         ordered = self._in_use.get(key)
         if ordered is None:
-            placements = (each for group in groups for each in group.placements)
-            ordered = self._in_use[key] = OrderedPolicies(placements, is_workload)
+            entries = (each for group in groups for each in group.entries)
+            ordered = self._in_use[key] = OrderedPolicies(entries, is_workload)
         return ordered
 
 
-def _ordinary(placements: list[Placement]) -> list[Placement]:
-    return [p for p in placements if not (p.policy.do_not_track or p.policy.pre_dnat)]
+def _normal(entries: list[PolicyEntry]) -> list[PolicyEntry]:
+    return [p for p in entries if not (p.policy.do_not_track or p.policy.pre_dnat)]
 
 
-def _for_workload(placements: list[Placement]) -> pb.ToDataplane:
-    endpoint = pb.WorkloadEndpoint(tiers=_tiers(placements))
+def _for_workload(entries: list[PolicyEntry]) -> pb.ToDataplane:
+    endpoint = pb.WorkloadEndpoint(tiers=_tiers(entries))
     return pb.ToDataplane(workload_endpoint_update=pb.WorkloadEndpointUpdate(endpoint=endpoint))
 
 
-def _for_host(placements: list[Placement]) -> pb.ToDataplane:
-    ordinary = _ordinary(placements)
+def _for_host(entries: list[PolicyEntry]) -> pb.ToDataplane:
+    normal = _normal(entries)
     endpoint = pb.HostEndpoint(
-        tiers=_tiers(ordinary),
-        untracked_tiers=_tiers(p for p in placements if p.policy.do_not_track),
-        pre_dnat_tiers=_tiers(p for p in placements if p.policy.pre_dnat),
-        forward_tiers=_tiers(p for p in ordinary if p.policy.apply_on_forward),
+        tiers=_tiers(normal),
+        untracked_tiers=_tiers(p for p in entries if p.policy.do_not_track),
+        pre_dnat_tiers=_tiers(p for p in entries if p.policy.pre_dnat),
+        forward_tiers=_tiers(p for p in normal if p.policy.apply_on_forward),
     )
     return pb.ToDataplane(host_endpoint_update=pb.HostEndpointUpdate(endpoint=endpoint))
 
 
-def _tiers(placements: Iterable[Placement]) -> list[pb.TierInfo]:
+def _tiers(entries: Iterable[PolicyEntry]) -> list[pb.TierInfo]:
     tiers = []
-    for _, group in groupby(placements, key=lambda placement: placement.policy.tier):
+    for _, group in groupby(entries, key=lambda entry: entry.policy.tier):
         members = list(group)
         tiers.append(
             pb.TierInfo(

@@ -1,9 +1,8 @@
-"""Profiles as items, for as long as an endpoint names them."""
+"""Profiles as dataplane messages, kept while an endpoint names them."""
 
-from collections import Counter
 from collections.abc import Iterable
 
-from ripstop.calc.dependencies import Dependencies
+from ripstop.calc.dependencies import Dependencies, RefCounter
 from ripstop.calc.ip_sets import IpSets
 from ripstop.calc.rule_messages import RuleTranslation
 from ripstop.calc.shares import Item, Shares
@@ -23,19 +22,17 @@ class Profiles:
         self._sets = sets
         self._shares = shares
         self._items: dict[str, Item] = {}
-        self._users = Counter[str]()
-        self._released: set[str] = set()
+        self._users = RefCounter[str]()
         self._dependencies = Dependencies[str]()
 
     def acquire(self, name: str) -> Item:
         if name not in self._items:
             self._items[name] = Item(*self._translate(name))
-        self._users[name] += 1
+        self._users.acquire(name)
         return self._items[name]
 
     def release(self, names: Iterable[str]) -> None:
-        self._users.subtract(names)
-        self._released.update(names)
+        self._users.release(names)
 
     def on_changes(self, keys: Iterable[Key]) -> None:
         for name in self._dependencies.readers_of(keys):
@@ -43,11 +40,9 @@ class Profiles:
             self._shares.rewrite(self._items[name], *self._translate(name))
 
     def end_batch(self) -> None:
-        for name in (name for name in self._released if not self._users[name]):
+        for name in self._users.take_unused():
             self._sets.release(self._items.pop(name).needs)
             self._dependencies.record(name, ())
-            del self._users[name]
-        self._released.clear()
 
     def _translate(self, name: str) -> tuple[pb.ToDataplane, tuple[Item, ...]]:
         profile = find_profile(name, self._lookup) or _ABSENT

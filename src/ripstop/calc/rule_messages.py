@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ripstop.calc.ip_sets import DomainsSpec, IpSet, IpSets, SetSpec, Spec
+from ripstop.calc.ip_sets import DomainsSpec, IpSet, IpSets, IpSetSpec, SelectorSpec
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.policy.network import Icmp, PortRange
 from ripstop.policy.policies import Peer, Rule, RuleHolder
@@ -15,7 +15,7 @@ class RuleTranslation:
 
     def __init__(self, holder: RuleHolder, sets: IpSets) -> None:
         self._sets = sets
-        self._acquired: dict[Spec, IpSet] = {}
+        self._acquired: dict[IpSetSpec, IpSet] = {}
         self.inbound = [self._rule(rule) for rule in holder.ingress]
         self.outbound = [self._rule(rule) for rule in holder.egress]
         self.needs = tuple(self._acquired.values())
@@ -36,7 +36,9 @@ class RuleTranslation:
     def _peer(self, side: str, peer: Peer, protocol: int | None) -> dict[str, Any]:
         def port_sets(ports: Iterable[PortRange | str]) -> list[str]:
             names = (port for port in ports if isinstance(port, str))
-            return [self._set_id(SetSpec(peer.selector or ALL, name, protocol)) for name in names]
+            return [
+                self._set_id(SelectorSpec(peer.selector or ALL, name, protocol)) for name in names
+            ]
 
         fields: dict[str, Any] = {
             f"{side}_nets": map(str, peer.nets),
@@ -48,15 +50,15 @@ class RuleTranslation:
         }
         # A named port's set is already limited to the selector.
         only_named_ports = peer.ports and not fields[f"{side}_ports"]
-        specs: list[Spec] = [DomainsSpec(frozenset(peer.domains))] if peer.domains else []
+        specs: list[IpSetSpec] = [DomainsSpec(frozenset(peer.domains))] if peer.domains else []
         if peer.selector and not only_named_ports:
-            specs.append(SetSpec(peer.selector))
+            specs.append(SelectorSpec(peer.selector))
         fields[f"{side}_ip_set_ids"] = map(self._set_id, specs)
         if peer.not_selector:
-            fields[f"not_{side}_ip_set_ids"] = [self._set_id(SetSpec(peer.not_selector))]
+            fields[f"not_{side}_ip_set_ids"] = [self._set_id(SelectorSpec(peer.not_selector))]
         return fields
 
-    def _set_id(self, spec: Spec) -> str:
+    def _set_id(self, spec: IpSetSpec) -> str:
         if spec not in self._acquired:
             self._acquired[spec] = self._sets.acquire(spec)
         return self._acquired[spec].id

@@ -1,23 +1,29 @@
-"""Which host needs which item, and what changed for a host since any recent revision.
+"""Each host's share of the cluster's state, and what changed in it since a recent revision.
 
-No queue is kept for a host. It is told the present form of what changed, so a burst coalesces
-and a slow host costs no more than a snapshot.
+An item is one dataplane message: an endpoint, a policy, a profile, an IP set, a route. A share
+holds a host's endpoints and, by reference count, every item that those need.
+
+No queue is kept for a host. A share records only the revision at which each key last changed, and
+the host is sent the current form of those keys. So bursts coalesce, and a slow host costs no more
+than a snapshot. Updates are sorted by rank, and removals follow in reverse rank, so a host never
+has an item that refers to a missing one.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import count, islice
 
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.items import key_of, rank_of
 
-# The share of what all hosts get. No node can have this name.
+# The share that all hosts get. No node can have this name.
 EVERY_HOST = ""
 
-_REMEMBERED_REMOVALS = 1024
+_MAX_REMOVALS = 1024
 
 
 class Item:
-    """One thing that hosts are told of. It is encoded once, however many they are.
+    """One dataplane message. It is encoded once for all the hosts that get it.
 
     `rest` is a further part of the message, encoded already, which many items may share.
     """
@@ -35,16 +41,16 @@ class Item:
         self._encoded = message.SerializeToString()
         self._rest = rest
 
-    def whole(self) -> bytes:
+    def encode_full(self) -> bytes:
         return self._encoded + self._rest
 
-    def change_since(self, revision: int) -> bytes:
+    def encode_delta(self, revision: int) -> bytes:
         """What brings a host that had this item at that revision up to date."""
-        return self.whole()
+        return self.encode_full()
 
 
-class Bundle(Item):
-    """Many needs as one, so that a host counts them once and not for each of its endpoints."""
+class ItemGroup(Item):
+    """Items that many endpoints need together. A share counts them once, not per endpoint."""
 
     __slots__ = ()
     is_sent = False
@@ -58,7 +64,7 @@ class Bundle(Item):
 
 
 @dataclass(slots=True)
-class _Hold:
+class _Reference:
     item: Item
     since: int
     count: int = 0
@@ -69,40 +75,40 @@ class Share:
 
     def __init__(self, host: str) -> None:
         self.host = host
-        self.holds: dict[bytes, _Hold] = {}
+        self.references: dict[bytes, _Reference] = {}
         # Key to (revision, rank), oldest first. A key that is not held stands for a removal.
         self._changes: dict[bytes, tuple[int, int]] = {}
         self.last_change = 0
-        self.remembers_from = 0
+        self.oldest_revision = 0
 
     def note_change(self, item: Item, revision: int) -> None:
         self._changes.pop(item.key, None)
         self._changes[item.key] = (revision, item.rank)
         self.last_change = revision
-        if len(self._changes) > len(self.holds) + 2 * _REMEMBERED_REMOVALS:
-            for key in list(islice(self._changes, _REMEMBERED_REMOVALS)):
-                self.remembers_from = self._changes.pop(key)[0]
+        if len(self._changes) > len(self.references) + 2 * _MAX_REMOVALS:
+            for key in list(islice(self._changes, _MAX_REMOVALS)):
+                self.oldest_revision = self._changes.pop(key)[0]
 
     def forget_changes(self, revision: int) -> None:
         self._changes.clear()
-        self.last_change = self.remembers_from = revision
+        self.last_change = self.oldest_revision = revision
 
     def snapshot(self) -> list[bytes]:
-        items = (hold.item for hold in self.holds.values() if hold.item.is_sent)
-        return [item.whole() for item in sorted(items, key=lambda item: item.rank)]
+        items = (reference.item for reference in self.references.values() if reference.item.is_sent)
+        return [item.encode_full() for item in sorted(items, key=lambda item: item.rank)]
 
     def updates_since(self, revision: int) -> list[bytes]:
         updates, removals = [], []
         for key, (changed, rank) in reversed(self._changes.items()):
             if changed <= revision:
                 break
-            hold = self.holds.get(key)
-            if hold is None:
+            reference = self.references.get(key)
+            if reference is None:
                 removals.append((rank, key))
-            elif hold.since > revision:
-                updates.append((rank, hold.item.whole()))
+            elif reference.since > revision:
+                updates.append((rank, reference.item.encode_full()))
             else:
-                updates.append((rank, hold.item.change_since(revision)))
+                updates.append((rank, reference.item.encode_delta(revision)))
         updates.sort(key=lambda update: update[0])
         return [encoded for _, encoded in updates + sorted(removals, reverse=True)]
 
@@ -118,10 +124,10 @@ class Shares:
     def add(self, host: str, item: Item) -> None:
         if host not in self._shares:
             self._shares[host] = Share(host)
-        self._hold(self._shares[host], item)
+        self._incref(self._shares[host], item)
 
     def remove(self, host: str, item: Item) -> None:
-        self._release(self._shares[host], item)
+        self._decref(self._shares[host], item)
 
     def rewrite(
         self, item: Item, message: ToDataplane, needs: tuple[Item, ...] = (), rest: bytes = b""
@@ -135,9 +141,9 @@ class Shares:
             # Hold first, so that what both versions need is not dropped and sent again.
             for share in item.holders:
                 for needed in needs:
-                    self._hold(share, needed)
+                    self._incref(share, needed)
                 for needed in needed_before:
-                    self._release(share, needed)
+                    self._decref(share, needed)
 
     def note_change(self, item: Item) -> None:
         for share in item.holders:
@@ -161,7 +167,7 @@ class Shares:
     def updates_since(self, host: str, revision: int) -> list[bytes] | None:
         """None if that revision is too long ago."""
         shares = self._shares_of(host)
-        if any(revision < share.remembers_from for share in shares):
+        if any(revision < share.oldest_revision for share in shares):
             return None
         return [update for share in shares for update in share.updates_since(revision)]
 
@@ -173,22 +179,41 @@ class Shares:
             share.note_change(item, self.revision)
             self._touched.add(share.host)
 
-    def _hold(self, share: Share, item: Item) -> None:
-        hold = share.holds.get(item.key)
-        if hold is None:
-            hold = share.holds[item.key] = _Hold(item, self.revision)
+    def _incref(self, share: Share, item: Item) -> None:
+        reference = share.references.get(item.key)
+        if reference is None:
+            reference = share.references[item.key] = _Reference(item, self.revision)
             item.holders.add(share)
             self._note(share, item)
             for needed in item.needs:
-                self._hold(share, needed)
-        hold.count += 1
+                self._incref(share, needed)
+        reference.count += 1
 
-    def _release(self, share: Share, item: Item) -> None:
-        hold = share.holds[item.key]
-        hold.count -= 1
-        if hold.count == 0:
-            del share.holds[item.key]
+    def _decref(self, share: Share, item: Item) -> None:
+        reference = share.references[item.key]
+        reference.count -= 1
+        if reference.count == 0:
+            del share.references[item.key]
             item.holders.remove(share)
             self._note(share, item)
             for needed in item.needs:
-                self._release(share, needed)
+                self._decref(share, needed)
+
+
+class Broadcast:
+    """The items that every host gets, whatever its endpoints: pools, hosts and routes."""
+
+    def __init__(self, shares: Shares) -> None:
+        self._shares = shares
+        self._items: dict[Hashable, Item] = {}
+
+    def put(self, source: Hashable, message: ToDataplane | None) -> None:
+        """Each source has at most one message, always about the same thing. None withdraws it."""
+        item = self._items.get(source)
+        if item and message:
+            self._shares.rewrite(item, message)
+        elif item:
+            self._shares.remove(EVERY_HOST, self._items.pop(source))
+        elif message:
+            self._items[source] = Item(message)
+            self._shares.add(EVERY_HOST, self._items[source])

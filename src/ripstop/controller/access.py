@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do."""
+"""Authentication and authorization of RPC callers."""
 
 import os
 
@@ -18,7 +18,7 @@ BAD_TOKEN = (
 class Access(rpc.SecurityPolicy):
     """The name that a caller claims in the RPC header is never believed.
 
-    Strangers are turned away as they connect. Each call is checked again, so that a revocation
+    Unknown callers are refused as they connect. Each call is checked again, so a revocation
     also holds on a connection that is already open.
     """
 
@@ -34,7 +34,7 @@ class Access(rpc.SecurityPolicy):
     def identify(self, caller: rpc.Caller) -> Principal:
         peer = caller.peer
         if peer.certificate:
-            return self._credentials.holder(peer.certificate)
+            return self._credentials.authenticate(peer.certificate)
         if peer.address:
             raise rpc.AccessControlError("this needs a client certificate; give --credentials")
         if peer.uid in (0, os.geteuid()):

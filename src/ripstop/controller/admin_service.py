@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from ripstop.controller.access import Access, Role
 from ripstop.controller.catalog import Catalog, key_from, key_message, object_key, store_key
-from ripstop.controller.failover import standby_without_store
 from ripstop.controller.history import History
 from ripstop.controller.mirror.mirror import Mirror
 from ripstop.controller.nodes import Nodes
@@ -19,7 +18,7 @@ from ripstop.controller.trials import Trials
 from ripstop.messages import admin_pb2 as pb
 from ripstop.policy.base import Key
 
-PAGE_BYTES = 16 << 20
+MAX_PAGE_BYTES = 16 << 20
 _MAX_WAIT_MS = 60_000
 
 
@@ -49,7 +48,7 @@ class AdminService:
     @contextmanager
     def _called_by(self, role: Role) -> Iterator[str]:
         principal = self._access.require(role)
-        with standby_without_store(self._replica):
+        with self._replica.standby_if_unavailable():
             yield str(principal)
 
     async def apply(self, request: pb.ApplyRequest) -> pb.ApplyResponse:
@@ -73,7 +72,7 @@ class AdminService:
             await self._replica.catch_up()
         response, size = pb.GetResponse(revision=self._replica.revision), 0
         for key in self._find(key_from(request.key), request.next_page):
-            if size >= PAGE_BYTES:
+            if size >= MAX_PAGE_BYTES:
                 response.next_page = store_key(key)
                 break
             if record := self._catalog.record(key):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch
 from ripstop.manifests import Document
 from ripstop.messages import admin_pb2
@@ -64,10 +64,10 @@ class Catalog:
         self.objects: dict[Key, Object] = {}
         self._listeners: list[Callable[[int, ObjectChanges], None]] = []
         # This controller's own writes come back through the store; they need no second parsing.
-        self._drafted: dict[Key, Parsed] = {}
+        self._pending: dict[Key, Parsed] = {}
 
     def add_listener(self, listener: Callable[[int, ObjectChanges], None]) -> None:
-        """It hears of every revision, also of one that changed no object."""
+        """The listener is called for every revision, even one that changed no object."""
         self._listeners.append(listener)
 
     def record(self, key: Key) -> ObjectRecord | None:
@@ -81,19 +81,19 @@ class Catalog:
     def owned_by(self, owner: str) -> Iterable[Key]:
         return [key for key in self.objects if (r := self.record(key)) and r.owner == owner]
 
-    def put(self, draft: Draft, parsed: Parsed, owner: str, revision: int | None = None) -> None:
+    def put(
+        self, txn: Transaction, parsed: Parsed, owner: str, revision: int | None = None
+    ) -> None:
         key = parsed.object.key
-        record = ObjectRecord(
-            document=parsed.text, revision=revision or draft.revision, owner=owner
-        )
-        draft.changes[store_key(key)] = record.SerializeToString()
-        self._drafted[key] = parsed
+        record = ObjectRecord(document=parsed.text, revision=revision or txn.revision, owner=owner)
+        txn.changes[store_key(key)] = record.SerializeToString()
+        self._pending[key] = parsed
 
-    def delete(self, draft: Draft, key: Key) -> None:
-        draft.changes[store_key(key)] = None
+    def delete(self, txn: Transaction, key: Key) -> None:
+        txn.changes[store_key(key)] = None
 
-    def drafted(self, draft: Draft) -> ObjectChanges:
-        stored = (item for item in draft.changes.items() if item[0].startswith(PREFIX))
+    def pending(self, txn: Transaction) -> ObjectChanges:
+        stored = (item for item in txn.changes.items() if item[0].startswith(PREFIX))
         keys = ((object_key(key), value) for key, value in stored)
         return {key: None if value is None else self._parse(key, value) for key, value in keys}
 
@@ -108,13 +108,13 @@ class Catalog:
                 del self.objects[key]
             else:
                 changes[key] = self.objects[key] = self._parse(key, value)
-        self._drafted.clear()
+        self._pending.clear()
         for listener in self._listeners:
             listener(batch.revision, changes)
 
     def _parse(self, key: Key, value: bytes) -> Object:
         text = ObjectRecord.FromString(value).document
-        drafted = self._drafted.get(key)
+        pending = self._pending.get(key)
         return (
-            drafted.object if drafted and drafted.text == text else Document.from_json(text).object
+            pending.object if pending and pending.text == text else Document.from_json(text).object
         )

@@ -7,8 +7,8 @@ from typing import Any
 from ripstop.controller.catalog import Catalog, ObjectChanges, Parsed, annotations_of, key_message
 from ripstop.controller.ipam.allocator import Allocator
 from ripstop.controller.ipam.state import addresses_of
-from ripstop.controller.pods import as_declared
-from ripstop.controller.replica import Draft
+from ripstop.controller.pod_annotations import with_pod_annotations
+from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document, ManifestError
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.policy.base import Key
@@ -56,42 +56,40 @@ class Claims:
     def of(self, node: str) -> list[pb.Claim]:
         return [self._describe(item) for item in self._by_node.get(node, {}).values()]
 
-    def claim(self, draft: Draft, request: pb.ClaimRequest) -> pb.Claim:
+    def claim(self, txn: Transaction, request: pb.ClaimRequest) -> pb.Claim:
         node, workload = request.node, request.workload
         earlier = self._on_interface(node, request.interface)
         if workload.declared:
             key = self._attachment_key(node, workload)
-            workload = as_declared(self._catalog, workload)
+            workload = with_pod_annotations(self._catalog, workload)
         else:
             key = earlier.key if earlier else self._free_key(request)
         if earlier and (earlier.key != key or key.namespace != workload.namespace):
             raise Refused(f"{workload.id} is already attached as {earlier.key}; detach it first")
         addresses: Sequence[Address] = earlier.addresses if earlier else ()
         if not addresses or not set(workload.addresses) <= set(map(str, addresses)):
-            addresses = self._allocator.allocate(draft, node, workload, key)
+            addresses = self._allocator.allocate(txn, node, workload, key)
         parsed = _parse(_manifest(key, request, addresses))
         assert isinstance(parsed.object, Workload | Attachment)
         self._require_free_ports(parsed.object)
-        self._catalog.put(draft, parsed, owner_for(node))
-        return _claim(parsed.object, parsed.text, draft.revision)
+        self._catalog.put(txn, parsed, owner_for(node))
+        return _claim(parsed.object, parsed.text, txn.revision)
 
-    def release(self, draft: Draft, node: str, claims: Sequence[pb.Claim]) -> None:
+    def release(self, txn: Transaction, node: str, claims: Sequence[pb.Claim]) -> None:
         for claim in claims:
             item = self._on_interface(node, claim.interface)
             if item and self._describe(item).revision <= claim.revision:
-                self._catalog.delete(draft, item.key)
+                self._catalog.delete(txn, item.key)
 
-    def claim_tunnel(self, draft: Draft, node: str, versions: Iterable[int]) -> None:
+    def claim_tunnel(self, txn: Transaction, node: str, versions: Iterable[int]) -> None:
         key = tunnel_key(node)
         held = addresses_of(self._catalog.objects.get(key))
-        chosen = (
-            self._allocator.tunnel_address(draft, node, v, held) for v in sorted(set(versions))
-        )
+        chosen = (self._allocator.tunnel_address(txn, node, v, held) for v in sorted(set(versions)))
         addresses = tuple(filter(None, chosen))
         if addresses == held:
             return
         if not addresses:
-            self._catalog.delete(draft, key)
+            self._catalog.delete(txn, key)
             return
         spec = {"addresses": list(map(str, addresses))}
         manifest = {
@@ -100,7 +98,7 @@ class Claims:
             "metadata": {"name": node},
             "spec": spec,
         }
-        self._catalog.put(draft, _parse(manifest), owner_for(node))
+        self._catalog.put(txn, _parse(manifest), owner_for(node))
 
     def _on_interface(self, node: str, interface: str) -> Workload | Attachment | None:
         items = self._by_node.get(node, {}).values()
@@ -119,8 +117,8 @@ class Claims:
         if pod.host_network:
             raise Refused(f"{key} uses its host's network, and gets no address")
         # An Attachment would also move these, which are not this host's to move.
-        if namesakes := self._namesakes(key) - {key, key._replace(kind="Attachment")}:
-            raise Refused(f"{min(namesakes)} has the same name as this pod; rename one of them")
+        if clashes := self._with_same_name(key) - {key, key._replace(kind="Attachment")}:
+            raise Refused(f"{min(clashes)} has the same name as this pod; rename one of them")
         return key._replace(kind="Attachment")
 
     def _free_key(self, request: pb.ClaimRequest) -> Key:
@@ -128,11 +126,11 @@ class Claims:
         key = Key("WorkloadEndpoint", request.workload.namespace, request.workload.name)
         suffix = hashlib.sha256(f"{request.node}/{request.interface}".encode()).hexdigest()[:8]
         for candidate in (key, key._replace(name=f"{key.name}-{suffix}")):
-            if not self._namesakes(candidate):
+            if not self._with_same_name(candidate):
                 return candidate
         raise Refused(f"the name {key.path} is taken; choose another")
 
-    def _namesakes(self, key: Key) -> set[Key]:
+    def _with_same_name(self, key: Key) -> set[Key]:
         keys = (key._replace(kind=kind) for kind in (*WORKLOAD_KINDS, "Attachment"))
         return set(filter(self._catalog.objects.__contains__, keys))
 

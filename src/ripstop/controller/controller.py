@@ -9,7 +9,6 @@ from ripstop.controller.access import Access
 from ripstop.controller.admin_service import AdminService
 from ripstop.controller.catalog import Catalog
 from ripstop.controller.claims import Claims
-from ripstop.controller.failover import standby_without_store
 from ripstop.controller.feed_service import FeedService
 from ripstop.controller.flows.service import FlowsService
 from ripstop.controller.history import History
@@ -49,25 +48,25 @@ class Controller:
         self, store: Store, trust: TrustSettings = _BUILT_IN_CA, flow_log: FlowWriter | None = None
     ) -> None:
         self.server: rpc.Server | None = None
-        """The one that it was added to, once that runs."""
+        """The server that it was added to, once that runs."""
         self.replica = replica = Replica(store)
         self.authority = authority = Authority(replica, trust)
         credentials = Credentials(replica, issued_outside=bool(trust.server_certificate))
-        self.access = access = Access(credentials)
+        self._access = access = Access(credentials)
         self.catalog = catalog = Catalog(replica)
-        self.calculation = calculation = Calculation()
+        self._calculation = calculation = Calculation()
         catalog.add_listener(calculation.apply)
         self.history = history = History(replica)
         self.trials = trials = Trials()
         self.nodes = nodes = Nodes(replica, calculation.shares, calculation.broadcast)
         self.rollout = rollout = Rollout(replica, catalog, history, trials)
         self.mirror = mirror = Mirror(replica, catalog, trials)
-        rollout.add_check(mirror.refusals)
+        rollout.add_check(mirror.check_edit)
 
         addresses = HostAddresses(catalog)
         self.ipam = ipam = IpamState(catalog, calculation.broadcast)
         quarantine = Quarantine(catalog, ipam, nodes, trials)
-        replica.add_amendment(quarantine.amend)
+        replica.add_precommit_hook(quarantine.before_commit)
         rollout.add_check(partial(address_conflicts, ipam))
         claims = Claims(catalog, Allocator(catalog, ipam, quarantine))
         removal = HostRemoval(replica, catalog, history, nodes, ipam, credentials)
@@ -79,7 +78,7 @@ class Controller:
             expiry=LIVE_SECONDS,
         )
         self._feed = FeedService(replica, calculation.shares, claims, trials, nodes, access)
-        replica.on_lost = self._feed.end_polls
+        replica.on_store_lost = self._feed.end_polls
         self._hosts = HostsService(replica, nodes, addresses, ipam, claims, access)
         self._admin = AdminService(
             replica, catalog, history, trials, rollout, nodes, removal, mirror, access
@@ -88,22 +87,13 @@ class Controller:
         self._join = JoinService(replica, catalog, nodes, addresses, authority, credentials)
         self._flows = FlowsService(flow_log, catalog, nodes, access) if flow_log else None
         # The feed comes last: it wakes the hosts whose shares the others changed.
-        for follower in (
-            authority,
-            credentials,
-            catalog,
-            history,
-            trials,
-            nodes,
-            ipam,
-            self,
-            self._feed,
-        ):
-            replica.add_follower(follower)
+        listeners = authority, credentials, catalog, history, trials, nodes, ipam, self, self._feed
+        for listener in listeners:
+            replica.add_listener(listener)
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
         if reloaded:
-            self.calculation.forget_changes()
+            self._calculation.forget_changes()
 
     async def load(self) -> None:
         await self.replica.reload()
@@ -115,7 +105,7 @@ class Controller:
         builder.add(CredentialsProtocol, self._credentials).add(JoinProtocol, self._join)
         if self._flows:
             builder.add(FlowsProtocol, self._flows)
-        builder.security(self.access)
+        builder.security(self._access)
         self._tracker.add_to(builder)
 
     async def run(self) -> None:
@@ -133,8 +123,8 @@ class Controller:
             return "a host needs a name"
         try:
             # A heartbeat that cannot be passed on would leave the host dead to the others.
-            with standby_without_store(self.replica):
-                self.access.require_node(node.host, caller)
+            with self.replica.standby_if_unavailable():
+                self._access.require_node(node.host, caller)
         except rpc.AccessControlError as error:
             return error.message
         return None

@@ -1,9 +1,9 @@
-"""One person's change to the manifests: checked as a whole, then drafted with its undo."""
+"""An operator's change to the manifests: validated as a whole, and stored with its undo record."""
 
 from collections.abc import Iterable
 
 from ripstop.controller.catalog import APPLIED, Catalog, Parsed, key_message, store_key
-from ripstop.controller.replica import Draft
+from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document, missing_references
 from ripstop.messages.admin_pb2 import ObjectChange
 from ripstop.messages.records_pb2 import HistoryRecord, ObjectRecord
@@ -15,7 +15,7 @@ _REFERENCED_KINDS = ("Tier", "Profile")
 
 
 class Edit:
-    """Valid only while the catalog stands still: make and draft it within one plan."""
+    """Valid only while the catalog is unchanged, so make it and store it within one plan."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
@@ -32,7 +32,7 @@ class Edit:
             self._problems.append(f"{origin}: {key} is given twice; keep one")
         self._named.add(key)
         old = self._catalog.record(key)
-        if old and _says_the_same(old.document, parsed.text):
+        if old and _is_equivalent(old.document, parsed.text):
             self.unchanged += 1
             if old.document != parsed.text:
                 self._moved.append((parsed, old))
@@ -74,19 +74,19 @@ class Edit:
             for key in sorted(self.changes)
         ]
 
-    def draft(self, draft: Draft, record: HistoryRecord) -> None:
+    def add_to(self, txn: Transaction, record: HistoryRecord) -> None:
         for key, parsed in self.changes.items():
             old = self._catalog.record(key) or ObjectRecord()
             # A rollback must not bring back what a host has since taken away.
             if old.owner == APPLIED:
                 record.previous[store_key(key)] = old.document
             if parsed:
-                self._catalog.put(draft, parsed, old.owner)
+                self._catalog.put(txn, parsed, old.owner)
             else:
-                self._catalog.delete(draft, key)
+                self._catalog.delete(txn, key)
         for parsed, old in self._moved:
             if parsed.object.key not in self.changes:
-                self._catalog.put(draft, parsed, old.owner, old.revision)
+                self._catalog.put(txn, parsed, old.owner, old.revision)
 
     def _action(self, key: Key) -> str:
         if self.changes[key] is None:
@@ -104,5 +104,5 @@ class Edit:
                     yield item
 
 
-def _says_the_same(stored: str, given: str) -> bool:
+def _is_equivalent(stored: str, given: str) -> bool:
     return stored == given or Document.from_json(stored) == Document.from_json(given)

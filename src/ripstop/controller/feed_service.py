@@ -1,4 +1,13 @@
-"""Serves each host its share by long poll."""
+"""The feed: serves each host its share (see `calc.shares`) by long poll.
+
+A host polls with its cursor, the revision and stamp that it last received. If this controller has
+seen that cursor, the answer is the changes since, as soon as there are any. Otherwise it is a
+snapshot. The host keeps the cursor, so it may poll any controller.
+
+An answer is computed at one revision, and then sent in pages. Only the last page carries the new
+cursor, so a host applies all of it or none. A controller that has lost its store starts no answer,
+and an expired trial is never sent.
+"""
 
 import asyncio
 import os
@@ -8,7 +17,6 @@ from dataclasses import dataclass
 from ripstop.calc.shares import EVERY_HOST, Shares
 from ripstop.controller.access import Access
 from ripstop.controller.claims import Claims
-from ripstop.controller.failover import standby_without_store
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Replica
 from ripstop.controller.store import Batch
@@ -16,12 +24,12 @@ from ripstop.controller.trials import Trials
 from ripstop.controller.trust.credentials import changed_hosts
 from ripstop.messages.feed_pb2 import Cursor, NodeReport, PollRequest, PollResponse, ReportResponse
 
-PAGE_BYTES = 1 << 20
+MAX_PAGE_BYTES = 1 << 20
 _MAX_WAIT_MS = 60_000
 
 
 @dataclass
-class _Transfer:
+class _PagedBatch:
     """The unsent pages of a batch. They stay as they were at its revision."""
 
     updates: deque[bytes]
@@ -50,7 +58,7 @@ class FeedService:
         self._nodes = nodes
         self._access = access
         self._waiting: dict[str, set[asyncio.Future[None]]] = {}
-        self._transfers: dict[str, _Transfer] = {}
+        self._transfers: dict[str, _PagedBatch] = {}
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
         if reloaded:
@@ -75,27 +83,27 @@ class FeedService:
         self._access.require_node(request.node)
         if request.next_page:
             return self._continue(request.node, request.next_page)
-        with standby_without_store(self._replica):
-            if request.snapshot or not self._replica.has_passed(request.after):
+        with self._replica.standby_if_unavailable():
+            if request.snapshot or not self._replica.has_seen(request.after):
                 # The host may have come from a controller that is ahead of this one.
                 await self._replica.catch_up()
-            elif not self._has_news(request.node, request.after.revision):
+            elif not self._has_changes(request.node, request.after.revision):
                 await self._wait(request.node, min(request.wait_ms, _MAX_WAIT_MS) / 1000)
             # A host that has taken an expired trial back must not be handed it again.
             while (trial := self._trials.current) and not trial.remaining_ms:
-                self._replica.require_fresh()
+                self._replica.require_available()
                 await self._wait(request.node, _MAX_WAIT_MS / 1000)
-            self._replica.require_fresh()
+            self._replica.require_available()
         self._access.require_node(request.node)
         return self._page(request.node, self._begin(request))
 
     async def report(self, request: NodeReport) -> ReportResponse:
         self._access.require_node(request.node)
-        with standby_without_store(self._replica):
-            self._nodes.take_report(request)
+        with self._replica.standby_if_unavailable():
+            self._nodes.record_report(request)
         return ReportResponse()
 
-    def _has_news(self, host: str, revision: int) -> bool:
+    def _has_changes(self, host: str, revision: int) -> bool:
         last_claim = self._last_claim.get(host, 0)
         return max(self._shares.last_change(host), self._trials.last_change, last_claim) > revision
 
@@ -112,16 +120,16 @@ class FeedService:
             if not self._waiting[host]:
                 del self._waiting[host]
 
-    def _begin(self, request: PollRequest) -> _Transfer:
+    def _begin(self, request: PollRequest) -> _PagedBatch:
         host, after, replica = request.node, request.after, self._replica
         updates = None
-        if not request.snapshot and replica.has_passed(after):
+        if not request.snapshot and replica.has_seen(after):
             updates = self._shares.updates_since(host, after.revision)
-        return _Transfer(
+        return _PagedBatch(
             deque(self._shares.snapshot(host) if updates is None else updates),
             replica.cursor,
             snapshot=updates is None,
-            store_replaced=after.revision > replica.revision or replica.contradicts(after),
+            store_replaced=after.revision > replica.revision or replica.has_diverged(after),
             trial_change=self._trials.last_change,
         )
 
@@ -135,9 +143,9 @@ class FeedService:
             return PollResponse(page_expired=True)
         return self._page(host, transfer)
 
-    def _page(self, host: str, transfer: _Transfer) -> PollResponse:
+    def _page(self, host: str, transfer: _PagedBatch) -> PollResponse:
         page, size = [], 0
-        while transfer.updates and size < PAGE_BYTES:
+        while transfer.updates and size < MAX_PAGE_BYTES:
             page.append(transfer.updates.popleft())
             size += len(page[-1])
         if transfer.updates:

@@ -1,12 +1,21 @@
-"""Who changed what, with enough to take it back."""
+"""The audit log: who changed what, with the previous documents for rollback."""
 
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch
+from ripstop.messages.admin_pb2 import HistoryEntry, WriteOptions
 from ripstop.messages.records_pb2 import HistoryRecord
+from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.errors import Refused
 
 PREFIX = "history/"
 KEPT_CHANGES = 1000
+
+
+def new_record(txn: Transaction, caller: str, options: WriteOptions, action: str) -> HistoryRecord:
+    entry = HistoryEntry(
+        revision=txn.revision, time_ms=now_ms(), caller=caller, user=options.user, action=action
+    )
+    return HistoryRecord(entry=entry, request_id=options.request_id)
 
 
 class History:
@@ -22,15 +31,14 @@ class History:
             revision = int(key.removeprefix(PREFIX))
             self._revisions.pop(self._request_ids.pop(revision, b""), None)
             if value is not None:
-                request_id = self._request_ids[revision] = HistoryRecord.FromString(
-                    value
-                ).request_id
+                request_id = HistoryRecord.FromString(value).request_id
+                self._request_ids[revision] = request_id
                 self._revisions[request_id] = revision
 
-    def append(self, draft: Draft, record: HistoryRecord) -> None:
-        draft.changes[f"{PREFIX}{draft.revision}"] = record.SerializeToString()
+    def append(self, txn: Transaction, record: HistoryRecord) -> None:
+        txn.changes[f"{PREFIX}{txn.revision}"] = record.SerializeToString()
         if len(self._request_ids) >= KEPT_CHANGES:
-            draft.changes[f"{PREFIX}{min(self._request_ids)}"] = None
+            txn.changes[f"{PREFIX}{min(self._request_ids)}"] = None
 
     def find_request(self, request_id: bytes) -> HistoryRecord | None:
         revision = self._revisions.get(request_id) if request_id else None
@@ -41,7 +49,7 @@ class History:
         return [self._read(revision) for revision in sorted(self._request_ids)[-count:]]
 
     def documents_at(self, revision: int) -> dict[str, str]:
-        """By store key, what has changed since then, as it was then. Empty: it did not exist."""
+        """The documents at that revision of all keys changed since; empty if one did not exist."""
         if revision > self._replica.revision:
             raise Refused(
                 f"there is no revision {revision}; the newest is {self._replica.revision}"

@@ -7,7 +7,7 @@ from ripstop.policy.network import Address
 
 
 class HostAddresses:
-    """What a host has only proposed does not count, or it could keep others from their own."""
+    """Staged host endpoints do not count, or a host could reserve another's address."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._declared: dict[Key, tuple[str, tuple[Address, ...]]] = {}
@@ -25,7 +25,7 @@ class HostAddresses:
     def of(self, node: str) -> set[Address]:
         return {each for name, held in self._declared.values() if name == node for each in held}
 
-    def rival(self, node: str, address: Address) -> Key | None:
-        """What gives the address to another host, unless this one has it too, as a floating one."""
+    def other_owner(self, node: str, address: Address) -> Key | None:
+        """The object that gives the address to another host; None if this host shares it."""
         holders = {name: key for key, (name, held) in self._declared.items() if address in held}
         return None if node in holders else next(iter(holders.values()), None)

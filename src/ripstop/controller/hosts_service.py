@@ -6,11 +6,10 @@ from typing import TypeVar
 
 from ripstop.controller.access import Access
 from ripstop.controller.claims import Claims
-from ripstop.controller.failover import standby_without_store
 from ripstop.controller.host_addresses import HostAddresses
 from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.nodes import Nodes
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.protocols.errors import NotYet, Refused
@@ -36,48 +35,48 @@ class HostsService:
         self._access = access
 
     async def announce(self, request: pb.AnnounceRequest) -> pb.Done:
-        def plan(draft: Draft) -> None:
+        def plan(txn: Transaction) -> None:
             record = NodeRecord(
                 ipv4_address=self._own_address(request.node, request.ipv4_address, IPv4Address),
                 ipv6_address=self._own_address(request.node, request.ipv6_address, IPv6Address),
             )
-            self._nodes.put(draft, request.node, record)
+            self._nodes.put(txn, request.node, record)
 
         await self._write(request.node, plan)
         # Apart, so that an exhausted pool does not also keep the host's address from the others.
         node, versions = request.node, request.tunnel_versions
-        await self._write(node, lambda draft: self._claims.claim_tunnel(draft, node, versions))
+        await self._write(node, lambda txn: self._claims.claim_tunnel(txn, node, versions))
         return pb.Done(revision=self._replica.revision)
 
     async def claim(self, request: pb.ClaimRequest) -> pb.Claim:
         self._access.require_node(request.node)
-        with standby_without_store(self._replica):
+        with self._replica.standby_if_unavailable():
             # A quarantine waits for the live hosts, also those that talk to other controllers.
             await self._nodes.refresh()
         try:
-            return await self._write(request.node, lambda draft: self._claims.claim(draft, request))
+            return await self._write(request.node, lambda txn: self._claims.claim(txn, request))
         except NotYet:
             # What ends a quarantine may have been reported to another controller.
-            with standby_without_store(self._replica):
+            with self._replica.standby_if_unavailable():
                 await self._nodes.read_notes()
             raise
 
     async def claims(self, request: pb.ClaimsRequest) -> pb.ClaimsResponse:
         self._access.require_node(request.node)
-        with standby_without_store(self._replica):
+        with self._replica.standby_if_unavailable():
             await self._replica.catch_up()
         return pb.ClaimsResponse(claims=self._claims.of(request.node))
 
     async def release(self, request: pb.ReleaseRequest) -> pb.Done:
         node = request.node
-        await self._write(node, lambda draft: self._claims.release(draft, node, request.claims))
+        await self._write(node, lambda txn: self._claims.release(txn, node, request.claims))
         return pb.Done(revision=self._replica.revision)
 
-    async def _write(self, node: str, plan: Callable[[Draft], T]) -> T:
+    async def _write(self, node: str, plan: Callable[[Transaction], T]) -> T:
         self._access.require_node(node)
         if not node:
             raise Refused("a host needs a name")
-        with standby_without_store(self._replica):
+        with self._replica.standby_if_unavailable():
             return await self._replica.write(plan)
 
     def _own_address(self, node: str, text: str, family: type[IPv4Address | IPv6Address]) -> str:
@@ -97,6 +96,6 @@ class HostsService:
                 f"{address} belongs to the host {holder}; {cure}, or if that host is gone run "
                 f"`ripstop remove-host {holder}`"
             )
-        if not holder and (rival := self._addresses.rival(node, address)):
-            raise Refused(f"{address} belongs to {rival}, which is not {node}'s; {cure}")
+        if not holder and (owner := self._addresses.other_owner(node, address)):
+            raise Refused(f"{address} belongs to {owner}, which is not {node}'s; {cure}")
         return str(address)

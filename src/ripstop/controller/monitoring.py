@@ -19,7 +19,7 @@ class ControllerMonitoring:
 
     def why_not_ready(self) -> str:
         try:
-            self._controller.replica.require_fresh()
+            self._controller.replica.require_available()
         except Unavailable as error:
             return str(error)
         return ""

@@ -4,23 +4,22 @@ Heartbeats and reports reach one controller, and the others through the store's 
 """
 
 import asyncio
-import contextlib
 import logging
 import math
 import time
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from ripstop.calc.broadcast import Broadcast
-from ripstop.calc.shares import Shares
-from ripstop.controller.clock import now_ms
-from ripstop.controller.replica import Draft, Replica
+from ripstop.calc.shares import Broadcast, Shares
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch, Unavailable
 from ripstop.hadoop import NodeListener, TrackedNode
 from ripstop.messages.admin_pb2 import NodeStatus
 from ripstop.messages.dataplane_pb2 import HostUpdate, ToDataplane
 from ripstop.messages.feed_pb2 import NodeReport
 from ripstop.messages.records_pb2 import Heartbeat, NodeRecord, Report
+from ripstop.plumbing.clock import now_ms
+from ripstop.plumbing.waiting import wait_at_most
 
 log = logging.getLogger(__name__)
 Note = TypeVar("Note", Heartbeat, Report)
@@ -39,7 +38,7 @@ class Nodes(NodeListener):
         self._shares = shares
         self._broadcast = broadcast
         self.members: dict[str, NodeRecord] = {}
-        self._newcomers: set[str] = set()
+        self._unsaved: set[str] = set()
         self._heartbeats: dict[str, Heartbeat] = {}
         self._reports: dict[str, Report] = {}
         self._unwritten: dict[str, bytes | None] = {}
@@ -53,9 +52,9 @@ class Nodes(NodeListener):
                 record = None if value is None else NodeRecord.FromString(value)
                 self._set_member(key.removeprefix(PREFIX), record)
 
-    def put(self, draft: Draft, name: str, record: NodeRecord | None) -> None:
+    def put(self, txn: Transaction, name: str, record: NodeRecord | None) -> None:
         if record != self.members.get(name):
-            draft.changes[PREFIX + name] = None if record is None else record.SerializeToString()
+            txn.changes[PREFIX + name] = None if record is None else record.SerializeToString()
 
     def at_address(self, address: str) -> str:
         found = (name for name, record in self.members.items() if address in _addresses(record))
@@ -65,7 +64,7 @@ class Nodes(NodeListener):
         self._broadcast.put(PREFIX + name, _host_message(name, record))
         if record is not None:
             self.members[name] = record
-            self._newcomers.discard(name)
+            self._unsaved.discard(name)
             return
         del self.members[name]
         self._heartbeats.pop(name, None)
@@ -76,7 +75,7 @@ class Nodes(NodeListener):
     def registered(self, node: TrackedNode) -> None:
         log.info("host %s registered", node.node_id.host, extra={"host": node.node_id.host})
         if node.node_id.host not in self.members:
-            self._newcomers.add(node.node_id.host)
+            self._unsaved.add(node.node_id.host)
         self._note_heartbeat(node)
 
     def heartbeat(self, node: TrackedNode) -> None:
@@ -91,7 +90,7 @@ class Nodes(NodeListener):
         log.info("host %s stopped its agent", node.node_id.host, extra={"host": node.node_id.host})
         self._note_heartbeat(node, stopped=True)
 
-    def take_report(self, report: NodeReport) -> None:
+    def record_report(self, report: NodeReport) -> None:
         self._reports[report.node] = Report(time_ms=now_ms(), report=report)
         self._note(f"report/{report.node}", self._reports[report.node])
         self._reported.set()
@@ -106,17 +105,17 @@ class Nodes(NodeListener):
         if name not in self._reports:
             return 0
         applied = self._reports[name].report.applied
-        if applied.revision > self._replica.revision or self._replica.contradicts(applied):
+        if applied.revision > self._replica.revision or self._replica.has_diverged(applied):
             return 0
         is_current = applied.revision >= self._shares.last_change(name)
         return self._replica.revision if is_current else applied.revision
 
     def statuses(self) -> list[NodeStatus]:
-        return [self._status(name) for name in sorted(self._newcomers.union(self.members))]
+        return [self._status(name) for name in sorted(self._unsaved.union(self.members))]
 
     async def wait(self, revision: int, seconds: float, also: Iterable[str] = ()) -> list[str]:
         """The hosts that do not enforce the revision by then."""
-        behind = self._newcomers.union(self.members, also)
+        behind = self._unsaved.union(self.members, also)
         loop = asyncio.get_running_loop()
         deadline, reread_at = loop.time() + seconds, loop.time() + _REREAD_SECONDS
         while True:
@@ -126,9 +125,7 @@ class Nodes(NodeListener):
             behind = {name for name in behind if not self._enforces(name, revision)}
             if not behind or loop.time() >= deadline:
                 return sorted(behind)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(min(reread_at, deadline)):
-                    await self._reported.wait()
+            await wait_at_most(self._reported, min(reread_at, deadline) - loop.time())
 
     async def refresh(self) -> None:
         """Makes `is_live` hold for the hosts of other controllers too."""
@@ -158,8 +155,8 @@ class Nodes(NodeListener):
                 if has_failed:  # the hosts may have told another controller more since
                     await self.read_notes()
                 notes, self._unwritten = self._unwritten, {}
-                if self._newcomers:
-                    await self._replica.write(self._admit_newcomers)
+                if self._unsaved:
+                    await self._replica.write(self._save_members)
                 await self._replica.store.write_notes(notes)
                 has_failed = False
             except Unavailable as error:
@@ -168,9 +165,9 @@ class Nodes(NodeListener):
                 self._unwritten = notes | self._unwritten
                 self._has_unwritten.set()
 
-    def _admit_newcomers(self, draft: Draft) -> None:
-        for name in self._newcomers:
-            self.put(draft, name, NodeRecord())
+    def _save_members(self, txn: Transaction) -> None:
+        for name in self._unsaved:
+            self.put(txn, name, NodeRecord())
 
     def _enforces(self, name: str, revision: int) -> bool:
         return name in self._reports and self.applied_revision(name) >= revision

@@ -1,13 +1,12 @@
-"""Taking a host out of the cluster, with all that it held."""
+"""Removes a host from the cluster, with its endpoints, blocks and credentials."""
 
 from ripstop.controller.access import Principal, Role
 from ripstop.controller.catalog import Catalog, key_message
 from ripstop.controller.claims import owner_for
-from ripstop.controller.clock import now_ms
-from ripstop.controller.history import History
+from ripstop.controller.history import History, new_record
 from ripstop.controller.ipam.state import BLOCK_PREFIX, IpamState
 from ripstop.controller.nodes import Nodes
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.messages import admin_pb2 as pb
 from ripstop.messages.records_pb2 import HistoryRecord
@@ -35,10 +34,10 @@ class HostRemoval:
 
     async def remove(self, caller: str, request: pb.RemoveHostRequest) -> pb.ApplyResponse:
         await self._nodes.read_notes()
-        record = await self._replica.write(lambda draft: self._plan(draft, caller, request))
+        record = await self._replica.write(lambda txn: self._plan(txn, caller, request))
         return pb.ApplyResponse(revision=record.entry.revision, changes=record.entry.changes)
 
-    def _plan(self, draft: Draft, caller: str, request: pb.RemoveHostRequest) -> HistoryRecord:
+    def _plan(self, txn: Transaction, caller: str, request: pb.RemoveHostRequest) -> HistoryRecord:
         if earlier := self._history.find_request(request.options.request_id):
             return earlier
         name, blocks = request.name, self._ipam.blocks_of(request.name)
@@ -46,19 +45,12 @@ class HostRemoval:
             raise Refused(f"there is no host {name!r}; `ripstop status` lists them")
         if self._nodes.is_live(name):
             raise Refused(f"{name} is still in touch; end its workloads and stop its agent first")
-        entry = pb.HistoryEntry(
-            revision=draft.revision,
-            time_ms=now_ms(),
-            caller=caller,
-            user=request.options.user,
-            action=f"remove-host {name}",
-        )
+        record = new_record(txn, caller, request.options, f"remove-host {name}")
         for key in sorted(self._catalog.owned_by(owner_for(name))):
-            self._catalog.delete(draft, key)
-            entry.changes.add(key=key_message(key), action="deleted")
-        draft.changes.update({f"{BLOCK_PREFIX}{block}": None for block in blocks})
-        self._nodes.put(draft, name, None)
-        self._credentials.revoke(draft, Principal(Role.NODE, name))
-        record = HistoryRecord(entry=entry, request_id=request.options.request_id)
-        self._history.append(draft, record)
+            self._catalog.delete(txn, key)
+            record.entry.changes.add(key=key_message(key), action="deleted")
+        txn.changes.update({f"{BLOCK_PREFIX}{block}": None for block in blocks})
+        self._nodes.put(txn, name, None)
+        self._credentials.revoke(txn, Principal(Role.NODE, name))
+        self._history.append(txn, record)
         return record

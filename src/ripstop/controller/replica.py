@@ -1,14 +1,24 @@
-"""This controller's copy of the store, and the one way to write to it."""
+"""This controller's in-memory copy of the store, and the only way to write to it.
+
+Writes are optimistic. A plan reads the newest state and fills a transaction, which commits only if
+no other revision came first. Otherwise the plan runs again, so it must have no other effects.
+Writes are thus serial across controllers without a leader, and a plan can check any invariant.
+
+Listeners get every batch in order, with no `await` between them, so all derived state is at one
+revision. If a listener fails, the replica stops serving. Each commit stores a random stamp, which
+tells its revision from one with the same number in a store that was restored or replaced.
+"""
 
 import asyncio
 import logging
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
-from ripstop import __version__
+from ripstop import __version__, rpc
 from ripstop.controller.store import (
     Batch,
     Changes,
@@ -25,21 +35,21 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 STAMP_KEY = "stamp"
-_REMEMBERED_STAMPS = 10_000
+_MAX_STAMPS = 10_000
 _WATCH_SECONDS = 0.5
 _RETRY_SECONDS = 0.1
 _WRITE_SECONDS = 20.0
 
 
-class Follower(Protocol):
-    """Something derived from the store. Followers are told in the order they were added."""
+class Listener(Protocol):
+    """State derived from the store. Listeners are called in the order they were added."""
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
-        """`reloaded`: the batch leaps over revisions that were not seen, perhaps backwards."""
+        """`reloaded`: the batch skips revisions that were not seen, perhaps backwards."""
 
 
-class Draft:
-    """A batch being planned, against the state just before it."""
+class Transaction:
+    """The changes that a plan wants to commit as the next revision."""
 
     def __init__(self, revision: int) -> None:
         self.revision = revision
@@ -47,31 +57,26 @@ class Draft:
 
 
 class Replica:
-    """Every write is planned on the newest state and lands only on that state.
-
-    So writes are serial across all controllers, and a plan may check whatever it likes.
-    """
-
     def __init__(self, store: Store) -> None:
         self.store = store
         self.revision = 0
         self._values: dict[str, bytes] = {}
         self._stamps: dict[int, bytes] = {}
-        self._followers: list[Follower] = []
-        self._amendments: list[Callable[[Draft], None]] = []
+        self._listeners: list[Listener] = []
+        self._precommit_hooks: list[Callable[[Transaction], None]] = []
         self._writing = asyncio.Lock()
         self._reloading = asyncio.Lock()
         self._reloads = 0
         self._lost = ""
         self._broken: StoreError | None = None
-        self.on_lost: Callable[[], None] = lambda: None
+        self.on_store_lost: Callable[[], None] = lambda: None
 
-    def add_follower(self, follower: Follower) -> None:
-        self._followers.append(follower)
+    def add_listener(self, listener: Listener) -> None:
+        self._listeners.append(listener)
 
-    def add_amendment(self, amend: Callable[[Draft], None]) -> None:
-        """It sees every draft after its plan, and may add what must go with it."""
-        self._amendments.append(amend)
+    def add_precommit_hook(self, hook: Callable[[Transaction], None]) -> None:
+        """The hook sees every transaction after its plan, and may add changes to it."""
+        self._precommit_hooks.append(hook)
 
     def get(self, key: str) -> bytes | None:
         return self._values.get(key)
@@ -84,19 +89,28 @@ class Replica:
         stamp = self._stamps[self.revision]
         return Cursor(revision=self.revision, stamp=stamp, release=__version__)
 
-    def has_passed(self, cursor: Cursor) -> bool:
-        """Whether this replica itself was at that place, lately."""
+    def has_seen(self, cursor: Cursor) -> bool:
+        """Whether this replica was recently at that revision, with that stamp and release."""
         return self._stamps.get(cursor.revision) == cursor.stamp and cursor.release == __version__
 
-    def contradicts(self, cursor: Cursor) -> bool:
-        """Whether that place is known to belong to another history."""
+    def has_diverged(self, cursor: Cursor) -> bool:
+        """Whether this replica had another stamp at that revision."""
         return self._stamps.get(cursor.revision, cursor.stamp) != cursor.stamp
 
-    def require_fresh(self) -> None:
+    def require_available(self) -> None:
         if self._broken:
             raise Unavailable(str(self._broken))
         if self._lost:
             raise Unavailable(f"this controller has lost its store: {self._lost}")
+
+    @contextmanager
+    def standby_if_unavailable(self) -> Iterator[None]:
+        """Sends the caller of an RPC to another controller if this one has lost its store."""
+        try:
+            self.require_available()
+            yield
+        except Unavailable as error:
+            raise rpc.StandbyError(str(error)) from error
 
     async def follow(self) -> None:
         while not self._broken:
@@ -106,7 +120,7 @@ class Replica:
                 if not self._lost:
                     log.warning("cannot reach the store: %s", error)
                 self._lost = str(error) or "no answer"
-                self.on_lost()
+                self.on_store_lost()
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
                 if self._lost:
@@ -140,23 +154,23 @@ class Replica:
                     changes[key] = value
             self._stamps.clear()
             self._reloads += 1
-            self._take(Batch(snapshot.revision, changes), reloaded=True)
+            self._apply(Batch(snapshot.revision, changes), reloaded=True)
 
-    async def write(self, plan: Callable[[Draft], T]) -> T:
-        """Commit what `plan` puts in the draft. It runs again if another controller came first."""
+    async def write(self, plan: Callable[[Transaction], T]) -> T:
+        """Commits the changes of `plan`, which runs again if another controller came first."""
         async with self._writing:
             deadline = time.monotonic() + _WRITE_SECONDS
             while time.monotonic() < deadline:
                 # Those that queued while the store was being lost have gone to another controller.
-                self.require_fresh()
+                self.require_available()
                 await self.catch_up()
-                draft = Draft(self.revision + 1)
-                result = plan(draft)
-                for amend in self._amendments:
-                    amend(draft)
+                txn = Transaction(self.revision + 1)
+                result = plan(txn)
+                for hook in self._precommit_hooks:
+                    hook(txn)
                 try:
-                    if draft.changes:
-                        await self._commit(draft.revision, draft.changes)
+                    if txn.changes:
+                        await self._commit(txn.revision, txn.changes)
                     return result
                 except Conflict:
                     await asyncio.sleep(random.uniform(0, 0.02))
@@ -174,9 +188,9 @@ class Replica:
     def _advance(self, batch: Batch) -> None:
         # The watch and the writer both bring a batch here; the first one counts.
         if batch.revision == self.revision + 1:
-            self._take(batch, reloaded=False)
+            self._apply(batch, reloaded=False)
 
-    def _take(self, batch: Batch, *, reloaded: bool) -> None:
+    def _apply(self, batch: Batch, *, reloaded: bool) -> None:
         for key, value in batch.changes.items():
             if value is None:
                 self._values.pop(key, None)
@@ -184,11 +198,11 @@ class Replica:
                 self._values[key] = value
         self.revision = batch.revision
         self._stamps[batch.revision] = self._values.get(STAMP_KEY, b"")
-        self._stamps.pop(batch.revision - _REMEMBERED_STAMPS, None)
+        self._stamps.pop(batch.revision - _MAX_STAMPS, None)
         try:
-            for follower in self._followers:
-                follower.on_batch(batch, reloaded=reloaded)
+            for listener in self._listeners:
+                listener.on_batch(batch, reloaded=reloaded)
         except Exception as error:
-            # What follows the store is now half updated, and must not be served.
+            # The derived state is now half updated, and must not be served.
             self._broken = StoreError(f"cannot take in revision {batch.revision}: {error}")
             raise self._broken from error

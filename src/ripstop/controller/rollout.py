@@ -1,4 +1,10 @@
-"""People's writes: apply, roll back, and settle a trial. Each is one revision, or nothing."""
+"""Operators' writes: apply, rollback, and confirming or undoing a trial.
+
+Each is checked as a whole and becomes one revision, or changes nothing. The same revision stores a
+history record with the previous documents, for rollback, and the request's id, so that a retried
+request gets the first answer. A trial is a change that is undone unless it is confirmed in time.
+While one is open, other edits are refused, so undoing it is a rollback to the revision before.
+"""
 
 import asyncio
 import logging
@@ -6,10 +12,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ripstop.controller.catalog import Catalog, Parsed, key_from, object_key
-from ripstop.controller.clock import now_ms
 from ripstop.controller.edits import Edit
-from ripstop.controller.history import History
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.history import History, new_record
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Unavailable
 from ripstop.controller.trials import Trials
 from ripstop.manifests import ManifestError
@@ -20,7 +25,7 @@ from ripstop.protocols.errors import Refused, TrialOpen
 log = logging.getLogger(__name__)
 
 _TRIAL_CHECK_SECONDS = 0.2
-_DOCUMENTS_PARSED_IN_LINE = 20
+_MAX_INLINE_DOCUMENTS = 20
 _MAX_TRIAL_MS = 24 * 3600 * 1000
 
 
@@ -46,7 +51,7 @@ class Rollout:
         self._checks.append(check)
 
     async def apply(self, caller: str, request: pb.ApplyRequest) -> pb.ApplyResponse:
-        if len(request.documents) > _DOCUMENTS_PARSED_IN_LINE:
+        if len(request.documents) > _MAX_INLINE_DOCUMENTS:
             documents = await asyncio.to_thread(_parse, request.documents)
         else:
             documents = _parse(request.documents)
@@ -64,10 +69,10 @@ class Rollout:
 
     async def rollback(self, caller: str, request: pb.RollbackRequest) -> pb.ApplyResponse:
         write = _Write(caller, request.options, f"rollback to {request.revision}")
-        return await self._change(write, lambda edit: self._return_to(edit, request.revision))
+        return await self._change(write, lambda edit: self._roll_back(edit, request.revision))
 
     async def settle(self, caller: str, request: pb.SettleRequest) -> pb.ApplyResponse:
-        def plan(draft: Draft) -> pb.ApplyResponse:
+        def plan(txn: Transaction) -> pb.ApplyResponse:
             trial = self._trials.current
             if trial is None or request.revision not in (0, trial.revision):
                 raise Refused(
@@ -79,10 +84,10 @@ class Rollout:
                 )
             edit = Edit(self._catalog)
             if not request.keep:
-                self._return_to(edit, trial.revision - 1)
-            self._trials.end(draft)
+                self._roll_back(edit, trial.revision - 1)
+            self._trials.end(txn)
             action = f"{'confirm' if request.keep else 'undo'} {trial.revision}"
-            return self._record(draft, edit, _Write(caller, request.options, action))
+            return self._record(txn, edit, _Write(caller, request.options, action))
 
         return await self._write_once(request.options, plan)
 
@@ -104,7 +109,7 @@ class Rollout:
         if options.confirm_within_ms > _MAX_TRIAL_MS:
             raise Refused("--confirm-within can be at most 24h")
 
-        def plan(draft: Draft) -> pb.ApplyResponse:
+        def plan(txn: Transaction) -> pb.ApplyResponse:
             edit = Edit(self._catalog)
             fill(edit)
             edit.check(problem for check in self._checks for problem in check(edit))
@@ -121,24 +126,24 @@ class Rollout:
                     f"or undoes itself in {trial.remaining_ms / 1000:.0f} s"
                 )
             if options.confirm_within_ms:
-                self._trials.begin(draft, options.confirm_within_ms)
-            return self._record(draft, edit, write)
+                self._trials.begin(txn, options.confirm_within_ms)
+            return self._record(txn, edit, write)
 
         return await self._write_once(options, plan)
 
     async def _write_once(
-        self, options: pb.WriteOptions, plan: Callable[[Draft], pb.ApplyResponse]
+        self, options: pb.WriteOptions, plan: Callable[[Transaction], pb.ApplyResponse]
     ) -> pb.ApplyResponse:
-        def plan_unless_done(draft: Draft) -> pb.ApplyResponse:
+        def plan_unless_done(txn: Transaction) -> pb.ApplyResponse:
             earlier = self._history.find_request(options.request_id)
-            return _response(earlier) if earlier else plan(draft)
+            return _response(earlier) if earlier else plan(txn)
 
         response = await self._replica.write(plan_unless_done)
         if record := self._history.find_request(options.request_id):
             _log_change(record.entry)
         return response
 
-    def _return_to(self, edit: Edit, revision: int) -> None:
+    def _roll_back(self, edit: Edit, revision: int) -> None:
         for stored, text in self._history.documents_at(revision).items():
             if self._catalog.is_mirrored(object_key(stored)):
                 continue
@@ -147,20 +152,12 @@ class Rollout:
             else:
                 edit.delete(object_key(stored), missing_ok=True)
 
-    def _record(self, draft: Draft, edit: Edit, write: _Write) -> pb.ApplyResponse:
-        entry = pb.HistoryEntry(
-            revision=draft.revision,
-            time_ms=now_ms(),
-            caller=write.caller,
-            user=write.options.user,
-            action=write.action,
-            changes=edit.describe(),
-        )
-        record = HistoryRecord(
-            entry=entry, request_id=write.options.request_id, unchanged=edit.unchanged
-        )
-        edit.draft(draft, record)
-        self._history.append(draft, record)
+    def _record(self, txn: Transaction, edit: Edit, write: _Write) -> pb.ApplyResponse:
+        record = new_record(txn, write.caller, write.options, write.action)
+        record.entry.changes.extend(edit.describe())
+        record.unchanged = edit.unchanged
+        edit.add_to(txn, record)
+        self._history.append(txn, record)
         return _response(record)
 
 

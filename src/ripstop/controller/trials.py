@@ -1,10 +1,10 @@
 """The trial: at most one change that undoes itself unless it is confirmed in time."""
 
-from ripstop.controller.clock import now_ms
-from ripstop.controller.replica import Draft
+from ripstop.controller.replica import Transaction
 from ripstop.controller.store import Batch
 from ripstop.messages.feed_pb2 import Trial
 from ripstop.messages.records_pb2 import TrialRecord
+from ripstop.plumbing.clock import now_ms
 
 KEY = "trial"
 
@@ -28,9 +28,9 @@ class Trials:
         remaining = max(0, self._record.deadline_ms - now_ms())
         return Trial(revision=self._record.revision, remaining_ms=remaining)
 
-    def begin(self, draft: Draft, duration_ms: int) -> None:
-        record = TrialRecord(revision=draft.revision, deadline_ms=now_ms() + duration_ms)
-        draft.changes[KEY] = record.SerializeToString()
+    def begin(self, txn: Transaction, duration_ms: int) -> None:
+        record = TrialRecord(revision=txn.revision, deadline_ms=now_ms() + duration_ms)
+        txn.changes[KEY] = record.SerializeToString()
 
-    def end(self, draft: Draft) -> None:
-        draft.changes[KEY] = None
+    def end(self, txn: Transaction) -> None:
+        txn.changes[KEY] = None

@@ -1,12 +1,12 @@
-"""Hands out a folder of flow files piece by piece, without decoding them."""
+"""Serves a folder of flow files in chunks, without decoding them."""
 
 import time
 from pathlib import Path
 
 from ripstop.flows.avro import SYNC_BYTES, FlowLogError, read_header
-from ripstop.flows.reader import Piece
+from ripstop.flows.reader import Chunk
 
-_PIECE_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20
 _CLOCK_SKEW_SECONDS = 300
 _POLL_SECONDS = 0.1
 
@@ -17,15 +17,15 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def fetch(self, cursor: str, since_ms: int, wait: float = 0) -> Piece:
+    def fetch(self, cursor: str, since_ms: int, wait: float = 0) -> Chunk:
         deadline = time.monotonic() + wait
         while True:
-            piece = self._after(cursor, since_ms)
-            if piece.cursor != cursor or time.monotonic() >= deadline:
-                return piece
+            chunk = self._after(cursor, since_ms)
+            if chunk.cursor != cursor or time.monotonic() >= deadline:
+                return chunk
             time.sleep(_POLL_SECONDS)
 
-    def _after(self, cursor: str, since_ms: int) -> Piece:
+    def _after(self, cursor: str, since_ms: int) -> Chunk:
         last_name, _, last_offset = cursor.rpartition("/")
         files = self._files(last_name)
         for path in files:
@@ -42,11 +42,11 @@ class Archive:
                 continue
             except (OSError, FlowLogError) as error:
                 reason = error.strerror if isinstance(error, OSError) else error
-                return Piece(b"", f"{path.name}/unreadable", path.name, problem=str(reason))
+                return Chunk(b"", f"{path.name}/unreadable", path.name, problem=str(reason))
             if data:
                 is_last = path == files[-1] and offset >= status.st_size
-                return Piece(data, f"{path.name}/{offset}", path.name, is_last=is_last)
-        return Piece(b"", cursor)
+                return Chunk(data, f"{path.name}/{offset}", path.name, is_last=is_last)
+        return Chunk(b"", cursor)
 
     def _files(self, first_name: str) -> list[Path]:
         found = [self._path] if self._path.is_file() else self._path.glob("*.avro")
@@ -61,7 +61,7 @@ def _whole_blocks(path: Path, offset: int) -> tuple[bytes, int]:
         start = file.seek(max(offset, len(header)))
         data = b""
         while (end := data.rfind(marker)) < 0:
-            if not (more := file.read(_PIECE_BYTES)):
+            if not (more := file.read(_CHUNK_BYTES)):
                 return b"", start
             data += more
     return header + data[: end + SYNC_BYTES], start + end + SYNC_BYTES

@@ -8,7 +8,7 @@ from ripstop.flows.record import SKIPPED, FlowRecord
 _OVERLAP_MS = 300_000
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     data: bytes
     """An Avro container, or nothing."""
     cursor: str
@@ -17,7 +17,7 @@ class Piece(NamedTuple):
     problem: str = ""
     """Why that file was passed over."""
     is_last: bool = False
-    """Nothing followed it at the time. A busy log would otherwise have no end."""
+    """It was the end of the log. Without this, a read of a busy log would never finish."""
 
 
 class CursorLost(Exception):
@@ -25,7 +25,7 @@ class CursorLost(Exception):
 
 
 class Source(Protocol):
-    def fetch(self, cursor: str, since_ms: int, wait: float = 0) -> Piece:
+    def fetch(self, cursor: str, since_ms: int, wait: float = 0) -> Chunk:
         """What follows the cursor, which is empty at first. It may hold older records too."""
 
 
@@ -49,15 +49,15 @@ class FlowReader:
         """The records that it has not given yet, waiting that long if there are none."""
         while True:
             try:
-                piece = self._source.fetch(self._cursor, self._start_ms, wait)
+                chunk = self._source.fetch(self._cursor, self._start_ms, wait)
             except CursorLost:
                 self._start_again()
                 continue
-            if piece.cursor == self._cursor:
+            if chunk.cursor == self._cursor:
                 return
-            self._cursor, wait = piece.cursor, 0
-            yield from self._records(piece)
-            if piece.is_last:
+            self._cursor, wait = chunk.cursor, 0
+            yield from self._records(chunk)
+            if chunk.is_last:
                 return
 
     def _start_again(self) -> None:
@@ -65,17 +65,17 @@ class FlowReader:
         newest = max(self._newest.values(), default=0)
         self._start_ms = max(self._since_ms, newest - _OVERLAP_MS)
 
-    def _records(self, piece: Piece) -> Iterator[FlowRecord]:
+    def _records(self, chunk: Chunk) -> Iterator[FlowRecord]:
         from ripstop.flows.avro import FlowLogError, read_container
 
-        if piece.problem:
-            self.problems.append(f"{piece.file}: {piece.problem}")
+        if chunk.problem:
+            self.problems.append(f"{chunk.file}: {chunk.problem}")
         try:
-            for record in read_container(piece.data) if piece.data else ():
+            for record in read_container(chunk.data) if chunk.data else ():
                 if record.logged > self._already_read.get(record.host, -1):
                     self._newest[record.host] = record.logged
                     if record.last >= self._since_ms:
                         self.skipped += record.count if record.verdict == SKIPPED else 0
                         yield record
         except FlowLogError as error:
-            self.problems.append(f"{piece.file}: {error}")
+            self.problems.append(f"{chunk.file}: {error}")

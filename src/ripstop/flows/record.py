@@ -19,7 +19,7 @@ _OUTSIDE_POLICY = {
     "tunnel": "only the cluster's hosts may use the tunnel, and only for workloads",
     "to-host": "the agent runs with --workload-to-host drop",
 }
-_PREFACES = {"staged": "staged: ", "audit": "audit mode: "}
+_PREFIXES = {"staged": "staged: ", "audit": "audit mode: "}
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class FlowRecord:
             text = f"{selects}no rule in tier {self.tier} matched"
         else:
             text = "no policy decided, and no profile allows it"
-        return _PREFACES.get(self.cause, "") + text
+        return _PREFIXES.get(self.cause, "") + text
 
     def as_dict(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in self.__slots__}

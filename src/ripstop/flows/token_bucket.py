@@ -4,13 +4,13 @@ import math
 
 
 class TokenBucket:
-    def __init__(self, per_second: float, most: float) -> None:
+    def __init__(self, per_second: float, burst: float) -> None:
         self._per_second = per_second
-        self._most = self._left = most
+        self._burst = self._left = burst
         self._time = -math.inf
 
     def left(self, now: float) -> float:
-        self._left = min(self._most, self._left + (now - self._time) * self._per_second)
+        self._left = min(self._burst, self._left + (now - self._time) * self._per_second)
         self._time = now
         return self._left
 

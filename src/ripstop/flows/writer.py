@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from ripstop.flows.record import FlowRecord
 
 _NAME = re.compile(r"flows-(\d{10})-\w+\.avro")
-_FILE_BYTES = 1 << 20
-_FILE_SECONDS = 3600
+_MAX_FILE_BYTES = 1 << 20
+_MAX_FILE_SECONDS = 3600
 _MIN_FILES = 8
 
 
@@ -65,7 +64,7 @@ class FlowWriter:
     def __init__(self, folder: Path, retention: Retention | None = None) -> None:
         self.folder = folder
         self._retention = retention or Retention()
-        self._file_bytes = min(_FILE_BYTES, self._retention.size // _MIN_FILES)
+        self._file_bytes = min(_MAX_FILE_BYTES, self._retention.size // _MIN_FILES)
         self._file: _File | None = None
         self._number = 0
 
@@ -91,7 +90,7 @@ class FlowWriter:
                     path.unlink()
 
     def _has_room(self, file: _File) -> bool:
-        is_young = time.monotonic() - file.opened < min(_FILE_SECONDS, self._retention.seconds)
+        is_young = time.monotonic() - file.opened < min(_MAX_FILE_SECONDS, self._retention.seconds)
         return is_young and file.size < self._file_bytes and file.is_intact()
 
     def _next_file(self) -> _File:
@@ -105,9 +104,3 @@ class FlowWriter:
 
     def _own_files(self) -> list[Path]:
         return sorted(path for path in self.folder.glob("*.avro") if _NAME.fullmatch(path.name))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file = None

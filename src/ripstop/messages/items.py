@@ -1,6 +1,6 @@
-"""Telling which thing a dataplane message is about.
+"""The key and the order of dataplane messages.
 
-A thing's key is the encoded message that removes it, so one value both names and buries it.
+An item's key is the encoded message that removes it, so a key can be sent as the removal.
 """
 
 from ripstop.messages.dataplane_pb2 import ToDataplane

@@ -1,1 +1,1 @@
-"""The admin and feed protocols, and their clients."""
+"""The RPC protocols between agents, controllers and the command line, and their clients."""

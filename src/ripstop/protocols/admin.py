@@ -80,8 +80,8 @@ class AdminClient:
         if len(self._target.addresses) == 1:
             return rpc.RetryPolicy()
         # The rounds outlast an election in etcd, during which every controller may say no.
-        patience = _FAILOVER_SECONDS + work_seconds
-        return rpc.RetryPolicy(attempts=10, max_delay=0.5, attempt_timeout=patience)
+        timeout = _FAILOVER_SECONDS + work_seconds
+        return rpc.RetryPolicy(attempts=10, max_delay=0.5, attempt_timeout=timeout)
 
     def apply(
         self,
@@ -162,13 +162,13 @@ def host_state(host: pb.NodeStatus) -> str:
 def write_options(dry_run: bool = False, confirm_within: float = 0) -> pb.WriteOptions:
     return pb.WriteOptions(
         request_id=os.urandom(16),
-        user=_person(),
+        user=_user_name(),
         dry_run=dry_run,
         confirm_within_ms=round(confirm_within * 1000),
     )
 
 
-def _person() -> str:
+def _user_name() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):

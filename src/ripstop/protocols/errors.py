@@ -1,4 +1,4 @@
-"""A controller's own ways of saying no."""
+"""The errors with which a controller refuses a request."""
 
 from ripstop import rpc
 
@@ -15,4 +15,4 @@ class TrialOpen(Refused, java_class="ripstop.TrialOpenException"):
 
 
 class NotYet(Refused, java_class="ripstop.NotYetException"):
-    """What stands in the way will pass by itself. The same request may be sent again."""
+    """The obstacle is temporary. The same request may be sent again."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from ripstop import rpc
-from ripstop.flows.reader import CursorLost, Piece
+from ripstop.flows.reader import Chunk, CursorLost
 from ripstop.messages import flows_pb2 as pb
 from ripstop.protocols.target import Target
 
@@ -37,14 +37,14 @@ class FlowsClient:
         self.denied_only_hosts: Sequence[str] = ()
         self._proxy = rpc.get_proxy(FlowsProtocol, list(target.addresses), **target.proxy_options)
 
-    def fetch(self, cursor: str, since_ms: int, wait: float = 0) -> Piece:
+    def fetch(self, cursor: str, since_ms: int, wait: float = 0) -> Chunk:
         request = pb.FetchRequest(cursor=cursor, since_ms=since_ms, wait_ms=int(wait * 1000))
         retry = rpc.RetryPolicy(attempt_timeout=wait + _ANSWER_SECONDS)
         answer = self._proxy.fetch.with_options(retry=retry)(request)
         self.silent_hosts, self.denied_only_hosts = answer.silent_hosts, answer.denied_only_hosts
         if answer.cursor_lost:
             raise CursorLost
-        return Piece(answer.data, answer.cursor, answer.file, answer.problem, answer.is_last)
+        return Chunk(answer.data, answer.cursor, answer.file, answer.problem, answer.is_last)
 
     def __enter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""Where the controllers are, and how to prove to them who calls."""
+"""The controllers' addresses, and the credentials to call them with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,9 +20,9 @@ class Target:
     @classmethod
     def secured(cls, addresses: Sequence[str], credentials: Path) -> Self:
         """Each new connection uses the file as it is by then. Raises CredentialsError."""
-        from ripstop.protocols.trust.tls import following_file
+        from ripstop.protocols.trust.tls import reloading_context
 
-        return cls(addresses, following_file(credentials), credentials)
+        return cls(addresses, reloading_context(credentials), credentials)
 
     @property
     def proxy_options(self) -> dict[str, Any]:

@@ -54,7 +54,7 @@ async def test_without_etcds_watch_no_batch_is_missed(shared_etcd, connect, monk
         yield
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(Gateway, "signs_of_change", silence)
+    monkeypatch.setattr(Gateway, "watch", silence)
     writer, watcher = connect(shared_etcd), connect(shared_etcd)
     assert await watcher.watch(0, 0.1) == []
     await writer.commit(Batch(1, {"a": b"1"}))
@@ -98,14 +98,14 @@ async def test_a_writer_that_dies_midway_leaves_nothing_visible(shared_etcd, con
         raise Unavailable
 
     store = connect(shared_etcd)
-    monkeypatch.setattr(store, "_land", die)
+    monkeypatch.setattr(store, "_commit_entry", die)
     with pytest.raises(Unavailable):
         await store.commit(Batch(1, {"a": noise(600_000)}))
     assert await connect(shared_etcd).snapshot() == Snapshot(0, {})
 
 
 async def test_etcd_holds_a_bounded_log(shared_etcd, connect, monkeypatch, request):
-    monkeypatch.setattr(compactor, "FOLD_AFTER_BATCHES", 5)
+    monkeypatch.setattr(compactor, "MAX_LOG_BATCHES", 5)
     chance, model = random.Random(2), {}
     stores = [connect(shared_etcd), connect(shared_etcd)]
     for revision in range(1, 61):
@@ -142,11 +142,11 @@ async def test_a_slow_writer_gets_its_turn(shared_etcd, connect):
 
     async def chatter():
         while True:
-            await quick.write(lambda draft: draft.changes.update(quick=noise(4)))
+            await quick.write(lambda txn: txn.changes.update(quick=noise(4)))
 
     slow.store.commit = commit_late
     chattering = asyncio.create_task(chatter())
-    await slow.write(lambda draft: draft.changes.update(slow=b"1"))
+    await slow.write(lambda txn: txn.changes.update(slow=b"1"))
     await until(lambda: quick.revision > slow.revision)
     chattering.cancel()
     assert quick.get("slow") == b"1"

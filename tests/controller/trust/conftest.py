@@ -12,8 +12,8 @@ def cluster(tmp_path):
 @pytest.fixture
 def clock(monkeypatch):
     """Moves the controller's idea of now. TLS itself keeps the real time."""
-    from ripstop.controller.clock import now_ms
     from ripstop.controller.trust import authority, credentials, credentials_service, issuer
+    from ripstop.plumbing.clock import now_ms
 
     def move(seconds):
         for module in (authority, credentials, credentials_service, issuer):

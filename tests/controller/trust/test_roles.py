@@ -83,7 +83,9 @@ def test_credentials_of_another_cluster_are_refused_by_both_ends(cluster, tmp_pa
 def test_a_node_cannot_pose_as_a_controller(cluster):
     path = cluster.node("controller.ripstop.internal")
     builder = rpc.ServerBuilder().add(AdminProtocol, object(), partial=True)
-    with builder.listen("127.0.0.1:0", tls=tls.following_file(path, server=True)).build() as server:
+    with builder.listen(
+        "127.0.0.1:0", tls=tls.reloading_context(path, server=True)
+    ).build() as server:
         line = f"status --controller {server.address} --credentials {cluster.issue('admin')}"
         assert "certificate refused" in run_command(line, status=2)
 

@@ -4,13 +4,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ripstop.controller.clock import now_ms
 from ripstop.controller.trust.signer import Signer, new_authority
 from ripstop.messages.trust_pb2 import Issued
-from ripstop.protocols.trust.files import CredentialsError, CredentialsFile, write_credentials
+from ripstop.plumbing.clock import now_ms
+from ripstop.protocols.trust.files import (
+    CredentialsError,
+    CredentialsFile,
+    new_key,
+    write_credentials,
+)
 from ripstop.protocols.trust.identity import Identity, Principal, Role
-from ripstop.protocols.trust.keys import new_key
-from ripstop.protocols.trust.tls import following_file
+from ripstop.protocols.trust.tls import reloading_context
 from ripstop.protocols.trust.tokens import JoinToken
 
 
@@ -36,22 +40,24 @@ def saved(folder, data, mode=0o600):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "  \n  "])
 def test_a_file_that_was_mailed_or_pasted_still_works(tmp_path, text, encoding, line_end):
     path = saved(tmp_path, text.replace("\n", line_end).encode(encoding))
-    following_file(path)
+    reloading_context(path)
     assert CredentialsFile.read(path).controllers == ["192.0.2.1:7643", "[fd00::1]:7643"]
 
 
 def test_an_open_or_newer_file_is_refused(tmp_path, text):
     with pytest.raises(CredentialsError, match="chmod 600"):
-        following_file(saved(tmp_path, text.encode(), 0o644))
+        reloading_context(saved(tmp_path, text.encode(), 0o644))
     with pytest.raises(CredentialsError, match="newer release"):
-        following_file(saved(tmp_path, text.replace("credentials: 1", "credentials: 2").encode()))
+        reloading_context(
+            saved(tmp_path, text.replace("credentials: 1", "credentials: 2").encode())
+        )
 
 
 @given(start=st.integers(0, 1700), length=st.integers(0, 400), junk=st.text(max_size=5))
 def test_damage_gives_a_message_that_quotes_no_key(tmp_path_factory, text, start, length, junk):
     damaged = text[:start] + junk + text[start + length :]
     try:
-        following_file(saved(tmp_path_factory.getbasetemp(), damaged.encode()))
+        reloading_context(saved(tmp_path_factory.getbasetemp(), damaged.encode()))
     except CredentialsError as error:
         assert not any(line in str(error) for line in text.splitlines() if len(line) == 64)
 

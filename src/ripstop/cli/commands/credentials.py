@@ -12,9 +12,8 @@ from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json, print_table
 from ripstop.messages.trust_pb2 import CredentialRecord, IssueRequest, ListRequest, RevokeRequest
 from ripstop.protocols.admin import write_options
-from ripstop.protocols.trust.files import require_writable, time_text, write_credentials
+from ripstop.protocols.trust.files import new_key, require_writable, time_text, write_credentials
 from ripstop.protocols.trust.identity import Role
-from ripstop.protocols.trust.keys import new_key
 
 _ROLES = [role.value for role in Role]
 

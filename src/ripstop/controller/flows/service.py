@@ -13,7 +13,7 @@ from ipaddress import ip_address
 
 from ripstop.controller.access import Access, Role
 from ripstop.controller.catalog import Catalog
-from ripstop.controller.flows.describer import Describer
+from ripstop.controller.flows.enricher import Enricher
 from ripstop.controller.nodes import Nodes
 from ripstop.flows import avro
 from ripstop.flows.archive import Archive
@@ -21,13 +21,14 @@ from ripstop.flows.record import SKIPPED, TIMES, FlowRecord
 from ripstop.flows.token_bucket import TokenBucket
 from ripstop.flows.writer import FlowWriter
 from ripstop.messages import flows_pb2 as pb
+from ripstop.plumbing.waiting import wait_at_most
 from ripstop.protocols.errors import NotYet, Refused
 from ripstop.protocols.flows import MAX_RECORDS
 
 log = logging.getLogger(__name__)
 
 _SHARE_FOR_ALL, _SHARE_FOR_ONE = 0.25, 0.1
-"""Of the loop's time, so that a flood of flows never holds up a change of policy."""
+"""Fractions of the loop's time, so that a flood of flows never holds up a change of policy."""
 _SECONDS_AT_ONCE = 1.0
 _MAX_BYTES = 4 << 20
 _SILENT_SECONDS = 20.0
@@ -60,23 +61,23 @@ class FlowsService:
         self._copy = os.urandom(6).hex()
 
     @cached_property
-    def _describer(self) -> Describer:
-        """A cluster without a flow log need not keep it up."""
-        return Describer(self._catalog, self._nodes)
+    def _enricher(self) -> Enricher:
+        """Made on first use, so that a cluster without flows does not pay to update it."""
+        return Enricher(self._catalog, self._nodes)
 
     async def describe(self, request: pb.Batch) -> pb.Described:
         self._access.require_node(request.node)
-        with self._working_for(request.node):
-            return pb.Described(records=avro.encode(self._describer.describe(_read(request))))
+        with self._charged_to(request.node):
+            return pb.Described(records=avro.encode(self._enricher.enrich(_read(request))))
 
     async def report(self, request: pb.Batch) -> pb.Stored:
         self._access.require_node(request.node)
-        reporter, describer = self._reporters[request.node], self._describer
+        reporter, enricher = self._reporters[request.node], self._enricher
         reporter.heard, reporter.logs_allowed = time.monotonic(), request.logs_allowed
         if request.records and request.id != reporter.last_batch:
-            with self._working_for(request.node):
+            with self._charged_to(request.node):
                 records = _read(request)
-                records = records if request.is_described else describer.describe(records)
+                records = records if request.is_described else enricher.enrich(records)
             reporter.last_batch = request.id
             try:
                 await asyncio.shield(self._store(records))
@@ -91,15 +92,13 @@ class FlowsService:
         if request.cursor and copy != self._copy:
             return pb.FetchResponse(cursor_lost=True)
         written = self._written
-        piece = await asyncio.to_thread(self._archive.fetch, cursor, request.since_ms)
-        if piece.cursor == cursor and request.wait_ms:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(request.wait_ms, _MAX_WAIT_MS) / 1000):
-                    await written.wait()
-            piece = await asyncio.to_thread(self._archive.fetch, cursor, request.since_ms)
+        chunk = await asyncio.to_thread(self._archive.fetch, cursor, request.since_ms)
+        if chunk.cursor == cursor and request.wait_ms:
+            await wait_at_most(written, min(request.wait_ms, _MAX_WAIT_MS) / 1000)
+            chunk = await asyncio.to_thread(self._archive.fetch, cursor, request.since_ms)
             self._access.require(Role.READER)
-        piece = piece._replace(cursor=piece.cursor and f"{self._copy}:{piece.cursor}")
-        response = pb.FetchResponse(**piece._asdict())
+        chunk = chunk._replace(cursor=chunk.cursor and f"{self._copy}:{chunk.cursor}")
+        response = pb.FetchResponse(**chunk._asdict())
         for name in sorted(filter(self._nodes.is_live, self._nodes.members)):
             reporter = self._reporters.get(name)
             if not reporter or time.monotonic() - reporter.heard > _SILENT_SECONDS:
@@ -123,7 +122,7 @@ class FlowsService:
         self._written = asyncio.Event()
 
     @contextlib.contextmanager
-    def _working_for(self, node: str) -> Iterator[None]:
+    def _charged_to(self, node: str) -> Iterator[None]:
         budgets = self._budget, self._reporters[node].budget
         if min(budget.left(time.monotonic()) for budget in budgets) <= 0:
             raise NotYet("the controller has more flows than it has time for")

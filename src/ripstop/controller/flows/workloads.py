@@ -1,4 +1,4 @@
-"""Who has an address, or had it a moment ago."""
+"""Finds the workload that has an address, or had it recently."""
 
 import time
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from ripstop.policy.inventory import WORKLOAD_KINDS, Workload
 _REMEMBER_SECONDS = 120.0
 
 
-class Workloads:
+class WorkloadIndex:
     """A short job may be gone before its host reports its flows."""
 
     def __init__(self, objects: Mapping[Key, Object]) -> None:

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from ripstop.controller.catalog import Catalog, Parsed
 from ripstop.controller.ipam.quarantine import Quarantine
 from ripstop.controller.ipam.state import BLOCK_PREFIX, IpamState
-from ripstop.controller.replica import Draft
+from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document
 from ripstop.messages.hosts_pb2 import WorkloadSpec
 from ripstop.messages.records_pb2 import BlockRecord
@@ -32,14 +32,16 @@ class Allocator:
         self._ipam = ipam
         self._quarantine = quarantine
 
-    def allocate(self, draft: Draft, node: str, workload: WorkloadSpec, key: Key) -> list[Address]:
+    def allocate(
+        self, txn: Transaction, node: str, workload: WorkloadSpec, key: Key
+    ) -> list[Address]:
         """One address of each family that has a pool or a fixed address."""
-        pools = list(self._ipam.pools.values()) or [self._create_default_pool(draft)]
+        pools = list(self._ipam.pools.values()) or [self._create_default_pool(txn)]
         addresses = [self._fixed(text, pools, key) for text in workload.addresses]
         usable = self._usable(pools, node, workload)
         for version in {pool.cidr.version for pool in usable} - {a.version for a in addresses}:
             family = [pool for pool in usable if pool.cidr.version == version]
-            addresses.append(self._choose(draft, node, family))
+            addresses.append(self._choose(txn, node, family))
         if not addresses:
             raise Refused(
                 f"no IPPool serves the namespace {workload.namespace} on {node}; apply one, or "
@@ -48,9 +50,9 @@ class Allocator:
         return sorted(addresses, key=lambda address: address.version)
 
     def tunnel_address(
-        self, draft: Draft, node: str, version: int, held: Iterable[Address]
+        self, txn: Transaction, node: str, version: int, held: Iterable[Address]
     ) -> Address | None:
-        """The one it has, while its pool is in service. None if no pool offers any."""
+        """Keeps the current address while its pool is enabled. None if no pool serves tunnels."""
         pools = [
             pool
             for _, pool in sorted(self._ipam.pools.items())
@@ -60,11 +62,11 @@ class Allocator:
         for address in held:
             if any(address in pool.cidr for pool in pools):
                 return address
-        return self._choose(draft, node, pools) if pools else None
+        return self._choose(txn, node, pools) if pools else None
 
-    def _create_default_pool(self, draft: Draft) -> IPPool:
+    def _create_default_pool(self, txn: Transaction) -> IPPool:
         parsed = Parsed.from_document(Document.from_dict(_DEFAULT_POOL, "(built in)"))
-        self._catalog.put(draft, parsed, owner="controller")
+        self._catalog.put(txn, parsed, owner="controller")
         assert isinstance(parsed.object, IPPool)
         return parsed.object
 
@@ -113,7 +115,7 @@ class Allocator:
                 return item.labels
         return {}
 
-    def _choose(self, draft: Draft, node: str, pools: Sequence[IPPool]) -> Address:
+    def _choose(self, txn: Transaction, node: str, pools: Sequence[IPPool]) -> Address:
         """From the host's own blocks, else from a new block, else borrowed from another host's."""
         own = self._ipam.blocks_of(node)
         for pool in pools:
@@ -122,27 +124,27 @@ class Allocator:
             for block in pool.cidr.subnets(new_prefix=pool.block_size):
                 if block not in self._ipam.blocks and (address := self._first_free(pool, [block])):
                     record = BlockRecord(node=node)
-                    draft.changes[f"{BLOCK_PREFIX}{block}"] = record.SerializeToString()
+                    txn.changes[f"{BLOCK_PREFIX}{block}"] = record.SerializeToString()
                     return address
         for pool in pools:
             if address := self._first_free(pool, self._ipam.blocks):
                 return address
         names = ", ".join(f"{pool.key.name} ({pool.cidr})" for pool in pools)
-        if any(next(self._unheld(pool, [pool.cidr]), None) for pool in pools):
+        if any(next(self._unassigned(pool, [pool.cidr]), None) for pool in pools):
             raise NotYet(f"the free addresses of {names} are all in quarantine")
         raise Refused(f"no address is left in {names}; apply another IPPool, or end a workload")
 
     def _first_free(self, pool: IPPool, blocks: Iterable[Network]) -> Address | None:
         """One that was never used if there is any, else the one that has been free longest."""
         quarantined, freed = self._ipam.quarantined, []
-        for address in self._unheld(pool, blocks):
+        for address in self._unassigned(pool, blocks):
             if address not in quarantined:
                 return address
             freed.append(address)
         freed.sort(key=lambda address: quarantined[address].revision)
         return next(filter(self._quarantine.is_over, freed), None)
 
-    def _unheld(self, pool: IPPool, blocks: Iterable[Network]) -> Iterator[Address]:
+    def _unassigned(self, pool: IPPool, blocks: Iterable[Network]) -> Iterator[Address]:
         for block in blocks:
             if block.network_address in pool.cidr:
                 for address in block:

@@ -1,4 +1,4 @@
-"""What an edit may not do to pools and the addresses in them."""
+"""Refuses an edit that overlaps pools, deletes a pool in use, or assigns an address twice."""
 
 from collections.abc import Iterator
 

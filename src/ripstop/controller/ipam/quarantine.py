@@ -1,17 +1,18 @@
-"""Keeping a freed address unused while a host may still take it for its former holder's."""
+"""Delays the reuse of a freed address, so that a new workload cannot inherit the old one's access.
+
+Until a host applies the revision that freed an address, its IP sets still list it. So that revision
+also stores a quarantine record. The quarantine ends when every live host, and the host that had
+the address, has applied the revision, or after QUARANTINE_SECONDS. An address that was freed
+during a trial also waits for the trial's end, since a host that undoes it restores its old sets.
+"""
 
 from ripstop.controller.catalog import Catalog
-from ripstop.controller.clock import now_ms
-from ripstop.controller.ipam.state import (
-    BLOCK_PREFIX,
-    QUARANTINE_PREFIX,
-    IpamState,
-    addresses_of,
-)
+from ripstop.controller.ipam.state import BLOCK_PREFIX, QUARANTINE_PREFIX, IpamState, addresses_of
 from ripstop.controller.nodes import Nodes
-from ripstop.controller.replica import Draft
+from ripstop.controller.replica import Transaction
 from ripstop.controller.trials import Trials
 from ripstop.messages.records_pb2 import QuarantineRecord
+from ripstop.plumbing.clock import now_ms
 from ripstop.policy.inventory import IPPool
 from ripstop.policy.network import Address
 
@@ -25,28 +26,27 @@ class Quarantine:
         self._nodes = nodes
         self._trials = trials
 
-    def amend(self, draft: Draft) -> None:
-        """Whoever wrote the draft, and whatever for, it records the addresses that it frees."""
+    def before_commit(self, txn: Transaction) -> None:
+        """Runs before every commit, so no write can free an address without a record."""
         freed: set[Address] = set()
         kept: set[Address] = set()
-        for key, new in self._catalog.drafted(draft).items():
+        for key, new in self._catalog.pending(txn).items():
             old = self._catalog.objects.get(key)
             freed.update(addresses_of(old))
             kept.update(addresses_of(new))
             if isinstance(old, IPPool) and not (isinstance(new, IPPool) and _same_blocks(old, new)):
-                self._forget_pool(draft, old)
+                self._forget_pool(txn, old)
         for address in kept.intersection(self._ipam.quarantined):
-            draft.changes[f"{QUARANTINE_PREFIX}{address}"] = None
+            txn.changes[f"{QUARANTINE_PREFIX}{address}"] = None
         for address in filter(self._ipam.pool_of, freed - kept):
             node = self._ipam.node_of(address)
-            record = QuarantineRecord(revision=draft.revision, time_ms=now_ms(), node=node)
-            draft.changes[f"{QUARANTINE_PREFIX}{address}"] = record.SerializeToString()
+            record = QuarantineRecord(revision=txn.revision, time_ms=now_ms(), node=node)
+            txn.changes[f"{QUARANTINE_PREFIX}{address}"] = record.SerializeToString()
 
     def is_over(self, address: Address) -> bool:
         record = self._ipam.quarantined.get(address)
         if record is None:
             return True
-        # A host that takes a trial back returns to what it knew before it.
         trial = self._trials.current
         if trial and record.revision >= trial.revision:
             return False
@@ -58,10 +58,10 @@ class Quarantine:
             if name == record.node or self._nodes.is_live(name)
         )
 
-    def _forget_pool(self, draft: Draft, pool: IPPool) -> None:
+    def _forget_pool(self, txn: Transaction, pool: IPPool) -> None:
         for block in self._ipam.blocks:
             if block.network_address in pool.cidr:
-                draft.changes[f"{BLOCK_PREFIX}{block}"] = None
+                txn.changes[f"{BLOCK_PREFIX}{block}"] = None
 
 
 def _same_blocks(old: IPPool, new: IPPool) -> bool:

@@ -6,7 +6,7 @@ An address is in use exactly while a stored endpoint names it. No second record 
 from collections.abc import Iterable, Iterator
 from ipaddress import ip_address, ip_network
 
-from ripstop.calc.broadcast import Broadcast
+from ripstop.calc.shares import Broadcast
 from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.store import Batch
 from ripstop.messages import dataplane_pb2 as pb
@@ -31,7 +31,7 @@ def block_of(address: Address, pool: IPPool) -> Network:
 
 
 class IpamState:
-    """Also tells every host where each block is, and each address outside its host's blocks."""
+    """Also broadcasts a route for each block, and for each address outside its host's blocks."""
 
     def __init__(self, catalog: Catalog, broadcast: Broadcast) -> None:
         self._objects = catalog.objects
@@ -41,7 +41,7 @@ class IpamState:
         self.quarantined: dict[Address, QuarantineRecord] = {}
         self._holders: dict[Address, tuple[Key, ...]] = {}
         self._held: dict[Key, tuple[Address, ...]] = {}
-        self._unrouted: set[Address] = set()
+        self._stale_routes: set[Address] = set()
         self._blocks_by_node: dict[str, set[Network]] = {}
         catalog.add_listener(self._on_objects)
 
@@ -62,13 +62,13 @@ class IpamState:
 
     def _on_objects(self, revision: int, changes: ObjectChanges) -> None:
         for key, item in changes.items():
-            self._unrouted.update(self._held.get(key, ()), addresses_of(item))
+            self._stale_routes.update(self._held.get(key, ()), addresses_of(item))
             self._hold(key, addresses_of(item))
             if key.kind == "IPPool":
                 self.pools.pop(key, None)
                 if isinstance(item, IPPool):
                     self.pools[key] = item
-                self._unrouted.update(self._holders)
+                self._stale_routes.update(self._holders)
 
     def _hold(self, key: Key, addresses: tuple[Address, ...]) -> None:
         for address in self._held.pop(key, ()):
@@ -89,8 +89,8 @@ class IpamState:
                 self.quarantined.pop(address, None)
                 if value is not None:
                     self.quarantined[address] = QuarantineRecord.FromString(value)
-        self._route_strays(self._unrouted)
-        self._unrouted.clear()
+        self._update_routes(self._stale_routes)
+        self._stale_routes.clear()
 
     def _set_block(self, block: Network, node: str) -> None:
         if former := self.blocks.pop(block, ""):
@@ -100,9 +100,9 @@ class IpamState:
             self._blocks_by_node.setdefault(node, set()).add(block)
         if block.num_addresses > 1:
             self._broadcast.put(block, _route(block, node))
-        self._unrouted.update(block if block.num_addresses == 1 else self.in_use(block))
+        self._stale_routes.update(block if block.num_addresses == 1 else self.in_use(block))
 
-    def _route_strays(self, addresses: Iterable[Address]) -> None:
+    def _update_routes(self, addresses: Iterable[Address]) -> None:
         for address in addresses:
             node, pool = self.node_of(address), self.pool_of(address)
             block = block_of(address, pool) if pool else None
@@ -113,7 +113,7 @@ class IpamState:
             self._broadcast.put(address, _route(host_network(address), node, is_tunnel))
 
     def node_of(self, address: Address) -> str:
-        """The host where the address is plugged in, if any. An Attachment has the last word."""
+        """The host where the address is plugged in, if any. An Attachment takes precedence."""
         for key in sorted(self.holders(address), key=lambda key: (key.kind != "Attachment", key)):
             item = self._objects[key]
             if isinstance(item, Tunnel):

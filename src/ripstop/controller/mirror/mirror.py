@@ -15,7 +15,7 @@ from ripstop.controller.catalog import (
 )
 from ripstop.controller.edits import Edit
 from ripstop.controller.mirror.source import Source
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Unavailable
 from ripstop.controller.trials import KEY as TRIAL_KEY
 from ripstop.controller.trials import Trials
@@ -48,13 +48,13 @@ class Mirror:
         self._trials = trials
         self._sources: dict[str, Source] = {}
         self._by_kind: dict[str, list[Source]] = {}
-        self._troubles: dict[str, str] = {}
+        self._errors: dict[str, str] = {}
         self._unchecked: set[Key] = set()
         self._waiting: set[Key] = set()
         self._in_sync = False
         self._due = asyncio.Event()
         catalog.add_listener(self._on_objects)
-        replica.add_amendment(self._end_clashes)
+        replica.add_precommit_hook(self._replace_deleted)
 
     def expect(self, source: str, kind: str) -> None:
         self._sources[source] = Source(self._replica, source)
@@ -86,11 +86,11 @@ class Mirror:
         self._sources[source].distrusted = position
 
     def report(self, source: str, trouble: str) -> None:
-        if trouble and trouble not in self._troubles.values():
+        if trouble and trouble not in self._errors.values():
             log.warning("Kubernetes: %s", trouble)
         if trouble:
-            self._troubles[source] = trouble
-        elif self._troubles.pop(source, None) and not self._troubles:
+            self._errors[source] = trouble
+        elif self._errors.pop(source, None) and not self._errors:
             log.info("Kubernetes answers again")
 
     def _on_objects(self, revision: int, changes: ObjectChanges) -> None:
@@ -98,7 +98,7 @@ class Mirror:
         for key in (key for key in changes if key.kind in self._by_kind):
             source = self._stored_from(key)
             # Two releases may spell one state differently, and must not correct each other.
-            if source and source is self._wanted_from(key) and source.is_level:
+            if source and source is self._wanted_from(key) and source.is_current:
                 self._unchecked.discard(key)
             else:
                 self._unchecked.add(key)
@@ -134,15 +134,15 @@ class Mirror:
     def _wanted_from(self, key: Key) -> Source | None:
         return next((each for each in self._by_kind.get(key.kind, ()) if key in each.objects), None)
 
-    def _end_clashes(self, draft: Draft) -> None:
-        """The copy takes a deleted namesake's place in the same revision, and so leaves no gap."""
-        if not self._in_sync or self._trials.current or TRIAL_KEY in draft.changes:
+    def _replace_deleted(self, txn: Transaction) -> None:
+        """When an applied object is deleted, the mirrored one of its name replaces it at once."""
+        if not self._in_sync or self._trials.current or TRIAL_KEY in txn.changes:
             return
-        for key, item in self._catalog.drafted(draft).items():
+        for key, item in self._catalog.pending(txn).items():
             source = None if item or self._catalog.is_mirrored(key) else self._wanted_from(key)
             if source and not source.is_behind and key.kind not in _INVENTORY:
-                self._catalog.put(draft, source.objects[key], source.owner)
-                source.draft_position(draft)
+                self._catalog.put(txn, source.objects[key], source.owner)
+                source.store_position(txn)
 
     def _differences(self) -> dict[Key, _Change]:
         """A key stays unchecked until the store is seen to agree, so a failed write loses none."""
@@ -163,26 +163,26 @@ class Mirror:
             return None
         return _Change(parsed, tuple(filter(None, (new, old))))
 
-    def _plan(self, draft: Draft) -> None:
+    def _plan(self, txn: Transaction) -> None:
         changes = self._differences()
         self._waiting = set()
         if self._trials.current:
-            changes = self._despite_trial(changes)
+            changes = self._allowed_during_trial(changes)
         for key, (parsed, _) in changes.items():
             # A successor's labels must not pass to what is left of the earlier pod.
             if key.kind == "Pod" and not self._is_same_pod(key, parsed):
-                self._delete_if_stored(draft, attachment_key(key))
+                self._delete_if_stored(txn, attachment_key(key))
         for key, (parsed, sources) in changes.items():
             if parsed:
-                self._catalog.put(draft, parsed, sources[0].owner)
+                self._catalog.put(txn, parsed, sources[0].owner)
             else:
-                self._catalog.delete(draft, key)
+                self._catalog.delete(txn, key)
         for source in {source for change in changes.values() for source in change.sources}:
-            source.draft_position(draft)
+            source.store_position(txn)
 
-    def _delete_if_stored(self, draft: Draft, key: Key) -> None:
+    def _delete_if_stored(self, txn: Transaction, key: Key) -> None:
         if key in self._catalog.objects:
-            self._catalog.delete(draft, key)
+            self._catalog.delete(txn, key)
 
     def _is_same_pod(self, key: Key, parsed: Parsed | None) -> bool:
         record = self._catalog.record(key)
@@ -190,7 +190,7 @@ class Mirror:
             return False
         return annotations_of(record.document).get(UID) == annotations_of(parsed.text).get(UID)
 
-    def _despite_trial(self, changes: dict[Key, _Change]) -> dict[Key, _Change]:
+    def _allowed_during_trial(self, changes: dict[Key, _Change]) -> dict[Key, _Change]:
         """Pods go ahead, except for a new one that would start without a policy meant for it."""
 
         def lookup(key: Key) -> Object | None:
@@ -216,8 +216,8 @@ class Mirror:
                     going[key] = change._replace(parsed=None)
         return going
 
-    def refusals(self, edit: Edit) -> Iterator[str]:
-        """Without a follower, what an earlier one left may be deleted."""
+    def check_edit(self, edit: Edit) -> Iterator[str]:
+        """Mirrored objects are read-only while this controller follows Kubernetes."""
         for key in edit.changes:
             if self._sources and self._catalog.is_mirrored(key):
                 yield f"{key} comes from Kubernetes; change it there, with kubectl"
@@ -226,9 +226,9 @@ class Mirror:
         if not self._sources:
             return None
         return MirrorStatus(
-            in_sync=self._in_sync and not self._troubles,
+            in_sync=self._in_sync and not self._errors,
             waiting=len(self._waiting),
-            problems=[*sorted(set(self._troubles.values())), *sorted(self._problems())],
+            problems=[*sorted(set(self._errors.values())), *sorted(self._problems())],
         )
 
     def _problems(self) -> Iterable[str]:
@@ -237,9 +237,9 @@ class Mirror:
             for key, parsed in source.objects.items():
                 record = self._catalog.record(key)
                 if record and record.owner != source.owner:
-                    rival = "an applied object" if record.owner == APPLIED else record.owner
+                    owner = "an applied object" if record.owner == APPLIED else record.owner
                     yield (
-                        f"{key} of {source.name} is not enforced: {rival} has its name; "
+                        f"{key} of {source.name} is not enforced: {owner} has its name; "
                         "delete one of the two"
                     )
                 elif record and key.kind not in _INVENTORY:

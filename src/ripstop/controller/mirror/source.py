@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ripstop.controller.catalog import MIRRORED, Parsed
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.messages.records_pb2 import MirrorRecord
 from ripstop.policy.base import Key
 
@@ -12,7 +12,7 @@ PREFIX = "mirror/"
 
 @dataclass(eq=False)
 class Source:
-    """Every controller follows on its own. The stored position keeps a late one from writing."""
+    """`position` is a resourceVersion. A controller behind the stored one must not write."""
 
     replica: Replica
     name: str
@@ -36,9 +36,9 @@ class Source:
         return self.position is None or (self.position < stored and stored != self.distrusted)
 
     @property
-    def is_level(self) -> bool:
+    def is_current(self) -> bool:
         return self.position == self.stored_position
 
-    def draft_position(self, draft: Draft) -> None:
+    def store_position(self, txn: Transaction) -> None:
         assert self.position is not None
-        draft.changes[PREFIX + self.name] = MirrorRecord(position=self.position).SerializeToString()
+        txn.changes[PREFIX + self.name] = MirrorRecord(position=self.position).SerializeToString()

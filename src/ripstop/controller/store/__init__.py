@@ -48,7 +48,7 @@ class Store(Protocol):
         """Durably write all of the batch, if the newest revision is the one before it."""
 
     async def replace(self, snapshot: Snapshot, newest: int) -> None:
-        """Become the snapshot, without notes, if `newest` is the newest revision. Atomic."""
+        """Atomically restore the snapshot and drop the notes, if the store is at `newest`."""
 
     async def watch(self, after: int, wait: float) -> list[Batch]:
         """Every batch after a revision, waiting that many seconds for the first.
@@ -58,7 +58,7 @@ class Store(Protocol):
         """
 
     async def write_notes(self, notes: Changes) -> None:
-        """Notes change too often to earn revisions. They are neither atomic nor watched."""
+        """Notes hold heartbeats and status. They have no revision, atomicity or watch."""
 
     async def read_notes(self) -> Mapping[str, bytes]: ...
 

@@ -14,7 +14,7 @@ from ripstop.controller.store.packing import pack, unpack
 
 _FIRST_LINE = re.compile(rb"ripstop-backup ([0-9]{1,9})\b")
 _CHECKSUM = re.compile(rb"ripstop-backup [1-9][0-9]*\nsha256 ([0-9a-f]{64})\n")
-_FACTS = re.compile(rb"revision ([0-9]{1,15}) time ([0-9]{1,11})\n")
+_HEADER = re.compile(rb"revision ([0-9]{1,15}) time ([0-9]{1,11})\n")
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def decode_backup(data: bytes, origin: object) -> Backup:
     try:
         checksum = _CHECKSUM.match(data)
         body = data[checksum.end() :] if checksum else b""
-        facts = _FACTS.match(body)
-        if not (checksum and facts) or hashlib.sha256(body).hexdigest() != checksum[1].decode():
+        header = _HEADER.match(body)
+        if not (checksum and header) or hashlib.sha256(body).hexdigest() != checksum[1].decode():
             raise ValueError("its checksum is wrong")
-        changes = unpack(body[facts.end() :])
+        changes = unpack(body[header.end() :])
     except ValueError as error:
         raise StoreError(
             f"{origin} is damaged ({error}): copy it again, as a binary file, or use another backup"
         ) from error
     values = {key: value for key, value in changes.items() if value is not None}
-    return Backup(Snapshot(int(facts[1]), values), datetime.fromtimestamp(int(facts[2]), UTC))
+    return Backup(Snapshot(int(header[1]), values), datetime.fromtimestamp(int(header[2]), UTC))

@@ -1,7 +1,6 @@
 """The store in one SQLite file, for a single controller."""
 
 import asyncio
-import contextlib
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -20,6 +19,7 @@ from ripstop.controller.store import (
     Unavailable,
 )
 from ripstop.database import DatabaseError, Format, open_database
+from ripstop.plumbing.waiting import wait_at_most
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ _FORMAT = Format(
     """,
     cure="move it away, and restore a backup with `ripstop restore`",
 )
-_WATCHED_BATCHES = 16
+_MAX_RECENT_BATCHES = 16
 
 
 class SqliteStore:
@@ -47,7 +47,7 @@ class SqliteStore:
         self._db.execute("PRAGMA synchronous = FULL")
         self._revision: int = self._db.execute("SELECT revision FROM head").fetchone()[0]
         # Nobody else has the file open, so recent batches need only be kept in memory.
-        self._recent: deque[Batch] = deque(maxlen=_WATCHED_BATCHES)
+        self._recent: deque[Batch] = deque(maxlen=_MAX_RECENT_BATCHES)
         self._committed = asyncio.Event()
         self._writing = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
@@ -94,9 +94,7 @@ class SqliteStore:
 
     async def watch(self, after: int, wait: float) -> list[Batch]:
         if after == self._revision and wait > 0:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wait):
-                    await self._committed.wait()
+            await wait_at_most(self._committed, wait)
         batches = [batch for batch in self._recent if batch.revision > after]
         if len(batches) != self._revision - after:
             raise Compacted

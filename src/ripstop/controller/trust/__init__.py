@@ -1,1 +1,1 @@
-"""The cluster's CA, and the record of whom it has let in."""
+"""The cluster's CA, and its records of certificates and join tokens."""

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ripstop.controller.clock import now_ms
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch
 from ripstop.messages.trust_pb2 import AuthorityRecord
+from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.errors import Refused
 from ripstop.protocols.trust import tls
-from ripstop.protocols.trust.files import CredentialsError, Pem
-from ripstop.protocols.trust.keys import new_key
+from ripstop.protocols.trust.files import CredentialsError, Pem, new_key
 
 if TYPE_CHECKING:
     from ripstop.controller.trust.signer import Signer
@@ -62,21 +61,21 @@ class Authority:
     async def open(self) -> ssl.SSLContext:
         """The context to listen with. Raises CredentialsError."""
         if self._settings.server_certificate:
-            return tls.following_file(self._settings.server_certificate, server=True)
+            return tls.reloading_context(self._settings.server_certificate, server=True)
         from ripstop.controller.trust.signer import Signer
 
         path = self._settings.ca
         own = Signer.load(Pem.read(path), path) if path else None
-        await self._replica.write(lambda draft: self._settle(draft, own))
+        await self._replica.write(lambda txn: self._ensure_ca(txn, own))
         self._signer = own or self._stored_signer()
-        return tls.LiveContext.of(self._current_context)
+        return tls.ReloadingContext.of(self._current_context)
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
         """A restored store may bring another CA."""
         if KEY in batch.changes and self._signer and not self._settings.ca and self._record().key:
             self._signer, self._context = self._stored_signer(), None
 
-    def _settle(self, draft: Draft, own: "Signer | None") -> None:
+    def _ensure_ca(self, txn: Transaction, own: "Signer | None") -> None:
         """Of several controllers that start together, the first to write decides."""
         from ripstop.controller.trust.signer import new_authority
 
@@ -87,11 +86,11 @@ class Authority:
                 "give the CA that the cluster began with, or none if that was the built-in one"
             )
         if own and not record.certificate:
-            draft.changes[KEY] = AuthorityRecord(certificate=own.certificate).SerializeToString()
+            txn.changes[KEY] = AuthorityRecord(certificate=own.certificate).SerializeToString()
         elif not record.certificate:
             made = new_authority()
             record = AuthorityRecord(certificate=made.certificates[0], key=made.key)
-            draft.changes[KEY] = record.SerializeToString()
+            txn.changes[KEY] = record.SerializeToString()
         elif not own and not record.key:
             raise CredentialsError("this cluster has a CA of your own; give its file with --ca")
 
@@ -110,7 +109,7 @@ class Authority:
             key, signer = new_key(), self.signer
             certificate = signer.sign(None, key.public_der, now_ms() + self.lifetime_ms)
             pem = Pem(key.private_pem, [certificate, signer.certificate], {})
-            self._context = tls.presenting(pem, server=True)
+            self._context = tls.with_certificate(pem, server=True)
             self._renew_after_ms = now_ms() + self.lifetime_ms // 3
             if signer.expires_ms < now_ms() + self.lifetime_ms:
                 log.warning("the CA expires soon; renew its certificate, on the same key")

@@ -1,4 +1,4 @@
-"""The store's record of who holds a certificate or a token, and who no longer may."""
+"""The stored records of certificates, join tokens and revocations."""
 
 import secrets
 import ssl
@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from ripstop import rpc
-from ripstop.controller.clock import now_ms
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch
 from ripstop.messages.trust_pb2 import CredentialRecord, TokenRecord
+from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.trust.identity import Identity, Principal, Role
 
 Record = TypeVar("Record", CredentialRecord, TokenRecord)
@@ -21,13 +21,13 @@ def _store_key(role: str, name: str) -> str:
     return f"{PREFIX}{role}/{name}"
 
 
-def new_grant(draft: Draft) -> str:
+def new_grant(txn: Transaction) -> str:
     """It starts with its revision, by which a controller can tell that it is behind."""
-    return f"{draft.revision}-{secrets.token_hex(12)}"
+    return f"{txn.revision}-{secrets.token_hex(12)}"
 
 
 class Credentials:
-    """A certificate that Ripstop issued counts only while its record stands.
+    """A certificate that Ripstop issued is valid only while its record is.
 
     `issued_outside`: the user's CA issues them all, and only revocations are recorded.
     """
@@ -48,31 +48,31 @@ class Credentials:
     def find(self, principal: Principal) -> CredentialRecord | None:
         return self.records.get(_store_key(principal.role, principal.name))
 
-    def put(self, draft: Draft, record: CredentialRecord) -> None:
-        draft.changes[_store_key(record.role, record.name)] = record.SerializeToString()
+    def put(self, txn: Transaction, record: CredentialRecord) -> None:
+        txn.changes[_store_key(record.role, record.name)] = record.SerializeToString()
 
-    def put_token(self, draft: Draft, token: TokenRecord) -> None:
-        draft.changes[TOKEN_PREFIX + token.id] = token.SerializeToString()
+    def put_token(self, txn: Transaction, token: TokenRecord) -> None:
+        txn.changes[TOKEN_PREFIX + token.id] = token.SerializeToString()
 
-    def delete_token(self, draft: Draft, token_id: str) -> None:
-        draft.changes[TOKEN_PREFIX + token_id] = None
+    def delete_token(self, txn: Transaction, token_id: str) -> None:
+        txn.changes[TOKEN_PREFIX + token_id] = None
 
     def live_token(self, token_id: str) -> TokenRecord | None:
         token = self.tokens.get(token_id)
         return token if token and now_ms() < token.expires_ms else None
 
-    def revoke(self, draft: Draft, principal: Principal) -> bool:
+    def revoke(self, txn: Transaction, principal: Principal) -> bool:
         """False if there is nothing to revoke."""
         if not (self.find(principal) or self._issued_outside):
             return False
         record = CredentialRecord(role=principal.role, name=principal.name)
         record.MergeFrom(self.find(principal) or CredentialRecord())
         record.revoked_ms = now_ms()
-        self.put(draft, record)
+        self.put(txn, record)
         return True
 
-    def holder(self, certificate: Mapping[str, Any]) -> Principal:
-        """Of a certificate that TLS has verified. Raises unless it still counts."""
+    def authenticate(self, certificate: Mapping[str, Any]) -> Principal:
+        """The holder of a certificate that TLS has verified. Raises unless it is still valid."""
         identity = Identity.of(certificate)
         if identity is None:
             raise rpc.AccessControlError(

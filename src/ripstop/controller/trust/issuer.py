@@ -1,10 +1,10 @@
-"""Certificates, each drafted together with the record that makes it count."""
+"""Issues certificates, each in one transaction with the record that makes it valid."""
 
-from ripstop.controller.clock import now_ms
-from ripstop.controller.replica import Draft
+from ripstop.controller.replica import Transaction
 from ripstop.controller.trust.authority import Authority
 from ripstop.controller.trust.credentials import Credentials, new_grant
 from ripstop.messages.trust_pb2 import CredentialRecord, Issued
+from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.errors import Refused
 from ripstop.protocols.trust.identity import NAME, Identity, Principal, Role
 from ripstop.protocols.trust.tokens import digest
@@ -24,29 +24,29 @@ class Issuer:
         self._credentials = credentials
 
     def grant(
-        self, draft: Draft, principal: Principal, key: bytes, issued_by: str, valid_ms: int = 0
+        self, txn: Transaction, principal: Principal, key: bytes, issued_by: str, valid_ms: int = 0
     ) -> Issued:
-        """Earlier certificates of that principal stop counting."""
+        """Earlier certificates of that principal become invalid."""
         record = CredentialRecord(
             role=principal.role,
             name=principal.name,
-            grant=new_grant(draft),
+            grant=new_grant(txn),
             first_key_hash=digest(key),
             ends_ms=valid_ms and now_ms() + valid_ms,
             issued_by=issued_by,
         )
         record.expires_ms = self._next_expiry(record)
-        self._credentials.put(draft, record)
+        self._credentials.put(txn, record)
         return self._sign(record, key)
 
-    def repeat(self, principal: Principal, key: bytes) -> Issued | None:
+    def reissue(self, principal: Principal, key: bytes) -> Issued | None:
         """The answer again, for a caller that did not get the first."""
         record = self._credentials.find(principal)
         if record and not record.revoked_ms and record.first_key_hash == digest(key):
             return self._sign(record, key)
         return None
 
-    def renew(self, draft: Draft, principal: Principal, key: bytes) -> Issued:
+    def renew(self, txn: Transaction, principal: Principal, key: bytes) -> Issued:
         record = CredentialRecord()
         record.CopyFrom(self._credentials.find(principal) or CredentialRecord())
         expires_ms = self._next_expiry(record)
@@ -54,7 +54,7 @@ class Issuer:
         is_last = expires_ms == record.ends_ms != record.expires_ms
         if is_last or abs(expires_ms - record.expires_ms) > self._authority.lifetime_ms // 10:
             record.expires_ms = expires_ms
-            self._credentials.put(draft, record)
+            self._credentials.put(txn, record)
         return self._sign(record, key)
 
     def _next_expiry(self, record: CredentialRecord) -> int:

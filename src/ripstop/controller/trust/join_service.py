@@ -1,4 +1,4 @@
-"""Serves the join protocol: a token buys a host one name that is nobody else's."""
+"""Serves the join protocol: a host trades a token for a certificate in an unused name."""
 
 import hmac
 import logging
@@ -7,10 +7,9 @@ from ripstop import rpc
 from ripstop.controller.access import BAD_TOKEN, Principal, Role
 from ripstop.controller.catalog import Catalog, Parsed
 from ripstop.controller.claims import owner_for
-from ripstop.controller.failover import standby_without_store
 from ripstop.controller.host_addresses import HostAddresses
 from ripstop.controller.nodes import Nodes
-from ripstop.controller.replica import Draft, Replica
+from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.trust.authority import Authority
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.controller.trust.issuer import Issuer, read_principal
@@ -19,12 +18,7 @@ from ripstop.manifests.hosts import wildcard_host_endpoint
 from ripstop.messages import trust_pb2 as pb
 from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.policy.base import Object
-from ripstop.policy.inventory import (
-    Attachment,
-    IPPool,
-    StagedHostEndpoint,
-    Workload,
-)
+from ripstop.policy.inventory import Attachment, IPPool, StagedHostEndpoint, Workload
 from ripstop.policy.network import Address
 from ripstop.protocols.errors import Refused
 from ripstop.protocols.trust.tokens import digest
@@ -58,29 +52,29 @@ class JoinService:
 
     async def join(self, request: pb.JoinRequest) -> pb.Issued:
         source = rpc.current_caller().peer.address
-        with standby_without_store(self._replica):
-            issued = await self._replica.write(lambda draft: self._admit(draft, request, source))
+        with self._replica.standby_if_unavailable():
+            issued = await self._replica.write(lambda txn: self._admit(txn, request, source))
         log.info("host %s joined from %s", issued.name, source)
         return issued
 
-    def _admit(self, draft: Draft, request: pb.JoinRequest, source: str) -> pb.Issued:
+    def _admit(self, txn: Transaction, request: pb.JoinRequest, source: str) -> pb.Issued:
         token = self._credentials.live_token(request.token_id)
         if not token or not hmac.compare_digest(token.secret_hash, digest(request.token_secret)):
             raise Refused(BAD_TOKEN)
         host = read_principal(Role.NODE, request.name)
-        if earlier := self._issuer.repeat(host, request.public_key):
+        if earlier := self._issuer.reissue(host, request.public_key):
             return earlier
         if token.name:
-            self._use_up(draft, token, host)
+            self._spend(txn, token, host)
         else:
             self._require_free_name(token, host, source)
         if request.labels:
-            self._catalog.put(draft, self._staged_endpoint(request), owner_for(host.name))
+            self._catalog.put(txn, self._staged_endpoint(request), owner_for(host.name))
         if host.name not in self._nodes.members:
-            self._nodes.put(draft, host.name, NodeRecord())
-        return self._issuer.grant(draft, host, request.public_key, token.issued_by)
+            self._nodes.put(txn, host.name, NodeRecord())
+        return self._issuer.grant(txn, host, request.public_key, token.issued_by)
 
-    def _use_up(self, draft: Draft, token: pb.TokenRecord, host: Principal) -> None:
+    def _spend(self, txn: Transaction, token: pb.TokenRecord, host: Principal) -> None:
         if token.name != host.name:
             raise Refused(f"this token is for the host {token.name}; add --name {token.name}")
         earlier = self._credentials.find(host)
@@ -88,7 +82,7 @@ class JoinService:
             raise Refused(f"this token is spent; run `ripstop invite --name {host.name}` again")
         used = pb.TokenRecord(used=True)
         used.MergeFrom(token)
-        self._credentials.put_token(draft, used)
+        self._credentials.put_token(txn, used)
 
     def _require_free_name(self, token: pb.TokenRecord, host: Principal, source: str) -> None:
         cure = f"if this is that host, join it with `ripstop invite --name {host.name}`"
@@ -131,7 +125,7 @@ class JoinService:
         holders = (
             key for key, item in self._catalog.objects.items() if _holds(item, address, name)
         )
-        return str(self._addresses.rival(name, address) or next(holders, ""))
+        return str(self._addresses.other_owner(name, address) or next(holders, ""))
 
 
 def _holds(item: Object, address: Address, newcomer: str) -> bool:

@@ -10,9 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from ripstop.protocols.errors import Refused
-from ripstop.protocols.trust.files import CredentialsError, Pem
+from ripstop.protocols.trust.files import CredentialsError, Pem, new_key
 from ripstop.protocols.trust.identity import CONTROLLER_NAME, Identity
-from ripstop.protocols.trust.keys import new_key
 
 _AUTHORITY_LIFETIME = timedelta(days=30 * 365)
 # A host whose clock is behind must not find its certificate to be from the future.
@@ -55,7 +54,7 @@ class Signer:
         return other.public_key() == self._key.public_key()
 
     def sign(self, identity: Identity | None, public_der: bytes, expires_ms: int) -> str:
-        """A client's certificate, or without an identity a controller's. Neither is the other."""
+        """A client certificate, or without an identity a controller's server certificate."""
         if identity:
             name, usage = str(identity.principal), ExtendedKeyUsageOID.CLIENT_AUTH
             alternative: x509.GeneralName = x509.UniformResourceIdentifier(identity.uri)

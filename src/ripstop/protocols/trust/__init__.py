@@ -1,1 +1,1 @@
-"""Who is who on a TCP link: identities, credentials, TLS, and joining a cluster."""
+"""Authentication over TCP: identities, credentials, TLS, and joining a cluster."""

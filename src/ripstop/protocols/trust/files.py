@@ -1,4 +1,4 @@
-"""Files that hold secrets. A credentials file is a key, its certificate, and then the CA's."""
+"""Private keys and their files. A credentials file is a key, its certificate, then the CA's."""
 
 import json
 import os
@@ -153,3 +153,23 @@ def write_secret(path: Path, text: str) -> None:
         replace_file(path.resolve(), text.encode(), keep_owner=True)
     except OSError as error:
         raise CredentialsError(f"cannot write {path}: {error.strerror}") from None
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    private_pem: str = field(repr=False)
+    public_der: bytes
+
+
+def new_key() -> KeyPair:
+    """A key is made where it is used, and only its public half is sent."""
+    # Imported late: it is large, and an agent needs it about once a month.
+    from cryptography.hazmat.primitives import serialization as form
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    private = key.private_bytes(form.Encoding.PEM, form.PrivateFormat.PKCS8, form.NoEncryption())
+    public = key.public_key().public_bytes(
+        form.Encoding.DER, form.PublicFormat.SubjectPublicKeyInfo
+    )
+    return KeyPair(private.decode(), public)

@@ -7,9 +7,13 @@ from pathlib import Path
 from ripstop import rpc
 from ripstop.messages import trust_pb2 as pb
 from ripstop.protocols.trust import tls
-from ripstop.protocols.trust.files import CredentialsError, require_writable, write_credentials
+from ripstop.protocols.trust.files import (
+    CredentialsError,
+    new_key,
+    require_writable,
+    write_credentials,
+)
 from ripstop.protocols.trust.identity import CONTROLLER_NAME
-from ripstop.protocols.trust.keys import new_key
 from ripstop.protocols.trust.protocol import RETRY, JoinProtocol
 from ripstop.protocols.trust.tokens import JoinToken, certificate_bytes, pin_of
 

@@ -12,10 +12,10 @@ from ripstop.protocols.target import Target
 from ripstop.protocols.trust.files import (
     CredentialsError,
     CredentialsFile,
+    new_key,
     require_writable,
     write_credentials,
 )
-from ripstop.protocols.trust.keys import new_key
 from ripstop.protocols.trust.protocol import RETRY, CredentialsProtocol
 
 log = logging.getLogger(__name__)

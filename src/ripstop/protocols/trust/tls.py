@@ -14,7 +14,7 @@ from ripstop.protocols.trust.files import CredentialsError, CredentialsFile, Pem
 log = logging.getLogger(__name__)
 
 
-class LiveContext(ssl.SSLContext):
+class ReloadingContext(ssl.SSLContext):
     """Asks for the current context at each new connection. One in use is never changed."""
 
     _current: Callable[[], ssl.SSLContext]
@@ -29,25 +29,25 @@ class LiveContext(ssl.SSLContext):
         return self._current().wrap_bio(*args, **options)
 
 
-def following_file(path: Path, *, server: bool = False) -> ssl.SSLContext:
+def reloading_context(path: Path, *, server: bool = False) -> ssl.SSLContext:
     """A damaged replacement of the file leaves the last good credentials in use."""
-    seen = _stamp(path)
+    seen = _file_version(path)
     context = _from_file(path, server)
 
     def current() -> ssl.SSLContext:
         nonlocal seen, context
-        if (stamp := _stamp(path)) != seen:
-            seen = stamp
+        if (version := _file_version(path)) != seen:
+            seen = version
             try:
                 context = _from_file(path, server)
             except CredentialsError as error:
                 log.warning("keeping the earlier credentials: %s", error)
         return context
 
-    return LiveContext.of(current)
+    return ReloadingContext.of(current)
 
 
-def _stamp(path: Path) -> object:
+def _file_version(path: Path) -> object:
     try:
         status = path.stat()
     except OSError:
@@ -58,7 +58,7 @@ def _stamp(path: Path) -> object:
 def _from_file(path: Path, server: bool) -> ssl.SSLContext:
     pem = CredentialsFile.read(path).pem
     try:
-        return presenting(pem, server=server)
+        return with_certificate(pem, server=server)
     except (OSError, ValueError, TypeError) as error:
         reason = str(getattr(error, "reason", "") or "damaged").replace("_", " ").lower()
         raise CredentialsError(
@@ -67,8 +67,8 @@ def _from_file(path: Path, server: bool) -> ssl.SSLContext:
         ) from None
 
 
-def presenting(pem: Pem, *, server: bool) -> ssl.SSLContext:
-    """Shows the first certificate, and trusts the others."""
+def with_certificate(pem: Pem, *, server: bool) -> ssl.SSLContext:
+    """Presents the first certificate, and trusts the others."""
     context = trusting(pem.certificates[1:], server=server)
     with _as_file("\n".join((pem.key, *pem.certificates, ""))) as name:
         context.load_cert_chain(name)
@@ -76,12 +76,12 @@ def presenting(pem: Pem, *, server: bool) -> ssl.SSLContext:
 
 
 def trusting(authorities: Sequence[str], *, server: bool = False) -> ssl.SSLContext:
-    context = _bare(server)
+    context = _new_context(server)
     context.load_verify_locations(cadata="\n".join(authorities))
     # The CA that is given is the anchor, even where it has a parent.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if server:
-        # A host that joins has only its token. The controller turns away any other stranger.
+        # A host that joins has only its token. The controller refuses other unknown callers.
         context.verify_mode = ssl.CERT_OPTIONAL
         context.num_tickets = 0
     else:
@@ -91,13 +91,13 @@ def trusting(authorities: Sequence[str], *, server: bool = False) -> ssl.SSLCont
 
 def unverified() -> ssl.SSLContext:
     """Only to fetch a CA's certificate whose fingerprint is already known."""
-    context = _bare(server=False)
+    context = _new_context(server=False)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
     return context
 
 
-def _bare(server: bool) -> ssl.SSLContext:
+def _new_context(server: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     return context

@@ -1,4 +1,4 @@
-"""etcd's JSON gateway, at whichever member answers."""
+"""A client of etcd's JSON gateway, with hedged requests across the members."""
 
 import asyncio
 import itertools
@@ -16,26 +16,26 @@ from ripstop.controller.store import Unavailable
 Json = dict[str, Any]
 
 TIMEOUT = 2.1
-_SECONDS_BEFORE_ASKING_ANOTHER = 0.3
-_BULKY_FACTOR = 5
+_HEDGE_SECONDS = 0.3
+_LARGE_REQUEST_FACTOR = 5
 _OUT_OF_RANGE = 11
 
 
-class HistoryGone(Exception):
-    """etcd no longer has the revision, of its own, that was asked for."""
+class EtcdCompacted(Exception):
+    """etcd has compacted the etcd revision that was asked for."""
 
 
-def _text(data: str | bytes) -> str:
+def _base64(data: str | bytes) -> str:
     return b64encode(data.encode() if isinstance(data, str) else data).decode()
 
 
-def past(prefix: str) -> str:
-    """The first key after all that start so."""
+def prefix_end(prefix: str) -> str:
+    """The `range_end` that selects every key with this prefix."""
     return prefix[:-1] + chr(ord(prefix[-1]) + 1)
 
 
 def _span(key: str, end: str) -> Json:
-    return {"key": _text(key), "range_end": _text(end)}
+    return {"key": _base64(key), "range_end": _base64(end)}
 
 
 def get(key: str, end: str = "", *, limit: int = 0, at: int = 0) -> Json:
@@ -43,30 +43,30 @@ def get(key: str, end: str = "", *, limit: int = 0, at: int = 0) -> Json:
 
 
 def put(key: str, value: bytes, *, lease: int = 0) -> Json:
-    return {"request_put": {"key": _text(key), "value": _text(value), "lease": str(lease)}}
+    return {"request_put": {"key": _base64(key), "value": _base64(value), "lease": str(lease)}}
 
 
 def delete(key: str, end: str = "") -> Json:
     return {"request_delete_range": _span(key, end)}
 
 
-def holds(key: str, value: bytes | None) -> Json:
+def value_is(key: str, value: bytes | None) -> Json:
     """A condition. None: the key is absent."""
     if value is None:
-        return {"key": _text(key), "target": "VERSION", "result": "EQUAL", "version": 0}
-    return {"key": _text(key), "target": "VALUE", "result": "EQUAL", "value": _text(value)}
+        return {"key": _base64(key), "target": "VERSION", "result": "EQUAL", "version": 0}
+    return {"key": _base64(key), "target": "VALUE", "result": "EQUAL", "value": _base64(value)}
 
 
 def exists(key: str) -> Json:
-    return {"key": _text(key), "target": "VERSION", "result": "GREATER", "version": 0}
+    return {"key": _base64(key), "target": "VERSION", "result": "GREATER", "version": 0}
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class TxnResponse:
     succeeded: bool
     etcd_revision: int
     found: dict[str, bytes]
-    """By all the reads together."""
+    """The keys and values from all of its reads."""
 
 
 class Gateway:
@@ -79,9 +79,9 @@ class Gateway:
     def __init__(self, urls: Sequence[str], tls: ssl.SSLContext | None, patience: float) -> None:
         self._urls = list(urls)
         self._tls = tls
-        self._waits = round(patience / _SECONDS_BEFORE_ASKING_ANOTHER)
+        self._waits = round(patience / _HEDGE_SECONDS)
         self._session: aiohttp.ClientSession | None = None
-        self.favourite = urls[0]
+        self.preferred = urls[0]
 
     async def transact(
         self,
@@ -89,22 +89,22 @@ class Gateway:
         when: Sequence[Json] = (),
         otherwise: Sequence[Json] = (),
         *,
-        bulky: bool = False,
-    ) -> Answer:
+        large: bool = False,
+    ) -> TxnResponse:
         """Atomic and linearizable."""
         request = {"compare": when, "success": then, "failure": otherwise}
-        reply = await self.call("kv/txn", request, bulky=bulky)
+        reply = await self.call("kv/txn", request, large=large)
         found = {
             b64decode(item["key"]).decode(errors="replace"): b64decode(item.get("value", ""))
             for response in reply.get("responses", ())
             for item in response.get("response_range", {}).get("kvs", ())
         }
-        return Answer(reply.get("succeeded", False), int(reply["header"]["revision"]), found)
+        return TxnResponse(reply.get("succeeded", False), int(reply["header"]["revision"]), found)
 
-    async def call(self, path: str, request: Json, *, bulky: bool = False) -> Json:
+    async def call(self, path: str, request: Json, *, large: bool = False) -> Json:
         body = json.dumps(request).encode()
-        seconds = _SECONDS_BEFORE_ASKING_ANOTHER * (_BULKY_FACTOR if bulky else 1)
-        first = self._urls.index(self.favourite)
+        seconds = _HEDGE_SECONDS * (_LARGE_REQUEST_FACTOR if large else 1)
+        first = self._urls.index(self.preferred)
         order = self._urls[first:] + self._urls[:first]
         asked: dict[asyncio.Task[Json], str] = {}
         failures: dict[str, str] = {}
@@ -122,11 +122,11 @@ class Gateway:
                     except Unavailable as error:
                         failures[url] = str(error)
                     else:
-                        self.favourite = url
+                        self.preferred = url
                         return reply
                 refusals += len(done)
                 if refusals >= len(order):  # as while they elect a leader
-                    await asyncio.sleep(_SECONDS_BEFORE_ASKING_ANOTHER)
+                    await asyncio.sleep(_HEDGE_SECONDS)
                 if refusals >= len(order) or not done:
                     waits, refusals = waits + 1, 0
         finally:
@@ -135,11 +135,11 @@ class Gateway:
                 task.cancel()
         raise Unavailable("; ".join(f"{url}: {failures.get(url, 'no answer')}" for url in order))
 
-    async def signs_of_change(self, key: str) -> AsyncIterator[None]:
-        """One when the watch begins, and at least one for each change. It ends if it is lost."""
-        request = {"create_request": {"key": _text(key)}}
+    async def watch(self, key: str) -> AsyncIterator[None]:
+        """Yields when the watch begins, and after each change. It ends if it is lost."""
+        request = {"create_request": {"key": _base64(key)}}
         try:
-            async with self._http().post(f"{self.favourite}/v3/watch", json=request) as response:
+            async with self._http().post(f"{self.preferred}/v3/watch", json=request) as response:
                 async for _ in response.content.iter_any():
                     yield
         except (aiohttp.ClientError, OSError):
@@ -175,7 +175,7 @@ class Gateway:
         if "header" in reply:
             return reply
         if reply.get("code") == _OUT_OF_RANGE:
-            raise HistoryGone
+            raise EtcdCompacted
         raise Unavailable(str(reply.get("message", reply))[:200])
 
 

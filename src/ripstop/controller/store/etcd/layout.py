@@ -1,4 +1,9 @@
-"""The keys in etcd. A batch of any size lands by one small transaction, on `head`.
+"""The keys in etcd: a base snapshot, and a log of the batches after it.
+
+etcd limits the size of a transaction, so a large batch is first written in parts that nothing
+refers to. One small transaction then adds its log entry and moves `head`, if `head` is unchanged.
+Each entry names its parent's random id and has a checksum, so a reader detects a gap, damage or a
+restored etcd. Revisions here are Ripstop's, not etcd's.
 
 head                     Head: the newest revision
 log/REVISION             Entry: one batch
@@ -6,7 +11,7 @@ parts/REVISION/ID/N      the pieces of a large batch, written before the entry t
 base                     Entry: everything as of one revision; the log goes on from there
 bases/ID/N               its pieces
 notes/KEY                the notes, as they are
-turn                     a controller that keeps losing the race may write next
+turn                     the write lease: only its holder may commit next
 """
 
 import asyncio
@@ -17,15 +22,15 @@ from typing import TypeVar
 from google.protobuf.message import DecodeError
 
 from ripstop.controller.store import FORMAT_VERSION, Changes, StoreError
-from ripstop.controller.store.etcd.gateway import Gateway, Json, get, past, put
+from ripstop.controller.store.etcd.gateway import Gateway, Json, get, prefix_end, put
 from ripstop.controller.store.packing import pack, unpack
 from ripstop.messages.store_pb2 import Entry, Head
 
 Record = TypeVar("Record", Head, Entry)
 
 # A third of what etcd takes in one request by default.
-REQUEST_BYTES = 512 << 10
-_INLINE_BYTES = 16 << 10
+MAX_REQUEST_BYTES = 512 << 10
+_MAX_INLINE_BYTES = 16 << 10
 _LOG_PAGE = 100
 
 
@@ -33,7 +38,7 @@ class Layout:
     def __init__(self, gateway: Gateway, prefix: str) -> None:
         self._gateway = gateway
         self.prefix = prefix = prefix.rstrip("/") + "/"
-        self.head, self.base, self.turn = (prefix + name for name in ("head", "base", "turn"))
+        self.head, self.base, self.lease = (prefix + name for name in ("head", "base", "turn"))
         self.logs, self.parts, self.bases, self.notes = (
             f"{prefix}{name}/" for name in ("log", "parts", "bases", "notes")
         )
@@ -45,7 +50,7 @@ class Layout:
         return f"{self.parts}{revision:016d}/"
 
     def log_page(self, after: int, at: int = 0) -> Json:
-        return get(self.log_key(after + 1), past(self.logs), limit=_LOG_PAGE, at=at)
+        return get(self.log_key(after + 1), prefix_end(self.logs), limit=_LOG_PAGE, at=at)
 
     def head_in(self, found: dict[str, bytes]) -> Head:
         if self.head not in found:
@@ -76,20 +81,20 @@ class Layout:
         is_small = sum(len(key) + len(value or b"") for key, value in changes.items()) < 1 << 18
         packed = pack(changes) if is_small else await asyncio.to_thread(pack, changes)
         entry.size, entry.sha256 = len(packed), hashlib.sha256(packed).digest()
-        if len(packed) <= _INLINE_BYTES:
+        if len(packed) <= _MAX_INLINE_BYTES:
             entry.packed = packed
             return
-        starts = range(0, len(packed), REQUEST_BYTES)
+        starts = range(0, len(packed), MAX_REQUEST_BYTES)
         entry.folder, entry.parts = folder.removeprefix(self.prefix), len(starts)
         for key, start in zip(self.part_keys(entry), starts, strict=True):
-            part = put(key, packed[start : start + REQUEST_BYTES])
-            if not (await self._gateway.transact([part], when, bulky=True)).succeeded:
+            part = put(key, packed[start : start + MAX_REQUEST_BYTES])
+            if not (await self._gateway.transact([part], when, large=True)).succeeded:
                 return
 
     async def read(self, entry: Entry, key: str, at: int) -> dict[str, bytes | None]:
         parts = [entry.packed]
         for part in self.part_keys(entry):
-            parts += (await self._gateway.transact([get(part, at=at)], bulky=True)).found.values()
+            parts += (await self._gateway.transact([get(part, at=at)], large=True)).found.values()
         packed = b"".join(parts)
         if hashlib.sha256(packed).digest() != entry.sha256:
             raise self.damaged(key, "its checksum is wrong")

@@ -1,13 +1,13 @@
-"""Hearing at once of a new revision.
+"""Wakes the store when `head` changes.
 
-etcd's watch only rings the bell, and the news itself is always read. So a watch that is lost,
-compacted or silently cut off costs a moment's delay, and never a batch.
+The events' contents are ignored, and batches are always read from the log. So a watch that is
+lost, compacted or silently cut off causes a short delay, and never a missed batch.
 """
 
 import asyncio
-import contextlib
 
 from ripstop.controller.store.etcd.gateway import Gateway
+from ripstop.plumbing.waiting import wait_at_most
 
 _CHECK_SECONDS = 0.5
 _CHECKS_BEFORE_RENEWAL = 60
@@ -17,27 +17,25 @@ class Watch:
     def __init__(self, gateway: Gateway, key: str) -> None:
         self._gateway = gateway
         self._key = key
-        self._rung = asyncio.Event()
-        self.rings = 0
+        self._changed = asyncio.Event()
+        self.events = 0
 
     async def wait(self, deadline: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(deadline):
-                await self._rung.wait()
+        await wait_at_most(self._changed, deadline - asyncio.get_running_loop().time())
 
     async def run(self) -> None:
         while True:
-            member = self._gateway.favourite
+            member = self._gateway.preferred
             async with asyncio.TaskGroup() as tasks:
                 listening = tasks.create_task(self._listen())
                 for _ in range(_CHECKS_BEFORE_RENEWAL):
                     await asyncio.sleep(_CHECK_SECONDS)
-                    if listening.done() or member != self._gateway.favourite:
+                    if listening.done() or member != self._gateway.preferred:
                         break
                 listening.cancel()
 
     async def _listen(self) -> None:
-        async for _ in self._gateway.signs_of_change(self._key):
-            self.rings += 1
-            self._rung.set()
-            self._rung = asyncio.Event()
+        async for _ in self._gateway.watch(self._key):
+            self.events += 1
+            self._changed.set()
+            self._changed = asyncio.Event()

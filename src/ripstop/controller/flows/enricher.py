@@ -10,7 +10,7 @@ from ipaddress import ip_address
 
 from ripstop.analysis.replay import Replay, with_staged_enforced
 from ripstop.controller.catalog import Catalog, ObjectChanges
-from ripstop.controller.flows.workloads import Workloads, workload_end
+from ripstop.controller.flows.workloads import WorkloadIndex, workload_end
 from ripstop.controller.nodes import Nodes
 from ripstop.flows.record import ALLOW, SKIPPED, WOULD_DENY, FlowEnd, FlowRecord
 from ripstop.policy.base import BUILT_IN, Key, Object, Origin
@@ -20,13 +20,13 @@ from ripstop.policy.policies import Action, Direction, Policy, RuleHolder, blame
 from ripstop.policy.trace import Check
 from ripstop.policy.verdict import verdict
 
-_OF_WORKLOADS = frozenset({*WORKLOAD_KINDS, "Attachment"})
-_RECORDS_A_VIEW = 20_000
-"""Then it is made anew, since it remembers every address that it was asked about."""
+_WORKLOAD_KINDS = frozenset({*WORKLOAD_KINDS, "Attachment"})
+_MAX_RECORDS_PER_VIEW = 20_000
+"""A view caches every address that it looks up, so it is rebuilt after this many."""
 
 
 class _View:
-    """All but the workloads, which come and go too often, and which each record describes."""
+    """The cluster without its workloads, which change often and are described in each record."""
 
     def __init__(self, objects: list[Object]) -> None:
         self.cluster = Cluster(objects)
@@ -47,22 +47,24 @@ class _View:
         return {str(address): node for node, addresses in owners for address in addresses}
 
 
-class Describer:
+class Enricher:
     def __init__(self, catalog: Catalog, nodes: Nodes) -> None:
         self._objects = catalog.objects
         self._nodes = nodes
-        self._workloads = Workloads(catalog.objects)
+        self._workloads = WorkloadIndex(catalog.objects)
         self._view: _View | None = None
         catalog.add_listener(self._on_changes)
 
     def _on_changes(self, _: int, changes: ObjectChanges) -> None:
         self._workloads.on_changes(changes)
-        if any(key.kind not in _OF_WORKLOADS for key in changes):
+        if any(key.kind not in _WORKLOAD_KINDS for key in changes):
             self._view = None
 
-    def describe(self, records: list[FlowRecord]) -> list[FlowRecord]:
-        if self._view is None or self._view.uses > _RECORDS_A_VIEW:
-            self._view = _View([o for k, o in self._objects.items() if k.kind not in _OF_WORKLOADS])
+    def enrich(self, records: list[FlowRecord]) -> list[FlowRecord]:
+        if self._view is None or self._view.uses > _MAX_RECORDS_PER_VIEW:
+            self._view = _View(
+                [o for k, o in self._objects.items() if k.kind not in _WORKLOAD_KINDS]
+            )
         view = self._view
         view.uses += len(records)
         members = {
@@ -119,8 +121,8 @@ def _if_staged_denies(record: FlowRecord, view: _View) -> FlowRecord | None:
         denied = replace(denied, policy=str(decided[0].key), rule=decided[1].number)
     elif check.tiers and check.tiers[-1].action is Action.DENY:
         denied = replace(denied, tier=check.tiers[-1].tier.key.name)
-        return _blaming(denied, [trace.policy for trace in check.tiers[-1].policies])
-    return replace(denied, origin=_place(check.origin))
+        return _with_default_deny(denied, [trace.policy for trace in check.tiers[-1].policies])
+    return replace(denied, origin=_origin_text(check.origin))
 
 
 def _denial(record: FlowRecord, replay: Replay) -> Check | None:
@@ -142,20 +144,20 @@ def _with_origin(record: FlowRecord, view: _View) -> FlowRecord:
         rules = (rule for rule in holder.rules(direction) if rule.number == record.rule)
         origin = next((rule.origin for rule in rules), holder.origin)
         tier = holder.tier if isinstance(holder, Policy) else ""
-        return replace(record, origin=_place(origin), tier=tier)
+        return replace(record, origin=_origin_text(origin), tier=tier)
     own = record.source if direction is Direction.EGRESS else record.destination
     entity = view.enforced.end(own).entity if record.tier else None
     for governing, policies in view.cluster.tiers_for(entity, direction) if entity else ():
         if governing.key.name == record.tier:
-            return _blaming(record, policies)
+            return _with_default_deny(record, policies)
     return record
 
 
-def _blaming(record: FlowRecord, selecting: Sequence[RuleHolder]) -> FlowRecord:
+def _with_default_deny(record: FlowRecord, selecting: Sequence[RuleHolder]) -> FlowRecord:
     policies = (each for each in selecting if isinstance(each, Policy))
     policy = blamed_for_default_deny(policies, Direction(record.direction))
-    return replace(record, policy=str(policy.key), origin=_place(policy.origin))
+    return replace(record, policy=str(policy.key), origin=_origin_text(policy.origin))
 
 
-def _place(origin: Origin | None) -> str:
+def _origin_text(origin: Origin | None) -> str:
     return "" if origin in (None, BUILT_IN) else str(origin)

@@ -10,7 +10,7 @@ from ripstop.policy.base import Key
 from ripstop.protocols.errors import NotYet, Refused
 
 
-def as_declared(catalog: Catalog, request: WorkloadSpec) -> WorkloadSpec:
+def with_pod_annotations(catalog: Catalog, request: WorkloadSpec) -> WorkloadSpec:
     """The runtime's request, with the addresses and pools that its pod asks for."""
     pod = Key("Pod", request.namespace, request.name)
     own = _annotations(catalog, pod)

@@ -4,7 +4,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from ripstop.controller.store import Batch, Compacted, Unavailable
-from ripstop.controller.store.etcd.gateway import Answer, Gateway, HistoryGone, get, past
+from ripstop.controller.store.etcd.gateway import (
+    EtcdCompacted,
+    Gateway,
+    TxnResponse,
+    get,
+    prefix_end,
+)
 from ripstop.controller.store.etcd.layout import Layout
 from ripstop.messages.store_pb2 import Entry, Head
 
@@ -12,7 +18,7 @@ _SNAPSHOT_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
-class Whole:
+class FullState:
     head: Head
     base: Entry
     values: dict[str, bytes]
@@ -29,35 +35,37 @@ class Reader:
         answer = await self._gateway.transact([get(layout.head), layout.log_page(after)])
         try:
             return [step async for step in self._walk(answer, after, known)]
-        except HistoryGone:
+        except EtcdCompacted:
             raise Compacted from None
 
-    async def whole(self) -> Whole:
+    async def read_all(self) -> FullState:
         for _ in range(_SNAPSHOT_ATTEMPTS):
             try:
-                return await self._whole()
-            except HistoryGone:
+                return await self._read_all()
+            except EtcdCompacted:
                 continue
         raise Unavailable("etcd compacts its history faster than the store can be read")
 
-    async def _whole(self) -> Whole:
+    async def _read_all(self) -> FullState:
         layout = self._layout
-        one_batch = get(layout.logs, past(layout.logs), limit=1)
+        one_batch = get(layout.logs, prefix_end(layout.logs), limit=1)
         answer = await self._gateway.transact([get(layout.head), get(layout.base), one_batch])
         head, base = layout.head_in(answer.found), layout.entry_in(answer.found, layout.base)
         values = {}
         if layout.base in answer.found:
             values = await layout.read(base, layout.base, answer.etcd_revision)
-        start = Answer(True, answer.etcd_revision, _without_log(answer.found, layout))
+        start = TxnResponse(True, answer.etcd_revision, _without_log(answer.found, layout))
         try:
             async for _, batch in self._walk(start, base.head.revision, base.head):
                 values |= batch.changes
         except Compacted:
             raise layout.damaged(layout.logs, "a revision is missing") from None
-        return Whole(head, base, {key: value for key, value in values.items() if value is not None})
+        return FullState(
+            head, base, {key: value for key, value in values.items() if value is not None}
+        )
 
     async def _walk(
-        self, answer: Answer, revision: int, known: Head | None
+        self, answer: TxnResponse, revision: int, known: Head | None
     ) -> AsyncIterator[tuple[Head, Batch]]:
         """Raises Compacted unless an unbroken chain leads from that revision to the head."""
         layout, at = self._layout, answer.etcd_revision
