@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from ripstop.integrations.yarn import launch
+from ripstop.integrations.yarn import YarnSetupError, launch
 from ripstop.integrations.yarn.account import Account
-from ripstop.integrations.yarn.errors import YarnSetupError
 from tests.support.hadoop import site_xml
 from tests.support.secure import run_command
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop.hadoop import ContainerId, NodeId
-from ripstop.integrations.yarn.errors import YarnSetupError
+from ripstop.integrations.yarn import YarnSetupError
 from ripstop.integrations.yarn.labels import container_labels, label_value
 from tests.support.peers import ROOT
 from tests.support.secure import run_command

@@ -10,9 +10,9 @@ from ripstop.cli.options.agent_socket import socket_option
 from ripstop.cli.output import BadInput
 from ripstop.hadoop import ConfigurationError
 from ripstop.integrations.cni import install
-from ripstop.integrations.podman.install import install as install_podman
 from ripstop.integrations.podman.storage import PodmanError
-from ripstop.integrations.yarn.errors import YarnSetupError
+from ripstop.integrations.podman_install import install as install_podman
+from ripstop.integrations.yarn import YarnSetupError
 from ripstop.integrations.yarn.install import install as install_yarn
 
 _PLAIN_FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ripstop.integrations.yarn.errors import YarnSetupError
+from ripstop.integrations.yarn import YarnSetupError
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from ripstop.hadoop import Configuration
 from ripstop.hadoop.conf.credentials import uses_kerberos
 from ripstop.hadoop.conf.services import RESOURCE_MANAGER
 from ripstop.integrations.launcher import stable_path
+from ripstop.integrations.yarn import YarnSetupError
 from ripstop.integrations.yarn.account import Account, configuration_paths
-from ripstop.integrations.yarn.errors import YarnSetupError
 from ripstop.plumbing.files import replace_file
 
 JAR, LAUNCHER = "ripstop-yarn.jar", "launch"

@@ -8,7 +8,7 @@ from contextlib import suppress
 from ripstop import rpc
 from ripstop.hadoop import Configuration, ContainerId, YarnClient
 from ripstop.hadoop.conf.credentials import uses_kerberos
-from ripstop.integrations.yarn.errors import YarnSetupError
+from ripstop.integrations.yarn import YarnSetupError
 
 _VALID = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _DIGEST_LENGTH = 32

@@ -18,8 +18,8 @@ from ripstop.agent.local.client import AgentClient
 from ripstop.hadoop import Configuration, ContainerId
 from ripstop.integrations.run.enter import enter_workload
 from ripstop.integrations.run.execute import execute
+from ripstop.integrations.yarn import YarnSetupError
 from ripstop.integrations.yarn.account import Account, configuration_paths
-from ripstop.integrations.yarn.errors import YarnSetupError
 from ripstop.integrations.yarn.labels import connect_as_node_manager, container_labels
 from ripstop.kernel.libc import system_call
 
