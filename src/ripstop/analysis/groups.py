@@ -76,7 +76,7 @@ def _briefly(whole: str, chosen: set[str], everyone: set[str]) -> list[str]:
     return [f"{whole} (except {', '.join(sorted(everyone - chosen))})" if missing else whole]
 
 
-def section_of(end: End) -> str:
+def _section(end: End) -> str:
     return namespace_of(end) or (_DOMAINS if end.domain else HOSTS)
 
 
@@ -90,7 +90,7 @@ def _groups(matrix: Matrix) -> list[Group]:
     for index, end_class in enumerate(matrix.partition.classes):
         roles = end_class.is_source, end_class.is_destination
         sections = alike[frozenset(matrix.rows[index].items()), tuple(columns[index]), roles]
-        names = {section_of(end) for end in end_class.ends[0]} or {OUTSIDE}
+        names = {_section(end) for end in end_class.ends[0]} or {OUTSIDE}
         for name in names:
             sections[name].append(index)
     namer = Namer(matrix)
@@ -104,7 +104,7 @@ def _groups(matrix: Matrix) -> list[Group]:
 
 def group_of(matrix: Matrix, namer: Namer, section: str, classes: list[int]) -> Group:
     side = matrix.side(union(1 << index for index in classes))
-    ends = tuple(end for end in side.ends if section_of(end) == section)
+    ends = tuple(end for end in side.ends if _section(end) == section)
     words = [printable(word) for word in namer.words(Side(ends, side.outside))]
     label = ", ".join(words)
     if len(label) > _MAX_LABEL:
@@ -114,8 +114,8 @@ def group_of(matrix: Matrix, namer: Namer, section: str, classes: list[int]) -> 
     return Group(section, label, ", ".join(words), classes[0], has_pair)
 
 
-def _shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def is_drawn(source: Group, destination: Group) -> bool:

@@ -16,7 +16,7 @@ from ripstop.flows.record import FlowRecord
 from ripstop.plumbing.text import printable
 from ripstop.protocols.flows import FlowsClient
 
-_HOSTS_NAMED = 5
+_MAX_HOSTS_NAMED = 5
 
 
 def start_of(since: float | None) -> int:
@@ -75,5 +75,5 @@ def passed_flows(
 
 
 def _some(hosts: list[str]) -> str:
-    more = f" and {len(hosts) - _HOSTS_NAMED} more" if len(hosts) > _HOSTS_NAMED else ""
-    return ", ".join(hosts[:_HOSTS_NAMED]) + more
+    more = f" and {len(hosts) - _MAX_HOSTS_NAMED} more" if len(hosts) > _MAX_HOSTS_NAMED else ""
+    return ", ".join(hosts[:_MAX_HOSTS_NAMED]) + more

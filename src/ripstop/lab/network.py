@@ -7,6 +7,7 @@ from typing import Self
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab import LabError
 from ripstop.lab.addressing import why_unroutable
+from ripstop.lab.name_server import NameServer, look_up
 from ripstop.lab.plan import Plan
 from ripstop.lab.prober import Prober
 from ripstop.lab.probes import NetnsAddress, Observation, Outcome, Probe
@@ -37,8 +38,6 @@ class LabNetwork:
             }
             self._prober = stack.enter_context(Prober(self.hosts))
             if plan.domains:
-                from ripstop.lab.name_server import NameServer
-
                 stack.enter_context(closing(NameServer(self.topology, plan.domains)))
             self._closing = stack.pop_all()
 
@@ -73,8 +72,6 @@ class LabNetwork:
         except _NoAddress as reason:
             return Observation(Outcome.IMPOSSIBLE, str(reason))
         if domain := flow.destination.domain:
-            from ripstop.lab.name_server import look_up
-
             look_up(source, domain, flow.version, is_host=flow.source.is_host)
         return Probe(source, destination, flow.protocol, flow.port, flow.source_port, flow.icmp)
 

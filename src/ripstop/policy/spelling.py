@@ -1,11 +1,10 @@
 """Suggestions for a misspelt name."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
-    from difflib import get_close_matches
-
     by_lower_case = {name.lower(): name for name in known}
     found = get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[found[0]] if found else None

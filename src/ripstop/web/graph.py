@@ -10,13 +10,14 @@ from ipaddress import ip_address
 
 from ripstop.analysis import addresses
 from ripstop.analysis.bitsets import between, members, union
+from ripstop.analysis.groups import HOSTS, OUTSIDE, namespace_of
 from ripstop.analysis.matrix import Matrix, has_replicas, matrix
 from ripstop.analysis.traffic import Traffic
 from ripstop.flows.record import FlowEnd
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End
 
-HOSTS, OUTSIDE, GONE = "(hosts)", "(outside)", "(gone)"
+GONE = "(gone)"
 _LAST_GROUPS = ("", HOSTS, OUTSIDE, GONE)
 
 
@@ -116,8 +117,8 @@ def _places(whole: Matrix) -> Iterator[Place]:
 def _group(end: End) -> str:
     if end.domain:
         return OUTSIDE
-    if "/" in end.name:
-        return end.name.partition("/")[0]
+    if namespace := namespace_of(end):
+        return namespace
     return end.entity.key.namespace if end.entity and not end.is_host else HOSTS
 
 

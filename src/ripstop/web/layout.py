@@ -8,9 +8,10 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from ripstop.analysis.bitsets import members, union
+from ripstop.analysis.groups import OUTSIDE
 from ripstop.analysis.traffic import Traffic
 from ripstop.flows.record import FlowRecord
-from ripstop.web.graph import OUTSIDE, Graph
+from ripstop.web.graph import Graph
 from ripstop.web.recent_flows import RecentFlows
 
 MAY, SEEN, DENIED, WOULD_DENY = KINDS = "may", "seen", "deny", "would-deny"

@@ -4,13 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ripstop.manifests import Document, Manifests, load
 from ripstop.manifests.files import version_of_files
-
-if TYPE_CHECKING:
-    from ripstop.protocols.admin import AdminClient
+from ripstop.protocols.admin import AdminClient, host_state
 
 
 @dataclass(frozen=True)
@@ -60,13 +58,11 @@ def _is_pipe(path: str) -> bool:
 class LiveCluster:
     title = "live cluster"
 
-    def __init__(self, client: "AdminClient") -> None:
+    def __init__(self, client: AdminClient) -> None:
         self._client = client
         self._parsed: dict[str, Document] = {}
 
     def summary(self) -> Summary:
-        from ripstop.protocols.admin import host_state
-
         status = self._client.status()
         hosts = [
             {

@@ -13,7 +13,7 @@ from ripstop.flows.record import timestamp
 from ripstop.messages.admin_pb2 import HistoryEntry
 from ripstop.plumbing.text import printable
 
-_CHANGES_IN_A_ROW = 2
+_MAX_CHANGES_IN_A_ROW = 2
 _USUAL_LIMIT = 20
 
 
@@ -74,7 +74,7 @@ def _export(entries: Iterable[HistoryEntry], path: str) -> None:
 
 
 def _as_row(entry: HistoryEntry) -> tuple[object, ...]:
-    changes = [change_as_text(change) for change in entry.changes[:_CHANGES_IN_A_ROW]]
+    changes = [change_as_text(change) for change in entry.changes[:_MAX_CHANGES_IN_A_ROW]]
     if more := len(entry.changes) - len(changes):
         changes.append(f"and {more} more")
     author = f"{entry.user} ({entry.caller})" if entry.user else entry.caller

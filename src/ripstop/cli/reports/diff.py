@@ -12,8 +12,8 @@ from ripstop.plumbing.text import printable
 
 NO_CHANGE = "No connection opens or closes."
 # Two tables of this size still fit a comment on GitHub, which holds 65,536 characters.
-_MARKDOWN_TABLE_CHARACTERS = 25_000
-_MARKDOWN_CELL_CHARACTERS = 1_000
+_MAX_MARKDOWN_TABLE_CHARACTERS = 25_000
+_MAX_MARKDOWN_CELL_CHARACTERS = 1_000
 
 
 def _summary(diff: Diff) -> str:
@@ -65,7 +65,7 @@ def _markdown_table(
     rows: Sequence[Sequence[str]], header: Sequence[str] = ("source", "destination", "traffic")
 ) -> str:
     lines = [f"| {' | '.join(map(str.capitalize, header))} |", "| --- " * len(header) + "|"]
-    room = _MARKDOWN_TABLE_CHARACTERS
+    room = _MAX_MARKDOWN_TABLE_CHARACTERS
     for shown, row in enumerate(rows):
         line = f"| {' | '.join(map(_code, row))} |"
         if (room := room - len(line)) < 0:
@@ -76,8 +76,8 @@ def _markdown_table(
 
 
 def _code(text: str) -> str:
-    if len(text) > _MARKDOWN_CELL_CHARACTERS:
-        return _code(text[:_MARKDOWN_CELL_CHARACTERS].rpartition(" ")[0]) + " and more"
+    if len(text) > _MAX_MARKDOWN_CELL_CHARACTERS:
+        return _code(text[:_MAX_MARKDOWN_CELL_CHARACTERS].rpartition(" ")[0]) + " and more"
     return "`" + printable(text).replace("`", "'").replace("|", "\\|") + "`"
 
 

@@ -14,7 +14,7 @@ _LIVE_WIDTHS = (15, 10, 22, 22, 9, 5, 18, 0)
 _BREAK_HEADER = ("SOURCE", "DESTINATION", "TRAFFIC", "WHY")
 
 
-def summed(records: Iterable[FlowRecord], most: int) -> tuple[list[FlowRecord], bool]:
+def summed(records: Iterable[FlowRecord], limit: int) -> tuple[list[FlowRecord], bool]:
     """One for each flow and decision, oldest first; and whether older ones were left out."""
     rows: dict[Hashable, FlowRecord] = {}
     for record in records:
@@ -32,11 +32,11 @@ def summed(records: Iterable[FlowRecord], most: int) -> tuple[list[FlowRecord], 
             )
         rows[key] = record
         # Far more than are shown, so that their sums are whole unless there is a flood.
-        if most and len(rows) > max(most, 100_000):
+        if limit and len(rows) > max(limit, 100_000):
             del rows[next(iter(rows))]
     ordered = sorted(rows.values(), key=lambda record: record.last)
-    is_cut = 0 < most < len(ordered)
-    return ordered[-most:], is_cut
+    is_cut = 0 < limit < len(ordered)
+    return ordered[-limit:], is_cut
 
 
 def as_row(record: FlowRecord) -> tuple[object, ...]:
