@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ripstop.calc.ip_sets import IpSet, IpSets
 from ripstop.calc.shares import EVERY_HOST, Shares
-from ripstop.messages.names import INSIDE, WORKLOAD_NAMES
+from ripstop.messages.names import INTERNAL_ADDRESSES, WORKLOAD_NAMES
 from ripstop.policy.base import Key, Object
 from ripstop.policy.entities import Entity
 from ripstop.policy.inventory import IPPool, NetworkSet, Workload
@@ -36,7 +36,7 @@ class _InternalSpec:
 
     pools: frozenset[Network]
     selector: Selector = ALL
-    id: str = INSIDE
+    id: str = INTERNAL_ADDRESSES
     has_ports: bool = False
 
     def members_of(self, entity: Entity | None) -> list[str]:

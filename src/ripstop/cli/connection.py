@@ -15,10 +15,10 @@ from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.daemons.defaults import DEFAULT_ADDRESS, DEFAULT_PORT, is_local
 from ripstop.plumbing.text import printable
 from ripstop.protocols.admin import AdminClient
+from ripstop.protocols.renewal import renew
 from ripstop.protocols.target import Target
 from ripstop.protocols.trust.files import CredentialsError, CredentialsFile
 from ripstop.protocols.trust.protocol import RETRY, CredentialsProtocol
-from ripstop.protocols.trust.renewal import renew
 from ripstop.rpc import Address
 
 

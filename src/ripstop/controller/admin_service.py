@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ripstop.controller.access import Access, Role
 from ripstop.controller.catalog import Catalog, key_from, key_message, object_key, store_key
 from ripstop.controller.history import History
 from ripstop.controller.mirror.mirror import Mirror
@@ -15,6 +14,7 @@ from ripstop.controller.replica import Replica
 from ripstop.controller.rollout import Rollout
 from ripstop.controller.store.backup import encode_backup
 from ripstop.controller.trials import Trials
+from ripstop.controller.trust.access import Access, Role
 from ripstop.messages import admin_pb2 as pb
 from ripstop.policy.base import Key
 

@@ -5,7 +5,6 @@ from functools import partial
 
 from ripstop import rpc
 from ripstop.calc.calculation import Calculation
-from ripstop.controller.access import Access
 from ripstop.controller.admin_service import AdminService
 from ripstop.controller.catalog import Catalog
 from ripstop.controller.claims import Claims
@@ -25,6 +24,7 @@ from ripstop.controller.replica import Replica
 from ripstop.controller.rollout import Rollout
 from ripstop.controller.store import Batch, Store
 from ripstop.controller.trials import Trials
+from ripstop.controller.trust.access import Access
 from ripstop.controller.trust.authority import Authority, TrustSettings
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.controller.trust.credentials_service import CredentialsService

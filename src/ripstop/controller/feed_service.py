@@ -15,12 +15,12 @@ from collections import deque
 from dataclasses import dataclass
 
 from ripstop.calc.shares import EVERY_HOST, Shares
-from ripstop.controller.access import Access
 from ripstop.controller.claims import Claims
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Replica
 from ripstop.controller.store import Batch
 from ripstop.controller.trials import Trials
+from ripstop.controller.trust.access import Access
 from ripstop.controller.trust.credentials import changed_hosts
 from ripstop.messages.feed_pb2 import Cursor, NodeReport, PollRequest, PollResponse, ReportResponse
 

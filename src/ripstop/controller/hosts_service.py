@@ -4,12 +4,12 @@ from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address
 from typing import TypeVar
 
-from ripstop.controller.access import Access
 from ripstop.controller.claims import Claims
 from ripstop.controller.host_addresses import HostAddresses
 from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Replica, Transaction
+from ripstop.controller.trust.access import Access
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.protocols.errors import NotYet, Refused

@@ -1,12 +1,12 @@
 """Removes a host from the cluster, with its endpoints, blocks and credentials."""
 
-from ripstop.controller.access import Principal, Role
 from ripstop.controller.catalog import Catalog, key_message
 from ripstop.controller.claims import owner_for
 from ripstop.controller.history import History, new_record
 from ripstop.controller.ipam.state import BLOCK_PREFIX, IpamState
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Replica, Transaction
+from ripstop.controller.trust.access import Principal, Role
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.messages import admin_pb2 as pb
 from ripstop.messages.records_pb2 import HistoryRecord

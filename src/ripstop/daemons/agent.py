@@ -22,8 +22,8 @@ from ripstop.flows.writer import Retention
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.settings import DataplaneSettings
 from ripstop.integrations.cni.commands import CniCommands
+from ripstop.protocols.renewal import Renewer
 from ripstop.protocols.target import Target
-from ripstop.protocols.trust.renewal import Renewer
 
 AGENT_ERRORS = (DataplaneError, DatabaseError, ShutdownOrdered, SocketError)
 _RESTORE_SECONDS = 30

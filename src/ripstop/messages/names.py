@@ -8,8 +8,8 @@ DOMAIN = "dns:"
 
 WORKLOAD_NAMES = "names:workloads"
 """The id of a set whose members are like `db.shop=10.0.0.1`."""
-INSIDE = "names:inside"
+INTERNAL_ADDRESSES = "names:inside"
 """The id of the set of those workloads' and hosts' addresses that no pool covers."""
 
-RESOLVER_SETS = (WORKLOAD_NAMES, INSIDE)
+RESOLVER_SETS = (WORKLOAD_NAMES, INTERNAL_ADDRESSES)
 """No rule names these."""

@@ -6,7 +6,7 @@ import pytest
 
 from ripstop.kernel.conntrack import Conntrack
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.messages.names import DOMAIN, INSIDE
+from ripstop.messages.names import DOMAIN, INTERNAL_ADDRESSES
 from ripstop.rules.optimiser import tiers
 from tests.support import updates
 from tests.support.host import Flow, dropped, run, wait_for
@@ -131,7 +131,7 @@ def test_a_name_never_opens_a_workload_a_host_or_a_link_local_address(any_host):
     remote, in_pool, peer, later = far(21, 4), "198.19.0.1", far(22, 4), far(23, 4)
     host.send(
         db.update(),
-        updates.ip_set(INSIDE, [db.v4, db.v6, remote]),
+        updates.ip_set(INTERNAL_ADDRESSES, [db.v4, db.v6, remote]),
         pool("198.19.0.0/16"),
         pb.ToDataplane(host_update={"hostname": "peer", "ipv4_addr": peer}),
     )
@@ -145,5 +145,5 @@ def test_a_name_never_opens_a_workload_a_host_or_a_link_local_address(any_host):
     assert all(host.is_closed(web, address) for address in outside)
     assert all(dropped(web, end, version=v) for end, v in product((db, host.itself), (4, 6)))
 
-    host.send(updates.change_ip_set(INSIDE, [later]))
+    host.send(updates.change_ip_set(INTERNAL_ADDRESSES, [later]))
     assert host.is_closed(web, later)

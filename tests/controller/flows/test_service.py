@@ -75,9 +75,9 @@ def test_roles(tmp_path):
 
 
 def test_a_host_that_takes_too_much_time_waits_and_others_do_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(service, "_SHARE_FOR_ONE", 1e-6)
-    monkeypatch.setattr(service, "_SECONDS_AT_ONCE", 1e-4)
-    monkeypatch.setattr(service, "_SHARE_FOR_ALL", 1e6)
+    monkeypatch.setattr(service, "_MAX_CPU_PER_HOST", 1e-6)
+    monkeypatch.setattr(service, "_BURST_SECONDS", 1e-4)
+    monkeypatch.setattr(service, "_MAX_CPU_TOTAL", 1e6)
     with SecureCluster(tmp_path) as cluster:
         flows = cluster.proxy(FlowsProtocol, cluster.issue("admin"))
         flows.report(batch(*[seen()] * 100))

@@ -8,7 +8,7 @@ from ripstop.host.addresses import Cidr, pack
 from ripstop.host.updates import IpSetDelta, IpSetUpdate
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.messages.names import INSIDE
+from ripstop.messages.names import INTERNAL_ADDRESSES
 from ripstop.rules.dns import RESOLVER
 
 _SPECIAL = (
@@ -42,9 +42,9 @@ class InternalNetworks:
 
     def on_update(self, update: object) -> None:
         match update:
-            case IpSetUpdate(name, members) if name == INSIDE and members is not None:
+            case IpSetUpdate(name, members) if name == INTERNAL_ADDRESSES and members is not None:
                 self._cluster = _packed(members)
-            case IpSetDelta(name, added, removed) if name == INSIDE:
+            case IpSetDelta(name, added, removed) if name == INTERNAL_ADDRESSES:
                 self._cluster -= _packed(removed)
                 self._cluster |= _packed(added)
             case pb.PoolUpdate():

@@ -20,10 +20,10 @@ from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.daemons.defaults import NODE_CREDENTIALS, is_local
 from ripstop.daemons.host_addresses import uplink_addresses
+from ripstop.protocols.renewal import renew
 from ripstop.protocols.target import Target
 from ripstop.protocols.trust.files import CredentialsError, CredentialsFile
 from ripstop.protocols.trust.joining import join
-from ripstop.protocols.trust.renewal import renew
 from ripstop.protocols.trust.tokens import JoinToken, pin_of
 
 SYSTEMD_RUNS = Path("/run/systemd/system")

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from ipaddress import ip_address
 
-from ripstop.controller.access import Access, Role
 from ripstop.controller.catalog import Catalog
 from ripstop.controller.flows.enricher import Enricher
 from ripstop.controller.nodes import Nodes
+from ripstop.controller.trust.access import Access, Role
 from ripstop.flows import avro
 from ripstop.flows.archive import Archive
 from ripstop.flows.record import SKIPPED, TIMES, FlowRecord
@@ -27,9 +27,9 @@ from ripstop.protocols.flows import MAX_RECORDS
 
 log = logging.getLogger(__name__)
 
-_SHARE_FOR_ALL, _SHARE_FOR_ONE = 0.25, 0.1
+_MAX_CPU_TOTAL, _MAX_CPU_PER_HOST = 0.25, 0.1
 """Fractions of the loop's time, so that a flood of flows never holds up a change of policy."""
-_SECONDS_AT_ONCE = 1.0
+_BURST_SECONDS = 1.0
 _MAX_BYTES = 4 << 20
 _SILENT_SECONDS = 20.0
 _MAX_WAIT_MS = 30_000
@@ -40,7 +40,7 @@ _YEAR_9999_MS = 253_370_764_800_000
 @dataclass
 class _Reporter:
     budget: TokenBucket = field(
-        default_factory=lambda: TokenBucket(_SHARE_FOR_ONE, _SECONDS_AT_ONCE)
+        default_factory=lambda: TokenBucket(_MAX_CPU_PER_HOST, _BURST_SECONDS)
     )
     heard: float = -_SILENT_SECONDS
     logs_allowed: bool = False
@@ -55,7 +55,7 @@ class FlowsService:
         self._nodes = nodes
         self._access = access
         self._reporters: defaultdict[str, _Reporter] = defaultdict(_Reporter)
-        self._budget = TokenBucket(_SHARE_FOR_ALL, _SECONDS_AT_ONCE)
+        self._budget = TokenBucket(_MAX_CPU_TOTAL, _BURST_SECONDS)
         self._writing = asyncio.Lock()
         self._written = asyncio.Event()
         self._copy = os.urandom(6).hex()

@@ -1,1 +1,1 @@
-"""The cluster's CA, and its records of certificates and join tokens."""
+"""The cluster's CA, its records of certificates and join tokens, and who may call what."""

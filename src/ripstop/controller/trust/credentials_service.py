@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ripstop import rpc
-from ripstop.controller.access import Access, Principal, Role
 from ripstop.controller.history import History, new_record
 from ripstop.controller.replica import Replica, Transaction
+from ripstop.controller.trust.access import Access, Principal, Role
 from ripstop.controller.trust.authority import Authority
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.controller.trust.issuer import Issuer, read_principal

@@ -4,12 +4,12 @@ import hmac
 import logging
 
 from ripstop import rpc
-from ripstop.controller.access import BAD_TOKEN, Principal, Role
 from ripstop.controller.catalog import Catalog, Parsed
 from ripstop.controller.claims import owner_for
 from ripstop.controller.host_addresses import HostAddresses
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Replica, Transaction
+from ripstop.controller.trust.access import BAD_TOKEN, Principal, Role
 from ripstop.controller.trust.authority import Authority
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.controller.trust.issuer import Issuer, read_principal
