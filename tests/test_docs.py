@@ -12,7 +12,9 @@ from markdown_it import MarkdownIt
 from ripstop.cli.main import cli
 from tests.support.peers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
+SOURCE = ROOT / "src/ripstop"
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 MIB, DAY = 1 << 20, 86_400
 # The words of a row, a constant below `ripstop`, and the row's unit.
@@ -45,10 +47,14 @@ LIMITS = [
     ("flows kept", "web.recent_flows:MAX_FLOWS", 1),
     ("open connections", "daemons.monitor.server:MAX_CONNECTIONS", 1),
     ("a message, by default", "rpc.transport.frames:MAX_FRAME_SIZE", MIB),
-    ("`String`", "rpc.writable.streams:MAX_STRING_UNITS", 1),
+    ("`String`", "rpc.serialization.streams:MAX_STRING_UNITS", 1),
     ("token file", "rpc.security.tokens:MAX_TOKEN_FILE_SIZE", MIB),
     ("a site file", "hadoop.conf.site_file:MAX_BYTES", MIB),
 ]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
 @cache
@@ -77,9 +83,43 @@ def resolves(page, link):
     return target.exists() and (not url.fragment or unquote(url.fragment) in anchors(target))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_relative_link_resolves(page):
     assert [link for link in links(page) if not resolves(page, link)] == []
+
+
+@pytest.mark.parametrize("index", [ROOT / "README.md", ROOT / "docs/README.md"], ids=name_of)
+def test_the_index_leads_to_every_page(index):
+    linked = {(index.parent / urlsplit(link).path).resolve() for link in links(index)}
+    assert [page.name for page in MANUAL if page not in {index, *linked}] == []
+
+
+def source_paths(page):
+    """What is written as code, and is a source file's name or a path into the tree."""
+    folders = {"src", "tests", "tools", "benchmarks", "deploy", "examples", "packaging"}
+    folders |= {package.parent.name for package in SOURCE.glob("*/__init__.py")}
+    inline = (child for token in tokens(page) for child in token.children or ())
+    for text in (each.content for each in inline if each.type == "code_inline"):
+        if re.fullmatch(r"[\w/]+\.py|[\w/]+/\w+\.proto", text):
+            yield text
+        elif re.fullmatch(r"\w+/[\w./-]*", text) and text.partition("/")[0] in folders:
+            yield text
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_source_path_exists(page):
+    missing = {
+        path
+        for path in source_paths(page)
+        if not (ROOT / path).exists() and not (SOURCE / path).exists()
+    }
+    assert missing == set()
+
+
+def test_the_architecture_lists_exactly_the_packages():
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.M)
+    packages = [each.name for each in pkgutil.iter_modules([str(SOURCE)])]
+    assert sorted(listed) == sorted(set(packages) - {"__main__"})
 
 
 def commands(group=cli, prefix=""):
