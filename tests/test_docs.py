@@ -100,9 +100,9 @@ def source_paths(page):
     folders |= {package.parent.name for package in SOURCE.glob("*/__init__.py")}
     inline = (child for token in tokens(page) for child in token.children or ())
     for text in (each.content for each in inline if each.type == "code_inline"):
-        if re.fullmatch(r"[\w/]+\.py|[\w/]+/\w+\.proto", text):
-            yield text
-        elif re.fullmatch(r"\w+/[\w./-]*", text) and text.partition("/")[0] in folders:
+        is_source_file = re.fullmatch(r"[\w/]+\.py|[\w/]+/\w+\.proto", text)
+        is_in_tree = re.fullmatch(r"\w+/[\w./-]*", text) and text.partition("/")[0] in folders
+        if is_source_file or is_in_tree:
             yield text
 
 
