@@ -41,8 +41,8 @@ def forwarded(wire, entry="eth0", source=PEER, destination=FAR, way_out="eth1"):
 
 
 def test_normal_policy_and_failsafes(wire, wanted, firewall, backend):
-    inbound, outbound = (Failsafe("udp", 66, "10.9.0.0/24"),), (Failsafe("udp", 82),)
-    wanted.set_settings(DataplaneSettings(failsafe_inbound=inbound, failsafe_outbound=outbound))
+    ours, theirs = (Failsafe("udp", 66, "10.9.0.0/24"),), (Failsafe("udp", 82),)
+    wanted.set_settings(DataplaneSettings(failsafe_inbound=ours, failsafe_outbound=theirs))
     put_host_endpoint(wanted, "eth0", pb.HostEndpoint(tiers=only(80)))
     firewall.commit()
     assert inbound(wire) == [66, 80]
