@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ripstop.text import decode_text
+from ripstop.plumbing.text import decode_text
 
 COLUMNS = ("source", "destination", "protocol", "port", "verdict")
 MAX_BYTES = 64 * 2**20

@@ -5,10 +5,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
 
 from ripstop.kernel.netns import NetNamespace
-from ripstop.lab import LabError
+from ripstop.lab import Closeable, LabError
 from ripstop.lab.addressing import NAME_SERVER
 from ripstop.lab.daemon import RIPSTOP, Daemon
 from ripstop.lab.network import LabNetwork
@@ -26,7 +25,7 @@ _TIMEOUT = 120.0
 _AS_THE_EVALUATOR_ASSUMES = ("--workload-to-host=accept", "--failsafe-inbound=tcp:22")
 
 
-class Lab:
+class Lab(Closeable):
     """Needs the right to make namespaces: use it as root, or inside `run_sandboxed`.
 
     The constructor returns when every host enforces the plan's documents.
@@ -128,15 +127,6 @@ class Lab:
             for endpoint in node.endpoints:
                 if endpoint.status == "error" and endpoint.kind == "workload":
                     raise LabError(f"{node.name} cannot enforce {endpoint.name}: {endpoint.reason}")
-
-    def close(self) -> None:
-        self._closing.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _started(stack: ExitStack, daemon: Daemon) -> Daemon:

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from typing import Self
 
 from ripstop.kernel.netns import NetNamespace
-from ripstop.lab import LabError
+from ripstop.lab import Closeable, LabError
 from ripstop.lab.addressing import why_unroutable
 from ripstop.lab.name_server import NameServer, look_up
 from ripstop.lab.plan import Plan
@@ -19,7 +18,7 @@ class _NoAddress(Exception):
     """An end that no packet can have."""
 
 
-class LabNetwork:
+class LabNetwork(Closeable):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         with ExitStack() as stack:
@@ -74,12 +73,3 @@ class LabNetwork:
         if domain := flow.destination.domain:
             look_up(source, domain, flow.version, is_host=flow.source.is_host)
         return Probe(source, destination, flow.protocol, flow.port, flow.source_port, flow.icmp)
-
-    def close(self) -> None:
-        self._closing.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

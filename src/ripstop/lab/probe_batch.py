@@ -9,9 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
-from typing import Self
 
-from ripstop.lab import packets
+from ripstop.lab import Closeable, packets
 from ripstop.lab.drop_tracer import PROBE_DSCP, DropTracer
 from ripstop.lab.packets import FlowKey, flow_key
 from ripstop.lab.probes import NetnsAddress, Observation, Outcome, Probe
@@ -38,7 +37,7 @@ def open_socket(place: NetnsAddress, kind: int, port: int = 0, protocol: int = 0
     return opened
 
 
-class ProbeBatch:
+class ProbeBatch(Closeable):
     """TCP and UDP are allowed once answered by a real listener; the rest once they arrive."""
 
     def __init__(self, tracers: Sequence[DropTracer]) -> None:
@@ -50,12 +49,6 @@ class ProbeBatch:
         self._inside: defaultdict[FlowKey, Counter[tuple[str, str]]] = defaultdict(Counter)
         for tracer in tracers:
             self._selector.register(tracer, selectors.EVENT_READ, self._event_handler(tracer))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._closing.close()
 
     def fire(self, probes: Sequence[Probe], timeout: float) -> list[Observation]:
         self._poll(0)

@@ -11,14 +11,14 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from ripstop.kernel.neighbours import Neighbour
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import Route
 from ripstop.kernel.veth import create_veth
-from ripstop.lab import LabError
+from ripstop.lab import Closeable, LabError
 from ripstop.lab.probes import NetnsAddress
 from ripstop.policy.network import Address, host_network
 
@@ -61,7 +61,7 @@ class Machine:
     """For each uplink, the index of its other end."""
 
 
-class Topology:
+class Topology(Closeable):
     """A host has no route to its own workloads: adding those is its agent's job."""
 
     def __init__(self, ip_versions: Sequence[int] = (4,)) -> None:
@@ -135,15 +135,6 @@ class Topology:
         self.outside.network.neighbours.replace(Neighbour(port, str(address), _HOST_MAC))
         self.outside.network.routes.replace(Route(str(host_network(address)), port))
         self._owners[address] = owner
-
-    def close(self) -> None:
-        self._closing.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _send_by(host: NetNamespace, source: Address, uplink: str, table: int) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ripstop.manifests.problems import ManifestError, Problem
+from ripstop.plumbing.text import decode_text
 from ripstop.policy.base import Origin
-from ripstop.text import decode_text
 
 MAX_FILE_BYTES = 64 << 20
 SUFFIXES = (".yaml", ".yml", ".json")

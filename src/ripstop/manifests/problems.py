@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ripstop.plumbing.text import printable
 from ripstop.policy.base import Origin
 
 TEMPLATE = re.compile(r"\{\{|\{%|\$\{|\$\(|\$[A-Z_]{2}")
@@ -21,7 +22,7 @@ class Problem:
 
     def __str__(self) -> str:
         place = f"{self.origin}: {self.field}" if self.field else str(self.origin)
-        return _printable(f"{place}: {self.message}; {self.cure}")
+        return printable(f"{place}: {self.message}; {self.cure}")
 
 
 class ManifestError(ValueError):
@@ -37,8 +38,3 @@ class ManifestError(ValueError):
 
 def quoted(text: str, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "...")
-
-
-def _printable(text: str) -> str:
-    """Keeps a file's contents from adding lines to a log, or commands to a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

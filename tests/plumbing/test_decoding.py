@@ -1,6 +1,6 @@
 import pytest
 
-from ripstop.text import decode_text
+from ripstop.plumbing.text import decode_text
 
 MARKED = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 TEXT = "owner: café \u2013 5 €\n"
