@@ -29,7 +29,7 @@ LIMITS = [
     ("size of a lab", "lab.plan:MAX_HOSTS", 1),
     ("size of a lab", "lab.plan:MAX_WORKLOADS", 1),
     ("demo's tour", "lab.tour:MAX_WORKLOADS", 1),
-    ("`history`", "controller.history:KEPT_CHANGES", 1),
+    ("`history`", "controller.history:MAX_CHANGES", 1),
     ("`silent`", "controller.nodes:LIVE_SECONDS", 1),
     ("a freed address", "controller.ipam.quarantine:QUARANTINE_SECONDS", 1),
     ("agent's socket", "agent.local.call:MAX_REQUEST", MIB),

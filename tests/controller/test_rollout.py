@@ -100,7 +100,7 @@ def test_rollback_returns_to_any_revision_also_after_a_restart(server, admin):
 
 
 def test_the_history_is_bounded(admin, monkeypatch):
-    monkeypatch.setattr(history, "KEPT_CHANGES", 3)
+    monkeypatch.setattr(history, "MAX_CHANGES", 3)
     for number in range(1, 6):
         admin.apply(texts(allow("first", f"app-{number}", "db")))
     assert [entry.revision for entry in admin.history()] == [3, 4, 5]

@@ -8,7 +8,7 @@ from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.errors import Refused
 
 PREFIX = "history/"
-KEPT_CHANGES = 1000
+MAX_CHANGES = 1000
 
 
 def new_record(txn: Transaction, caller: str, options: WriteOptions, action: str) -> HistoryRecord:
@@ -37,7 +37,7 @@ class History:
 
     def append(self, txn: Transaction, record: HistoryRecord) -> None:
         txn.changes[f"{PREFIX}{txn.revision}"] = record.SerializeToString()
-        if len(self._request_ids) >= KEPT_CHANGES:
+        if len(self._request_ids) >= MAX_CHANGES:
             txn.changes[f"{PREFIX}{min(self._request_ids)}"] = None
 
     def find_request(self, request_id: bytes) -> HistoryRecord | None:
@@ -55,9 +55,9 @@ class History:
                 f"there is no revision {revision}; the newest is {self._replica.revision}"
             )
         kept = sorted(self._request_ids, reverse=True)
-        if len(kept) >= KEPT_CHANGES and revision < kept[-1] - 1:
+        if len(kept) >= MAX_CHANGES and revision < kept[-1] - 1:
             raise Refused(
-                f"revision {revision} is too old: the history keeps {KEPT_CHANGES} changes, "
+                f"revision {revision} is too old: the history keeps {MAX_CHANGES} changes, "
                 f"back to revision {kept[-1] - 1}. Apply your files of that time with --prune"
             )
         documents: dict[str, str] = {}
