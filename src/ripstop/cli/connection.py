@@ -10,31 +10,15 @@ import click
 
 from ripstop import rpc
 from ripstop.cli.contexts import Contexts
-from ripstop.cli.options.target import ControllerTarget
+from ripstop.cli.options.target import ControllerTarget, address_list
 from ripstop.cli.output import BadInput, as_bad_input
-from ripstop.daemons.defaults import DEFAULT_ADDRESS, DEFAULT_PORT, is_local
+from ripstop.daemons.defaults import DEFAULT_ADDRESS, is_local
 from ripstop.plumbing.text import printable
 from ripstop.protocols.admin import AdminClient
 from ripstop.protocols.renewal import renew
 from ripstop.protocols.target import Target
 from ripstop.protocols.trust.files import CredentialsError, CredentialsFile
 from ripstop.protocols.trust.protocol import RETRY, CredentialsProtocol
-from ripstop.rpc import Address
-
-
-def address(text: str) -> str:
-    """In its plain form. Raises ValueError."""
-    if text.strip().isdigit():
-        raise ValueError(f"{text!r} is only a port; write HOST:PORT, such as 0.0.0.0:{text}")
-    return str(Address.parse(text, DEFAULT_PORT))
-
-
-def address_list(text: str) -> str:
-    """Addresses with commas between, all of one kind. Raises ValueError."""
-    addresses = [address(each) for each in text.split(",")]
-    if len(set(map(is_local, addresses))) > 1:
-        raise ValueError(f"{text!r} mixes unix:FILE and HOST:PORT; use one kind")
-    return ",".join(addresses)
 
 
 def find_target(controller: str | None, credentials: Path | None) -> Target:

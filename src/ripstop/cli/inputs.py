@@ -19,9 +19,6 @@ skip_unsupported_option = click.option(
     is_flag=True,
     help="Go on without the policies that Ripstop cannot enforce, and say so.",
 )
-ip_version_option = click.option(
-    "--ip-version", type=click.Choice([4, 6]), help="Consider only this family."
-)
 
 
 def complete_path(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:

@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
-from ripstop.cli.connection import address_list, find_target
+from ripstop.cli.connection import find_target
 from ripstop.cli.options.agent import AGENT_OPTIONS, read_agent_options
 from ripstop.cli.options.common import FILE, each_of, pick
 from ripstop.cli.options.daemon import MONITOR_OPTIONS, RETENTION_OPTIONS, data_option
+from ripstop.cli.options.target import address_list
 from ripstop.cli.output import BadInput
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.daemons.agent import run_agent

@@ -8,10 +8,10 @@ from ripstop.analysis.questions import Questions, split_traffic
 from ripstop.cli.inputs import (
     complete_end,
     files_option,
-    ip_version_option,
     read_or_fetch,
     skip_unsupported_option,
 )
+from ripstop.cli.options.scope import ip_version_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.reports import explain as report

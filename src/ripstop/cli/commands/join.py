@@ -12,10 +12,11 @@ import click
 from click.core import ParameterSource
 
 from ripstop import rpc
-from ripstop.cli.connection import address_list, as_messages
+from ripstop.cli.connection import as_messages
 from ripstop.cli.options.daemon import data_option
 from ripstop.cli.options.host import name_option
 from ripstop.cli.options.labels import label_option
+from ripstop.cli.options.target import address_list
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.daemons.defaults import NODE_CREDENTIALS, is_local

@@ -11,13 +11,13 @@ from ripstop.analysis.questions import Questions
 from ripstop.analysis.results import Answer
 from ripstop.cli.inputs import (
     files_option,
-    ip_version_option,
     populated_cluster,
     read_manifests,
     refuse,
     skip_unsupported_option,
 )
 from ripstop.cli.options.lab import backend_option, hosts_option, lab_errors
+from ripstop.cli.options.scope import ip_version_option
 from ripstop.cli.output import json_option, print_json, write_report
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import notes as caveats

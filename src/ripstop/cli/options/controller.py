@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from ripstop.cli.connection import address, address_list
 from ripstop.cli.options.common import FILE, duration, pick
 from ripstop.cli.options.daemon import read_retention
 from ripstop.cli.options.store import STORE_OPTIONS
+from ripstop.cli.options.target import address, address_list
 from ripstop.cli.options.web import WEB_OPTIONS, read_web_options
 from ripstop.daemons.controller import ControllerOptions
 from ripstop.daemons.defaults import DEFAULT_ADDRESS

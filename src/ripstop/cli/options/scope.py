@@ -8,10 +8,13 @@ import click
 
 from ripstop.analysis.scope import OUTSIDE, Scope, is_named
 from ripstop.analysis.traffic import VERSIONS
-from ripstop.cli.inputs import ip_version_option
 from ripstop.cli.output import BadInput
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.spelling import did_you_mean
+
+ip_version_option = click.option(
+    "--ip-version", type=click.Choice([4, 6]), help="Consider only this family."
+)
 
 _PATTERN = "a name, a pattern such as 'shop/*', or 'outside'. May repeat."
 

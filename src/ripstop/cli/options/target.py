@@ -10,7 +10,8 @@ import click
 from click.core import ParameterSource
 
 from ripstop.cli.options.common import FILE
-from ripstop.daemons.defaults import DEFAULT_ADDRESS
+from ripstop.daemons.defaults import DEFAULT_ADDRESS, DEFAULT_PORT, is_local
+from ripstop.rpc import Address
 
 
 @dataclass(frozen=True)
@@ -52,3 +53,18 @@ def controller_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*args, controller=ControllerTarget(*chosen.values()), **given)
 
     return with_target
+
+
+def address(text: str) -> str:
+    """In its plain form. Raises ValueError."""
+    if text.strip().isdigit():
+        raise ValueError(f"{text!r} is only a port; write HOST:PORT, such as 0.0.0.0:{text}")
+    return str(Address.parse(text, DEFAULT_PORT))
+
+
+def address_list(text: str) -> str:
+    """Addresses with commas between, all of one kind. Raises ValueError."""
+    addresses = [address(each) for each in text.split(",")]
+    if len(set(map(is_local, addresses))) > 1:
+        raise ValueError(f"{text!r} mixes unix:FILE and HOST:PORT; use one kind")
+    return ",".join(addresses)
