@@ -2,26 +2,28 @@
 
 import errno
 import socket
-import struct
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from ripstop.kernel.netlink import codec
-from ripstop.kernel.netlink.channel import NETFILTER, Channel
+from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
+from ripstop.kernel.netlink.codec import NFGENMSG
 
-_GET, _DELETE = 0x101, 0x102
-_HEADER = struct.Struct("!BBH")
-_ORIGINAL, _REPLY, _ID, _ZONE = 1, 2, 12, 18
-_TUPLE_ADDRESSES, _TUPLE_TRANSPORT = 1, 2
-_SOURCE_V4, _DESTINATION_V4, _SOURCE_V6, _DESTINATION_V6 = 1, 2, 3, 4
-_PROTOCOL, _SOURCE_PORT, _DESTINATION_PORT = 1, 2, 3
-_DETAILS, _TCP_DETAILS, _TCP_STATE = 4, 1, 1
-_TCP_ENDED = range(7, 9)
-"""TIME_WAIT and CLOSE."""
+NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE = 1, 1, 2
+CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_PROTOINFO, CTA_ID, CTA_ZONE = 1, 2, 4, 12, 18
+CTA_TUPLE_IP, CTA_TUPLE_PROTO = 1, 2
+CTA_IP_V4_SRC, CTA_IP_V4_DST, CTA_IP_V6_SRC, CTA_IP_V6_DST = 1, 2, 3, 4
+CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT = 1, 2, 3
+CTA_PROTOINFO_TCP, CTA_PROTOINFO_TCP_STATE = 1, 1
+TCP_CONNTRACK_TIME_WAIT, TCP_CONNTRACK_CLOSE = 7, 8
+
+CT_DELETE = NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_DELETE
+DUMP_REQUEST = NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_GET, NFGENMSG.pack(socket.AF_UNSPEC, 0)
+_TCP_ENDED = (TCP_CONNTRACK_TIME_WAIT, TCP_CONNTRACK_CLOSE)
 _MAX_FILTERS = 32
 
 
-class Direction(NamedTuple):
+class Tuple(NamedTuple):
     protocol: int
     source: str
     source_port: int
@@ -30,8 +32,8 @@ class Direction(NamedTuple):
 
 
 class Connection(NamedTuple):
-    original: Direction
-    reply: Direction
+    original: Tuple
+    reply: Tuple
     """The mirror image of `original`, unless the connection's addresses are translated."""
 
     @property
@@ -40,70 +42,74 @@ class Connection(NamedTuple):
         return original.source, original.destination, reply.source, reply.destination
 
 
-def _decode_direction(data: bytes) -> Direction:
+def _decode_tuple(data: bytes) -> Tuple:
     parts = codec.decode_attributes(data)
-    addresses = codec.decode_attributes(parts[_TUPLE_ADDRESSES])
-    transport = codec.decode_attributes(parts[_TUPLE_TRANSPORT])
-    return Direction(
-        transport[_PROTOCOL][0],
-        codec.decode_ip(addresses.get(_SOURCE_V4) or addresses[_SOURCE_V6]),
-        int.from_bytes(transport.get(_SOURCE_PORT, b"")),
-        codec.decode_ip(addresses.get(_DESTINATION_V4) or addresses[_DESTINATION_V6]),
-        int.from_bytes(transport.get(_DESTINATION_PORT, b"")),
+    addresses = codec.decode_attributes(parts[CTA_TUPLE_IP])
+    transport = codec.decode_attributes(parts[CTA_TUPLE_PROTO])
+    return Tuple(
+        transport[CTA_PROTO_NUM][0],
+        codec.decode_ip(addresses.get(CTA_IP_V4_SRC) or addresses[CTA_IP_V6_SRC]),
+        int.from_bytes(transport.get(CTA_PROTO_SRC_PORT, b"")),
+        codec.decode_ip(addresses.get(CTA_IP_V4_DST) or addresses[CTA_IP_V6_DST]),
+        int.from_bytes(transport.get(CTA_PROTO_DST_PORT, b"")),
     )
 
 
-def _has_ended(entry: dict[int, bytes]) -> bool:
-    tcp = codec.decode_attributes(entry.get(_DETAILS, b"")).get(_TCP_DETAILS)
-    return tcp is not None and codec.decode_attributes(tcp)[_TCP_STATE][0] in _TCP_ENDED
+def has_ended(entry: dict[int, bytes]) -> bool:
+    tcp = codec.decode_attributes(entry.get(CTA_PROTOINFO, b"")).get(CTA_PROTOINFO_TCP)
+    return (
+        tcp is not None and codec.decode_attributes(tcp)[CTA_PROTOINFO_TCP_STATE][0] in _TCP_ENDED
+    )
 
 
 class Conntrack:
     """Acts on the network namespace that it was made in."""
 
     def __init__(self) -> None:
-        self._channel = Channel(NETFILTER)
+        self._channel = Channel(NETLINK_NETFILTER)
 
     def delete_addresses(self, addresses: Collection[str]) -> None:
         """Delete every connection with one of these at either end, before or after NAT."""
-        doomed = {socket.inet_pton(codec.family_of(address), address) for address in addresses}
-        spelt = {codec.decode_ip(address) for address in doomed}
-        self._delete(lambda found: not spelt.isdisjoint(found.addresses), doomed)
+        packed = {socket.inet_pton(codec.family_of(address), address) for address in addresses}
+        as_text = {codec.decode_ip(address) for address in packed}
+        self._delete(lambda found: not as_text.isdisjoint(found.addresses), packed)
 
     def delete_to_ports(self, ports: Collection[int], test: Callable[[Connection], bool]) -> None:
-        """Delete the connections that were aimed at one of these ports and pass the test."""
+        """Delete the connections that were made to one of these ports and pass the test."""
         self._delete(
             lambda found: found.original.destination_port in ports and test(found),
-            [codec.attribute(_DESTINATION_PORT, port.to_bytes(2))[:6] for port in ports],
+            [codec.attribute(CTA_PROTO_DST_PORT, port.to_bytes(2))[:6] for port in ports],
         )
 
     def destinations_in_use(self, addresses: Collection[bytes]) -> set[bytes]:
         """Those of the packed addresses to which a connection is open."""
-        spelt = {codec.decode_ip(address): address for address in addresses}
-        entries = (found for _, found in self._entries(addresses) if not _has_ended(found))
-        ends = {_decode_direction(found[_REPLY]).source for found in entries}
-        return {spelt[end] for end in ends & spelt.keys()}
+        as_text = {codec.decode_ip(address): address for address in addresses}
+        entries = (found for _, found in self._entries(addresses) if not has_ended(found))
+        ends = {_decode_tuple(found[CTA_TUPLE_REPLY]).source for found in entries}
+        return {as_text[end] for end in ends & as_text.keys()}
 
     def _delete(self, test: Callable[[Connection], bool], filters: Collection[bytes]) -> None:
         for family, found in self._entries(filters):
-            if test(Connection(*map(_decode_direction, (found[_ORIGINAL], found[_REPLY])))):
+            if test(
+                Connection(*map(_decode_tuple, (found[CTA_TUPLE_ORIG], found[CTA_TUPLE_REPLY])))
+            ):
                 self._delete_entry(family, found)
 
     def _entries(self, filters: Collection[bytes]) -> Iterator[tuple[int, dict[int, bytes]]]:
-        """One pass over the table. An entry whose bytes hold none of the clues is not decoded."""
+        """One pass over the table. An entry whose bytes hold none of the filters is not decoded."""
         if len(filters) > _MAX_FILTERS:
             filters = ()
-        for answer in self._channel.dump(_GET, _HEADER.pack(socket.AF_UNSPEC, 0, 0), filters):
-            if not filters or any(clue in answer.body for clue in filters):
-                yield answer.body[0], codec.decode_attributes(answer.body, _HEADER.size)
+        for answer in self._channel.dump(*DUMP_REQUEST, filters):
+            if not filters or any(pattern in answer.body for pattern in filters):
+                yield answer.body[0], codec.decode_attributes(answer.body, NFGENMSG.size)
 
     def _delete_entry(self, family: int, found: dict[int, bytes]) -> None:
-        body = _HEADER.pack(family, 0, 0) + codec.nested(_ORIGINAL, found[_ORIGINAL])
+        body = NFGENMSG.pack(family, 0) + codec.nested(CTA_TUPLE_ORIG, found[CTA_TUPLE_ORIG])
         body += b"".join(
-            codec.attribute(kind, found[kind]) for kind in (_ID, _ZONE) if kind in found
+            codec.attribute(kind, found[kind]) for kind in (CTA_ID, CTA_ZONE) if kind in found
         )
         try:
-            self._channel.request(_DELETE, body)
+            self._channel.request(CT_DELETE, body)
         except OSError as error:
             if error.errno != errno.ENOENT:
                 raise

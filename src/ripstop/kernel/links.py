@@ -8,15 +8,18 @@ from ripstop.kernel.netlink import codec
 from ripstop.kernel.netlink.channel import Channel
 from ripstop.kernel.netns import NetNamespace
 
-NEW_LINK, DELETE_LINK, _GET_LINK, _SET_LINK = 16, 17, 18, 19
+RTM_NEWLINK, RTM_DELLINK, RTM_GETLINK, RTM_SETLINK = 16, 17, 18, 19
 
-_HEADER = struct.Struct("=BxHiII")
-_UP, _RUNNING = 0x1, 0x40
-_MAC, _NAME, _MTU, _MASTER, _INFO, _ALIAS, _NAMESPACE_FD, _FILTER = 1, 3, 4, 10, 18, 20, 28, 29
-_INFO_KIND, _INFO_DATA = 1, 2
-_VETH_PEER = 1
-_VXLAN_ID, _VXLAN_LOCAL, _VXLAN_LEARNING, _VXLAN_PORT, _VXLAN_LOCAL6 = 1, 4, 7, 15, 17
-_WITHOUT_STATISTICS = codec.u32(_FILTER, 1 << 3)
+IFINFOMSG = struct.Struct("=BxHiII")
+IFF_UP, IFF_RUNNING = 0x1, 0x40
+IFLA_ADDRESS, IFLA_IFNAME, IFLA_MTU, IFLA_MASTER, IFLA_LINKINFO = 1, 3, 4, 10, 18
+IFLA_IFALIAS, IFLA_NET_NS_FD, IFLA_EXT_MASK = 20, 28, 29
+IFLA_INFO_KIND, IFLA_INFO_DATA = 1, 2
+VETH_INFO_PEER = 1
+IFLA_VXLAN_ID, IFLA_VXLAN_LOCAL, IFLA_VXLAN_LEARNING = 1, 4, 7
+IFLA_VXLAN_PORT, IFLA_VXLAN_LOCAL6 = 15, 17
+RTEXT_FILTER_SKIP_STATS = 1 << 3
+_WITHOUT_STATISTICS = codec.u32(IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,33 +44,33 @@ class Link:
 
 
 def decode_link(body: bytes) -> Link:
-    _, _, index, flags, _ = _HEADER.unpack_from(body)
-    found = codec.decode_attributes(body, _HEADER.size)
-    info = codec.decode_attributes(found.get(_INFO, b""))
-    kind = codec.decode_text(info.get(_INFO_KIND, b""))
+    _, _, index, flags, _ = IFINFOMSG.unpack_from(body)
+    found = codec.decode_attributes(body, IFINFOMSG.size)
+    info = codec.decode_attributes(found.get(IFLA_LINKINFO, b""))
+    kind = codec.decode_text(info.get(IFLA_INFO_KIND, b""))
     return Link(
         index=index,
-        name=codec.decode_text(found[_NAME]),
+        name=codec.decode_text(found[IFLA_IFNAME]),
         kind=kind,
-        mac=found.get(_MAC, b"").hex(":"),
-        mtu=codec.decode_u32(found.get(_MTU)),
-        admin_up=bool(flags & _UP),
-        up=bool(flags & _RUNNING),
-        vxlan=_decode_vxlan(info.get(_INFO_DATA, b"")) if kind == "vxlan" else None,
-        alias=codec.decode_text(found.get(_ALIAS, b"")),
+        mac=found.get(IFLA_ADDRESS, b"").hex(":"),
+        mtu=codec.decode_u32(found.get(IFLA_MTU)),
+        admin_up=bool(flags & IFF_UP),
+        up=bool(flags & IFF_RUNNING),
+        vxlan=_decode_vxlan(info.get(IFLA_INFO_DATA, b"")) if kind == "vxlan" else None,
+        alias=codec.decode_text(found.get(IFLA_IFALIAS, b"")),
     )
 
 
 def _decode_vxlan(data: bytes) -> Vxlan:
     found = codec.decode_attributes(data)
-    local = found.get(_VXLAN_LOCAL) or found.get(_VXLAN_LOCAL6)
-    port = int.from_bytes(found.get(_VXLAN_PORT, b""))
+    local = found.get(IFLA_VXLAN_LOCAL) or found.get(IFLA_VXLAN_LOCAL6)
+    port = int.from_bytes(found.get(IFLA_VXLAN_PORT, b""))
     return Vxlan(
-        codec.decode_u32(found.get(_VXLAN_ID)), codec.decode_ip(local) if local else "", port
+        codec.decode_u32(found.get(IFLA_VXLAN_ID)), codec.decode_ip(local) if local else "", port
     )
 
 
-def _describe(
+def _encode(
     index: int = 0,
     *,
     name: str | None = None,
@@ -75,13 +78,13 @@ def _describe(
     mtu: int | None = None,
     mac: str | None = None,
 ) -> bytes:
-    body = _HEADER.pack(0, 0, index, _UP if up else 0, 0 if up is None else _UP)
+    body = IFINFOMSG.pack(0, 0, index, IFF_UP if up else 0, 0 if up is None else IFF_UP)
     if name is not None:
-        body += codec.text(_NAME, name)
+        body += codec.text(IFLA_IFNAME, name)
     if mtu is not None:
-        body += codec.u32(_MTU, mtu)
+        body += codec.u32(IFLA_MTU, mtu)
     if mac is not None:
-        body += codec.mac(_MAC, mac)
+        body += codec.mac(IFLA_ADDRESS, mac)
     return body
 
 
@@ -90,11 +93,11 @@ class Links:
         self._channel = channel
 
     def all(self) -> list[Link]:
-        answers = self._channel.dump(_GET_LINK, _describe() + _WITHOUT_STATISTICS)
+        answers = self._channel.dump(RTM_GETLINK, _encode() + _WITHOUT_STATISTICS)
         return [decode_link(answer.body) for answer in answers]
 
     def get(self, name: str) -> Link:
-        [answer] = self._channel.request(_GET_LINK, _describe(name=name) + _WITHOUT_STATISTICS)
+        [answer] = self._channel.request(RTM_GETLINK, _encode(name=name) + _WITHOUT_STATISTICS)
         return decode_link(answer.body)
 
     def find(self, name: str) -> Link | None:
@@ -116,32 +119,34 @@ class Links:
         peer_mac: str | None = None,
     ) -> Link:
         """A pair of joined interfaces, both down. The peer is born in its namespace."""
-        peer = _describe(name=peer_name, mtu=mtu, mac=peer_mac)
+        peer = _encode(name=peer_name, mtu=mtu, mac=peer_mac)
         if peer_namespace is not None:
-            peer += codec.u32(_NAMESPACE_FD, peer_namespace.fd)
-        data = codec.nested(_INFO_DATA, codec.attribute(_VETH_PEER, peer))
-        self._add(_describe(name=name, mtu=mtu, mac=mac), "veth", data)
+            peer += codec.u32(IFLA_NET_NS_FD, peer_namespace.fd)
+        data = codec.nested(IFLA_INFO_DATA, codec.attribute(VETH_INFO_PEER, peer))
+        self._add(_encode(name=name, mtu=mtu, mac=mac), "veth", data)
         return self.get(name)
 
     def add_bridge(self, name: str) -> Link:
-        self._add(_describe(name=name), "bridge")
+        self._add(_encode(name=name), "bridge")
         return self.get(name)
 
     def add_vxlan(self, name: str, vxlan: Vxlan, *, mac: str) -> Link:
-        """It is down, and learns no far ends by itself."""
+        """It is down, and does not learn FDB entries from traffic."""
         data = codec.nested(
-            _INFO_DATA,
-            codec.u32(_VXLAN_ID, vxlan.network_id),
-            codec.ip(_VXLAN_LOCAL6 if ":" in vxlan.local else _VXLAN_LOCAL, vxlan.local),
-            codec.attribute(_VXLAN_LEARNING, b"\0"),
-            codec.attribute(_VXLAN_PORT, vxlan.port.to_bytes(2)),
+            IFLA_INFO_DATA,
+            codec.u32(IFLA_VXLAN_ID, vxlan.network_id),
+            codec.ip(IFLA_VXLAN_LOCAL6 if ":" in vxlan.local else IFLA_VXLAN_LOCAL, vxlan.local),
+            codec.attribute(IFLA_VXLAN_LEARNING, b"\0"),
+            codec.attribute(IFLA_VXLAN_PORT, vxlan.port.to_bytes(2)),
         )
-        self._add(_describe(name=name, mac=mac), "vxlan", data)
+        self._add(_encode(name=name, mac=mac), "vxlan", data)
         return self.get(name)
 
     def _add(self, description: bytes, kind: str, data: bytes = b"") -> None:
-        info = codec.nested(_INFO, codec.text(_INFO_KIND, kind), data)
-        self._channel.request(NEW_LINK, description + info, codec.CREATE | codec.EXCLUSIVE)
+        info = codec.nested(IFLA_LINKINFO, codec.text(IFLA_INFO_KIND, kind), data)
+        self._channel.request(
+            RTM_NEWLINK, description + info, codec.NLM_F_CREATE | codec.NLM_F_EXCL
+        )
 
     def change(
         self,
@@ -153,12 +158,12 @@ class Links:
         name: str | None = None,
         alias: str | None = None,
     ) -> None:
-        body = _describe(index, name=name, up=up, mtu=mtu)
+        body = _encode(index, name=name, up=up, mtu=mtu)
         if master is not None:
-            body += codec.u32(_MASTER, master)
+            body += codec.u32(IFLA_MASTER, master)
         if alias is not None:
-            body += codec.attribute(_ALIAS, alias.encode())
-        self._channel.request(_SET_LINK, body)
+            body += codec.attribute(IFLA_IFALIAS, alias.encode())
+        self._channel.request(RTM_SETLINK, body)
 
     def delete(self, index: int) -> None:
-        self._channel.request(DELETE_LINK, _describe(index))
+        self._channel.request(RTM_DELLINK, _encode(index))

@@ -8,24 +8,23 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ripstop.kernel.netlink.channel import SOCKET_DIAGNOSTICS, Channel
+from ripstop.kernel.netlink.channel import NETLINK_SOCK_DIAG, Channel
 
-_GET_SOCKETS = 20
-_LISTENING = 1 << 10
-_REQUEST = struct.Struct("=BBxxI48x")
-_PORT, _INODE = slice(4, 6), slice(68, 72)
+SOCK_DIAG_BY_FAMILY, TCP_LISTEN = 20, 10
+INET_DIAG_REQ_V2 = struct.Struct("=BBxxI48x")
+_IDIAG_SPORT, _IDIAG_INODE = slice(4, 6), slice(68, 72)  # in struct inet_diag_msg
 
 
 def listening_sockets() -> dict[int, int]:
     """The port of each listening socket, by inode. Empty if the kernel will not tell."""
     ports = {}
     # Reading /proc/net/tcp instead would walk the table of all the machine's connections.
-    with suppress(OSError), closing(Channel(SOCKET_DIAGNOSTICS)) as channel:
+    with suppress(OSError), closing(Channel(NETLINK_SOCK_DIAG)) as channel:
         for family in (socket.AF_INET, socket.AF_INET6):
-            request = _REQUEST.pack(family, socket.IPPROTO_TCP, _LISTENING)
-            for answer in channel.dump(_GET_SOCKETS, request):
-                inode = int.from_bytes(answer.body[_INODE], sys.byteorder)
-                ports[inode] = int.from_bytes(answer.body[_PORT])
+            request = INET_DIAG_REQ_V2.pack(family, socket.IPPROTO_TCP, 1 << TCP_LISTEN)
+            for answer in channel.dump(SOCK_DIAG_BY_FAMILY, request):
+                inode = int.from_bytes(answer.body[_IDIAG_INODE], sys.byteorder)
+                ports[inode] = int.from_bytes(answer.body[_IDIAG_SPORT])
     return ports
 
 

@@ -7,20 +7,15 @@ from ripstop.kernel import addresses, links, neighbours, routes
 from ripstop.kernel.addresses import Address
 from ripstop.kernel.links import Link
 from ripstop.kernel.neighbours import Neighbour
-from ripstop.kernel.netlink.channel import ROUTE, EventsLost, Subscription
+from ripstop.kernel.netlink.channel import NETLINK_ROUTE, EventsLost, Subscription
 from ripstop.kernel.netlink.codec import Message
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import Route
 
-_LINKS, _NEIGHBOURS, _IPV4_ADDRESSES, _IPV4_ROUTES, _IPV6_ADDRESSES, _IPV6_ROUTES = (
-    1,
-    3,
-    5,
-    7,
-    9,
-    11,
-)
-_GROUPS = (_LINKS, _NEIGHBOURS, _IPV4_ADDRESSES, _IPV4_ROUTES, _IPV6_ADDRESSES, _IPV6_ROUTES)
+RTNLGRP_LINK, RTNLGRP_NEIGH, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE = 1, 3, 5, 7
+RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV6_ROUTE = 9, 11
+_GROUPS = [RTNLGRP_LINK, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV6_IFADDR]
+_GROUPS += [RTNLGRP_NEIGH, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +43,11 @@ class InterfaceMonitor:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._subscription = Subscription(ROUTE, _GROUPS)
+        self._subscription = Subscription(NETLINK_ROUTE, _GROUPS)
         self._links: dict[str, Link] = {}
         self._names: dict[int, str] = {}
         self._addresses: dict[int, set[Address]] = {}
-        self._in_step = False
+        self._in_sync = False
 
     def fileno(self) -> int:
         """Readable when there is something to poll."""
@@ -62,13 +57,13 @@ class InterfaceMonitor:
         changes = Changes()
         relinked: set[str] = set()
         readdressed: set[int] = set()
-        in_step, self._in_step = self._in_step, False
+        in_sync, self._in_sync = self._in_sync, False
         try:
             for message in self._subscription.drain():
                 self._note(message, changes, relinked, readdressed)
         except EventsLost:
-            in_step = False
-        if in_step:
+            in_sync = False
+        if in_sync:
             # An announcement only says where to look. So their order does not matter, and a late
             # word about an interface cannot be mistaken for news of its successor.
             self._remember({name: self._find(name) for name in relinked})
@@ -77,7 +72,7 @@ class InterfaceMonitor:
             relinked = self._read_everything()
         names = relinked | {self._names[index] for index in readdressed if index in self._names}
         changes.interfaces = [self._describe(name) for name in sorted(names)]
-        self._in_step = True
+        self._in_sync = True
         return changes
 
     def _note(
@@ -85,24 +80,24 @@ class InterfaceMonitor:
     ) -> None:
         foreign = message.sender != self._network.port
         match message.type:
-            case links.NEW_LINK | links.DELETE_LINK if message.body[0] == socket.AF_UNSPEC:
+            case links.RTM_NEWLINK | links.RTM_DELLINK if message.body[0] == socket.AF_UNSPEC:
                 link = links.decode_link(message.body)
                 relinked.update((link.name, self._names.get(link.index, link.name)))
                 changes.reset.add(link.index)
-                if message.type == links.DELETE_LINK:
+                if message.type == links.RTM_DELLINK:
                     self._addresses.pop(link.index, None)
-            case addresses.NEW_ADDRESS if address := addresses.decode_address(message.body):
+            case addresses.RTM_NEWADDR if address := addresses.decode_address(message.body):
                 self._addresses.setdefault(address.index, set()).add(address)
                 readdressed.add(address.index)
-            case addresses.DELETE_ADDRESS if address := addresses.decode_address(message.body):
+            case addresses.RTM_DELADDR if address := addresses.decode_address(message.body):
                 self._addresses.get(address.index, set()).discard(address)
                 readdressed.add(address.index)
                 # A link's last IPv4 address takes its routes with it.
                 changes.reset.add(address.index)
-            case routes.NEW_ROUTE | routes.DELETE_ROUTE if foreign:
+            case routes.RTM_NEWROUTE | routes.RTM_DELROUTE if foreign:
                 if route := routes.decode_route(message.body):
                     changes.routes.append(route)
-            case neighbours.NEW_NEIGHBOUR | neighbours.DELETE_NEIGHBOUR if foreign:
+            case neighbours.RTM_NEWNEIGH | neighbours.RTM_DELNEIGH if foreign:
                 if neighbour := neighbours.decode_neighbour(message.body):
                     changes.neighbours.append(neighbour)
 

@@ -4,10 +4,9 @@ from contextlib import nullcontext
 from typing import Self
 
 from ripstop.kernel.addresses import Addresses
-from ripstop.kernel.fdb import Fdb
 from ripstop.kernel.links import Links
-from ripstop.kernel.neighbours import Neighbours
-from ripstop.kernel.netlink.channel import ROUTE, Channel
+from ripstop.kernel.neighbours import Fdb, Neighbours
+from ripstop.kernel.netlink.channel import NETLINK_ROUTE, Channel
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.routes import Routes
 from ripstop.kernel.sysctls import Sysctls
@@ -19,7 +18,7 @@ class Network:
     def __init__(self, namespace: NetNamespace | None = None) -> None:
         with namespace.entered() if namespace else nullcontext():
             self._namespace = NetNamespace()
-            self._channel = Channel(ROUTE)
+            self._channel = Channel(NETLINK_ROUTE)
         self.port = self._channel.port
         self.links = Links(self._channel)
         self.addresses = Addresses(self._channel)

@@ -6,13 +6,16 @@ import struct
 from collections.abc import Iterator
 
 from ripstop.kernel.netlink import codec
-from ripstop.kernel.netlink.channel import NETFILTER
+from ripstop.kernel.netlink.channel import NETLINK_NETFILTER
+from ripstop.kernel.netlink.codec import NFGENMSG
 
-_PACKET, _CONFIGURE = 0x400, 0x401
-_PAYLOAD, _PREFIX, _SEQUENCE = 9, 10, 12
-_COMMAND, _MODE, _TIMEOUT, _THRESHOLD, _FLAGS = 1, 2, 4, 5, 6
-_BIND, _COPY_PACKET, _NUMBERED = 1, 2, 1
-_HEADER = struct.Struct("!BBH")
+NFNL_SUBSYS_ULOG, NFULNL_MSG_PACKET, NFULNL_MSG_CONFIG = 4, 0, 1
+NFULA_PAYLOAD, NFULA_PREFIX, NFULA_SEQ = 9, 10, 12
+NFULA_CFG_CMD, NFULA_CFG_MODE, NFULA_CFG_TIMEOUT, NFULA_CFG_QTHRESH, NFULA_CFG_FLAGS = 1, 2, 4, 5, 6
+NFULNL_CFG_CMD_BIND, NFULNL_COPY_PACKET, NFULNL_CFG_F_SEQ = 1, 2, 1
+
+_PACKET = NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_PACKET
+_CONFIGURE = NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_CONFIG
 _BUFFER = 4 << 20
 _MAX_DATAGRAM = 1 << 17
 _BATCH_HUNDREDTHS = 10
@@ -21,19 +24,20 @@ _BATCH_HUNDREDTHS = 10
 def open_log(group: int, *, head: int = 0, batch: int = 1) -> socket.socket:
     """It gets each packet's first `head` bytes, or all; and waits 0.1 s at most to fill a batch."""
     settings = {
-        _COMMAND: bytes([_BIND]),
-        _MODE: struct.pack("!IBx", head, _COPY_PACKET),
-        _THRESHOLD: batch.to_bytes(4),
-        _TIMEOUT: _BATCH_HUNDREDTHS.to_bytes(4),
-        _FLAGS: _NUMBERED.to_bytes(2),
+        NFULA_CFG_CMD: bytes([NFULNL_CFG_CMD_BIND]),
+        NFULA_CFG_MODE: struct.pack("!IBx", head, NFULNL_COPY_PACKET),
+        NFULA_CFG_QTHRESH: batch.to_bytes(4),
+        NFULA_CFG_TIMEOUT: _BATCH_HUNDREDTHS.to_bytes(4),
+        NFULA_CFG_FLAGS: NFULNL_CFG_F_SEQ.to_bytes(2),
     }
-    body = _HEADER.pack(0, 0, group) + b"".join(codec.attribute(*s) for s in settings.items())
-    opened = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETFILTER)
+    body = NFGENMSG.pack(socket.AF_UNSPEC, group)
+    body += b"".join(codec.attribute(*setting) for setting in settings.items())
+    opened = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_NETFILTER)
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER)
-    opened.send(codec.encode_message(_CONFIGURE, codec.REQUEST | codec.ACK, 1, body))
+    opened.send(codec.encode_message(_CONFIGURE, codec.NLM_F_REQUEST | codec.NLM_F_ACK, 1, body))
     # Rules that are in force already may get a packet in before the answer.
     answer = next(codec.decode_messages(opened.recv(_MAX_DATAGRAM)))
-    if answer.type == codec.ERROR and (error := codec.decode_error(answer)):
+    if answer.type == codec.NLMSG_ERROR and (error := codec.decode_error(answer)):
         opened.close()
         raise error
     opened.setblocking(False)
@@ -49,9 +53,9 @@ class LogReader:
         self._log = log
         self._next: int | None = None
 
-    def read(self, most_batches: int = 1 << 30) -> Iterator[tuple[str, bytes]]:
+    def read(self, max_batches: int = 1 << 30) -> Iterator[tuple[str, bytes]]:
         """What is waiting: each packet's prefix, and the packet from its IP header on."""
-        for _ in range(most_batches):
+        for _ in range(max_batches):
             try:
                 data = self._log.recv(_MAX_DATAGRAM)
             except BlockingIOError:
@@ -63,9 +67,12 @@ class LogReader:
                 continue
             for message in codec.decode_messages(data):
                 if message.type == _PACKET:
-                    found = codec.decode_attributes(message.body, _HEADER.size)
-                    self._note_number(int.from_bytes(found[_SEQUENCE]))
-                    yield codec.decode_text(found.get(_PREFIX, b"")), found.get(_PAYLOAD, b"")
+                    found = codec.decode_attributes(message.body, NFGENMSG.size)
+                    self._note_number(int.from_bytes(found[NFULA_SEQ]))
+                    yield (
+                        codec.decode_text(found.get(NFULA_PREFIX, b"")),
+                        found.get(NFULA_PAYLOAD, b""),
+                    )
 
     def _note_number(self, number: int) -> None:
         if self._next is not None:

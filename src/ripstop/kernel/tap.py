@@ -1,4 +1,4 @@
-"""Sending on the packets that a rule has logged and dropped: a queue, where the kernel has none."""
+"""Reinjects packets that a rule has logged and dropped, as NFQUEUE would on a kernel with it."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ from ripstop.kernel.netlink import codec
 
 _CHECKSUM_AT: dict[int, int] = {socket.IPPROTO_UDP: 6, socket.IPPROTO_TCP: 16}
 _UDP_HEADER, _TCP_HEADER = 8, 20
-_FRAGMENT, _FRAGMENT_SIZE, _HOPS = 44, 512, 64
+_FRAGMENT_SIZE, _HOPS = 512, 64
 
 
 class Packet(NamedTuple):
@@ -105,4 +105,4 @@ def _fragments(packet: Packet, segment: bytes) -> Iterator[bytes]:
             yield _with_header(packet, packet.protocol, piece, place)
         else:
             place = struct.pack("!BxHI", packet.protocol, offset | more, number)
-            yield _with_header(packet, _FRAGMENT, place + piece)
+            yield _with_header(packet, socket.IPPROTO_FRAGMENT, place + piece)

@@ -1,4 +1,4 @@
-"""What a flow is, as a logged packet or an entry of the connection table tells it."""
+"""Flows for the flow log, read from logged packets and from conntrack entries."""
 
 import socket
 import struct
@@ -6,8 +6,15 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
+from ripstop.kernel.conntrack import (
+    CTA_ID,
+    CTA_TUPLE_ORIG,
+    CTA_TUPLE_REPLY,
+    DUMP_REQUEST,
+    has_ended,
+)
 from ripstop.kernel.netlink import codec
-from ripstop.kernel.netlink.channel import NETFILTER, Channel
+from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
 
 ACCOUNTING = "netfilter/nf_conntrack_acct"
 """The sysctl without which connections have no counts."""
@@ -15,11 +22,8 @@ ACCOUNTING = "netfilter/nf_conntrack_acct"
 _WITH_PORTS = (socket.IPPROTO_TCP, socket.IPPROTO_UDP, socket.IPPROTO_SCTP)
 _ICMP = (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
 _OPTION_HEADERS = (socket.IPPROTO_HOPOPTS, socket.IPPROTO_ROUTING, socket.IPPROTO_DSTOPTS)
-_GET = 0x101
-_ORIGINAL, _REPLY, _STATUS, _SENT, _RETURNED, _ID = 1, 2, 3, 9, 10, 12
-_SEEN_REPLY = 2
-_PROTOCOL_INFO, _TCP, _STATE = 4, 1, 1
-_TIME_WAIT, _CLOSE = 7, 8
+CTA_STATUS, CTA_COUNTERS_ORIG, CTA_COUNTERS_REPLY = 3, 9, 10
+IPS_SEEN_REPLY = 2
 _COUNTS = struct.Struct("!4xQ4xQ")
 # The kernel writes a tuple's attributes in one order: addresses, protocol, then ports.
 _TUPLES = {
@@ -64,28 +68,24 @@ def flow_of(packet: bytes) -> Flow | None:
 
 def answered_connections() -> Iterator[Connection | None]:
     """Those with ports, read as they are asked for. None stands for any other entry."""
-    with closing(Channel(NETFILTER)) as channel:
-        for entry in channel.stream(_GET, bytes(4)):
+    with closing(Channel(NETLINK_NETFILTER)) as channel:
+        for entry in channel.stream(*DUMP_REQUEST):
             yield _connection(entry.body)
 
 
 def _connection(body: bytes) -> Connection | None:
-    found, layout = codec.decode_attributes(body, 4), _TUPLES.get(body[0])
-    if not layout or not found[_STATUS][3] & _SEEN_REPLY or len(found[_REPLY]) < layout.size:
+    found, layout = codec.decode_attributes(body, codec.NFGENMSG.size), _TUPLES.get(body[0])
+    seen_reply = found[CTA_STATUS][-1] & IPS_SEEN_REPLY
+    if not layout or not seen_reply or len(found[CTA_TUPLE_REPLY]) < layout.size:
         return None
-    server, protocol, port = layout.unpack_from(found[_REPLY])
+    server, protocol, port = layout.unpack_from(found[CTA_TUPLE_REPLY])
     if protocol not in _WITH_PORTS:
         return None
     packets = size = 0
-    for direction in (_SENT, _RETURNED):
+    for direction in (CTA_COUNTERS_ORIG, CTA_COUNTERS_REPLY):
         if direction in found:
             counts = _COUNTS.unpack_from(found[direction])
             packets, size = packets + counts[0], size + counts[1]
-    client = layout.unpack_from(found[_ORIGINAL])[0]
+    client = layout.unpack_from(found[CTA_TUPLE_ORIG])[0]
     flow = Flow(client, server, protocol, port)
-    return Connection(flow, found[_ID], packets, size, _has_ended(found.get(_PROTOCOL_INFO, b"")))
-
-
-def _has_ended(info: bytes) -> bool:
-    tcp = codec.decode_attributes(info).get(_TCP)
-    return tcp is not None and codec.decode_attributes(tcp)[_STATE][0] in (_TIME_WAIT, _CLOSE)
+    return Connection(flow, found[CTA_ID], packets, size, has_ended(found))

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Self
 
-from ripstop.kernel.netlink.channel import NETFILTER, Channel
+from ripstop.kernel.conntrack import CT_DELETE
+from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.drop_tracer import DropTracer
 from ripstop.lab.packets import FlowKey, flow_key, why_unsendable
@@ -14,7 +15,6 @@ from ripstop.lab.probes import Observation, Outcome, Probe
 from ripstop.policy.network import PORT_PROTOCOLS
 
 _BATCH_SIZE = 400
-_DELETE_CONNECTIONS = 0x102
 
 
 class Prober:
@@ -34,7 +34,7 @@ class Prober:
             for name, namespace in hosts.items():
                 self._tracers.append(stack.enter_context(closing(DropTracer(name, namespace))))
                 with namespace.entered():
-                    self._conntrack.append(stack.enter_context(closing(Channel(NETFILTER))))
+                    self._conntrack.append(stack.enter_context(closing(Channel(NETLINK_NETFILTER))))
             self._closing = stack.pop_all()
 
     def probe(self, probes: Sequence[Probe]) -> list[Observation]:
@@ -58,7 +58,7 @@ class Prober:
         connections = set(map(_connection, probes))
         if connections & self._remembered:
             for conntrack in self._conntrack:
-                conntrack.request(_DELETE_CONNECTIONS, bytes(4))
+                conntrack.request(CT_DELETE, bytes(4))
             self._remembered.clear()
         self._remembered |= connections
         with ProbeBatch(self._tracers) as batch:

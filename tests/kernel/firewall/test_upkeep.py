@@ -178,7 +178,7 @@ from ripstop.kernel.firewall.tables import Tables
 from ripstop.host.state import DesiredState
 from tests.support.desired import *
 
-session._WANTED_BUFFER = 212992  # What most machines allow.
+session._SEND_BUFFER = 212992  # What most machines allow.
 wanted = DesiredState()
 set_members(wanted, "many", *(f"10.1.{n >> 8}.{n & 255}" for n in range(20_000)))
 set_policy(wanted, "long", [rule("allow", "tcp", n, src_ip_set_ids=["many"]) for n in range(600)])

@@ -4,8 +4,8 @@ import ctypes
 import platform
 import time
 
-_MEMBARRIER = {"x86_64": 324, "aarch64": 283, "riscv64": 283, "ppc64le": 365, "s390x": 356}
-_GLOBAL = 1
+_NR_MEMBARRIER = {"x86_64": 324, "aarch64": 283, "riscv64": 283, "ppc64le": 365, "s390x": 356}
+MEMBARRIER_CMD_GLOBAL = 1
 _FALLBACK_SECONDS = 0.1
 
 _libc = ctypes.CDLL(None)
@@ -23,8 +23,8 @@ class GracePeriod:
     def wait(self) -> None:
         if not self._is_due:
             return
-        call = _MEMBARRIER.get(platform.machine())
+        call = _NR_MEMBARRIER.get(platform.machine())
         # Kernels with nohz_full refuse, as may a seccomp filter.
-        if call is None or _libc.syscall(call, _GLOBAL, 0, 0) != 0:
+        if call is None or _libc.syscall(call, MEMBARRIER_CMD_GLOBAL, 0, 0) != 0:
             time.sleep(_FALLBACK_SECONDS)
         self._is_due = False

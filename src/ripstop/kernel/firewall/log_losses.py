@@ -7,16 +7,15 @@ from itertools import product
 
 from ripstop.kernel.firewall.backends import NFTABLES
 from ripstop.kernel.firewall.iptables.programs import Programs
-from ripstop.kernel.firewall.nftables.session import Session, Verb
-from ripstop.kernel.firewall.nftables.tables import TABLE
+from ripstop.kernel.firewall.nftables.session import Session
 from ripstop.kernel.netlink import codec
 from ripstop.rules.bank_switch import Bank
 from ripstop.rules.compiler.outcomes import GATES, UNLOGGED
+from ripstop.rules.render import uapi as nf
 from ripstop.rules.render.iptables import CHAIN_PREFIX
-from ripstop.rules.render.nftables import FAMILY_NUMBERS
+from ripstop.rules.render.nftables import NFPROTO
 
 _SAVED_COUNTER = re.compile(rf"^\[(\d+):\d+\] -A {CHAIN_PREFIX}(\S+-log-\S+) .*{UNLOGGED}", re.M)
-_EXPRESSIONS, _ELEMENT, _NAME, _DATA, _PACKETS = 4, 1, 1, 2, 2
 
 
 def unlogged_counts(backend: str) -> dict[tuple[int, str], int]:
@@ -25,16 +24,21 @@ def unlogged_counts(backend: str) -> dict[tuple[int, str], int]:
 
 
 def _from_nftables() -> Iterator[tuple[tuple[int, str], int]]:
-    for family, number in FAMILY_NUMBERS.items():
+    for family, number in NFPROTO.items():
         with closing(Session(number)) as session:
             for bank, gate in product(Bank, GATES.values()):
-                chain = codec.text(1, TABLE) + codec.text(2, bank + gate)
-                for rule in session.dump(Verb.GET_RULE, chain):
-                    last = codec.decode_attributes(rule[_EXPRESSIONS])[_ELEMENT]
+                chain = codec.text(nf.NFTA_RULE_CHAIN, bank + gate)
+                for rule in session.dump(nf.NFT_MSG_GETRULE, chain):
+                    last = codec.decode_attributes(rule[nf.NFTA_RULE_EXPRESSIONS])[
+                        nf.NFTA_LIST_ELEM
+                    ]
                     expression = codec.decode_attributes(last)
-                    if codec.decode_text(expression[_NAME]) == "counter":
-                        packets = codec.decode_attributes(expression[_DATA])[_PACKETS]
-                        yield (family, bank + gate), int.from_bytes(packets)
+                    if codec.decode_text(expression[nf.NFTA_EXPR_NAME]) == "counter":
+                        counter = codec.decode_attributes(expression[nf.NFTA_EXPR_DATA])
+                        yield (
+                            (family, bank + gate),
+                            int.from_bytes(counter[nf.NFTA_COUNTER_PACKETS]),
+                        )
 
 
 def _from_iptables(variant: str) -> Iterator[tuple[tuple[int, str], int]]:

@@ -6,18 +6,20 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-ERROR, DONE = 2, 3
+NLMSG_ERROR, NLMSG_DONE = 2, 3
 
-REQUEST, ACK, DUMP_INTERRUPTED, DUMP = 0x1, 0x4, 0x10, 0x300
-REPLACE, EXCLUSIVE, CREATE = 0x100, 0x200, 0x400
-_CAPPED, _EXPLAINED = 0x100, 0x200
+NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP_INTR, NLM_F_DUMP = 0x1, 0x4, 0x10, 0x300
+NLM_F_REPLACE, NLM_F_EXCL, NLM_F_CREATE, NLM_F_APPEND = 0x100, 0x200, 0x400, 0x800
+NLM_F_CAPPED, NLM_F_ACK_TLVS = 0x100, 0x200
 
-_NESTED = 0x8000
-_TYPE_MASK = 0x3FFF
-_EXPLANATION = 1
+NLA_F_NESTED, NLA_F_NET_BYTEORDER = 0x8000, 0x4000
+NLA_TYPE_MASK = ~(NLA_F_NESTED | NLA_F_NET_BYTEORDER)
+NLMSGERR_ATTR_MSG = 1
 
-_MESSAGE = struct.Struct("=IHHII")
-_ATTRIBUTE = struct.Struct("=HH")
+NLMSGHDR = struct.Struct("=IHHII")
+NLATTR = struct.Struct("=HH")
+NFGENMSG = struct.Struct("!BxH")
+"""How the body of every netfilter message begins: a family, and a resource id."""
 _U32 = struct.Struct("=I")
 _STATUS = struct.Struct("=i")
 
@@ -36,16 +38,16 @@ def _aligned(length: int) -> int:
 
 
 def encode_message(kind: int, flags: int, sequence: int, body: bytes) -> bytes:
-    return _MESSAGE.pack(_MESSAGE.size + len(body), kind, flags, sequence, 0) + body
+    return NLMSGHDR.pack(NLMSGHDR.size + len(body), kind, flags, sequence, 0) + body
 
 
 def decode_messages(data: bytes) -> Iterator[Message]:
     offset = 0
-    while offset + _MESSAGE.size <= len(data):
-        length, kind, flags, sequence, sender = _MESSAGE.unpack_from(data, offset)
-        if not _MESSAGE.size <= length <= len(data) - offset:
+    while offset + NLMSGHDR.size <= len(data):
+        length, kind, flags, sequence, sender = NLMSGHDR.unpack_from(data, offset)
+        if not NLMSGHDR.size <= length <= len(data) - offset:
             raise ValueError("a netlink message is cut short")
-        yield Message(kind, flags, sequence, sender, data[offset + _MESSAGE.size : offset + length])
+        yield Message(kind, flags, sequence, sender, data[offset + NLMSGHDR.size : offset + length])
         offset += _aligned(length)
 
 
@@ -57,25 +59,29 @@ def last_message(data: bytes) -> bytes:
 
 
 def decode_error(message: Message) -> OSError | None:
-    """The failure that an ERROR or DONE message reports, with the kernel's explanation."""
+    """The failure that NLMSG_ERROR or NLMSG_DONE reports, with the kernel's explanation."""
     code = -_STATUS.unpack_from(message.body)[0] if message.body else 0
     if code == 0:
         return None
     text = os.strerror(code)
-    if message.type == ERROR and message.flags & _EXPLAINED and message.flags & _CAPPED:
-        details = decode_attributes(message.body, _STATUS.size + _MESSAGE.size)
-        if _EXPLANATION in details:
-            text += f" ({decode_text(details[_EXPLANATION])})"
+    if (
+        message.type == NLMSG_ERROR
+        and message.flags & NLM_F_ACK_TLVS
+        and message.flags & NLM_F_CAPPED
+    ):
+        details = decode_attributes(message.body, _STATUS.size + NLMSGHDR.size)
+        if NLMSGERR_ATTR_MSG in details:
+            text += f" ({decode_text(details[NLMSGERR_ATTR_MSG])})"
     return OSError(code, text)
 
 
 def attribute(kind: int, value: bytes) -> bytes:
-    length = _ATTRIBUTE.size + len(value)
-    return _ATTRIBUTE.pack(length, kind) + value + bytes(-length % 4)
+    length = NLATTR.size + len(value)
+    return NLATTR.pack(length, kind) + value + bytes(-length % 4)
 
 
 def nested(kind: int, *children: bytes) -> bytes:
-    return attribute(kind | _NESTED, b"".join(children))
+    return attribute(kind | NLA_F_NESTED, b"".join(children))
 
 
 def u32(kind: int, value: int) -> bytes:
@@ -101,11 +107,11 @@ def family_of(address: str) -> socket.AddressFamily:
 def decode_attributes(data: bytes, offset: int = 0) -> dict[int, bytes]:
     found = {}
     end = len(data)
-    while offset + _ATTRIBUTE.size <= end:
-        length, kind = _ATTRIBUTE.unpack_from(data, offset)
-        if not _ATTRIBUTE.size <= length <= end - offset:
+    while offset + NLATTR.size <= end:
+        length, kind = NLATTR.unpack_from(data, offset)
+        if not NLATTR.size <= length <= end - offset:
             raise ValueError("a netlink attribute is cut short")
-        found[kind & _TYPE_MASK] = data[offset + _ATTRIBUTE.size : offset + length]
+        found[kind & NLA_TYPE_MASK] = data[offset + NLATTR.size : offset + length]
         offset += (length + 3) & ~3
     return found
 
@@ -113,11 +119,11 @@ def decode_attributes(data: bytes, offset: int = 0) -> dict[int, bytes]:
 def decode_list(data: bytes) -> Iterator[bytes]:
     """The values of attributes that all have one type."""
     offset = 0
-    while offset + _ATTRIBUTE.size <= len(data):
-        length, _ = _ATTRIBUTE.unpack_from(data, offset)
-        if not _ATTRIBUTE.size <= length <= len(data) - offset:
+    while offset + NLATTR.size <= len(data):
+        length, _ = NLATTR.unpack_from(data, offset)
+        if not NLATTR.size <= length <= len(data) - offset:
             raise ValueError("a netlink attribute is cut short")
-        yield data[offset + _ATTRIBUTE.size : offset + length]
+        yield data[offset + NLATTR.size : offset + length]
         offset += _aligned(length)
 
 

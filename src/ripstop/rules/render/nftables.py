@@ -1,10 +1,10 @@
 """The neutral form as nftables expressions.
 
-The result is a tree of netlink attributes, numbered as in linux/netfilter/nf_tables.h: an int is
-32 bits in network order, a str is a C string, and a dict is nested.
+The result is a tree of netlink attributes: an int is 32 bits in network order, a str is a C string,
+and a dict is nested. A rule's digest covers these bytes, so even a new order of attributes makes
+an upgraded agent rewrite the rule. `nft_syntax` says the same as text.
 """
 
-import socket
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple, assert_never
@@ -12,46 +12,48 @@ from typing import NamedTuple, assert_never
 from ripstop.host.addresses import ADDRESS_BYTES, Cidr, Family
 from ripstop.rules import form
 from ripstop.rules.form import Dispatch, Hook, Key, Side, Stage, State, Statement
+from ripstop.rules.render import uapi as nf
 
 Attributes = Mapping[int, "int | str | bytes | Attributes"]
 Expression = tuple[str, Attributes]
 
-FAMILY_NUMBERS: dict[Family, int] = {4: socket.AF_INET, 6: 10}
+NFPROTO: dict[Family, int] = {4: nf.NFPROTO_IPV4, 6: nf.NFPROTO_IPV6}
 
-_VERDICT, _REGISTER, _SECOND_REGISTER, _LAST_REGISTER, _FIRST_WORD = 0, 1, 2, 4, 8
-_DROP, _ACCEPT, _JUMP, _GOTO, _RETURN = 0, 1, -3, -4, -5
-_EQUAL, _AT_MOST, _GREATER = 0, 3, 4
-_PRIORITY, _MARK, _PROTOCOL, _PACKET_TYPE = 2, 3, 16, 19
-_INTERFACE_NAME = {Side.SOURCE: 6, Side.DESTINATION: 7}
-_NETWORK_HEADER, _TRANSPORT_HEADER = 1, 2
+_REG = nf.NFT_REG_1
+_IFNAME = {Side.SOURCE: nf.NFT_META_IIFNAME, Side.DESTINATION: nf.NFT_META_OIFNAME}
 _ADDRESS_OFFSETS = {4: (12, 16), 6: (8, 24)}
-_CT_STATE, _CT_DIRECTION, _CT_STATUS = 0, 1, 2
-_CT_PORT, _CT_ADDRESS, _ORIGINAL = 12, {4: 20, 6: 22}, b"\0"
 _CT_BITS = {
-    State.INVALID: (_CT_STATE, 1),
-    State.RELATED: (_CT_STATE, 4),
-    State.KNOWN: (_CT_STATE, 2 | 4),
-    State.DNAT: (_CT_STATUS, 32),
+    State.INVALID: (nf.NFT_CT_STATE, nf.NF_CT_STATE_INVALID_BIT),
+    State.RELATED: (nf.NFT_CT_STATE, 2 << nf.IP_CT_RELATED),  # as NF_CT_STATE_BIT does
+    State.KNOWN: (nf.NFT_CT_STATE, 2 << nf.IP_CT_ESTABLISHED | 2 << nf.IP_CT_RELATED),
+    State.DNAT: (nf.NFT_CT_STATUS, nf.IPS_DST_NAT),
 }
-_ROUTE_LOCAL = 2
-NAME_BYTES = 16
-COUNTER = 1
-
-_POINTS = ("prerouting", "input", "forward", "output", "postrouting")
-_PRIORITIES = {Stage.RAW: -300, Stage.MANGLE: -150, Stage.NAT: -100, Stage.FILTER: 0}
+_HOOKNUMS = {
+    "prerouting": nf.NF_INET_PRE_ROUTING,
+    "input": nf.NF_INET_LOCAL_IN,
+    "forward": nf.NF_INET_FORWARD,
+    "output": nf.NF_INET_LOCAL_OUT,
+    "postrouting": nf.NF_INET_POST_ROUTING,
+}
+_PRIORITIES = {
+    Stage.RAW: nf.NF_IP_PRI_RAW,
+    Stage.MANGLE: nf.NF_IP_PRI_MANGLE,
+    Stage.NAT: nf.NF_IP_PRI_NAT_DST,
+    Stage.FILTER: nf.NF_IP_PRI_FILTER,
+}
 
 
 class BaseChain(NamedTuple):
     type: str
-    point: int
+    hooknum: int
     priority: int
-    policy: int = _ACCEPT
+    policy: int = nf.NF_ACCEPT
 
 
 def base_chain(hook: Hook) -> BaseChain:
-    priority = 100 if hook is Hook.NAT_POSTROUTING else _PRIORITIES[hook.stage]
+    priority = nf.NF_IP_PRI_NAT_SRC if hook is Hook.NAT_POSTROUTING else _PRIORITIES[hook.stage]
     kind = "nat" if hook.stage is Stage.NAT else "filter"
-    return BaseChain(kind, _POINTS.index(hook.point), priority)
+    return BaseChain(kind, _HOOKNUMS[hook.point], priority)
 
 
 def counter(reason: form.Reason) -> str:
@@ -62,43 +64,66 @@ def native(number: int) -> bytes:
     return number.to_bytes(4, sys.byteorder)
 
 
-def _meta(key: int, register: int = _REGISTER) -> Expression:
-    return "meta", {1: register, 2: key}
+def _meta(key: int, register: int = _REG) -> Expression:
+    return "meta", {nf.NFTA_META_DREG: register, nf.NFTA_META_KEY: key}
 
 
-def _store(key: int) -> Expression:
-    return "meta", {2: key, 3: _REGISTER}
+def _set_meta(key: int) -> Expression:
+    return "meta", {nf.NFTA_META_KEY: key, nf.NFTA_META_SREG: _REG}
 
 
-def _payload(header: int, offset: int, length: int, register: int = _REGISTER) -> Expression:
-    return "payload", {1: register, 2: header, 3: offset, 4: length}
+def _payload(header: int, offset: int, length: int, register: int = _REG) -> Expression:
+    field = {nf.NFTA_PAYLOAD_OFFSET: offset, nf.NFTA_PAYLOAD_LEN: length}
+    return "payload", {nf.NFTA_PAYLOAD_DREG: register, nf.NFTA_PAYLOAD_BASE: header, **field}
 
 
-def _address(family: Family, side: Side, register: int = _REGISTER) -> Expression:
+def _address(family: Family, side: Side, register: int = _REG) -> Expression:
     offset = _ADDRESS_OFFSETS[family][side is Side.DESTINATION]
-    return _payload(_NETWORK_HEADER, offset, ADDRESS_BYTES[family], register)
+    return _payload(nf.NFT_PAYLOAD_NETWORK_HEADER, offset, ADDRESS_BYTES[family], register)
 
 
-def _port(side: Side, register: int = _REGISTER) -> Expression:
-    return _payload(_TRANSPORT_HEADER, 2 if side is Side.DESTINATION else 0, 2, register)
+def _port(side: Side, register: int = _REG) -> Expression:
+    offset = 2 if side is Side.DESTINATION else 0
+    return _payload(nf.NFT_PAYLOAD_TRANSPORT_HEADER, offset, 2, register)
 
 
-def _compare(value: bytes, operator: int = _EQUAL) -> Expression:
-    """`operator` may be a match's `negated`."""
-    return "cmp", {1: _REGISTER, 2: int(operator), 3: {1: value}}
+def _cmp(value: bytes, negated: bool = False, op: int = nf.NFT_CMP_EQ) -> Expression:
+    op, data = nf.NFT_CMP_NEQ if negated else op, {nf.NFTA_DATA_VALUE: value}
+    return "cmp", {nf.NFTA_CMP_SREG: _REG, nf.NFTA_CMP_OP: op, nf.NFTA_CMP_DATA: data}
 
 
-def _bits(keep: bytes, flip: bytes = b"") -> Expression:
-    flip = flip or bytes(len(keep))
-    return "bitwise", {1: _REGISTER, 2: _REGISTER, 3: len(keep), 4: {1: keep}, 5: {1: flip}}
+def _bitwise(mask: bytes, xor: bytes = b"") -> Expression:
+    return "bitwise", {
+        nf.NFTA_BITWISE_SREG: _REG,
+        nf.NFTA_BITWISE_DREG: _REG,
+        nf.NFTA_BITWISE_LEN: len(mask),
+        nf.NFTA_BITWISE_MASK: {nf.NFTA_DATA_VALUE: mask},
+        nf.NFTA_BITWISE_XOR: {nf.NFTA_DATA_VALUE: xor or bytes(len(mask))},
+    }
 
 
-def _value(value: bytes, register: int = _REGISTER) -> Expression:
-    return "immediate", {1: register, 2: {1: value}}
+def _immediate(value: bytes, register: int = _REG) -> Expression:
+    data = {nf.NFTA_DATA_VALUE: value}
+    return "immediate", {nf.NFTA_IMMEDIATE_DREG: register, nf.NFTA_IMMEDIATE_DATA: data}
+
+
+def verdict_data(code: int, chain: str = "") -> Attributes:
+    target = {nf.NFTA_VERDICT_CHAIN: chain} if chain else {}
+    return {nf.NFTA_DATA_VERDICT: {nf.NFTA_VERDICT_CODE: code, **target}}
 
 
 def _verdict(code: int, chain: str = "") -> Expression:
-    return "immediate", {1: _VERDICT, 2: {2: {1: code, 2: chain} if chain else {1: code}}}
+    data = verdict_data(code, chain)
+    return "immediate", {nf.NFTA_IMMEDIATE_DREG: nf.NFT_REG_VERDICT, nf.NFTA_IMMEDIATE_DATA: data}
+
+
+def _lookup(name: str, more: Attributes) -> Expression:
+    return "lookup", {nf.NFTA_LOOKUP_SET: name, nf.NFTA_LOOKUP_SREG: _REG, **more}
+
+
+def _ct(key: int, original: bool = False) -> Expression:
+    direction = {nf.NFTA_CT_DIRECTION: bytes([nf.IP_CT_DIR_ORIGINAL])} if original else {}
+    return "ct", {nf.NFTA_CT_DREG: _REG, nf.NFTA_CT_KEY: key, **direction}
 
 
 def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression]:
@@ -106,26 +131,26 @@ def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression
         case Key.ADDRESS | Key.NET | Key.EXPIRING | Key.IDENTITY | Key.ADDRESS_RANGE:
             return [_address(family, side)]
         case Key.ADDRESS_AND_PORT:
-            word = _FIRST_WORD + ADDRESS_BYTES[family] // 4
-            return [_address(family, side), _meta(_PROTOCOL, word), _port(side, word + 1)]
+            word = nf.NFT_REG32_00 + ADDRESS_BYTES[family] // 4
+            return [_address(family, side), _meta(nf.NFT_META_L4PROTO, word), _port(side, word + 1)]
         case Key.FLOW:
             words = ADDRESS_BYTES[family] // 4
             return [
                 _address(family, Side.SOURCE),
-                _address(family, Side.DESTINATION, _FIRST_WORD + words),
-                _meta(_PROTOCOL, _FIRST_WORD + 2 * words),
-                _port(side, _FIRST_WORD + 2 * words + 1),
+                _address(family, Side.DESTINATION, nf.NFT_REG32_00 + words),
+                _meta(nf.NFT_META_L4PROTO, nf.NFT_REG32_00 + 2 * words),
+                _port(side, nf.NFT_REG32_00 + 2 * words + 1),
             ]
         case Key.INTERFACE_AND_ADDRESS:
-            return [_meta(_INTERFACE_NAME[side]), _address(family, side, _SECOND_REGISTER)]
+            return [_meta(_IFNAME[side]), _address(family, side, nf.NFT_REG_2)]
         case Key.INTERFACE:
-            return [_meta(_INTERFACE_NAME[side])]
+            return [_meta(_IFNAME[side])]
         case Key.MARK:
-            return [_meta(_MARK), _bits(native(mask))]
+            return [_meta(nf.NFT_META_MARK), _bitwise(native(mask))]
         case Key.SWITCH:
-            return [_meta(_PACKET_TYPE)]
+            return [_meta(nf.NFT_META_PKTTYPE)]
         case Key.SCRATCH:
-            return [_meta(_PRIORITY)]
+            return [_meta(nf.NFT_META_PRIORITY)]
         case Key.PORT_RANGE:
             return [_port(side)]
 
@@ -134,45 +159,56 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:
     """`prefix` goes before the names of chains and sets."""
     match piece:
         case form.Protocol(number, negated):
-            return [_meta(_PROTOCOL), _compare(bytes([number]), negated)]
+            return [_meta(nf.NFT_META_L4PROTO), _cmp(bytes([number]), negated)]
         case form.Net(side, cidr, negated):
-            mask = [] if cidr.is_single else [_bits(_netmask(cidr))]
-            return [_address(family, side), *mask, _compare(cidr.first, negated)]
+            mask = [] if cidr.is_single else [_bitwise(_netmask(cidr))]
+            return [_address(family, side), *mask, _cmp(cidr.first, negated)]
         case form.Ports():
             return [_port(piece.side), _port_test(piece)]
         case form.Icmp(kind, code, negated):
             value = bytes([kind] if code is None else [kind, code])
-            return [_payload(_TRANSPORT_HEADER, 0, len(value)), _compare(value, negated)]
+            return [_payload(nf.NFT_PAYLOAD_TRANSPORT_HEADER, 0, len(value)), _cmp(value, negated)]
         case form.InSet(name, key, side, negated):
             bank = "" if key is Key.EXPIRING else prefix
-            lookup: Expression = "lookup", {1: bank + name, 2: _REGISTER, 5: int(negated)}
+            lookup = _lookup(bank + name, {nf.NFTA_LOOKUP_FLAGS: nf.NFT_LOOKUP_F_INV * negated})
             return [*_key(key, family, side), lookup]
         case form.Interface(side, name, is_prefix):
             value = name.encode() if is_prefix else interface_name(name)
-            return [_meta(_INTERFACE_NAME[side]), _compare(value)]
+            return [_meta(_IFNAME[side]), _cmp(value)]
         case form.Mark(bits, under, negated):
-            return [_meta(_MARK), _bits(native(under)), _compare(native(bits), negated)]
+            return [_meta(nf.NFT_META_MARK), _bitwise(native(under)), _cmp(native(bits), negated)]
         case form.Connection(state, negated):
             return _connection(state, negated)
         case form.OriginalDestination(address, port):
-            to_port = [] if port is None else _original(_CT_PORT, port.to_bytes(2))
-            return [*_original(_CT_ADDRESS[family], address), *to_port]
+            to_address = _ct(nf.NFT_CT_DST_IP if family == 4 else nf.NFT_CT_DST_IP6, original=True)
+            to_port = _ct(nf.NFT_CT_PROTO_DST, original=True)
+            port_test = [] if port is None else [to_port, _cmp(port.to_bytes(2))]
+            return [to_address, _cmp(address), *port_test]
         case form.Rate(per_second):
-            return [("limit", {1: per_second.to_bytes(8), 2: (1).to_bytes(8), 3: per_second})]
+            rate = {nf.NFTA_LIMIT_RATE: per_second.to_bytes(8), nf.NFTA_LIMIT_UNIT: (1).to_bytes(8)}
+            return [("limit", {**rate, nf.NFTA_LIMIT_BURST: per_second})]
         case form.Local(side):
-            route_type = "fib", {1: _REGISTER, 2: 3, 3: 1 if side is Side.SOURCE else 2}
-            return [route_type, _compare(native(_ROUTE_LOCAL))]
+            end = nf.NFTA_FIB_F_SADDR if side is Side.SOURCE else nf.NFTA_FIB_F_DADDR
+            fib = {nf.NFTA_FIB_DREG: _REG, nf.NFTA_FIB_RESULT: nf.NFT_FIB_RESULT_ADDRTYPE}
+            return [("fib", {**fib, nf.NFTA_FIB_FLAGS: end}), _cmp(native(nf.RTN_LOCAL))]
         case form.ScratchBits(bits, under):
-            return [_meta(_PRIORITY), _bits(native(under)), _compare(native(bits))]
+            return [_meta(nf.NFT_META_PRIORITY), _bitwise(native(under)), _cmp(native(bits))]
         case form.ScratchAbove(bound, negated):
-            return [_meta(_PRIORITY), *_above(bound, negated)]
+            return [_meta(nf.NFT_META_PRIORITY), *_above(bound, negated)]
 
 
 def _above(bound: int, negated: bool) -> list[Expression]:
     if not bound:
-        return [_compare(native(0), not negated)]
-    to_network = "byteorder", {1: _REGISTER, 2: _REGISTER, 3: 1, 4: 4, 5: 4}
-    return [to_network, _compare(bound.to_bytes(4), _AT_MOST if negated else _GREATER)]
+        return [_cmp(native(0), not negated)]
+    hton = {
+        nf.NFTA_BYTEORDER_SREG: _REG,
+        nf.NFTA_BYTEORDER_DREG: _REG,
+        nf.NFTA_BYTEORDER_OP: nf.NFT_BYTEORDER_HTON,
+        nf.NFTA_BYTEORDER_LEN: 4,
+        nf.NFTA_BYTEORDER_SIZE: 4,
+    }
+    op = nf.NFT_CMP_LTE if negated else nf.NFT_CMP_GT
+    return [("byteorder", hton), _cmp(bound.to_bytes(4), op=op)]
 
 
 def _netmask(cidr: Cidr) -> bytes:
@@ -183,25 +219,26 @@ def _netmask(cidr: Cidr) -> bytes:
 def _port_test(ports: form.Ports) -> Expression:
     first, last = ports.first.to_bytes(2), ports.last.to_bytes(2)
     if first == last:
-        return _compare(first, ports.negated)
-    return "range", {1: _REGISTER, 2: int(ports.negated), 3: {1: first}, 4: {1: last}}
+        return _cmp(first, ports.negated)
+    return "range", {
+        nf.NFTA_RANGE_SREG: _REG,
+        nf.NFTA_RANGE_OP: nf.NFT_RANGE_NEQ if ports.negated else nf.NFT_RANGE_EQ,
+        nf.NFTA_RANGE_FROM_DATA: {nf.NFTA_DATA_VALUE: first},
+        nf.NFTA_RANGE_TO_DATA: {nf.NFTA_DATA_VALUE: last},
+    }
 
 
 def _connection(state: State, negated: bool) -> list[Expression]:
     if state is State.REPLY:
-        return [("ct", {1: _REGISTER, 2: _CT_DIRECTION}), _compare(b"\x01", negated)]
+        return [_ct(nf.NFT_CT_DIRECTION), _cmp(bytes([nf.IP_CT_DIR_REPLY]), negated)]
     key, bits = _CT_BITS[state]
-    return [("ct", {1: _REGISTER, 2: key}), _bits(native(bits)), _compare(bytes(4), not negated)]
-
-
-def _original(key: int, value: bytes) -> list[Expression]:
-    return [("ct", {1: _REGISTER, 2: key, 3: _ORIGINAL}), _compare(value)]
+    return [_ct(key), _bitwise(native(bits)), _cmp(bytes(4), not negated)]
 
 
 _STATEMENTS: dict[Statement, Expression] = {
-    Statement.ACCEPT: _verdict(_ACCEPT),
-    Statement.RETURN: _verdict(_RETURN),
-    Statement.DISCARD: _verdict(_DROP),
+    Statement.ACCEPT: _verdict(nf.NF_ACCEPT),
+    Statement.RETURN: _verdict(nf.NFT_RETURN),
+    Statement.DISCARD: _verdict(nf.NF_DROP),
     Statement.NOTRACK: ("notrack", {}),
     Statement.MASQUERADE: ("masq", {}),
     Statement.COUNT: ("counter", {}),
@@ -211,44 +248,54 @@ _STATEMENTS: dict[Statement, Expression] = {
 def action(piece: form.Action, family: Family, prefix: str) -> list[Expression]:
     match piece:
         case form.Jump(target):
-            return [_verdict(_JUMP, prefix + target)]
+            return [_verdict(nf.NFT_JUMP, prefix + target)]
         case form.Goto(target):
-            return [_verdict(_GOTO, prefix + target)]
+            return [_verdict(nf.NFT_GOTO, prefix + target)]
         case Statement():
             return [_STATEMENTS[piece]]
         case form.Drop(reason):
-            return [("objref", {1: COUNTER, 2: counter(reason)}), _verdict(_DROP)]
+            kind, name = nf.NFT_OBJECT_COUNTER, counter(reason)
+            count = "objref", {nf.NFTA_OBJREF_IMM_TYPE: kind, nf.NFTA_OBJREF_IMM_NAME: name}
+            return [count, _verdict(nf.NF_DROP)]
         case form.SetMark(bits, mask):
-            return [_meta(_MARK), _bits(native(mask ^ 0xFFFFFFFF), native(bits)), _store(_MARK)]
+            change = _bitwise(native(mask ^ 0xFFFFFFFF), native(bits))
+            return [_meta(nf.NFT_META_MARK), change, _set_meta(nf.NFT_META_MARK)]
         case form.Log(text, group):
-            return [("log", {2: text} if group is None else {1: group.to_bytes(2), 2: text})]
+            to_group: Attributes = {} if group is None else {nf.NFTA_LOG_GROUP: group.to_bytes(2)}
+            return [("log", {**to_group, nf.NFTA_LOG_PREFIX: text})]
         case form.Translate(side, address, port):
-            nat = {1: int(side is Side.DESTINATION), 2: FAMILY_NUMBERS[family], 3: _REGISTER}
+            nat = {
+                nf.NFTA_NAT_TYPE: nf.NFT_NAT_SNAT if side is Side.SOURCE else nf.NFT_NAT_DNAT,
+                nf.NFTA_NAT_FAMILY: NFPROTO[family],
+                nf.NFTA_NAT_REG_ADDR_MIN: _REG,
+            }
             if port is None:
-                return [_value(address), ("nat", nat)]
-            to_port = _value(port.to_bytes(2), _SECOND_REGISTER)
-            return [_value(address), to_port, ("nat", nat | {5: _SECOND_REGISTER})]
+                return [_immediate(address), ("nat", nat)]
+            nat[nf.NFTA_NAT_REG_PROTO_MIN] = nf.NFT_REG_2
+            return [_immediate(address), _immediate(port.to_bytes(2), nf.NFT_REG_2), ("nat", nat)]
         case form.SetScratch(value):
-            return [_value(native(value)), _store(_PRIORITY)]
+            return [_immediate(native(value)), _set_meta(nf.NFT_META_PRIORITY)]
         case form.LoadScratch(name, key, side):
-            lookup: Expression = "lookup", {1: prefix + name, 2: _REGISTER, 3: _REGISTER}
-            return [*_key(key, family, side), lookup, _store(_PRIORITY)]
+            lookup = _lookup(prefix + name, {nf.NFTA_LOOKUP_DREG: _REG})
+            return [*_key(key, family, side), lookup, _set_meta(nf.NFT_META_PRIORITY)]
         case form.Remember(name, side):
-            add: Expression = "dynset", {1: prefix + name, 3: 0, 4: _REGISTER, 5: _LAST_REGISTER}
-            return [*_key(Key.FLOW, family, side), _meta(_PRIORITY, _LAST_REGISTER), add]
+            add: Attributes = {
+                nf.NFTA_DYNSET_SET_NAME: prefix + name,
+                nf.NFTA_DYNSET_OP: nf.NFT_DYNSET_OP_ADD,
+                nf.NFTA_DYNSET_SREG_KEY: _REG,
+                nf.NFTA_DYNSET_SREG_DATA: nf.NFT_REG_4,
+            }
+            scratch = _meta(nf.NFT_META_PRIORITY, nf.NFT_REG_4)
+            return [*_key(Key.FLOW, family, side), scratch, ("dynset", add)]
         case _:
             assert_never(piece)
 
 
 def dispatch(name: str, item: Dispatch, family: Family, prefix: str) -> list[Expression]:
     """The first rule of a dispatch's chain; its map has the same name."""
-    lookup: Expression = "lookup", {1: prefix + name, 2: _REGISTER, 3: _VERDICT}
+    lookup = _lookup(prefix + name, {nf.NFTA_LOOKUP_DREG: nf.NFT_REG_VERDICT})
     return [*_key(item.key, family, item.side, item.mask), lookup]
 
 
-def goto(chain: str) -> Attributes:
-    return {2: {1: _GOTO, 2: chain}}
-
-
 def interface_name(name: str) -> bytes:
-    return name.encode().ljust(NAME_BYTES, b"\0")
+    return name.encode().ljust(nf.IFNAMSIZ, b"\0")

@@ -1,65 +1,97 @@
 """The neutral form's sets and dispatches as nftables sets, maps and their elements."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from ripstop.host.addresses import ADDRESS_BYTES, Family
 from ripstop.rules import form
 from ripstop.rules.form import RANGED, Dispatch, Key
-from ripstop.rules.render.nftables import NAME_BYTES, Attributes, interface_name, native
+from ripstop.rules.render import uapi as nf
+from ripstop.rules.render.nftables import Attributes, interface_name, native
 
+Items = Collection[tuple[Any, Any]]
+"""Elements of the neutral form, each with its value."""
 Element = tuple[bytes, bytes | str | None]
 """A key, and a number, the chain to go to, or nothing; or END."""
 
 END = b""
 """In a set of ranges: this key is the first beyond a range."""
 
-# The kernel ignores types and byte orders; they are how `nft list` knows what to print.
-_ADDRESS_TYPES = {4: 7, 6: 8}
-_PROTOCOL_TYPE, _PORT_TYPE, _MARK_TYPE, _CLASS_TYPE = 12, 13, 19, 23
-_PACKET_TYPE_TYPE, _NAME_TYPE = 31, 41
-_VERDICT_TYPE = 0xFFFFFF00
-_NATIVE_KEY, _NATIVE_VALUE = b"\x00\x04" + native(1), b"\x01\x04" + native(1)
-_INTERVAL, _MAP, _EXPIRING, FILLED_BY_PACKETS = 4, 8, 16, 32
-_FLOWS, _FLOW_MILLISECONDS = 8192, 60_000
-_EVERY_PACKET_TYPE = dict.fromkeys(bytes([kind]) for kind in range(8))
+FLOW_CACHE_SIZE, FLOW_CACHE_MILLISECONDS = 8192, 60_000
+PACKET_TYPES = range(8)
+"""A switch is on when its set holds all of them."""
+
+# The kernel ignores types and byte orders; they are how `nft list` knows what to print. These are
+# from nft's datatype.h and libnftnl's udata.h.
+_DATATYPES = {  # by name: the number, and the length in bytes
+    "ipv4_addr": (7, 4),
+    "ipv6_addr": (8, 16),
+    "inet_proto": (12, 1),
+    "inet_service": (13, 2),
+    "mark": (19, 4),
+    "classid": (23, 4),
+    "pkt_type": (31, 1),
+    "ifname": (41, nf.IFNAMSIZ),
+}
+_TYPE_BITS, _BYTEORDER_HOST_ENDIAN = 6, 1
+_UDATA_SET_KEYBYTEORDER, _UDATA_SET_DATABYTEORDER = 0, 1
+
+
+def key_types(key: Key, family: Family) -> list[str]:
+    address = f"ipv{family}_addr"
+    return {
+        Key.ADDRESS_AND_PORT: [address, "inet_proto", "inet_service"],
+        Key.FLOW: [address, address, "inet_proto", "inet_service"],
+        Key.INTERFACE_AND_ADDRESS: ["ifname", address],
+        Key.INTERFACE: ["ifname"],
+        Key.MARK: ["mark"],
+        Key.SWITCH: ["pkt_type"],
+        Key.SCRATCH: ["classid"],
+        Key.PORT_RANGE: ["inet_service"],
+    }.get(key, [address])
+
+
+def set_flags(item: form.Set | Dispatch) -> int:
+    return (
+        nf.NFT_SET_INTERVAL * (item.key in RANGED)
+        | nf.NFT_SET_MAP * (isinstance(item, Dispatch) or item.key in (Key.IDENTITY, Key.FLOW))
+        | nf.NFT_SET_TIMEOUT * (item.key in (Key.EXPIRING, Key.FLOW))
+        | nf.NFT_SET_EVAL * (item.key is Key.FLOW)
+    )
 
 
 def set_attributes(item: form.Set | Dispatch, family: Family) -> Attributes:
-    address, size = _ADDRESS_TYPES[family], ADDRESS_BYTES[family]
-    service = address << 12 | _PROTOCOL_TYPE << 6 | _PORT_TYPE
-    kind, length, hints = {
-        Key.ADDRESS_AND_PORT: (service, size + 8, b""),
-        Key.FLOW: (address << 18 | service, 2 * size + 8, b""),
-        Key.INTERFACE_AND_ADDRESS: (_NAME_TYPE << 6 | address, NAME_BYTES + size, b""),
-        Key.INTERFACE: (_NAME_TYPE, NAME_BYTES, _NATIVE_KEY),
-        Key.MARK: (_MARK_TYPE, 4, _NATIVE_KEY),
-        Key.SWITCH: (_PACKET_TYPE_TYPE, 1, b""),
-        Key.SCRATCH: (_CLASS_TYPE, 4, _NATIVE_KEY),
-        Key.PORT_RANGE: (_PORT_TYPE, 2, b""),
-    }.get(item.key, (address, size, b""))
-    flags = _INTERVAL if item.key in RANGED else 0
-    values: dict[int, Any] = {}
+    kind, length, names = 0, 0, key_types(item.key, family)
+    for number, size in map(_DATATYPES.__getitem__, names):
+        kind = kind << _TYPE_BITS | number
+        length += size if len(names) == 1 else max(size, 4)  # Each part fills whole registers.
+    found: dict[int, Any] = {nf.NFTA_SET_FLAGS: set_flags(item), nf.NFTA_SET_ID: 0}
+    found |= {nf.NFTA_SET_KEY_TYPE: kind, nf.NFTA_SET_KEY_LEN: length}
+    if item.key in (Key.INTERFACE, Key.MARK, Key.SCRATCH):
+        found[nf.NFTA_SET_USERDATA] = _host_endian(_UDATA_SET_KEYBYTEORDER)
     if isinstance(item, Dispatch):
-        flags, values = flags | _MAP, {6: _VERDICT_TYPE}
+        found[nf.NFTA_SET_DATA_TYPE] = nf.NFT_DATA_VERDICT
     elif item.key in (Key.IDENTITY, Key.FLOW):
-        flags, values, hints = flags | _MAP, {6: _CLASS_TYPE, 7: 4}, _NATIVE_VALUE
-    if item.key is Key.EXPIRING:
-        flags |= _EXPIRING
+        found[nf.NFTA_SET_DATA_TYPE], found[nf.NFTA_SET_DATA_LEN] = _DATATYPES["classid"]
+        found[nf.NFTA_SET_USERDATA] = _host_endian(_UDATA_SET_DATABYTEORDER)
     if item.key is Key.FLOW:
-        flags |= _EXPIRING | FILLED_BY_PACKETS
-        values |= {9: {1: _FLOWS}, 11: _FLOW_MILLISECONDS.to_bytes(8)}
-    return {3: flags, 4: kind, 5: length, **values, **({13: hints} if hints else {})}
+        found[nf.NFTA_SET_DESC] = {nf.NFTA_SET_DESC_SIZE: FLOW_CACHE_SIZE}
+        found[nf.NFTA_SET_TIMEOUT] = FLOW_CACHE_MILLISECONDS.to_bytes(8)
+    return found
 
 
-def elements(key: Key, items: Mapping[Any, Any], family: Family, prefix: str) -> Iterable[Element]:
-    return items.items() if key is Key.ADDRESS else _elements(key, items, family, prefix)
+def _host_endian(udata_type: int) -> bytes:
+    return bytes([udata_type, 4]) + native(_BYTEORDER_HOST_ENDIAN)
 
 
-def _elements(key: Key, items: Mapping[Any, Any], family: Family, prefix: str) -> Iterator[Element]:
+def elements(key: Key, items: Items, family: Family, prefix: str) -> Iterable[Element]:
+    return items if key is Key.ADDRESS else _elements(key, items, family, prefix)
+
+
+def _elements(key: Key, items: Items, family: Family, prefix: str) -> Iterator[Element]:
     if key is Key.SWITCH and items:
-        items = _EVERY_PACKET_TYPE
-    for element, value in items.items():
+        items = [(bytes([kind]), None) for kind in PACKET_TYPES]
+    for element, value in items:
         if value is not None:
             value = prefix + value if isinstance(value, str) else native(value)
         if key not in RANGED:

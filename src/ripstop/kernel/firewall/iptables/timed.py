@@ -2,22 +2,20 @@
 
 import math
 import socket
-import struct
 from collections.abc import Collection, Mapping
 
 from ripstop.host.addresses import Family
 from ripstop.kernel.firewall.expiring import MAX_MEMBERS, TimedStore
 from ripstop.kernel.firewall.iptables.programs import Programs
 from ripstop.kernel.netlink import codec
-from ripstop.kernel.netlink.channel import NETFILTER, Channel
+from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
 from ripstop.rules.render.iptables import set_prefix
 
-_LIST, _ADD, _DELETE = 0x607, 0x609, 0x60A
-_PROTOCOL, _SET_NAME, _DATA, _MEMBERS = 1, 2, 7, 8
-_ADDRESS, _TIMEOUT = 1, 6
-_BIG_ENDIAN = 0x4000
-_VERSION = b"\x06"
-_HEADER = struct.pack("!BxH", socket.AF_INET, 0)
+NFNL_SUBSYS_IPSET, IPSET_PROTOCOL_MIN = 6, 6
+IPSET_CMD_LIST, IPSET_CMD_ADD, IPSET_CMD_DEL = 7, 9, 10
+IPSET_ATTR_PROTOCOL, IPSET_ATTR_SETNAME, IPSET_ATTR_DATA, IPSET_ATTR_ADT = 1, 2, 7, 8
+IPSET_ATTR_IP, IPSET_ATTR_TIMEOUT, IPSET_ATTR_IPADDR_IPV4, IPSET_ATTR_IPADDR_IPV6 = 1, 6, 1, 2
+_HEADER = codec.NFGENMSG.pack(socket.AF_INET, 0)
 
 
 class TimedSets(TimedStore):
@@ -25,15 +23,15 @@ class TimedSets(TimedStore):
         self._family = family
         self._prefix = set_prefix(family)
         self._programs = programs
-        self._channel = Channel(NETFILTER)
+        self._channel = Channel(NETLINK_NETFILTER)
 
     def members(self, name: str) -> dict[bytes, float]:
         members = {}
-        for answer in self._channel.dump(_LIST, self._about(name)):
-            listed = codec.decode_attributes(answer.body, len(_HEADER)).get(_MEMBERS, b"")
+        for answer in self._channel.dump(NFNL_SUBSYS_IPSET << 8 | IPSET_CMD_LIST, self._body(name)):
+            listed = codec.decode_attributes(answer.body, len(_HEADER)).get(IPSET_ATTR_ADT, b"")
             for fields in map(codec.decode_attributes, codec.decode_list(listed)):
-                (address,) = codec.decode_attributes(fields[_ADDRESS]).values()
-                members[address] = float(int.from_bytes(fields.get(_TIMEOUT, b"")))
+                (address,) = codec.decode_attributes(fields[IPSET_ATTR_IP]).values()
+                members[address] = float(int.from_bytes(fields.get(IPSET_ATTR_TIMEOUT, b"")))
         return members
 
     def create(self, names: Collection[str]) -> None:
@@ -48,22 +46,24 @@ class TimedSets(TimedStore):
 
     def put(self, name: str, members: Mapping[bytes, float]) -> None:
         for address, seconds in members.items():
-            timeout = codec.attribute(_TIMEOUT | _BIG_ENDIAN, math.ceil(seconds).to_bytes(4))
-            self._request(_ADD, name, address, timeout)
+            value = math.ceil(seconds).to_bytes(4)
+            timeout = codec.attribute(IPSET_ATTR_TIMEOUT | codec.NLA_F_NET_BYTEORDER, value)
+            self._request(IPSET_CMD_ADD, name, address, timeout)
 
     def delete(self, name: str, members: Collection[bytes]) -> None:
         for address in members:
-            self._request(_DELETE, name, address)
+            self._request(IPSET_CMD_DEL, name, address)
 
-    def _request(self, verb: int, name: str, address: bytes, more: bytes = b"") -> None:
-        """Without the flag EXCLUSIVE, it is no error that a member is there, or gone, already."""
-        kind = (1 if self._family == 4 else 2) | _BIG_ENDIAN
-        member = codec.nested(_DATA, codec.nested(_ADDRESS, codec.attribute(kind, address)), more)
-        self._channel.request(verb, self._about(name) + member)
+    def _request(self, command: int, name: str, address: bytes, more: bytes = b"") -> None:
+        """Without NLM_F_EXCL, it is no error that a member is there, or gone, already."""
+        kind = IPSET_ATTR_IPADDR_IPV4 if self._family == 4 else IPSET_ATTR_IPADDR_IPV6
+        ip = codec.nested(IPSET_ATTR_IP, codec.attribute(kind | codec.NLA_F_NET_BYTEORDER, address))
+        member = codec.nested(IPSET_ATTR_DATA, ip, more)
+        self._channel.request(NFNL_SUBSYS_IPSET << 8 | command, self._body(name) + member)
 
-    def _about(self, name: str) -> bytes:
-        which = codec.text(_SET_NAME, self._prefix + name)
-        return _HEADER + codec.attribute(_PROTOCOL, _VERSION) + which
+    def _body(self, name: str) -> bytes:
+        which = codec.text(IPSET_ATTR_SETNAME, self._prefix + name)
+        return _HEADER + codec.attribute(IPSET_ATTR_PROTOCOL, bytes([IPSET_PROTOCOL_MIN])) + which
 
     def close(self) -> None:
         self._channel.close()

@@ -1,28 +1,24 @@
 """Rendered rules and elements as netlink attributes, and elements back."""
 
-import struct
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import islice
 
 from ripstop.host.addresses import Family
 from ripstop.kernel.firewall.tables import comment
 from ripstop.kernel.netlink import codec
+from ripstop.kernel.netlink.codec import NLA_F_NESTED, NLATTR
 from ripstop.rules.form import Action, Chain, Dispatch, Match, Rule
 from ripstop.rules.render import nftables as render
+from ripstop.rules.render import uapi as nf
 from ripstop.rules.render.nftables import Attributes, Expression
 from ripstop.rules.render.nftables_sets import END, Element
 
-_LIST_ITEM = 1
-_KEY, _DATA, _FLAGS = 1, 2, 3
-_VALUE, _VERDICT, _TARGET = 1, 2, 2
-_ENDS_A_RANGE = 1
-_NESTED = 0x8000
-_KEY_OFFSET = 12
+MAX_ELEMENTS = 512
+"""In one message, since an attribute's length has 16 bits."""
+_UDATA_RULE_COMMENT = 0  # from libnftnl's udata.h
+_KEY_OFFSET = 3 * NLATTR.size
+"""An element begins with the headers of NFTA_LIST_ELEM, NFTA_SET_ELEM_KEY and NFTA_DATA_VALUE."""
 _PADDING = (b"", bytes(3), bytes(2), bytes(1))
-_ELEMENTS_A_MESSAGE = 512
-"""An attribute's length has 16 bits."""
-_HEADER = struct.Struct("=HH")
 
 
 def encode(attributes: Attributes) -> bytes:
@@ -30,18 +26,21 @@ def encode(attributes: Attributes) -> bytes:
     encoded = b""
     for kind, value in attributes.items():
         if isinstance(value, int):
-            encoded += _HEADER.pack(8, kind) + (value & 0xFFFFFFFF).to_bytes(4)
+            encoded += NLATTR.pack(8, kind) + (value & 0xFFFFFFFF).to_bytes(4)
             continue
         if isinstance(value, str):
             value = value.encode() + b"\0"
         elif not isinstance(value, bytes):
-            kind, value = kind | _NESTED, encode(value)
-        encoded += _HEADER.pack(4 + len(value), kind) + value + _PADDING[len(value) & 3]
+            kind, value = kind | NLA_F_NESTED, encode(value)
+        encoded += NLATTR.pack(4 + len(value), kind) + value + _PADDING[len(value) & 3]
     return encoded
 
 
 def _expressions(expressions: Iterable[Expression]) -> bytes:
-    return b"".join([encode({_LIST_ITEM: {1: name, 2: data}}) for name, data in expressions])
+    encoded = b""
+    for name, data in expressions:
+        encoded += encode({nf.NFTA_LIST_ELEM: {nf.NFTA_EXPR_NAME: name, nf.NFTA_EXPR_DATA: data}})
+    return encoded
 
 
 @lru_cache(maxsize=2048)
@@ -78,9 +77,12 @@ def _comment(encoded: bytes, prefix: str, note: str) -> str:
     return comment(encoded.replace(b"\0b-", b"\0a-") if prefix else encoded, note)
 
 
-def encode_comment(text: str) -> bytes:
-    data = text.encode() + b"\0"
-    return bytes([0, len(data)]) + data
+def rule_attributes(expressions: bytes, comment: str) -> bytes:
+    text = comment.encode() + b"\0"
+    userdata = codec.attribute(
+        nf.NFTA_RULE_USERDATA, bytes([_UDATA_RULE_COMMENT, len(text)]) + text
+    )
+    return codec.nested(nf.NFTA_RULE_EXPRESSIONS, expressions) + userdata
 
 
 def decode_comment(userdata: bytes) -> str:
@@ -90,38 +92,42 @@ def decode_comment(userdata: bytes) -> str:
 @lru_cache(maxsize=1024)
 def _around_key(length: int, value: bytes | str | None) -> tuple[bytes, bytes]:
     """What an element has before a key of this length, and after it."""
-    fields: dict[int, int | Attributes] = {_KEY: {_VALUE: bytes(length)}}
+    fields: dict[int, int | Attributes] = {
+        nf.NFTA_SET_ELEM_KEY: {nf.NFTA_DATA_VALUE: bytes(length)}
+    }
     if value == END:
-        fields[_FLAGS] = _ENDS_A_RANGE
+        fields[nf.NFTA_SET_ELEM_FLAGS] = nf.NFT_SET_ELEM_INTERVAL_END
+    elif isinstance(value, str):
+        fields[nf.NFTA_SET_ELEM_DATA] = render.verdict_data(nf.NFT_GOTO, value)
     elif value is not None:
-        fields[_DATA] = render.goto(value) if isinstance(value, str) else {_VALUE: value}
-    encoded = encode({_LIST_ITEM: fields})
+        fields[nf.NFTA_SET_ELEM_DATA] = {nf.NFTA_DATA_VALUE: value}
+    encoded = encode({nf.NFTA_LIST_ELEM: fields})
     return encoded[:_KEY_OFFSET], encoded[_KEY_OFFSET + length :]
 
 
-def element_lists(elements: Iterable[Element]) -> Iterator[bytes]:
-    remaining = iter(elements)
-    while some := list(islice(remaining, _ELEMENTS_A_MESSAGE)):
-        yield b"".join([key.join(_around_key(len(key), value)) for key, value in some])
+def element_list(elements: Iterable[Element]) -> bytes:
+    encoded = [key.join(_around_key(len(key), value)) for key, value in elements]
+    return codec.nested(nf.NFTA_SET_ELEM_LIST_ELEMENTS, *encoded)
 
 
 def decode_elements(data: bytes) -> Iterator[Element]:
     offset = 0
     while offset < len(data):
-        length, _ = _HEADER.unpack_from(data, offset)
+        length, _ = NLATTR.unpack_from(data, offset)
         element, offset = data[offset : offset + length], offset + ((length + 3) & ~3)
-        if length >= _KEY_OFFSET and length - 8 == _HEADER.unpack_from(element, 8)[0]:
+        if length >= _KEY_OFFSET and length - 8 == NLATTR.unpack_from(element, 8)[0]:
             yield element[_KEY_OFFSET:], None  # Most elements have nothing but a key.
             continue
-        fields = codec.decode_attributes(element, 4)
+        fields = codec.decode_attributes(element, NLATTR.size)
         value: bytes | str | None = None
-        if _DATA in fields:
-            found = codec.decode_attributes(fields[_DATA])
-            value = found.get(_VALUE) or _target(found[_VERDICT])
-        elif any(fields.get(_FLAGS, b"")):
+        if nf.NFTA_SET_ELEM_DATA in fields:
+            found = codec.decode_attributes(fields[nf.NFTA_SET_ELEM_DATA])
+            value = found.get(nf.NFTA_DATA_VALUE) or _target(found[nf.NFTA_DATA_VERDICT])
+        elif any(fields.get(nf.NFTA_SET_ELEM_FLAGS, b"")):
             value = END
-        yield codec.decode_attributes(fields.get(_KEY, b"")).get(_VALUE, b""), value
+        key = codec.decode_attributes(fields.get(nf.NFTA_SET_ELEM_KEY, b""))
+        yield key.get(nf.NFTA_DATA_VALUE, b""), value
 
 
 def _target(verdict: bytes) -> str:
-    return codec.decode_text(codec.decode_attributes(verdict).get(_TARGET, b""))
+    return codec.decode_text(codec.decode_attributes(verdict).get(nf.NFTA_VERDICT_CHAIN, b""))

@@ -1,102 +1,128 @@
 """nftables over netlink: transactions, and listings."""
 
 import errno
+import logging
 import socket
-import struct
-from collections.abc import Iterable, Iterator
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from enum import IntEnum
 from typing import NamedTuple
 
-from ripstop.kernel.netlink import codec
-from ripstop.kernel.netlink.channel import NETFILTER, Channel
+from ripstop.kernel.netlink import channel, codec
+from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
+from ripstop.kernel.netlink.codec import NFGENMSG, NLM_F_APPEND, NLM_F_CREATE, NLM_F_REQUEST
+from ripstop.rules.render import uapi as nf
+from ripstop.rules.render.nft_syntax import TABLE
 
-_SUBSYSTEM = 10
-_BEGIN, _END = 16, 17
-_APPEND = 0x800
-_SO_SNDBUFFORCE = 32
-_SOL_NETLINK, _CAP_ACK = 270, 10
-_WANTED_BUFFER = 8 << 20
-_HEADER = struct.Struct("!BxH")
+IN_TABLE = codec.text(nf.NFTA_TABLE_NAME, TABLE)
+"""Every kind of message names its table by an attribute of this number."""
+_SUBSYSTEM = nf.NFNL_SUBSYS_NFTABLES << 8
+_SEND_BUFFER = 8 << 20
+_MAX_QUOTED = 500
 
+# By what nft calls each command: its message, its flags, and the attribute that names its object.
+_MESSAGES = {
+    "add table": (nf.NFT_MSG_NEWTABLE, NLM_F_CREATE, None),
+    "delete table": (nf.NFT_MSG_DELTABLE, 0, None),
+    "add counter": (nf.NFT_MSG_NEWOBJ, NLM_F_CREATE, nf.NFTA_OBJ_NAME),
+    "add chain": (nf.NFT_MSG_NEWCHAIN, NLM_F_CREATE, nf.NFTA_CHAIN_NAME),
+    "flush chain": (nf.NFT_MSG_DELRULE, 0, nf.NFTA_RULE_CHAIN),
+    "delete chain": (nf.NFT_MSG_DELCHAIN, 0, nf.NFTA_CHAIN_NAME),
+    "add rule": (nf.NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, nf.NFTA_RULE_CHAIN),
+    "add set": (nf.NFT_MSG_NEWSET, NLM_F_CREATE, nf.NFTA_SET_NAME),
+    "add map": (nf.NFT_MSG_NEWSET, NLM_F_CREATE, nf.NFTA_SET_NAME),
+    "flush set": (nf.NFT_MSG_DELSETELEM, 0, nf.NFTA_SET_ELEM_LIST_SET),
+    "flush map": (nf.NFT_MSG_DELSETELEM, 0, nf.NFTA_SET_ELEM_LIST_SET),
+    "delete set": (nf.NFT_MSG_DELSET, 0, nf.NFTA_SET_NAME),
+    "add element": (nf.NFT_MSG_NEWSETELEM, NLM_F_CREATE, nf.NFTA_SET_ELEM_LIST_SET),
+    "delete element": (nf.NFT_MSG_DELSETELEM, 0, nf.NFTA_SET_ELEM_LIST_SET),
+}
 
-class Verb(IntEnum):
-    NEW_TABLE, GET_TABLE, DELETE_TABLE = 0, 1, 2
-    NEW_CHAIN, GET_CHAIN, DELETE_CHAIN = 3, 4, 5
-    NEW_RULE, GET_RULE, DELETE_RULES = 6, 7, 8
-    NEW_SET, GET_SET, DELETE_SET = 9, 10, 11
-    NEW_ELEMENTS, GET_ELEMENTS, DELETE_ELEMENTS = 12, 13, 14
-    GET_GENERATION = 16
-    NEW_OBJECT, GET_OBJECT = 18, 19
-
-
-# On a deletion these bits would mean something else.
-_FLAGS = {verb: codec.CREATE if verb.name.startswith("NEW") else 0 for verb in Verb}
-_FLAGS[Verb.NEW_RULE] |= _APPEND
+_log = logging.getLogger(__name__)
 
 
 class Command(NamedTuple):
-    verb: Verb
-    subject: str
-    """For an error message."""
-    attributes: bytes
+    """One step of a transaction on our table."""
+
+    verb: str
+    name: str = ""
+    attributes: bytes = b""
+    text: Callable[[], str] = str
+    """The attributes in nft's syntax. It is called only for an error or the debug log."""
 
 
-def _widen(opened: socket.socket) -> bool:
+def _enlarge_buffer(opened: socket.socket) -> bool:
     """Only the machine's root may pass the system's limit; not so that of a user namespace."""
-    opened.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _WANTED_BUFFER)
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
     with suppress(PermissionError):
-        opened.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, _WANTED_BUFFER)
+        opened.setsockopt(socket.SOL_SOCKET, channel.SO_SNDBUFFORCE, _SEND_BUFFER)
         return True
     return False
 
 
 class Session:
     def __init__(self, family: int) -> None:
-        self._header = _HEADER.pack(family, 0)
-        self._queries = Channel(NETFILTER)
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETFILTER)
-        self._socket.setsockopt(_SOL_NETLINK, _CAP_ACK, 1)
-        self.is_privileged = _widen(self._socket)
-        self._largest_batch = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 2
+        self._header = NFGENMSG.pack(family, 0)
+        self._table = f"{'ip6' if family == nf.NFPROTO_IPV6 else 'ip'} {TABLE}"
+        self._queries = Channel(NETLINK_NETFILTER)
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_NETFILTER)
+        self._socket.setsockopt(channel.SOL_NETLINK, channel.NETLINK_CAP_ACK, 1)
+        self.is_privileged = _enlarge_buffer(self._socket)
+        self._max_batch = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 2
 
     def generation(self) -> int:
         """Counts the transactions of everybody in this namespace."""
-        (answer,) = self._queries.request(_SUBSYSTEM << 8 | Verb.GET_GENERATION, self._header)
-        return int.from_bytes(codec.decode_attributes(answer.body, _HEADER.size)[1])
+        (answer,) = self._queries.request(_SUBSYSTEM | nf.NFT_MSG_GETGEN, self._header)
+        return int.from_bytes(codec.decode_attributes(answer.body, NFGENMSG.size)[nf.NFTA_GEN_ID])
 
-    def dump(self, verb: Verb, attributes: bytes = b"") -> Iterator[dict[int, bytes]]:
-        for answer in self._queries.dump(_SUBSYSTEM << 8 | verb, self._header + attributes):
-            yield codec.decode_attributes(answer.body, _HEADER.size)
+    def dump(self, kind: int, attributes: bytes = b"") -> Iterator[dict[int, bytes]]:
+        for answer in self._queries.dump(_SUBSYSTEM | kind, self._header + IN_TABLE + attributes):
+            yield codec.decode_attributes(answer.body, NFGENMSG.size)
+
+    def elements(self, name: str) -> Iterator[bytes]:
+        """A set's elements, in encoded lists."""
+        for some in self.dump(nf.NFT_MSG_GETSETELEM, codec.text(nf.NFTA_SET_ELEM_LIST_SET, name)):
+            yield some.get(nf.NFTA_SET_ELEM_LIST_ELEMENTS, b"")
 
     def run(self, commands: Iterable[Command]) -> int:
         """In as few transactions as the socket's buffer allows; returns how many that was."""
         transactions, size = 0, 0
         batch: list[Command] = []
+        messages: list[bytes] = []
         for command in commands:
-            length = len(command.attributes) + 20
-            if batch and size + length > self._largest_batch:
-                self._transact(batch)
-                transactions, size, batch = transactions + 1, 0, []
+            kind, flags, name_attribute = _MESSAGES[command.verb]
+            name = codec.text(name_attribute, command.name) if name_attribute else b""
+            body = self._header + IN_TABLE + name + command.attributes
+            length = codec.NLMSGHDR.size + len(body)
+            if batch and size + length > self._max_batch:
+                self._transact(batch, messages)
+                transactions, size, batch, messages = transactions + 1, 0, [], []
             batch.append(command)
+            flags |= NLM_F_REQUEST
+            messages.append(codec.encode_message(_SUBSYSTEM | kind, flags, len(batch), body))
             size += length
         if batch:
-            self._transact(batch)
+            self._transact(batch, messages)
         return transactions + bool(batch)
 
-    def _transact(self, batch: list[Command]) -> None:
-        edge = _HEADER.pack(0, _SUBSYSTEM)
-        messages = [codec.encode_message(_BEGIN, codec.REQUEST, 0, edge)]
-        for number, (verb, _, attributes) in enumerate(batch, 1):
-            kind, flags = _SUBSYSTEM << 8 | verb, codec.REQUEST | _FLAGS[verb]
-            messages.append(codec.encode_message(kind, flags, number, self._header + attributes))
-        messages.append(codec.encode_message(_END, codec.REQUEST, 0, edge))
-        self._socket.send(b"".join(messages))
-        # The kernel works during the send, and answers only what failed.
-        if errors := list(self._errors(batch)):
-            raise errors[0]
+    def _text(self, command: Command) -> str:
+        return f"{command.verb} {self._table} {command.name} {command.text()}".rstrip()
 
-    def _errors(self, batch: list[Command]) -> Iterator[OSError]:
+    def _transact(self, batch: list[Command], messages: list[bytes]) -> None:
+        if _log.isEnabledFor(logging.DEBUG):
+            for command in batch:
+                _log.debug("nft %s", self._text(command))
+        header = NFGENMSG.pack(nf.NFPROTO_UNSPEC, nf.NFNL_SUBSYS_NFTABLES)
+        begin = codec.encode_message(nf.NFNL_MSG_BATCH_BEGIN, NLM_F_REQUEST, 0, header)
+        end = codec.encode_message(nf.NFNL_MSG_BATCH_END, NLM_F_REQUEST, 0, header)
+        self._socket.send(b"".join([begin, *messages, end]))
+        # The kernel works during the send, and answers only what failed.
+        if errors := list(self._errors()):
+            sequence, error = errors[0]
+            what = self._text(batch[sequence - 1]) if 0 < sequence <= len(batch) else "commit"
+            raise OSError(error.errno, f"{textwrap.shorten(what, _MAX_QUOTED)}: {error.strerror}")
+
+    def _errors(self) -> Iterator[tuple[int, OSError]]:
         while True:
             try:
                 data = self._socket.recv(1 << 16, socket.MSG_DONTWAIT)
@@ -108,11 +134,7 @@ class Session:
                 continue  # There were more errors than fit; the first are still to be read.
             for message in codec.decode_messages(data):
                 if failure := codec.decode_error(message):
-                    what = "commit"
-                    if 0 < message.sequence <= len(batch):
-                        verb, subject, _ = batch[message.sequence - 1]
-                        what = f"{verb.name.lower().replace('_', ' ')} ({subject})"
-                    yield OSError(failure.errno, f"{what}: {failure.strerror}")
+                    yield message.sequence, failure
 
     def close(self) -> None:
         self._queries.close()

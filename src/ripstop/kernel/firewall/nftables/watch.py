@@ -9,21 +9,18 @@ import errno
 import socket
 from collections.abc import Callable
 
-from ripstop.kernel.netlink import codec
-from ripstop.kernel.netlink.channel import NETFILTER
+from ripstop.kernel.firewall.nftables.session import IN_TABLE
+from ripstop.kernel.netlink import channel, codec
+from ripstop.rules.render import uapi as nf
 
-_SOL_NETLINK, _JOIN, _LEAVE = 270, 1, 2
-_GROUP = 7
-_NEW_GENERATION = 15
 _BUFFER = 4 << 20
 
 
 class Watch:
     """One for both families, so that neither takes the other's writes for a stranger's."""
 
-    def __init__(self, table: str) -> None:
-        self._table = codec.text(1, table)
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETFILTER)
+    def __init__(self) -> None:
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, channel.NETLINK_NETFILTER)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER)
         self._socket.bind((0, 0))
         self._accounted_for = 0
@@ -34,7 +31,7 @@ class Watch:
 
     def disturbances(self, generation: Callable[[], int]) -> int:
         """A number that changes when our tables may have been changed by another."""
-        self._socket.setsockopt(_SOL_NETLINK, _JOIN, _GROUP)
+        self._membership(channel.NETLINK_ADD_MEMBERSHIP)
         now = generation()
         self._listen()
         self._account(now, explained=0)
@@ -43,11 +40,14 @@ class Watch:
     def ignoring(self, write: Callable[[], int], generation: Callable[[], int]) -> int:
         """`write` returns how many transactions it made. Announcing them would double its cost."""
         self._listen()
-        self._socket.setsockopt(_SOL_NETLINK, _LEAVE, _GROUP)
+        self._membership(channel.NETLINK_DROP_MEMBERSHIP)
         transactions = write()
-        self._socket.setsockopt(_SOL_NETLINK, _JOIN, _GROUP)
+        self._membership(channel.NETLINK_ADD_MEMBERSHIP)
         self._account(generation(), explained=transactions)
         return transactions
+
+    def _membership(self, option: int) -> None:
+        self._socket.setsockopt(channel.SOL_NETLINK, option, nf.NFNLGRP_NFTABLES)
 
     def _account(self, generation: int, explained: int) -> None:
         self._disturbances += generation > self._accounted_for + explained
@@ -65,11 +65,11 @@ class Watch:
                 self._disturbances += 1
                 continue
             for message in codec.decode_messages(data):
-                if message.type & 0xFF == _NEW_GENERATION:
-                    number = int.from_bytes(codec.decode_attributes(message.body, 4)[1])
-                    self._account(number, explained=1)
+                if message.type & 0xFF == nf.NFT_MSG_NEWGEN:
+                    found = codec.decode_attributes(message.body, codec.NFGENMSG.size)
+                    self._account(int.from_bytes(found[nf.NFTA_GEN_ID]), explained=1)
                 else:
-                    self._disturbances += self._table in message.body
+                    self._disturbances += IN_TABLE in message.body
 
     def close(self) -> None:
         self._socket.close()
