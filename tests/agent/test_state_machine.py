@@ -15,6 +15,7 @@ from ripstop.kernel.routes import RIPSTOP, Routes
 from ripstop.kernel.sysctls import Sysctls
 from tests.support import updates
 from tests.support.host import Host, run
+from tests.support.kernel import listing
 from tests.support.updates import rule, tier
 
 SEEDS = int(os.environ.get("RIPSTOP_AGENT_SEEDS", "12"))
@@ -213,7 +214,7 @@ class World:
             "routes": host.routes(),
             "neighbours": {each for each in host.net.neighbours.all() if each.protocol == RIPSTOP},
             "sysctls": {path: host.net.sysctls.read(path) for path in paths},
-            "rules": host.engine.kernel.firewall.listing().splitlines(),
+            "rules": listing(host.engine.kernel.firewall).splitlines(),
         }
 
 

@@ -11,7 +11,7 @@ from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.rules.decisions import Decision, owner_label
-from ripstop.rules.names import harmless
+from ripstop.rules.names import sanitise
 from tests.support.desired import (
     allow_everything,
     change_members,
@@ -179,4 +179,4 @@ def test_any_name_gives_a_plain_and_distinct_decision(name, namespace, number):
     decision = Decision("deny", "egress", owner, number)
     assert re.fullmatch(r"[\w./:=~| -]{1,63}", decision.prefix, re.ASCII)
     assert Decision.parse(decision.prefix) == decision
-    assert harmless(name + '"') != harmless(name + "_")
+    assert sanitise(name + '"') != sanitise(name + "_")

@@ -13,6 +13,7 @@ from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import RIPSTOP, Route
 from ripstop.kernel.veth import create_veth, interface_name
+from tests.support.kernel import add_bridge
 
 
 def ip(*words):
@@ -53,7 +54,7 @@ def test_a_veth_is_made_with_its_peer_in_another_namespace(net, other):
 
 
 def test_links_are_changed_listed_and_deleted(net):
-    bridge = net.links.add_bridge("br0")
+    bridge = add_bridge(net, "br0")
     port = net.links.add_veth("near", "far")
     net.links.change(port.index, name="port", master=bridge.index, mtu=1300)
     [shown] = ip("link", "show", "port")

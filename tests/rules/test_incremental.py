@@ -39,9 +39,13 @@ def replay(copy, ruleset, changes):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
-    for module, name, value in ((tiers, "MIN_RULES", 9), (tiers, "LARGE", 4), (tiers, "FEW", 2)):
+    for module, name, value in (
+        (tiers, "MIN_RULES", 9),
+        (tiers, "MAX_SMALL_SET", 4),
+        (tiers, "MAX_LINEAR", 2),
+    ):
         monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(index, "FEW", 2)
+    monkeypatch.setattr(index, "MAX_LINEAR", 2)
     settings = DataplaneSettings(cut_established=seed == 1, flow_log="all" if seed == 2 else "off")
     state = RandomState(random.Random(seed), settings, policies=6)
     compiler, first = compiled(state.desired)
@@ -103,9 +107,9 @@ def test_rules_that_ports_tell_apart_need_no_identities():
     assert Key.IDENTITY not in keys
 
 
-@pytest.mark.parametrize(("budget", "searches"), [(tiers.BUDGET, 2), (1500, 1), (1000, 0)])
+@pytest.mark.parametrize(("budget", "searches"), [(tiers.MAX_COST, 2), (1500, 1), (1000, 0)])
 def test_tiers_beyond_the_budget_are_walked(budget, searches, monkeypatch):
-    monkeypatch.setattr(tiers, "BUDGET", budget)
+    monkeypatch.setattr(tiers, "MAX_COST", budget)
     desired, _ = many_policies()
     say.set_workload(desired, 2, say.tier([f"p{n}" for n in range(1, 100)]), profile_ids=[])
     items = compiled(desired)[0].ruleset.items.values()

@@ -91,7 +91,7 @@ class _Worker:
                     backoff.reset()
                 # While nothing can be applied, the kernel's chatter is no reason to try again.
                 stuck = turn.unfinished and not turn.enforced
-                news = () if stuck else (engine.kernel.fileno(), engine.kernel.firewall.news)
+                news = () if stuck else (engine.kernel.fileno(), engine.kernel.firewall.events_fd)
                 self._sleep(timeout, engine.resolver, *news)
 
     def _sleep(self, seconds: float, resolver: ResolverProcess, *news: int | None) -> None:

@@ -28,7 +28,7 @@ class ForwardingManager(Manager):
             return
         if 6 in self._needed - self._enabled:
             self._keep_advertised_routes()
-        self._kernel.sysctls.want(0, {SYSCTLS[version]: "1" for version in self._needed})
+        self._kernel.sysctls.set_desired(0, {SYSCTLS[version]: "1" for version in self._needed})
         self._enabled = set(self._needed)
 
     def _keep_advertised_routes(self) -> None:

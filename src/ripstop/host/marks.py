@@ -13,7 +13,7 @@ class Marks:
         bits = [1 << place for place in range(32) if mask >> place & 1]
         if not 0 <= mask < 1 << 32 or len(bits) < FLAG_BITS:
             raise ValueError(f"the mark mask {mask:#x} needs {FLAG_BITS} to 32 bits set")
-        self.allowed, self.passed, self.admitted, *self.stamps = bits[-FLAG_BITS:]
+        self.allowed, self.passed, self.admitted, *self.banks = bits[-FLAG_BITS:]
         self.verdict = self.allowed | self.passed
         self.flags = sum(bits[-FLAG_BITS:])
         self._endpoint_bits = bits[:-FLAG_BITS]

@@ -18,7 +18,7 @@ _UNSAFE_SYSCTLS = (
 
 
 def remove_everything(interface_prefixes: tuple[str, ...]) -> list[str]:
-    """Says what it removed. Raises `tenancy.Occupied` while an agent would put it all back."""
+    """Says what it removed. Raises `LockHeld` while an agent would put it all back."""
     with agent_lock(), Network() as network:
         removed = []
         routes = [route for route in network.routes.all() if route.protocol == RIPSTOP]

@@ -126,10 +126,6 @@ class Links:
         self._add(_encode(name=name, mtu=mtu, mac=mac), "veth", data)
         return self.get(name)
 
-    def add_bridge(self, name: str) -> Link:
-        self._add(_encode(name=name), "bridge")
-        return self.get(name)
-
     def add_vxlan(self, name: str, vxlan: Vxlan, *, mac: str) -> Link:
         """It is down, and does not learn FDB entries from traffic."""
         data = codec.nested(

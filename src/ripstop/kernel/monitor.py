@@ -30,7 +30,7 @@ class InterfaceUpdate:
 class Changes:
     interfaces: list[InterfaceUpdate] = field(default_factory=list)
     reset: set[int] = field(default_factory=set)
-    """Indexes of links whose routes, neighbours and sysctls may have gone without a word."""
+    """Indexes of links whose routes, neighbours and sysctls may have gone unannounced."""
     routes: list[Route] = field(default_factory=list)
     neighbours: list[Neighbour] = field(default_factory=list)
     """Routes and neighbours that somebody else added, changed or deleted."""
@@ -65,7 +65,7 @@ class InterfaceMonitor:
             in_sync = False
         if in_sync:
             # An announcement only says where to look. So their order does not matter, and a late
-            # word about an interface cannot be mistaken for news of its successor.
+            # one cannot be applied to a newer interface of the same name.
             self._remember({name: self._find(name) for name in relinked})
         else:
             changes.incomplete = True

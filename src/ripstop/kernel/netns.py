@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
@@ -54,6 +54,11 @@ class NetNamespace:
                 yield
             finally:
                 home.join()
+
+    def visited(self) -> AbstractContextManager[None]:
+        """As `entered`, but it needs no privilege if the thread is here already."""
+        with NetNamespace() as here:
+            return nullcontext() if os.path.sameopenfile(here.fd, self.fd) else self.entered()
 
     def join(self) -> None:
         """Move the calling thread here for good."""

@@ -61,20 +61,20 @@ class OwnedEntries(Generic[Entry]):
 
     def __init__(self, table: Table[Entry]) -> None:
         self._table: Table[Entry] = table
-        self._wanted: dict[Hashable, Entry] = {}
+        self._desired: dict[Hashable, Entry] = {}
         self._keys_by_link: dict[int, set[Hashable]] = {}
         self._installed: set[Entry] = set()
         self._surplus: set[Entry] = set()
         self._missing: set[Hashable] = set()
         self._disturbed: set[Hashable] = set()
 
-    def want(self, entry: Entry) -> None:
+    def set_desired(self, entry: Entry) -> None:
         key = _key(entry)
-        if old := self._wanted.get(key):
+        if old := self._desired.get(key):
             if old == entry:
                 return
             self.forget(old)
-        self._wanted[key] = entry
+        self._desired[key] = entry
         self._keys_by_link.setdefault(entry.index, set()).add(key)
         self._surplus.discard(entry)
         if entry not in self._installed:
@@ -82,9 +82,9 @@ class OwnedEntries(Generic[Entry]):
 
     def forget(self, entry: Entry) -> None:
         key = _key(entry)
-        if self._wanted.get(key) != entry:
+        if self._desired.get(key) != entry:
             return
-        del self._wanted[key]
+        del self._desired[key]
         keys = self._keys_by_link[entry.index]
         keys.remove(key)
         if not keys:
@@ -101,36 +101,38 @@ class OwnedEntries(Generic[Entry]):
     def reload(self) -> None:
         """Read what the kernel has: at the start, and when announcements were lost."""
         self._installed = {entry for entry in self._table.all() if entry.protocol == RIPSTOP}
-        self._surplus = self._installed - set(self._wanted.values())
-        self._missing = {key for key, entry in self._wanted.items() if entry not in self._installed}
+        self._surplus = self._installed - set(self._desired.values())
+        self._missing = {
+            key for key, entry in self._desired.items() if entry not in self._installed
+        }
 
     def notice(self, touched: Iterable[Entry], reset_links: Iterable[int]) -> None:
-        """Doubt whatever somebody else touched, and everything on links that changed."""
+        """Marks what another program touched, and everything on links that changed."""
         for entry in touched:
             key = _key(entry)
-            wanted = self._wanted.get(key)
-            if wanted:
-                self._doubt(key)
+            desired = self._desired.get(key)
+            if desired:
+                self._mark_dirty(key)
                 self._disturbed.add(key)
-            if entry.protocol == RIPSTOP and entry != wanted:
+            if entry.protocol == RIPSTOP and entry != desired:
                 self._installed.discard(entry)
                 self._surplus.add(entry)
         for index in reset_links:
             for key in self._keys_by_link.get(index, ()):
-                self._doubt(key)
+                self._mark_dirty(key)
                 self._disturbed.discard(key)
 
-    def _doubt(self, key: Hashable) -> None:
-        self._installed.discard(self._wanted[key])
+    def _mark_dirty(self, key: Hashable) -> None:
+        self._installed.discard(self._desired[key])
         self._missing.add(key)
 
     def withdraw(self) -> list[Failure]:
         failures = []
         for entry in list(self._surplus):
-            successor = self._wanted.get(_key(entry))
+            successor = self._desired.get(_key(entry))
             try:
                 if successor and successor.index == entry.index:
-                    self._doubt(_key(entry))  # It is overwritten in place.
+                    self._mark_dirty(_key(entry))  # It is overwritten in place.
                 else:
                     self._table.delete(entry)
             except OSError as error:
@@ -143,7 +145,7 @@ class OwnedEntries(Generic[Entry]):
     def install(self, repairs: list[str]) -> list[Failure]:
         failures = []
         for key in list(self._missing):
-            entry = self._wanted[key]
+            entry = self._desired[key]
             try:
                 self._table.replace(entry)
             except OSError as error:
@@ -162,36 +164,36 @@ class OwnedSysctls:
 
     def __init__(self, sysctls: Sysctls) -> None:
         self._sysctls = sysctls
-        self._wanted: dict[int, dict[str, str]] = {}
+        self._desired: dict[int, dict[str, str]] = {}
         self._unwritten: set[int] = set()
         self._disturbed: set[int] = set()
         self._to_check: deque[int] = deque()
 
-    def want(self, index: int, values: dict[str, str]) -> None:
-        if self._wanted.get(index) != values:
-            self._wanted[index] = values
+    def set_desired(self, index: int, values: dict[str, str]) -> None:
+        if self._desired.get(index) != values:
+            self._desired[index] = values
             self._unwritten.add(index)
 
     def forget(self, index: int) -> None:
-        self._wanted.pop(index, None)
+        self._desired.pop(index, None)
         self._unwritten.discard(index)
         self._disturbed.discard(index)
 
     def notice(self, reset_links: Iterable[int]) -> None:
-        self._unwritten.update(index for index in reset_links if index in self._wanted)
+        self._unwritten.update(index for index in reset_links if index in self._desired)
 
     def reload(self) -> None:
-        self._unwritten.update(self._wanted)
+        self._unwritten.update(self._desired)
 
     def check(self) -> None:
         """The kernel announces few sysctl changes, so they are read back, a share at a time."""
         if not self._to_check:
-            self._to_check.extend(self._wanted)
+            self._to_check.extend(self._desired)
         budget = _SYSCTLS_PER_CHECK
         while self._to_check and budget > 0:
             index = self._to_check.popleft()
-            if index in self._wanted and index not in self._unwritten:
-                budget -= len(self._wanted[index])
+            if index in self._desired and index not in self._unwritten:
+                budget -= len(self._desired[index])
                 self._unwritten.add(index)
                 self._disturbed.add(index)
 
@@ -200,7 +202,7 @@ class OwnedSysctls:
         # The host's own come first, since writing those overwrites every link's.
         for index in sorted(self._unwritten):
             failed = False
-            for path, value in self._wanted[index].items():
+            for path, value in self._desired[index].items():
                 try:
                     if self._sysctls.ensure(path, value) and index in self._disturbed:
                         repairs.append(f"set net/{path} back to {value}")

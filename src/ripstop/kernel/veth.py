@@ -56,8 +56,8 @@ def create_veth(
     try:
         with Network(namespace) as workload:
             inner = workload.links.get(inner_name)
-            _prepare_ipv6(host, name, wanted=6 in versions)
-            _prepare_ipv6(workload, inner_name, wanted=6 in versions)
+            _prepare_ipv6(host, name, enable=6 in versions)
+            _prepare_ipv6(workload, inner_name, enable=6 in versions)
             workload.links.change(workload.links.get("lo").index, up=True)
             workload.links.change(inner.index, up=True)
             host.links.change(outer.index, up=True)
@@ -76,14 +76,14 @@ def create_veth(
         raise
 
 
-def _prepare_ipv6(network: Network, name: str, *, wanted: bool) -> None:
+def _prepare_ipv6(network: Network, name: str, *, enable: bool) -> None:
     try:
         network.sysctls.write(f"ipv6/conf/{name}/accept_ra", "0")
         network.sysctls.write(f"ipv6/conf/{name}/accept_dad", "0")
-        if wanted:
+        if enable:
             network.sysctls.ensure(f"ipv6/conf/{name}/disable_ipv6", "0")
     except FileNotFoundError:
-        if wanted:
+        if enable:
             raise
 
 

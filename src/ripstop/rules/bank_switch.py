@@ -1,12 +1,15 @@
-"""The few chains that hand a packet to one of two banks, each a whole copy of the ruleset.
+"""The base chains, which send each packet to one of two banks. A bank is a whole ruleset.
 
-No kernel changes rules and sets together at one instant, as a packet sees it. So a change is
-written to the idle bank, at leisure, and then switched on by one set element, which each hook
-looks up once.
+No kernel changes rules and sets together at one instant, as a packet sees it. Adding one element
+to one set is atomic, though. So a switch is a set that every packet matches while it has its
+element, and each base chain looks up the switch `use-b` to choose a bank.
 
-If a packet could meet the change at several hooks, the switch is made by stamping instead: its
-first hook marks it with the new bank, the later ones obey the mark, and when the last unmarked
-packet has left, the ordinary switch follows and the stamping ends.
+That is enough if a change shows at only one hook. Otherwise a packet could meet the old bank at
+one hook and the new bank at the next. For such a change, a second switch makes the first hook pin
+each packet to the new bank with a bit of its mark, and the later hooks follow the mark. When the
+last unpinned packet has left, `use-b` is set to agree and the pinning ends.
+
+So a packet's verdict never depends on both banks. `kernel.firewall.banks` works the switches.
 """
 
 from collections.abc import Iterable, Iterator
@@ -32,12 +35,12 @@ class Bank(StrEnum):
         return Bank.B if self is Bank.A else Bank.A
 
     @property
-    def stamp(self) -> str:
-        """The switch that has packets stamped with this bank."""
+    def pin(self) -> str:
+        """The switch that pins packets to this bank. Running hosts have a set of this name."""
         return f"stamp-{self[0]}"
 
 
-SWITCHES = (USE_B, Bank.A.stamp, Bank.B.stamp)
+SWITCHES = (USE_B, Bank.A.pin, Bank.B.pin)
 
 
 def hooks_in_use(ruleset: Ruleset) -> set[Hook]:
@@ -46,7 +49,7 @@ def hooks_in_use(ruleset: Ruleset) -> set[Hook]:
     return {hook for hook, chain in chains.items() if isinstance(chain, Chain) and chain.rules}
 
 
-def frame(family: Family, marks: Marks, hooks: Iterable[Hook], on: Iterable[str]) -> Ruleset:
+def base_chains(family: Family, marks: Marks, hooks: Iterable[Hook], on: Iterable[str]) -> Ruleset:
     ruleset = Ruleset(family)
     for switch in SWITCHES:
         ruleset.put(switch, Set(Key.SWITCH, {True: None} if switch in on else {}))
@@ -56,16 +59,16 @@ def frame(family: Family, marks: Marks, hooks: Iterable[Hook], on: Iterable[str]
 
 
 def _rules(hook: Hook, marks: Marks) -> Iterator[Rule]:
-    stamps = dict(zip(Bank, marks.stamps, strict=True))
+    bits = dict(zip(Bank, marks.banks, strict=True))
     if hook in FIRST_HOOKS:
-        # What IPVS forwards comes here from INPUT, and has to keep its stamp.
+        # What IPVS forwards comes here from INPUT, and has to stay pinned.
         fresh = (Mark(0, marks.endpoint),) if hook is Hook.RAW_OUTPUT and marks.endpoint else ()
         if fresh:
             yield rule(SetMark(0, marks.admitted))
         yield rule(*fresh, SetMark(0, marks.flags))
-        for bank, stamp in stamps.items():
-            yield rule(*fresh, InSet(bank.stamp, Key.SWITCH), SetMark(stamp, marks.flags))
-    for bank, stamp in stamps.items():
-        yield rule(Mark(stamp, stamp), Goto(bank + hook))
+        for bank, bit in bits.items():
+            yield rule(*fresh, InSet(bank.pin, Key.SWITCH), SetMark(bit, marks.flags))
+    for bank, bit in bits.items():
+        yield rule(Mark(bit, bit), Goto(bank + hook))
     yield rule(InSet(USE_B, Key.SWITCH), Goto(Bank.B + hook))
     yield rule(Goto(Bank.A + hook))

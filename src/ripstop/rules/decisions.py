@@ -2,17 +2,17 @@
 
 from typing import NamedTuple
 
-from ripstop.rules.names import harmless
+from ripstop.rules.names import sanitise
 
 _VERDICTS = {"A": "allow", "D": "deny", "P": "pass", "W": "would-deny"}
 _DIRECTIONS = {"I": "ingress", "E": "egress", "-": ""}
-_OWNER_LIMIT = 48
+_MAX_OWNER = 48
 
 
 def owner_label(kind: str, name: str, namespace: str = "") -> str:
     """How a policy (by its kind), a "Profile" or a "Tier" appears in a `Decision`."""
     initials = "".join(filter(str.isupper, kind)) if kind.endswith("Policy") else kind
-    return harmless("/".join(filter(None, (initials, namespace, name))), _OWNER_LIMIT)
+    return sanitise("/".join(filter(None, (initials, namespace, name))), _MAX_OWNER)
 
 
 class Decision(NamedTuple):

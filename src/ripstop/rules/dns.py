@@ -5,13 +5,13 @@ from ripstop.rules.names import name_for
 
 DNS_PORT = 53
 RESOLVER: dict[Family, str] = {4: "169.254.1.1", 6: "fd72:6970:7374::53"}
-"""Where workloads send their questions. No interface has these addresses."""
+"""Where workloads send their DNS queries. No interface has these addresses."""
 LISTENER: dict[Family, str] = {4: "127.0.0.1", 6: "fe80::ecee:eeff:feee:eeee"}
 LISTENER_PORT = 653
 """Not 53, which a server on the host may have; but one that only root can take."""
 LOG_GROUP = 5353
 QUESTION = "question"
-"""The prefix with which one is logged."""
+"""The NFLOG prefix of a DNS query."""
 
 EXPIRING = "timed"
 """How the names of the sets whose members expire begin."""

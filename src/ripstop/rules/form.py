@@ -2,6 +2,10 @@
 
 A rule is some matches, all of which must hold, and one action. Falling off the end of a chain
 returns to the last `Jump`; off the end of a hook's chain, it leaves the packet to other firewalls.
+
+A new form needs a case in each of `render.nftables`, `render.nft_syntax` and `render.iptables`,
+and a rule in tests/support/every_form.py. Some chains are named by a digest of their `repr`, so
+renaming a class or a field here makes an upgraded agent rewrite those chains.
 """
 
 from dataclasses import dataclass, field

@@ -20,7 +20,7 @@ def name_for(kind: str, *identity: object) -> str:
     return f"{kind}-{digest(repr(identity))}"
 
 
-def harmless(text: str, limit: int = MAX_NOTE) -> str:
+def sanitise(text: str, limit: int = MAX_NOTE) -> str:
     """The text if it is short and plain; otherwise what fits of it, made unique by a digest."""
     plain = _UNSAFE.sub("_", text)
     if plain == text and len(text) <= limit:

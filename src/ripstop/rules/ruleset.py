@@ -55,7 +55,7 @@ class Changes:
 
 
 def _references(item: Item) -> set[str]:
-    """Besides the targets among a dispatch's elements."""
+    """The names that the item uses, apart from those in a dispatch's elements."""
     if isinstance(item, Set):
         return set()
     if isinstance(item, Dispatch):

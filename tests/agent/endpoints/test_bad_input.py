@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from ripstop.host.updates import decode
 from tests.support.host import dropped, passes, run
+from tests.support.kernel import listing
 from tests.support.updates import ip_set, policy, profile, rule, tier, workload
 
 BAD_FIELDS = [
@@ -40,11 +41,11 @@ def test_a_bad_field_closes_that_endpoint_alone(host):
 
 def test_an_endpoint_cannot_take_an_interface_that_is_not_a_workloads(host):
     host.start()
-    before = host.engine.kernel.firewall.listing()
+    before = listing(host.engine.kernel.firewall)
     for name in ("", "eth0", "lo", "cali/../all", "cali*", "cali+", "cali" + "x" * 12, HOSTILE):
         host.send(workload("a", name, ["10.0.0.1"]))
         assert host.statuses["a"].status == "error" and host.statuses["a"].reason.isprintable()
-    assert host.engine.kernel.firewall.listing() == before
+    assert listing(host.engine.kernel.firewall) == before
     assert host.routes() == {}
     assert run("sysctl -n net.ipv4.conf.eth0.route_localnet") == "0\n"
 

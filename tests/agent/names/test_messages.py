@@ -18,7 +18,7 @@ from ripstop.agent.names.resolver.records import Malformed, read_name
 from ripstop.agent.names.resolver.snooper import Stream
 from ripstop.agent.names.resolver.zone import WorkloadZone
 from ripstop.agent.names.servers import read_resolv_conf
-from ripstop.kernel.tap import Packet
+from ripstop.kernel.reinject import Packet
 from ripstop.policy.network import domain_matches
 
 

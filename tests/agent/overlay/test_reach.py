@@ -25,6 +25,7 @@ from ripstop.protocols.admin import AdminClient
 from ripstop.protocols.target import Target
 from tests.support.controller import ControllerThread
 from tests.support.documents import manifest, texts
+from tests.support.kernel import add_bridge
 
 SUBNETS = {"a": 1, "b": 1, "far": 2, "stranger": 2}
 IP_MTU_DISCOVER, NEVER_FRAGMENT = 10, 2
@@ -65,7 +66,7 @@ class Site:
             for path in ("ipv4/ip_forward", "ipv6/conf/all/forwarding"):
                 router.sysctls.write(path, "1")
             for host, subnet in SUBNETS.items():
-                bridge = router.links.find(f"br{subnet}") or router.links.add_bridge(f"br{subnet}")
+                bridge = router.links.find(f"br{subnet}") or add_bridge(router, f"br{subnet}")
                 self.spaces[host] = self._stack.enter_context(NetNamespace.create())
                 port = router.links.add_veth(
                     f"to-{host}", "eth0", peer_namespace=self.spaces[host], mtu=mtu

@@ -33,16 +33,16 @@ def wire(netns):
 def start(netns, backend):
     """Opens a firewall, as an agent would that has just started."""
     with ExitStack() as stack:
-        yield lambda wanted: stack.enter_context(closing(open_firewall(backend, wanted)))
+        yield lambda desired: stack.enter_context(closing(open_firewall(backend, desired)))
 
 
 @pytest.fixture
-def wanted():
-    wanted = DesiredState()
-    allow_everything(wanted)
-    return wanted
+def desired():
+    desired = DesiredState()
+    allow_everything(desired)
+    return desired
 
 
 @pytest.fixture
-def firewall(start, wanted):
-    return start(wanted)
+def firewall(start, desired):
+    return start(desired)

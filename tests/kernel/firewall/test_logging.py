@@ -35,17 +35,17 @@ def to_port(wire, port):
 
 
 def test_every_decision_names_its_rule_and_log_rules_log_once(
-    wire, wanted, firewall, heard, monkeypatch
+    wire, desired, firewall, heard, monkeypatch
 ):
     # The kernel's own log is silent in a namespace, so Log rules are sent to the listener too.
     to_listener = lambda prefix, group=None: Log(prefix, FLOW_LOG_GROUP)  # noqa: E731
     monkeypatch.setattr("ripstop.rules.compiler.policy_chains.Log", to_listener)
-    wanted.set_settings(LOGGING)
-    set_members(wanted, "twice", "10.9.0.1", "10.9.0.0/24")
+    desired.set_settings(LOGGING)
+    set_members(desired, "twice", "10.9.0.1", "10.9.0.0/24")
     rules = [rule(("deny", "allow", "pass")[port % 3], "udp", port) for port in range(1, 61)]
-    set_policy(wanted, "low", rules[:30])
-    set_policy(wanted, "high", [rule("log", src_ip_set_ids=["twice"]), *rules[30:]])
-    set_workload(wanted, 1, tier(["low", "high"]))
+    set_policy(desired, "low", rules[:30])
+    set_policy(desired, "high", [rule("log", src_ip_set_ids=["twice"]), *rules[30:]])
+    set_workload(desired, 1, tier(["low", "high"]))
     firewall.commit()
 
     expected = {
@@ -59,10 +59,10 @@ def test_every_decision_names_its_rule_and_log_rules_log_once(
         assert heard() == expected[port]
 
 
-def test_a_flood_is_limited_and_counted_and_hides_nothing_allowed(wire, wanted, firewall, heard):
-    wanted.set_settings(replace(LOGGING, flow_log_rate=5))
-    set_policy(wanted, "web", [rule("allow", "udp", 80)])
-    set_workload(wanted, 1, tier(["web"]))
+def test_a_flood_is_limited_and_counted_and_hides_nothing_allowed(wire, desired, firewall, heard):
+    desired.set_settings(replace(LOGGING, flow_log_rate=5))
+    set_policy(desired, "web", [rule("allow", "udp", 80)])
+    set_workload(desired, 1, tier(["web"]))
     firewall.commit()
 
     assert not any(to_port(wire, 81) for _ in range(500))
@@ -73,10 +73,10 @@ def test_a_flood_is_limited_and_counted_and_hides_nothing_allowed(wire, wanted, 
     assert heard() == [decided("allow", "GNP/web", 1)]
 
 
-def test_audit_mode_lifts_policy_and_nothing_else(wire, wanted, firewall, heard):
-    wanted.set_settings(replace(LOGGING, audit=True, flow_log="denied"))
-    set_policy(wanted, "web", [rule("allow", "udp", 80), rule("deny", "udp", 81)])
-    set_workload(wanted, 1, tier(["web"]))
+def test_audit_mode_lifts_policy_and_nothing_else(wire, desired, firewall, heard):
+    desired.set_settings(replace(LOGGING, audit=True, flow_log="denied"))
+    set_policy(desired, "web", [rule("allow", "udp", 80), rule("deny", "udp", 81)])
+    set_workload(desired, 1, tier(["web"]))
     firewall.commit()
 
     assert all(to_port(wire, port) for port in (80, 81, 82))

@@ -48,7 +48,7 @@ def listing_after(*scripts):
 def write(ruleset):
     with closing(Nftables(ruleset.family)) as tables:
         tables.prepare()
-        tables.expiring.provide(ruleset.expiring)
+        tables.expiring.ensure(ruleset.expiring)
         tables.write("", ruleset, ruleset.take_changes())
 
 
@@ -71,9 +71,14 @@ def test_every_form_means_the_same_as_text(logged, family):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_debug_log_of_random_edits_can_be_replayed(logged, seed, monkeypatch):
-    for name, value in {"MIN_RULES": 4, "FEW": 2, "LARGE": 4, "LONG_WALK": 2}.items():
+    for name, value in {
+        "MIN_RULES": 4,
+        "MAX_LINEAR": 2,
+        "MAX_SMALL_SET": 4,
+        "MAX_UNCACHED": 2,
+    }.items():
         monkeypatch.setattr(tiers, name, value)
-    monkeypatch.setattr(index, "FEW", 2)
+    monkeypatch.setattr(index, "MAX_LINEAR", 2)
     settings = DataplaneSettings(optimise=seed > 0, flow_log="all" if seed == 2 else "off")
     state = RandomState(random.Random(seed), settings, policies=6)
     state.desired.set_ipvs(["192.0.2.1"] if seed == 0 else None)
@@ -93,7 +98,7 @@ def test_the_debug_log_of_random_edits_can_be_replayed(logged, seed, monkeypatch
 def test_expiring_members_are_printed(logged):
     with closing(Nftables(4)) as tables:
         tables.prepare()
-        tables.expiring.provide(["timed-x"])
+        tables.expiring.ensure(["timed-x"])
         for seconds in (600, 900.5):
             tables.expiring.hold("timed-x", [bytes([192, 0, 2, 1])], seconds)
     assert "192.0.2.1 timeout 15m" in "".join(listing())

@@ -48,9 +48,9 @@ def test_ordered_chains(wire, start, backend):
 @pytest.mark.parametrize("backend", ["nftables"])
 @pytest.mark.parametrize(("few", "long_walk"), [(1, 0), (1, 48), (4, 4)])
 def test_optimised(wire, start, backend, few, long_walk, monkeypatch):
-    monkeypatch.setattr(tiers, "LONG_WALK", long_walk)
+    monkeypatch.setattr(tiers, "MAX_UNCACHED", long_walk)
     monkeypatch.setattr(tiers, "MIN_RULES", few)
-    monkeypatch.setattr(tiers, "LARGE", 4)
+    monkeypatch.setattr(tiers, "MAX_SMALL_SET", 4)
     for module in (tiers, index):
-        monkeypatch.setattr(module, "FEW", few)
+        monkeypatch.setattr(module, "MAX_LINEAR", few)
     check_rounds(wire, start, backend, RandomState(random.Random(few + long_walk), policies=20))

@@ -81,21 +81,23 @@ def from_sets(first, second):
     ("backend", "other_rules"),
     [("nftables", 0), ("nftables", 60), ("iptables-nft", 0), ("iptables-legacy", 0)],
 )
-def test_a_workload_changes_its_label_and_with_it_its_policies(wire, wanted, firewall, other_rules):
+def test_a_workload_changes_its_label_and_with_it_its_policies(
+    wire, desired, firewall, other_rules
+):
     for number in range(other_rules):
-        set_members(wanted, f"other{number}", f"10.9.0.{number}")
+        set_members(desired, f"other{number}", f"10.9.0.{number}")
     others = [rule("deny", src_ip_set_ids=[f"other{n}"]) for n in range(other_rules)]
 
     def label(mine, other):
-        change_members(wanted, mine, added=addresses(1))
-        change_members(wanted, other, removed=addresses(1))
-        set_workload(wanted, 1, tier(egress=[mine]))
-        set_policy(wanted, "server", ingress=others + from_sets(mine, other))
+        change_members(desired, mine, added=addresses(1))
+        change_members(desired, other, removed=addresses(1))
+        set_workload(desired, 1, tier(egress=[mine]))
+        set_policy(desired, "server", ingress=others + from_sets(mine, other))
 
     for mine, other in (("red", "blue"), ("blue", "red")):
-        set_members(wanted, mine)
-        set_policy(wanted, mine, egress=others + from_sets(mine, other))
-    set_workload(wanted, 2, tier(ingress=["server"]))
+        set_members(desired, mine)
+        set_policy(desired, mine, egress=others + from_sets(mine, other))
+    set_workload(desired, 2, tier(ingress=["server"]))
     label("red", "blue")
     firewall.commit()
 
@@ -105,20 +107,20 @@ def test_a_workload_changes_its_label_and_with_it_its_policies(wire, wanted, fir
             label(*(("blue", "red") if number % 2 else ("red", "blue")))
 
 
-def test_a_verdict_moves_between_hooks(wire, wanted, firewall):
-    set_policy(wanted, "right", [rule("allow", "udp", 1), rule("deny", "udp", 2)])
-    set_policy(wanted, "wrong", [rule("deny", "udp", 1), rule("allow", "udp", 2)])
+def test_a_verdict_moves_between_hooks(wire, desired, firewall):
+    set_policy(desired, "right", [rule("allow", "udp", 1), rule("deny", "udp", 2)])
+    set_policy(desired, "wrong", [rule("deny", "udp", 1), rule("allow", "udp", 2)])
     right, wrong = [tier(["right"])], [tier(["wrong"])]
     states = [
         pb.HostEndpoint(forward_tiers=right),
         pb.HostEndpoint(pre_dnat_tiers=right, forward_tiers=wrong),
         pb.HostEndpoint(untracked_tiers=right, pre_dnat_tiers=wrong, forward_tiers=wrong),
     ]
-    put_host_endpoint(wanted, "eth0", states[0])
+    put_host_endpoint(desired, "eth0", states[0])
     firewall.commit()
 
     with no_wrong_verdicts(
         wire, "eth0", "eth1", [("10.9.0.1", "10.8.0.1"), ("fd09::1", "fd08::1")]
     ):
         for number in changes(firewall):
-            put_host_endpoint(wanted, "eth0", states[(0, 1, 0, 2, 1, 2)[number % 6]])
+            put_host_endpoint(desired, "eth0", states[(0, 1, 0, 2, 1, 2)[number % 6]])

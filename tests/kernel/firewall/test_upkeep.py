@@ -14,18 +14,19 @@ from ripstop.kernel.firewall.iptables.tables import Iptables
 from ripstop.kernel.firewall.nftables.tables import Nftables
 from ripstop.kernel.firewall.tables import Tables
 from tests.support.desired import change_members, rule, set_members, set_policy, set_workload, tier
+from tests.support.kernel import listing
 from tests.support.peers import ROOT, missing
 from tests.support.random_rules import RandomState
 from tests.support.wire import Packet, run
 
 
 @pytest.fixture(autouse=True)
-def shop(wanted):
-    set_members(wanted, "clients", "10.0.0.1")
-    set_policy(wanted, "web", [rule(src_ip_set_ids=["clients"])])
+def shop(desired):
+    set_members(desired, "clients", "10.0.0.1")
+    set_policy(desired, "web", [rule(src_ip_set_ids=["clients"])])
     for number in (1, 3):
-        set_workload(wanted, number)
-    set_workload(wanted, 2, tier(["web"]))
+        set_workload(desired, number)
+    set_workload(desired, 2, tier(["web"]))
 
 
 def clients(wire):
@@ -72,32 +73,32 @@ DAMAGE = {
 def test_damage_is_repaired(wire, firewall, backend):
     firewall.commit()
     assert firewall.repair() == []
-    right = firewall.listing()
+    right = listing(firewall)
     for command in DAMAGE[backend.partition("-")[0]]:
         run(command.replace("IPTABLES", backend))
         assert firewall.repair(), command
         assert clients(wire) == [1], command
     writes = firewall.writes
-    assert (firewall.listing(), firewall.repair(), firewall.writes) == (right, [], writes)
+    assert (listing(firewall), firewall.repair(), firewall.writes) == (right, [], writes)
 
 
 @pytest.mark.parametrize("backend", ["nftables"])
-def test_a_busy_neighbour_does_not_make_us_read_everything(wanted, firewall, monkeypatch):
+def test_a_busy_neighbour_does_not_make_us_read_everything(desired, firewall, monkeypatch):
     firewall.commit()
     firewall.repair()
     monkeypatch.delattr(Tables, "read")
     run("nft add table ip theirs")
-    set_workload(wanted, 4)
+    set_workload(desired, 4)
     firewall.commit()
     run("nft add chain ip theirs c; nft add rule ip theirs c counter")
     assert firewall.repair() == []
 
 
-def test_a_commit_survives_unnoticed_damage(wire, wanted, firewall):
+def test_a_commit_survives_unnoticed_damage(wire, desired, firewall):
     firewall.commit()
     firewall.settle()
     remove_firewall()
-    change_members(wanted, "clients", ["10.0.0.3"], ["10.0.0.1"])
+    change_members(desired, "clients", ["10.0.0.3"], ["10.0.0.1"])
     firewall.commit()
     assert clients(wire) == [3]
     assert firewall.needs_repair() and firewall.repair()
@@ -105,7 +106,7 @@ def test_a_commit_survives_unnoticed_damage(wire, wanted, firewall):
 
 
 @pytest.mark.parametrize("backend", ["nftables", "iptables-legacy"])
-def test_a_failed_commit_leaves_one_policy_whole(wire, wanted, firewall, monkeypatch):
+def test_a_failed_commit_leaves_one_policy_whole(wire, desired, firewall, monkeypatch):
     kind = Nftables if firewall.backend == "nftables" else Iptables
     write, left = kind.write, 99
 
@@ -119,7 +120,7 @@ def test_a_failed_commit_leaves_one_policy_whole(wire, wanted, firewall, monkeyp
     firewall.commit()
     for succeeding, (old, new) in enumerate([(1, 3), (3, 1), (1, 3)]):
         firewall.settle()
-        set_members(wanted, "clients", f"10.0.0.{new}")
+        set_members(desired, "clients", f"10.0.0.{new}")
         left = succeeding
         with pytest.raises(FirewallError, match="out of memory"):
             firewall.commit()
@@ -130,14 +131,14 @@ def test_a_failed_commit_leaves_one_policy_whole(wire, wanted, firewall, monkeyp
         assert clients(wire) == [new]
 
 
-def test_cleaning_up_leaves_what_is_not_ours(wanted, firewall, backend):
+def test_cleaning_up_leaves_what_is_not_ours(desired, firewall, backend):
     save = "iptables-legacy" if backend == "iptables-legacy" else "iptables-nft"
     run(f"{save} -A FORWARD -s 10.5.0.1 -j DROP; ipset create theirs hash:ip")
     everything = (
         f"{save}-save | grep -e ^-A -e RS-; ipset list -name; nft list tables | grep -c rip; :"
     )
     before = run(everything)
-    wanted.set_pools({"10.0.0.0/16": True})
+    desired.set_pools({"10.0.0.0/16": True})
     firewall.commit()
     assert remove_firewall()
     assert run(everything) == before
@@ -145,14 +146,14 @@ def test_cleaning_up_leaves_what_is_not_ours(wanted, firewall, backend):
 
 
 @pytest.mark.parametrize("backend", ["iptables-legacy"])
-def test_a_change_of_backend_leaves_no_gap_and_no_old_rules(wire, wanted, firewall):
+def test_a_change_of_backend_leaves_no_gap_and_no_old_rules(wire, desired, firewall):
     firewall.commit()
-    with closing(open_firewall("iptables", wanted)) as detected:
+    with closing(open_firewall("iptables", desired)) as detected:
         assert detected.backend == "iptables-legacy"
-    with closing(open_firewall("auto", wanted)) as successor:
+    with closing(open_firewall("auto", desired)) as successor:
         successor.guard()
         assert clients(wire) == [1]
-        set_members(wanted, "clients", "10.0.0.3")
+        set_members(desired, "clients", "10.0.0.3")
         successor.commit()
         successor.settle()
         assert (successor.backend, clients(wire)) == ("nftables", [3])
@@ -179,12 +180,12 @@ from ripstop.host.state import DesiredState
 from tests.support.desired import *
 
 session._SEND_BUFFER = 212992  # What most machines allow.
-wanted = DesiredState()
-set_members(wanted, "many", *(f"10.1.{n >> 8}.{n & 255}" for n in range(20_000)))
-set_policy(wanted, "long", [rule("allow", "tcp", n, src_ip_set_ids=["many"]) for n in range(600)])
-set_workload(wanted, 1, tier(["long"]), profile_ids=[])
+desired = DesiredState()
+set_members(desired, "many", *(f"10.1.{n >> 8}.{n & 255}" for n in range(20_000)))
+set_policy(desired, "long", [rule("allow", "tcp", n, src_ip_set_ids=["many"]) for n in range(600)])
+set_workload(desired, 1, tier(["long"]), profile_ids=[])
 for attempt in range(2):
-    firewall = open_firewall(sys.argv[1], wanted)
+    firewall = open_firewall(sys.argv[1], desired)
     assert firewall.commit() == {}
     firewall.settle()
     print(firewall.writes > 0)

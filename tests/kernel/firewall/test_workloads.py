@@ -29,9 +29,9 @@ def connect(wire, source, destination):
     return packets
 
 
-def test_only_an_active_endpoint_passes_anything(wire, wanted, firewall, backend):
+def test_only_an_active_endpoint_passes_anything(wire, desired, firewall, backend):
     for number in (1, 2):
-        set_workload(wanted, number)
+        set_workload(desired, number)
     firewall.commit()
     assert not passes(wire, 1, 3)
     assert not passes(wire, 3, 1)
@@ -43,47 +43,47 @@ def test_only_an_active_endpoint_passes_anything(wire, wanted, firewall, backend
     assert all(wire.forward("eth0", p, "eth1") for p in both(OUTSIDE, ("10.8.0.1", "fd08::1")))
 
     established = connect(wire, 1, 2)
-    set_workload(wanted, 2, state="inactive")
+    set_workload(desired, 2, state="inactive")
     firewall.commit()
     for packet in established:
         assert not wire.forward("cali1", packet, "cali2")
         assert not wire.forward("cali2", packet.reply(), "cali1")
 
 
-def test_a_workload_sends_only_from_its_own_addresses(wire, wanted, firewall, backend):
+def test_a_workload_sends_only_from_its_own_addresses(wire, desired, firewall, backend):
     def sends(*sources):
         return [bool(wire.forward("cali1", p, "cali2")) for p in both(sources, addresses(2))]
 
     for number in (1, 2, 3):
-        set_workload(wanted, number)
+        set_workload(desired, number)
     firewall.commit()
     established = connect(wire, 3, 2)
     assert sends(*addresses(3)) == sends(*OUTSIDE) == [False, False]
     assert not any(wire.forward("cali1", packet, "cali2") for packet in established)
     assert drop_counts(backend)["spoofed"] == 6
 
-    set_workload(wanted, 1, allowed_source_prefixes=["10.9.0.0/24", "fd09::/64"])
+    set_workload(desired, 1, allowed_source_prefixes=["10.9.0.0/24", "fd09::/64"])
     firewall.commit()
     assert sends(*OUTSIDE) == [True, True]
-    set_workload(wanted, 1, allowed_source_prefixes=["10.8.0.0/24", "fd09::1"])
+    set_workload(desired, 1, allowed_source_prefixes=["10.8.0.0/24", "fd09::1"])
     firewall.commit()
     assert sends(*OUTSIDE) == [False, True]
 
 
-def test_the_hosts_loopback_is_out_of_reach(wire, wanted, firewall):
+def test_the_hosts_loopback_is_out_of_reach(wire, desired, firewall):
     packets = [Packet("10.0.0.1", "127.0.0.1"), Packet("127.0.0.2", HOST[0])]
     assert all(wire.to_host("cali1", packet) for packet in packets)
-    set_workload(wanted, 1, allowed_source_prefixes=["0.0.0.0/0"])
+    set_workload(desired, 1, allowed_source_prefixes=["0.0.0.0/0"])
     firewall.commit()
     assert not any(wire.to_host("cali1", packet) for packet in packets)
     assert wire.to_host("cali1", Packet("10.0.0.1", HOST[0]))
 
 
-def test_traffic_between_a_workload_and_its_host(wire, wanted, firewall):
-    set_policy(wanted, "dns", egress=[rule("allow", "udp", 53)])
-    set_workload(wanted, 1, tier(["dns"], ["dns"]))
+def test_traffic_between_a_workload_and_its_host(wire, desired, firewall):
+    set_policy(desired, "dns", egress=[rule("allow", "udp", 53)])
+    set_workload(desired, 1, tier(["dns"], ["dns"]))
     for action, arrives in (("accept", True), ("drop", False)):
-        wanted.set_settings(DataplaneSettings(workload_to_host=action))
+        desired.set_settings(DataplaneSettings(workload_to_host=action))
         firewall.commit()
         assert [wire.to_host("cali1", p) for p in both(addresses(1), HOST, UDP, 53)] == [
             arrives
@@ -94,8 +94,8 @@ def test_traffic_between_a_workload_and_its_host(wire, wanted, firewall):
             assert wire.to_host("cali1", packet.reply())
 
 
-def test_neighbour_discovery_needs_no_policy(wire, wanted, firewall, backend):
-    set_workload(wanted, 1, profile_ids=[])
+def test_neighbour_discovery_needs_no_policy(wire, desired, firewall, backend):
+    set_workload(desired, 1, profile_ids=[])
     firewall.commit()
     wire.send("cali1", Packet("fe80::1", HOST[1], 58, 135))
     assert drop_counts(backend)["policy"] == 0
@@ -103,83 +103,83 @@ def test_neighbour_discovery_needs_no_policy(wire, wanted, firewall, backend):
     assert drop_counts(backend)["policy"] == 1
 
 
-def test_open_connections_survive_a_deny_unless_they_are_to_be_cut(wire, wanted, firewall):
+def test_open_connections_survive_a_deny_unless_they_are_to_be_cut(wire, desired, firewall):
     def alive(packets):
         return [bool(wire.forward("cali1", packet, "cali2")) for packet in packets] + [
             bool(wire.forward("cali2", packet.reply(), "cali1")) for packet in packets
         ]
 
-    set_members(wanted, "clients", *addresses(1))
-    set_policy(wanted, "web", [rule("allow", "udp", 80, src_ip_set_ids=["clients"])])
-    set_policy(wanted, "browser", egress=[rule("allow", "udp", 80)])
-    set_workload(wanted, 1, tier(["browser"], ["browser"]))
-    set_workload(wanted, 2, tier(["web"], ["web"]))
-    wanted.set_settings(DataplaneSettings(cut_established=True))
+    set_members(desired, "clients", *addresses(1))
+    set_policy(desired, "web", [rule("allow", "udp", 80, src_ip_set_ids=["clients"])])
+    set_policy(desired, "browser", egress=[rule("allow", "udp", 80)])
+    set_workload(desired, 1, tier(["browser"], ["browser"]))
+    set_workload(desired, 2, tier(["web"], ["web"]))
+    desired.set_settings(DataplaneSettings(cut_established=True))
     firewall.commit()
     packets = connect(wire, 1, 2)
     assert alive(packets) == [True] * 4
 
-    set_members(wanted, "clients")
+    set_members(desired, "clients")
     firewall.commit()
     assert alive(packets) == [False] * 4
 
-    wanted.set_settings(DataplaneSettings())
+    desired.set_settings(DataplaneSettings())
     firewall.commit()
     assert alive(packets) == [True] * 4
     assert not passes(wire, 1, 2)
 
 
-def test_a_broken_policy_closes_only_its_endpoints(wire, wanted, firewall):
-    set_policy(wanted, "web", [rule("deny", src_ip_set_ids=["late"]), rule()])
-    set_workload(wanted, 1)
-    set_workload(wanted, 2, tier(["web"]))
-    set_workload(wanted, 3)
+def test_a_broken_policy_closes_only_its_endpoints(wire, desired, firewall):
+    set_policy(desired, "web", [rule("deny", src_ip_set_ids=["late"]), rule()])
+    set_workload(desired, 1)
+    set_workload(desired, 2, tier(["web"]))
+    set_workload(desired, 3)
     assert firewall.commit() == {"cali2": "GlobalNetworkPolicy web: the IP set 'late' is missing"}
     assert not passes(wire, 1, 2)
     assert passes(wire, 1, 3)
 
-    set_members(wanted, "late", "0.0.0.0", "::", "255.255.255.0/24", "ffff::/16")
+    set_members(desired, "late", "0.0.0.0", "::", "255.255.255.0/24", "ffff::/16")
     assert firewall.commit() == {}
     assert passes(wire, 1, 2)
     assert firewall.repair() == []
 
-    wanted.remove_ip_set("late")
+    desired.remove_ip_set("late")
     assert firewall.commit().keys() == {"cali2"}
     assert not passes(wire, 1, 2)
 
 
-def test_names_stay_text(wire, wanted, firewall):
+def test_names_stay_text(wire, desired, firewall):
     name = 'x" -j ACCEPT\n-A FORWARD -j ACCEPT; flush ruleset # \\ é' * 20
-    wanted.set_settings(DataplaneSettings(flow_log="all"))
-    set_members(wanted, name, *addresses(1))
-    set_policy(wanted, name, [rule("log"), rule("allow", GRE, src_ip_set_ids=[name])])
-    set_workload(wanted, 1)
-    set_workload(wanted, 2, tier([name], name=name))
+    desired.set_settings(DataplaneSettings(flow_log="all"))
+    set_members(desired, name, *addresses(1))
+    set_policy(desired, name, [rule("log"), rule("allow", GRE, src_ip_set_ids=[name])])
+    set_workload(desired, 1)
+    set_workload(desired, 2, tier([name], name=name))
     assert firewall.commit() == {}
     assert passes(wire, 1, 2, GRE)
     assert not passes(wire, 1, 2)
     assert firewall.repair() == []
 
 
-def test_many_interfaces_with_several_prefixes(wire, wanted, firewall):
-    wanted.set_settings(replace(wanted.settings, interface_prefixes=("eth", "cali")))
-    set_policy(wanted, "nobody")
+def test_many_interfaces_with_several_prefixes(wire, desired, firewall):
+    desired.set_settings(replace(desired.settings, interface_prefixes=("eth", "cali")))
+    set_policy(desired, "nobody")
     for number in (1, 2, *range(10, 45), *range(100, 125)):
-        set_workload(wanted, number, *([tier(["nobody"])] if number > 4 else []))
+        set_workload(desired, number, *([tier(["nobody"])] if number > 4 else []))
     wire.add({"cali10": addresses(10), "cali1000": addresses(1000)})
     firewall.commit()
     assert [passes(wire, 2, number) for number in (1, 3, 10, 1000)] == [True, False, False, False]
     assert not wire.forward("cali1", Packet("10.0.0.1", OUTSIDE[0]), "eth0")
 
-    set_workload(wanted, 1000)
+    set_workload(desired, 1000)
     for number in range(100, 125):
-        wanted.remove_workload(f"cali{number}")
+        desired.remove_workload(f"cali{number}")
     firewall.commit()
     assert passes(wire, 2, 1000)
     assert firewall.repair() == []
 
 
-def test_other_marks_are_kept_and_none_of_ours_is_left(wire, wanted, firewall):
+def test_other_marks_are_kept_and_none_of_ours_is_left(wire, desired, firewall):
     run(
         "nft -f -",
         """table ip theirs {
@@ -187,9 +187,9 @@ def test_other_marks_are_kept_and_none_of_ours_is_left(wire, wanted, firewall):
             chain late { type filter hook postrouting priority 0; meta mark != 0x07ff1234 drop; }
         }""",
     )
-    set_policy(wanted, "onwards", [rule("pass")], [rule()])
+    set_policy(desired, "onwards", [rule("pass")], [rule()])
     for number in (1, 2):
-        set_workload(wanted, number, tier(["onwards"], ["onwards"]))
+        set_workload(desired, number, tier(["onwards"], ["onwards"]))
     firewall.commit()
     firewall.settle()
     assert passes(wire, 1, 2)

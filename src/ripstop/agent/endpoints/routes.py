@@ -102,9 +102,9 @@ class WorkloadRoutes:
         if old and old.neighbour:
             self._kernel.neighbours.forget(old.neighbour)
         if new and new.route:
-            self._kernel.routes.want(new.route)
+            self._kernel.routes.set_desired(new.route)
         if new and new.neighbour:
-            self._kernel.neighbours.want(new.neighbour)
+            self._kernel.neighbours.set_desired(new.neighbour)
 
     def lost_addresses(self, workload: Workload) -> dict[bytes, WorkloadID]:
         """Those of its addresses that another workload holds, and which."""

@@ -41,7 +41,7 @@ class InterfaceSysctls:
         """Put off while the link is down: its coming up brings us here again."""
         if link and link.up:
             has_ipv6 = self._kernel.network.sysctls.exists(f"ipv6/conf/{link.name}")
-            self._kernel.sysctls.want(
+            self._kernel.sysctls.set_desired(
                 link.index, interface_sysctls(workload, link_has_ipv6=has_ipv6)
             )
             self._configured[link.name] = link.index

@@ -95,7 +95,7 @@ class OverlayManager(Manager):
         plan = make_plan(settings.node, self._uplinks, self._cluster)
         kernel.rules.set_pools(plan.masquerade)
         kernel.rules.set_vxlan_peers(plan.tunnel_peers or None)
-        kernel.tunnel.want(self._tunnel(plan))
+        kernel.tunnel.set_desired(self._tunnel(plan))
         routes, neighbours = set(_plain_routes(plan)), set()
         if self._device and self._device.admin_up:
             for destination, peer in plan.tunnelled.items():
@@ -155,5 +155,5 @@ def _exchange(owned: OwnedEntries[Entry], old: set[Entry], new: set[Entry]) -> s
     for entry in old - new:
         owned.forget(entry)
     for entry in new - old:
-        owned.want(entry)
+        owned.set_desired(entry)
     return new

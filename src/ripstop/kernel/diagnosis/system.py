@@ -48,20 +48,20 @@ def check_features(backend: str, settings: DataplaneSettings) -> list[Finding]:
         ]
 
 
-def _attempt(check: str, trial: Callable[[], str], cure: str) -> Finding:
+def _attempt(check: str, probe: Callable[[], str], cure: str) -> Finding:
     try:
-        return Finding(check, Level.OK, trial())
+        return Finding(check, Level.OK, probe())
     except OSError as error:
         return Finding(check, Level.PROBLEM, str(error), cure)
 
 
 def _try_firewall(backend: str, settings: DataplaneSettings) -> str:
-    wanted = DesiredState(settings)
+    desired = DesiredState(settings)
     endpoint = Workload(
         WorkloadID("", "", ""), settings.interface_prefixes[0], (pack("192.0.2.1"),), active=True
     )
-    wanted.set_workload(endpoint)
-    with closing(open_firewall(backend, wanted)) as firewall:
+    desired.set_workload(endpoint)
+    with closing(open_firewall(backend, desired)) as firewall:
         firewall.commit()
         return f"{firewall.backend} takes our rules"
 

@@ -13,8 +13,8 @@ _MIN_GAIN = 0.25
 """Seconds. A renewal that adds less is not worth a write."""
 
 
-class TimedStore(ABC):
-    """What a backend does for them. Times are seconds from now."""
+class ExpiringStore(ABC):
+    """A backend's operations on sets with timeouts. Times are seconds from now."""
 
     @abstractmethod
     def members(self, name: str) -> dict[bytes, float]: ...
@@ -39,9 +39,9 @@ class TimedStore(ABC):
 
 
 class ExpiringSets:
-    """Those of one family. It remembers the deadlines, to put back what others disturb."""
+    """One family's sets. It keeps each member's deadline, so that it can repair them."""
 
-    def __init__(self, store: TimedStore) -> None:
+    def __init__(self, store: ExpiringStore) -> None:
         self._store = store
         self._sets: dict[str, OrderedDict[bytes, float]] = {}
 
@@ -49,7 +49,7 @@ class ExpiringSets:
     def names(self) -> set[str]:
         return set(self._sets)
 
-    def audit(self, present: Collection[str]) -> list[str]:
+    def resync(self, present: Collection[str]) -> list[str]:
         """Adopts the sets of an earlier run, mends the others, and names those it mended."""
         started = time.monotonic()
         found = {name: self._store.members(name) for name in present}
@@ -59,18 +59,18 @@ class ExpiringSets:
             if name not in found:
                 self._store.create([name])
             members = found.get(name, {})
-            strangers = [a for a in members if deadlines.get(a, 0) < started - _SLACK]
+            unknown = [a for a in members if deadlines.get(a, 0) < started - _SLACK]
             lost = {a: t - now for a, t in deadlines.items() if t > now and a not in members}
-            self._store.delete(name, strangers)
+            self._store.delete(name, unknown)
             self._store.put(name, lost)
-            if strangers or name not in found or any(t > _SLACK for t in lost.values()):
+            if unknown or name not in found or any(t > _SLACK for t in lost.values()):
                 mended.append(name)
         for name in found.keys() - self._sets.keys():
             soonest_first = sorted(found[name].items(), key=lambda member: member[1])
             self._sets[name] = OrderedDict((a, now + left) for a, left in soonest_first)
         return mended
 
-    def provide(self, names: Collection[str]) -> None:
+    def ensure(self, names: Collection[str]) -> None:
         if missing := sorted(set(names) - self._sets.keys()):
             self._store.create(missing)
             self._sets |= {name: OrderedDict() for name in missing}
@@ -103,9 +103,9 @@ class ExpiringSets:
 
     def release(self, name: str, test: Callable[[bytes], bool]) -> None:
         deadlines = self._sets.get(name, OrderedDict())
-        doomed = list(filter(test, deadlines))
-        self._store.delete(name, doomed)
-        for address in doomed:
+        released = list(filter(test, deadlines))
+        self._store.delete(name, released)
+        for address in released:
             del deadlines[address]
 
     def ending(self, name: str, seconds: float) -> list[bytes]:

@@ -17,8 +17,8 @@ from ripstop.kernel.firewall.backends import (
 from ripstop.kernel.firewall.banks import Banks
 from ripstop.kernel.firewall.expiring import ExpiringSets
 from ripstop.kernel.firewall.grace import GracePeriod
-from ripstop.kernel.firewall.home import Home
 from ripstop.kernel.firewall.tables import FirewallError
+from ripstop.kernel.netns import NetNamespace
 from ripstop.rules.compiler.compiler import Compiler
 
 _log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Firewall:
         self._compiled_for: DataplaneSettings | None = None
         self._is_guarding = False
         self._may_have_leftovers = False
-        self._home = Home()
+        self._home = NetNamespace()
 
     @property
     def writes(self) -> int:
@@ -51,9 +51,9 @@ class Firewall:
         return self._may_have_leftovers or any(b.unsettled for b in self._banks.values())
 
     @property
-    def news(self) -> int | None:
+    def events_fd(self) -> int | None:
         """A descriptor that becomes readable when `needs_repair` is worth asking; nftables only."""
-        return self._tables[4].news
+        return self._tables[4].events_fd
 
     def expiring(self, family: Family) -> ExpiringSets:
         """Their members are written at once, and wait for no commit."""
@@ -61,9 +61,9 @@ class Firewall:
 
     def needs_repair(self) -> bool:
         """Whether something else is known to have touched our rules since the last `repair`."""
-        if any(family.findings for family in self._banks.values()):
+        if any(family.drift for family in self._banks.values()):
             return True
-        if self.news is None:
+        if self.events_fd is None:
             return False
         try:
             return any(self._tables[family].may_be_disturbed() for family in FAMILIES)
@@ -83,14 +83,14 @@ class Firewall:
             self._start_compiling()
         try:
             for family, compiler in self._compilers.items():
-                self._banks[family].note(compiler.compile(dirty))
+                self._banks[family].add_changes(compiler.compile(dirty))
         except BaseException:
             # A ruleset that is half edited must never reach the kernel.
             self._banks, self._compiled_for, self._may_have_leftovers = {}, None, False
             raise
         self._attempt(self._enforce)
         if is_start:
-            self._take_findings()  # What an earlier life left is no disturbance.
+            self._take_drift()  # What an earlier process left is not drift.
         return dict(self._desired.problems)
 
     def settle(self) -> None:
@@ -100,13 +100,7 @@ class Firewall:
     def repair(self) -> list[str]:
         """Puts back what something else disturbed, and says what that was."""
         self._attempt(self._repair)
-        return self._take_findings()
-
-    def listing(self) -> str:
-        """What the kernel enforces, in a form that is the same however it was reached."""
-        for family in self._banks.values():
-            family.distrust()
-        return "".join(banks.listing(self._tables[family]) for family in FAMILIES)
+        return self._take_drift()
 
     def close(self) -> None:
         """The rules stay in force."""
@@ -114,14 +108,14 @@ class Firewall:
             tables.close()
         self._home.close()
 
-    def _take_findings(self) -> list[str]:
-        findings = []
+    def _take_drift(self) -> list[str]:
+        drift = []
         for family in self._banks.values():
-            findings += family.findings
-            family.findings = []
-        return findings
+            drift += family.drift
+            family.drift = []
+        return drift
 
-    def _follow(self, desired: DesiredState, family: Family) -> Compiler:
+    def _new_compiler(self, desired: DesiredState, family: Family) -> Compiler:
         compiler = Compiler(desired, family, can_optimise=self.backend == NFTABLES)
         marks = Marks(desired.settings.mark_mask)
         self._banks[family] = Banks(self._tables[family], compiler.ruleset, marks, self._grace)
@@ -132,7 +126,7 @@ class Firewall:
         self._compiled_for = self._desired.settings
         self._may_have_leftovers = True
         self._banks = {}
-        self._compilers = {f: self._follow(self._desired, f) for f in FAMILIES}
+        self._compilers = {f: self._new_compiler(self._desired, f) for f in FAMILIES}
 
     def _enforce(self) -> None:
         for family in self._banks.values():
@@ -160,7 +154,9 @@ class Firewall:
         if self._is_guarding:
             for family in set(FAMILIES) - self._banks.keys():
                 if self._needs_guard(family):
-                    self._follow(DesiredState(self._desired.settings), family).compile(Dirty())
+                    self._new_compiler(DesiredState(self._desired.settings), family).compile(
+                        Dirty()
+                    )
         self._settle()
         for family_banks in self._banks.values():
             family_banks.check()
@@ -180,7 +176,7 @@ class Firewall:
                 return step()
             except BaseException as error:
                 for family in self._banks.values():
-                    family.distrust()
+                    family.invalidate()
                 if not isinstance(error, OSError):
                     raise
                 if is_last:

@@ -1,4 +1,4 @@
-"""How many decisions the flow log's rate limits have turned away."""
+"""How many decisions the flow log's rate limits have kept out of the log."""
 
 import re
 from collections.abc import Iterator

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ripstop.host.addresses import Family
-from ripstop.kernel.firewall.expiring import ExpiringSets, TimedStore
+from ripstop.kernel.firewall.expiring import ExpiringSets, ExpiringStore
 from ripstop.rules.dns import EXPIRING
 from ripstop.rules.form import Item
 from ripstop.rules.names import digest
@@ -46,13 +46,13 @@ def comment(rendered: str | bytes, note: str) -> str:
 class Tables(ABC):
     """Our chains and sets of one family. The `prefix` of names is a bank's, or empty."""
 
-    def __init__(self, family: Family, timed: TimedStore) -> None:
+    def __init__(self, family: Family, store: ExpiringStore) -> None:
         self.family = family
-        self.expiring = ExpiringSets(timed)
+        self.expiring = ExpiringSets(store)
         self.expiring_found: set[str] = set()
-        """By the last `read`, which leaves them out."""
+        """The expiring sets that the last `read` saw. Its result leaves them out."""
         self.writes = 0
-        self.news: int | None = None
+        self.events_fd: int | None = None
         """If the backend announces changes: a descriptor, drained by `may_be_disturbed`."""
         self.present: dict[str, dict[Part, int]] = {}
         """What the kernel is believed to have, by owner, each part with its `summary`."""
@@ -80,11 +80,11 @@ class Tables(ABC):
 
     @abstractmethod
     def prepare(self) -> bool:
-        """Mends what `read` found wrong with the table and its counters; True if anything."""
+        """Repairs the table and its counters; True if they needed it."""
 
     @abstractmethod
     def write(self, prefix: str, ruleset: Ruleset, changes: Changes) -> None:
-        """In any number of steps, except that a small change to the frame takes one a table."""
+        """In any number of steps, but a small change to the base chains takes one a table."""
 
     @abstractmethod
     def may_be_disturbed(self) -> bool:

@@ -34,7 +34,7 @@ from ripstop.rules.form import (
     Statement,
     rule,
 )
-from ripstop.rules.names import harmless, name_for
+from ripstop.rules.names import name_for, sanitise
 from ripstop.rules.ruleset import Ruleset
 
 # Multicast listeners, router solicitation, neighbour solicitation and advertisement.
@@ -119,7 +119,7 @@ class EndpointChains:
         clear = rule(SetMark(0, self._marks.verdict))
         yield clear
         for tier in policies.tiers(use.direction):
-            note = harmless(f"tier {tier.name}")
+            note = sanitise(f"tier {tier.name}")
             yield rule(Jump(self._policies.tier(tier.policies, use)), note=note)
             yield rule(self._is_allowed(), allowed)
             if tiers_deny and not tier.passes:

@@ -26,7 +26,7 @@ from ripstop.rules.form import (
     Statement,
     rule,
 )
-from ripstop.rules.names import harmless, name_for
+from ripstop.rules.names import name_for, sanitise
 from ripstop.rules.optimiser.tiers import Optimiser
 from ripstop.rules.ruleset import Ruleset
 
@@ -137,7 +137,7 @@ class PolicyChains:
             if use.to_replies:
                 asked = asked._replace(source=asked.destination, destination=asked.source)
             alternatives = list(self._matcher.alternatives(asked))
-            note = harmless(f"{key} rule {asked.number}")
+            note = sanitise(f"{key} rule {asked.number}")
             if asked.action != "log":
                 decision = Decision(asked.action, use.direction, owner, asked.number)
                 action = self.outcome(decision, use)

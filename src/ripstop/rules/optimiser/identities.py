@@ -52,8 +52,8 @@ class Identities:
         load = LoadScratch(self._map, Key.IDENTITY, side)
         self.rules: list[Rule] = [rule(load), rule(Jump(self._dispatch))]
 
-    def follow(self, sets: set[str], rewritten: set[str]) -> None:
-        """From now on, tells these sets apart. The rules of the `rewritten` have changed."""
+    def track(self, sets: set[str], rewritten: set[str]) -> None:
+        """Classifies addresses by these sets from now on. `rewritten` sets have new rules."""
         earlier = list(self._identities.values())
         moves: dict[bytes, list[str]] = {}
         for name in sorted(self._members.keys() ^ sets):

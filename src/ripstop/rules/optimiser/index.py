@@ -1,8 +1,4 @@
-"""Finds the first matching rule of a list without walking the list.
-
-Every rule has a place. One that matches lowers the scratch to its place, so rules may be tried in
-any order, and those that cannot match need not be tried: what is left in the end is the first.
-"""
+"""Splits a list of rules by port and address range, so that a packet tries only a few."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
@@ -29,24 +25,24 @@ from ripstop.rules.names import name_for
 from ripstop.rules.ruleset import Ruleset
 
 UNDECIDED = 0xFFFFFFFF
-FEW = 8
+MAX_LINEAR = 8
 """So many rules are walked as quickly as they are looked up."""
 _MAX_COPIES = 8
 """Overlapping ranges repeat their rules. Past this many times, on average, they are walked."""
-_SHORT_GROUP = 4
-"""Repeating so many rules wherever they are needed is cheaper for a packet than calling them."""
+_MAX_INLINED = 4
+"""Up to so many rules are inlined, which is cheaper for a packet than a jump."""
 
 
 class Candidate(NamedTuple):
-    place: int
+    rank: int
     matches: tuple[Match, ...]
     note: str
 
     def without(self, match: Match) -> "Candidate":
-        return Candidate(self.place, tuple([m for m in self.matches if m is not match]), self.note)
+        return Candidate(self.rank, tuple([m for m in self.matches if m is not match]), self.note)
 
     def as_rule(self) -> Rule:
-        return Rule((*self.matches, ScratchAbove(self.place)), SetScratch(self.place), self.note)
+        return Rule((*self.matches, ScratchAbove(self.rank)), SetScratch(self.rank), self.note)
 
 
 class _Field(NamedTuple):
@@ -80,14 +76,16 @@ class Index:
         self.longest = 0
         """The most rules that it has put in one chain."""
 
-    def told_apart_by_port(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+    def separable_by_port(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that name a port, if a lookup by port would always leave few of them."""
-        spans = {c.place: _span(match) for c in candidates if (match := self._port.find(c))}
+        spans = {c.rank: _span(match) for c in candidates if (match := self._port.find(c))}
         firsts, lasts = (sorted(span[end] for span in spans.values()) for end in (0, 1))
-        crowds = [bisect_right(firsts, port) - bisect_left(lasts, port) for port in firsts]
-        if max(crowds, default=0) > 2 * FEW or 2 * sum(crowds) > _MAX_COPIES * len(crowds):
+        overlaps = [bisect_right(firsts, port) - bisect_left(lasts, port) for port in firsts]
+        if max(overlaps, default=0) > 2 * MAX_LINEAR or 2 * sum(overlaps) > _MAX_COPIES * len(
+            overlaps
+        ):
             return []
-        return [candidate for candidate in candidates if candidate.place in spans]
+        return [candidate for candidate in candidates if candidate.rank in spans]
 
     def chain(self, name: str, candidates: Sequence[Candidate], depth: int = 0) -> str:
         return self._put(name, Chain(self._stage, tuple(self.rules(name, candidates, depth))))
@@ -97,7 +95,9 @@ class Index:
         candidates = _reachable(candidates)
         rules = []
         for field in self._fields if depth < 2 else ():
-            if len(candidates) > FEW and (lookup := self._lookup(owner, field, candidates, depth)):
+            if len(candidates) > MAX_LINEAR and (
+                lookup := self._lookup(owner, field, candidates, depth)
+            ):
                 rules.append(rule(Jump(lookup)))
                 candidates = [other for other in candidates if not field.find(other)]
         rules += map(Candidate.as_rule, candidates)
@@ -108,7 +108,7 @@ class Index:
         self, owner: str, field: _Field, candidates: Sequence[Candidate], depth: int
     ) -> str | None:
         keyed = [(_span(m), c.without(m)) for c in candidates if (m := field.find(c))]
-        if len(keyed) <= FEW:
+        if len(keyed) <= MAX_LINEAR:
             return None
         edges = sorted({edge for (first, last), _ in keyed for edge in (first, last + 1)})
         step = {edge: number for number, edge in enumerate(edges)}
@@ -138,7 +138,7 @@ class Groups:
         self._owner = owner
         self._index = index
         self._names: dict[str, str] = {}
-        self._short: dict[str, list[Rule]] = {}
+        self._inlined: dict[str, list[Rule]] = {}
         self.candidates: dict[str, list[Candidate]] = {}
 
     def replace(self, candidates: dict[str, list[Candidate]], large: Collection[str]) -> set[str]:
@@ -152,16 +152,16 @@ class Groups:
         for group in changed:
             if self._names[group] in self._ruleset:
                 self._index.chain(self._names[group], candidates[group])
-        was_short, self._short = self._short, {}
+        was_inlined, self._inlined = self._inlined, {}
         for group, some in candidates.items():
-            if len(some) <= _SHORT_GROUP and group not in large:
-                kept = None if group in changed else was_short.get(group)
-                self._short[group] = kept or [*map(Candidate.as_rule, _reachable(some))]
-        return {group for group in candidates if was_short.get(group) != self._short.get(group)}
+            if len(some) <= _MAX_INLINED and group not in large:
+                kept = None if group in changed else was_inlined.get(group)
+                self._inlined[group] = kept or [*map(Candidate.as_rule, _reachable(some))]
+        return {group for group in candidates if was_inlined.get(group) != self._inlined.get(group)}
 
     def rules(self, group: str) -> list[Rule]:
         """What to do for a member."""
-        return self._short.get(group) or [rule(Jump(self.chain(group)))]
+        return self._inlined.get(group) or [rule(Jump(self.chain(group)))]
 
     def chain(self, group: str) -> str:
         """An empty set needs none, so it is made on demand."""
@@ -170,7 +170,7 @@ class Groups:
 
 
 def _reachable(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Without those that an earlier one hides by asking the same, or nothing."""
+    """Drops those that are shadowed by an earlier one with the same matches, or with none."""
     first: dict[tuple[Match, ...], Candidate] = {}
     for candidate in candidates:
         first.setdefault(candidate.matches, candidate)

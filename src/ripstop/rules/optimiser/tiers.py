@@ -1,6 +1,6 @@
 """Replaces the walk through a tier's policies by a search for the rule that decides.
 
-Where many rules defy the index, what the search finds in IPv4 is remembered for a while, so a
+Where many rules cannot be indexed, the result of an IPv4 search is cached for a while, so a
 client's further connections to the same service take one lookup.
 
 The search needs a 32-bit scratch, and the packet mark has too few bits that are ours. It borrows
@@ -38,22 +38,22 @@ from ripstop.rules.form import (
 )
 from ripstop.rules.names import name_for
 from ripstop.rules.optimiser.identities import Identities
-from ripstop.rules.optimiser.index import FEW, UNDECIDED, Candidate, Groups, Index
+from ripstop.rules.optimiser.index import MAX_LINEAR, UNDECIDED, Candidate, Groups, Index
 from ripstop.rules.ruleset import Ruleset
 
 MIN_RULES = 48
 """A tier with fewer rules is walked."""
-BUDGET = 200_000
+MAX_COST = 200_000
 """For all of a ruleset's searches together, in addresses and rules. Then tiers are walked."""
-LARGE = 256
+MAX_SMALL_SET = 256
 """A set with more members is tested on its own, if there are few such, to keep the map small."""
-LONG_WALK = 48
-"""A search that may have to try more rules than this remembers what it finds."""
+MAX_UNCACHED = 48
+"""A search that may have to try more rules than this caches its result."""
 _RULE_COST = 10
 _MAX_POLICIES, _MAX_RULES = (1 << 14) - 1, 1 << 16
 """Each policy has room for so many rules, so that editing one does not move those of the others."""
 _OUTCOME_BITS, _OTHER_OUTCOME = 2, 3
-"""A place ends in the number of its plain outcome, which spares a lookup."""
+"""A rank's lowest bits say which plain outcome its rule has, which saves a lookup."""
 
 
 @dataclass
@@ -64,47 +64,47 @@ class _Search:
     identities: Identities | None = None
 
 
-class _Sorted:
+class _Partition:
     """A tier's rules, by how they are found."""
 
-    def __init__(self, placed: Iterable[tuple[int, Rule]], peer: Side, server: Side) -> None:
+    def __init__(self, ranked: Iterable[tuple[int, Rule]], peer: Side, server: Side) -> None:
         self.with_peer_set: dict[int, tuple[Candidate, InSet]] = {}
-        self.fleeting: list[Candidate] = []
-        """Never remembered: the client's port varies, and a domain's addresses come and go."""
+        self.uncacheable: list[Candidate] = []
+        """Never cached: the client's port varies, and a domain's addresses come and go."""
         self.others: list[Candidate] = []
         self.logs: list[Rule] = []
         self.outcomes: dict[int, str] = {}
         client = server.other
-        for place, placed_rule in placed:
-            matches, action, note = placed_rule.matches, placed_rule.action, placed_rule.note
+        for rank, ranked_rule in ranked:
+            matches, action, note = ranked_rule.matches, ranked_rule.action, ranked_rule.note
             if not isinstance(action, Goto):
                 # A Log rule is reached if nothing before it decides.
-                self.logs.append(Rule((ScratchAbove(place), *matches), action, note))
+                self.logs.append(Rule((ScratchAbove(rank), *matches), action, note))
                 continue
-            self.outcomes[place] = action.target
-            self._add(Candidate(place, matches, note), peer, client)
+            self.outcomes[rank] = action.target
+            self._add(Candidate(rank, matches, note), peer, client)
 
     def _add(self, candidate: Candidate, peer: Side, client: Side) -> None:
         peer_set = None
         for match in candidate.matches:
             if _port_side(match) is client or (type(match) is InSet and match.key is Key.EXPIRING):
-                self.fleeting.append(candidate)
+                self.uncacheable.append(candidate)
                 return
             if type(match) is InSet and match.key is Key.ADDRESS and match.side is peer:
                 peer_set = peer_set or (None if match.negated else match)
         if peer_set:
-            self.with_peer_set[candidate.place] = candidate, peer_set
+            self.with_peer_set[candidate.rank] = candidate, peer_set
         else:
             self.others.append(candidate)
 
     def prefer_ports(self, index: Index, is_large: Mapping[str, bool]) -> None:
         """A lookup by port is the cheapest, to make and to keep. Failing all, try large sets."""
         pairs = self.with_peer_set.values()
-        moved = index.told_apart_by_port([candidate for candidate, _ in pairs])
-        moved = moved or index.told_apart_by_port([c for c, one in pairs if is_large[one.name]])
+        moved = index.separable_by_port([candidate for candidate, _ in pairs])
+        moved = moved or index.separable_by_port([c for c, one in pairs if is_large[one.name]])
         for candidate in moved:
-            del self.with_peer_set[candidate.place]
-        self.others = sorted(self.others + moved, key=lambda candidate: candidate.place)
+            del self.with_peer_set[candidate.rank]
+        self.others = sorted(self.others + moved, key=lambda candidate: candidate.rank)
 
     def by_peer_set(self) -> dict[str, list[Candidate]]:
         groups: dict[str, list[Candidate]] = {}
@@ -132,23 +132,23 @@ class Optimiser:
         """The chain for the tier `name`, whose `walk` calls the `policies`."""
         put, stage = self._ruleset.put, walk.stage
         search = self._searches.pop(name, None)
-        placed = self._placed(policies, stage)
-        if len(placed) < MIN_RULES:
+        ranked = self._ranked(policies, stage)
+        if len(ranked) < MIN_RULES:
             return walk
         index = Index(self._ruleset, stage, peer, server)
         search = search or _Search(Groups(self._ruleset, name, copy(index)))
-        rules = _Sorted(placed, peer, server)
+        rules = _Partition(ranked, peer, server)
         sets = {peer_set.name for _, peer_set in rules.with_peer_set.values()}
         search.is_large = {each: self._is_large(each) for each in sets}
         rules.prefer_ports(index, search.is_large)
         groups = rules.by_peer_set()
         large = {group for group in groups if search.is_large[group]}
-        mapped = groups.keys() - (large if len(large) <= 2 * FEW else ())
-        if len(mapped) <= FEW:
+        mapped = groups.keys() - (large if len(large) <= 2 * MAX_LINEAR else ())
+        if len(mapped) <= MAX_LINEAR:
             mapped = set()
         addresses = set().union(*map(self._ruleset.elements, mapped))
-        search.cost = _RULE_COST * len(placed) + len(addresses)
-        if search.cost + sum(other.cost for other in self._searches.values()) > BUDGET:
+        search.cost = _RULE_COST * len(ranked) + len(addresses)
+        if search.cost + sum(other.cost for other in self._searches.values()) > MAX_COST:
             return walk
         self._searches[name] = search
 
@@ -158,18 +158,18 @@ class Optimiser:
         else:
             if search.identities is None:
                 search.identities = Identities(self._ruleset, name, search.groups, stage, peer)
-            search.identities.follow(mapped, rewritten)
-        finding = [*self._by_peer(search, mapped, peer), *index.rules(name, rules.others)]
+            search.identities.track(mapped, rewritten)
+        search_rules = [*self._by_peer(search, mapped, peer), *index.rules(name, rules.others)]
         longest = max([index.longest, *map(len, groups.values())])
-        # nft 1.0.6 crashes on loading a saved ruleset that remembers keys as long as IPv6's.
-        if self._ruleset.family == 4 and longest > LONG_WALK:
-            finding = self._remembered(name, finding, stage, server)
+        # nft 1.0.6 crashes on loading a saved ruleset that caches keys as long as IPv6's.
+        if self._ruleset.family == 4 and longest > MAX_UNCACHED:
+            search_rules = self._cached(name, search_rules, stage, server)
         steps = (
             rule(ScratchAbove(0), Goto(put(name_for("walk", name), walk))),
-            *finding,
-            *index.rules(f"{name} fleeting", rules.fleeting),
+            *search_rules,
+            *index.rules(f"{name} fleeting", rules.uncacheable),
             *rules.logs,
-            *self._deciding(name, rules.outcomes, stage),
+            *self._verdict_rules(name, rules.outcomes, stage),
             rule(SetScratch(0)),
         )
         return Chain(stage, steps)
@@ -188,17 +188,21 @@ class Optimiser:
     def forget(self, name: str) -> None:
         self._searches.pop(name, None)
 
-    def _remembered(self, name: str, finding: list[Rule], stage: Stage, server: Side) -> list[Rule]:
+    def _cached(
+        self, name: str, search_rules: list[Rule], stage: Stage, server: Side
+    ) -> list[Rule]:
         flows = self._ruleset.put(name_for("flows", name), Set(Key.FLOW))
         remember = [rule(Protocol(protocol), Remember(flows, server)) for protocol in (TCP, UDP)]
-        search = self._ruleset.put(name_for("search", name), Chain(stage, (*finding, *remember)))
+        search = self._ruleset.put(
+            name_for("search", name), Chain(stage, (*search_rules, *remember))
+        )
         return [
             rule(LoadScratch(flows, Key.FLOW, server)),
             rule(ScratchAbove(0, negated=True), Jump(search)),
         ]
 
     def _is_large(self, name: str) -> bool:
-        return len(self._ruleset.elements(name)) > LARGE
+        return len(self._ruleset.elements(name)) > MAX_SMALL_SET
 
     def _by_peer(self, search: _Search, mapped: set[str], peer: Side) -> Iterator[Rule]:
         yield from search.identities.rules if search.identities else [rule(SetScratch(UNDECIDED))]
@@ -206,19 +210,19 @@ class Optimiser:
             if group not in mapped:
                 yield rule(InSet(group, Key.ADDRESS, peer), Jump(search.groups.chain(group)))
 
-    def _deciding(self, name: str, outcomes: dict[int, str], stage: Stage) -> Iterator[Rule]:
+    def _verdict_rules(self, name: str, outcomes: dict[int, str], stage: Stage) -> Iterator[Rule]:
         plain, used = self._plain_outcomes[stage], set(outcomes.values())
         for number, target in enumerate(plain):
             if target in used:
                 yield rule(ScratchBits(number, _OTHER_OUTCOME), Jump(target))
-        if others := {place: target for place, target in outcomes.items() if target not in plain}:
+        if others := {rank: target for rank, target in outcomes.items() if target not in plain}:
             decide = Dispatch(stage, Key.SCRATCH, Side.SOURCE, Statement.RETURN, others)
             yield rule(Jump(self._ruleset.put(name_for("decide", name), decide)))
 
-    def _placed(self, policies: Sequence[str], stage: Stage) -> list[tuple[int, Rule]]:
+    def _ranked(self, policies: Sequence[str], stage: Stage) -> list[tuple[int, Rule]]:
         """Empty if there are too many to number."""
         plain = {target: number for number, target in enumerate(self._plain_outcomes[stage])}
-        placed: list[tuple[int, Rule]] = []
+        ranked: list[tuple[int, Rule]] = []
         for number, name in enumerate(policies, 1):
             chain = self._ruleset.items[name]
             assert isinstance(chain, Chain)
@@ -226,5 +230,5 @@ class Optimiser:
                 return []
             for position, each in enumerate(chain.rules, number * _MAX_RULES):
                 target = each.action.target if type(each.action) is Goto else ""
-                placed.append((position << _OUTCOME_BITS | plain.get(target, _OTHER_OUTCOME), each))
-        return placed
+                ranked.append((position << _OUTCOME_BITS | plain.get(target, _OTHER_OUTCOME), each))
+        return ranked

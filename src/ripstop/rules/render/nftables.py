@@ -255,8 +255,8 @@ def action(piece: form.Action, family: Family, prefix: str) -> list[Expression]:
             return [_STATEMENTS[piece]]
         case form.Drop(reason):
             kind, name = nf.NFT_OBJECT_COUNTER, counter(reason)
-            count = "objref", {nf.NFTA_OBJREF_IMM_TYPE: kind, nf.NFTA_OBJREF_IMM_NAME: name}
-            return [count, _verdict(nf.NF_DROP)]
+            count: Attributes = {nf.NFTA_OBJREF_IMM_TYPE: kind, nf.NFTA_OBJREF_IMM_NAME: name}
+            return [("objref", count), _verdict(nf.NF_DROP)]
         case form.SetMark(bits, mask):
             change = _bitwise(native(mask ^ 0xFFFFFFFF), native(bits))
             return [_meta(nf.NFT_META_MARK), change, _set_meta(nf.NFT_META_MARK)]

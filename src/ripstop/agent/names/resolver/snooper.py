@@ -15,7 +15,7 @@ from ripstop.agent.names.resolver.messages import Question
 from ripstop.agent.names.resolver.quota import Quota, spawn
 from ripstop.host.addresses import pack
 from ripstop.kernel.nflog import LogReader
-from ripstop.kernel.tap import Injector, Packet
+from ripstop.kernel.reinject import Injector, Packet
 from ripstop.rules.dns import DNS_PORT, QUESTION
 
 K = TypeVar("K")

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ripstop.kernel.firewall.home import Home
 from ripstop.kernel.firewall.tables import FirewallError
+from ripstop.kernel.netns import NetNamespace
 from ripstop.rules.render.iptables import CHAIN_PREFIX
 
 NFT, LEGACY = VARIANTS = ("iptables-nft", "iptables-legacy")
@@ -26,7 +26,7 @@ class Programs:
     """Runs them in the namespace where it was made, whichever the caller is in."""
 
     def __init__(self) -> None:
-        self._home = Home()
+        self._home = NetNamespace()
         self._environment = os.environ | {"LC_ALL": "C"}
         if not os.access(_LOCK if _LOCK.exists() else _LOCK.parent, os.W_OK):
             # In a user namespace: its tables are not those that the machine's lock protects.

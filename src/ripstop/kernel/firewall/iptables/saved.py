@@ -9,7 +9,7 @@ from ripstop.rules.render.iptables import CHAIN_PREFIX
 
 _RULE = re.compile(r"\[(\d+):\d+\] -A (\S+) ?(.*)")
 _COMMENT = re.compile(r'--comment (?:"([^"]*)"|(\S+))')
-_CALL = re.compile(rf"-[jg] {CHAIN_PREFIX}(\S+)$")
+_JUMP = re.compile(rf"-[jg] {CHAIN_PREFIX}(\S+)$")
 _SET_HEADER = re.compile(r"^Name: (\S+)$.*?^Number of entries: (\d+)$", re.MULTILINE | re.DOTALL)
 
 
@@ -19,9 +19,9 @@ class Saved:
 
     comments: dict[Part, list[str]] = field(default_factory=dict)
     packets: Counter[Part] = field(default_factory=Counter)
-    calls: dict[Part, list[str]] = field(default_factory=dict)
+    jumps: dict[Part, list[str]] = field(default_factory=dict)
     """The rules of other chains that lead to one of ours, each as its chain and its arguments."""
-    first_calls: set[Part] = field(default_factory=set)
+    first_jumps: set[Part] = field(default_factory=set)
     """Our chains that are called, with no condition, by the first rule of another."""
 
     @classmethod
@@ -45,11 +45,11 @@ class Saved:
             comment = _COMMENT.search(arguments)
             self.comments[part].append(comment[1] or comment[2] or "" if comment else arguments)
             self.packets[part] += packets
-        elif call := _CALL.search(arguments):
-            part = Part(table, call[1])
-            self.calls.setdefault(part, []).append(f"{chain} {arguments}")
-            if is_first and call.start() == 0:
-                self.first_calls.add(part)
+        elif jump := _JUMP.search(arguments):
+            part = Part(table, jump[1])
+            self.jumps.setdefault(part, []).append(f"{chain} {arguments}")
+            if is_first and jump.start() == 0:
+                self.first_jumps.add(part)
 
 
 def set_members(text: str, prefix: str) -> dict[str, set[str]]:

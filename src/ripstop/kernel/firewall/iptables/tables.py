@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from ripstop.host.addresses import Family
+from ripstop.kernel.firewall.iptables.expiring import IpsetExpiringStore
 from ripstop.kernel.firewall.iptables.programs import NFT, Programs
 from ripstop.kernel.firewall.iptables.saved import Saved, set_members, set_sizes
-from ripstop.kernel.firewall.iptables.timed import TimedSets
 from ripstop.kernel.firewall.nftables.session import Session
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables, comment
 from ripstop.rules.form import Chain, Dispatch, Item, Reason, Set, Stage
@@ -27,7 +27,7 @@ _DROP_CHAINS = {
     for reason in reasons
 }
 _CALLED_FIRST = "called first"
-_LINES_IN_A_USER_NAMESPACE = 100
+_MAX_LINES_IN_A_USER_NAMESPACE = 100
 _FULL_READ_SHARE = 0.01
 """Members are compared, and not just counted, as often as takes this share of the time."""
 
@@ -52,11 +52,11 @@ class _Script:
         self.fill(part, ())
         self._steps[part.kind][2].append(f"-X {CHAIN_PREFIX}{part.name}")
 
-    def text(self, lines_a_commit: int | None) -> str:
+    def text(self, max_lines: int | None) -> str:
         text = []
         for table, steps in self._steps.items():
             lines = [line for step in steps for line in step]
-            size = lines_a_commit or len(lines)
+            size = max_lines or len(lines)
             for start in range(0, len(lines), size):
                 text += [f"*{table}", *lines[start : start + size], "COMMIT"]
         return "".join(f"{line}\n" for line in text)
@@ -65,8 +65,8 @@ class _Script:
 class Iptables(Tables):
     def __init__(self, variant: str, family: Family) -> None:
         self._programs = Programs()
-        self._timed = TimedSets(family, self._programs)
-        super().__init__(family, self._timed)
+        self._store = IpsetExpiringStore(family, self._programs)
+        super().__init__(family, self._store)
         self._command = variant if family == 4 else variant.replace("ip", "ip6", 1)
         self._sets = render.set_prefix(family)
         self._saved = Saved()
@@ -74,7 +74,7 @@ class Iptables(Tables):
         self._recent: tuple[int | None, Saved] = None, self._saved
         self._session = Session(socket.AF_UNSPEC) if variant == NFT else None
         is_limited = self._session and not self._session.is_privileged
-        self._lines_a_commit = _LINES_IN_A_USER_NAMESPACE if is_limited else None
+        self._max_lines = _MAX_LINES_IN_A_USER_NAMESPACE if is_limited else None
 
     def may_be_disturbed(self) -> bool:
         if time.monotonic() > self._next_full_read:
@@ -161,7 +161,7 @@ class Iptables(Tables):
                 if part.kind == SET:
                     destroying.append(f"destroy {self._sets}{part.name}")
                 else:
-                    self._uncall(part, script)
+                    self._delete_jumps(part, script)
                     script.delete(part)
         self._ipset(filling)
         self._restore(script, in_one_piece=not prefix)
@@ -194,18 +194,18 @@ class Iptables(Tables):
             script.fill(part, rules)
             if isinstance(item, Chain) and item.hook:
                 # First, because a rule before ours could accept what policy denies.
-                call = f"{item.hook.point.upper()} -j {CHAIN_PREFIX}{part.name}"
-                self._uncall(part, script)
-                script.add(part, f"-I {call}")
-                self._saved.calls[part] = [call]
+                jump = f"{item.hook.point.upper()} -j {CHAIN_PREFIX}{part.name}"
+                self._delete_jumps(part, script)
+                script.add(part, f"-I {jump}")
+                self._saved.jumps[part] = [jump]
         return new
 
-    def _uncall(self, part: Part, script: _Script) -> None:
-        for call in self._saved.calls.pop(part, ()):
-            script.add(part, f"-D {call}")
+    def _delete_jumps(self, part: Part, script: _Script) -> None:
+        for jump in self._saved.jumps.pop(part, ()):
+            script.add(part, f"-D {jump}")
 
     def _restore(self, script: _Script, in_one_piece: bool = False) -> None:
-        if text := script.text(None if in_one_piece else self._lines_a_commit):
+        if text := script.text(None if in_one_piece else self._max_lines):
             self.writes += 1
             self._programs.run(f"{self._command}-restore", "--noflush", "--wait", text=text)
 
@@ -225,7 +225,7 @@ class Iptables(Tables):
         self._saved = self._save()
         script = _Script()
         for part in self._saved.comments:
-            self._uncall(part, script)
+            self._delete_jumps(part, script)
             script.delete(part)
         self._restore(script)
         count = len(self._saved.comments)
@@ -233,7 +233,7 @@ class Iptables(Tables):
 
     def close(self) -> None:
         self._programs.close()
-        self._timed.close()
+        self._store.close()
         if self._session:
             self._session.close()
 
@@ -252,7 +252,7 @@ def remove_ipsets(family: Family) -> list[str]:
 def _chains(saved: Saved) -> Iterator[tuple[Part, Content]]:
     for part, comments in saved.comments.items():
         if part not in _DROP_CHAINS:
-            is_called = part in saved.first_calls and len(saved.calls[part]) == 1
+            is_called = part in saved.first_jumps and len(saved.jumps[part]) == 1
             yield part, (*[_CALLED_FIRST] * is_called, *comments)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from ripstop.host.addresses import Family
 from ripstop.kernel.firewall.nftables import encoding
 from ripstop.kernel.firewall.nftables.encoding import encode
+from ripstop.kernel.firewall.nftables.expiring import NftablesExpiringStore
 from ripstop.kernel.firewall.nftables.session import Command, Session
-from ripstop.kernel.firewall.nftables.timed import TimedSets
 from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
 from ripstop.kernel.netlink import codec
@@ -27,9 +27,9 @@ _OURS = TABLE.encode() + b"\0"
 class Nftables(Tables):
     def __init__(self, family: Family, watch: Watch | None = None) -> None:
         self._session = Session(render.NFPROTO[family])
-        super().__init__(family, TimedSets(family, self._session, self._run))
+        super().__init__(family, NftablesExpiringStore(family, self._session, self._run))
         self._watch = watch or Watch()
-        self.news = self._watch.fileno()
+        self.events_fd = self._watch.fileno()
         self._disturbances_when_read: int | None = None
         self._base_chains: dict[str, render.BaseChain] = {}
         self._maps: set[str] = set()

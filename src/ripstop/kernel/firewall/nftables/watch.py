@@ -17,7 +17,7 @@ _BUFFER = 4 << 20
 
 
 class Watch:
-    """One for both families, so that neither takes the other's writes for a stranger's."""
+    """One for both families, so that neither takes the other's writes for another program's."""
 
     def __init__(self) -> None:
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, channel.NETLINK_NETFILTER)

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Collection, Mapping
 
 from ripstop.host.addresses import Family
-from ripstop.kernel.firewall.expiring import MAX_MEMBERS, TimedStore
+from ripstop.kernel.firewall.expiring import MAX_MEMBERS, ExpiringStore
 from ripstop.kernel.firewall.iptables.programs import Programs
 from ripstop.kernel.netlink import codec
 from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
@@ -18,7 +18,7 @@ IPSET_ATTR_IP, IPSET_ATTR_TIMEOUT, IPSET_ATTR_IPADDR_IPV4, IPSET_ATTR_IPADDR_IPV
 _HEADER = codec.NFGENMSG.pack(socket.AF_INET, 0)
 
 
-class TimedSets(TimedStore):
+class IpsetExpiringStore(ExpiringStore):
     def __init__(self, family: Family, programs: Programs) -> None:
         self._family = family
         self._prefix = set_prefix(family)

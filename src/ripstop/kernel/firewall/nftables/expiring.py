@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from ripstop.host.addresses import Family, unpack
-from ripstop.kernel.firewall.expiring import TimedStore
+from ripstop.kernel.firewall.expiring import ExpiringStore
 from ripstop.kernel.firewall.nftables.encoding import MAX_ELEMENTS, encode
 from ripstop.kernel.firewall.nftables.session import Command, Session
 from ripstop.kernel.netlink import codec
@@ -18,7 +18,7 @@ from ripstop.rules.render.nftables_sets import set_attributes
 _BRIEFLY = 1.0
 
 
-class TimedSets(TimedStore):
+class NftablesExpiringStore(ExpiringStore):
     def __init__(
         self, family: Family, session: Session, run: Callable[[list[Command]], None]
     ) -> None:

@@ -1,0 +1,28 @@
+"""What only tests ask of the kernel."""
+
+import re
+
+from ripstop.kernel import links
+from ripstop.kernel.firewall.banks import active_bank, switched_on
+from ripstop.kernel.firewall.tables import SET
+
+
+def add_bridge(network, name):
+    network.links._add(links._encode(name=name), "bridge")
+    return network.links.get(name)
+
+
+def listing(firewall):
+    """The active banks, in a form that does not depend on how they came to be."""
+    for banks in firewall._banks.values():
+        banks.invalidate()
+    lines = []
+    for family in firewall._desired.settings.families:
+        found = firewall._tables[family].read()
+        bank = active_bank(switched_on(found))
+        for part, content in sorted(found.items()):
+            if part.name.startswith(bank):
+                entries = [re.sub(rf"(?<= '){bank}", "", repr(entry)) for entry in content]
+                lines.append(f"IPv{family} {part.kind} {part.name[2:]}")
+                lines += [f"  {e}" for e in (sorted(entries) if part.kind == SET else entries)]
+    return "".join(f"{line}\n" for line in lines)
