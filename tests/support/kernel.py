@@ -17,8 +17,8 @@ def listing(firewall):
     for banks in firewall._banks.values():
         banks.invalidate()
     lines = []
-    for family in firewall._desired.settings.families:
-        found = firewall._tables[family].read()
+    for family, tables in firewall._tables.items():
+        found = tables.read()
         bank = active_bank(switched_on(found))
         for part, content in sorted(found.items()):
             if part.name.startswith(bank):
