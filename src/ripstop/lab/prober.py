@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from typing import Self
 
 from ripstop.kernel.conntrack import CT_DELETE
 from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
 from ripstop.kernel.netns import NetNamespace
+from ripstop.lab import Closeable
 from ripstop.lab.drop_tracer import DropTracer
 from ripstop.lab.packets import FlowKey, flow_key, why_unsendable
 from ripstop.lab.probe_batch import ProbeBatch
@@ -17,7 +17,7 @@ from ripstop.policy.network import PORT_PROTOCOLS
 _BATCH_SIZE = 400
 
 
-class Prober:
+class Prober(Closeable):
     """Sends from one process, through sockets that it makes inside the namespaces.
 
     Every probe meets the policy as a new flow. Before it would repeat one that the hosts may
@@ -63,15 +63,6 @@ class Prober:
         self._remembered |= connections
         with ProbeBatch(self._tracers) as batch:
             return dict(zip(probes, batch.fire(probes, self._timeout), strict=True))
-
-    def close(self) -> None:
-        self._closing.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _connection(probe: Probe) -> FlowKey:
