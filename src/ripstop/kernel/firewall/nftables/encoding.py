@@ -37,10 +37,14 @@ def encode(attributes: Attributes) -> bytes:
 
 
 def _expressions(expressions: Iterable[Expression]) -> bytes:
-    encoded = b""
-    for name, data in expressions:
-        encoded += encode({nf.NFTA_LIST_ELEM: {nf.NFTA_EXPR_NAME: name, nf.NFTA_EXPR_DATA: data}})
-    return encoded
+    return b"".join([_expression(name, encode(data)) for name, data in expressions])
+
+
+@lru_cache(maxsize=256)
+def _expression(name: str, data: bytes) -> bytes:
+    """Most repeat, such as the load of a port."""
+    fields = codec.text(nf.NFTA_EXPR_NAME, name), codec.nested(nf.NFTA_EXPR_DATA, data)
+    return codec.nested(nf.NFTA_LIST_ELEM, *fields)
 
 
 @lru_cache(maxsize=2048)

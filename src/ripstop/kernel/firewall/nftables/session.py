@@ -6,6 +6,7 @@ import socket
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from ripstop.kernel.netlink import channel, codec
@@ -51,6 +52,14 @@ class Command(NamedTuple):
     """The attributes in nft's syntax. It is called only for an error or the debug log."""
 
 
+@lru_cache(maxsize=16)
+def _message(verb: str, name: str) -> tuple[int, int, bytes]:
+    """A command's type, flags and first attributes. All the rules of a chain share them."""
+    kind, flags, attribute = _MESSAGES[verb]
+    names = IN_TABLE + (codec.text(attribute, name) if attribute else b"")
+    return _SUBSYSTEM | kind, flags | NLM_F_REQUEST, names
+
+
 def _enlarge_buffer(opened: socket.socket) -> bool:
     """Only the machine's root may pass the system's limit; not so that of a user namespace."""
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
@@ -90,16 +99,14 @@ class Session:
         batch: list[Command] = []
         messages: list[bytes] = []
         for command in commands:
-            kind, flags, name_attribute = _MESSAGES[command.verb]
-            name = codec.text(name_attribute, command.name) if name_attribute else b""
-            body = self._header + IN_TABLE + name + command.attributes
+            kind, flags, names = _message(command.verb, command.name)
+            body = self._header + names + command.attributes
             length = codec.NLMSGHDR.size + len(body)
             if batch and size + length > self._max_batch:
                 self._transact(batch, messages)
                 transactions, size, batch, messages = transactions + 1, 0, [], []
             batch.append(command)
-            flags |= NLM_F_REQUEST
-            messages.append(codec.encode_message(_SUBSYSTEM | kind, flags, len(batch), body))
+            messages.append(codec.encode_message(kind, flags, len(batch), body))
             size += length
         if batch:
             self._transact(batch, messages)

@@ -164,10 +164,15 @@ class Nftables(Tables):
     ) -> Iterator[Command]:
         remaining = iter(elements.items())
         count = encoding.MAX_ELEMENTS // (2 if key in RANGED else 1)  # A range takes two.
-        while some := list(islice(remaining, count)):
+
+        def text(start: int) -> str:  # Keeping each message's elements for this would be slow.
+            some = list(islice(elements.items(), start, start + count))
+            return nft_syntax.elements(key, some, self.family, prefix)
+
+        for start in range(0, len(elements), count):
+            some = list(islice(remaining, count))
             encoded = encoding.element_list(nftables_sets.elements(key, some, self.family, prefix))
-            text = partial(nft_syntax.elements, key, some, self.family, prefix)
-            yield Command(verb, prefix + name, encoded, text)
+            yield Command(verb, prefix + name, encoded, partial(text, start))
 
     def _run(self, commands: Iterable[Command]) -> None:
         run = partial(self._session.run, commands)
