@@ -2,6 +2,11 @@
 
 import ctypes
 import os
+from pathlib import Path
+
+CLONE_NEWNS = 0x20000
+MS_NOSUID, MS_NODEV, MS_NOEXEC = 0x2, 0x4, 0x8
+MS_BIND, MS_REC, MS_PRIVATE, MS_SLAVE = 0x1000, 0x4000, 0x40000, 0x80000
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -12,3 +17,12 @@ def system_call(name: str, *arguments: int | bytes | None) -> None:
     if getattr(_libc, name)(*words) != 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")
+
+
+def mount(
+    source: str | Path, target: str | Path, flags: int = 0, kind: bytes | None = None
+) -> None:
+    try:
+        system_call("mount", os.fsencode(source), os.fsencode(target), kind, flags, None)
+    except OSError as error:
+        raise OSError(error.errno, f"{target}: {error.strerror}") from None

@@ -9,7 +9,6 @@ others, and namespaces, links and the scratch file system go with their last use
 Each of them is killed when the one before it dies.
 """
 
-import ctypes
 import os
 import pickle
 import resource
@@ -22,6 +21,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, TypeVar, cast
 
+from ripstop.kernel import libc
 from ripstop.kernel.netns import CLONE_NEWNET
 from ripstop.lab import LabError
 
@@ -32,9 +32,7 @@ _COVERED = Path("/dev/shm")
 SCRATCH = _COVERED / "ripstop-lab"
 """An empty folder in memory, which only the sandbox sees."""
 
-_CLONE_NEWNS, _CLONE_NEWUSER, _CLONE_NEWPID = 0x20000, 0x10000000, 0x20000000
-_MS_NOSUID, _MS_NODEV, _MS_NOEXEC = 0x2, 0x4, 0x8
-_MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
+_CLONE_NEWUSER, _CLONE_NEWPID = 0x10000000, 0x20000000
 _PR_SET_PDEATHSIG = 1
 
 _CURE = (
@@ -42,8 +40,6 @@ _CURE = (
     " the sysctl user.max_user_namespaces must be above 0, and on Ubuntu"
     " kernel.apparmor_restrict_unprivileged_userns must be 0."
 )
-
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def run_sandboxed(function: Callable[[], T]) -> T:
@@ -71,12 +67,12 @@ def run_sandboxed(function: Callable[[], T]) -> T:
 
 def cover_file(target: Path, replacement: Path) -> None:
     """Inside the sandbox only: show another file in the target's place."""
-    _mount(str(replacement), str(target), None, _MS_BIND)
+    libc.mount(replacement, target, libc.MS_BIND)
 
 
 def die_with_parent() -> None:
     """Have the kernel kill this process when the thread that started it ends."""
-    _call("prctl", _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    libc.system_call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _spawn(body: Callable[[], None], results: int) -> int:
@@ -115,12 +111,12 @@ def _run_keeper(function: Callable[[], object], results: int) -> None:
 
 
 def _unshare() -> None:
-    flags = CLONE_NEWNET | _CLONE_NEWNS | _CLONE_NEWPID
+    flags = CLONE_NEWNET | libc.CLONE_NEWNS | _CLONE_NEWPID
     with suppress(PermissionError):
-        _call("unshare", flags)
+        libc.system_call("unshare", flags)
         return
     user, group = os.geteuid(), os.getegid()
-    _call("unshare", flags | _CLONE_NEWUSER)
+    libc.system_call("unshare", flags | _CLONE_NEWUSER)
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"0 {user} 1")
     Path("/proc/self/gid_map").write_text(f"0 {group} 1")
@@ -128,9 +124,9 @@ def _unshare() -> None:
 
 def _run_init(function: Callable[[], object], results: int) -> None:
     try:
-        _mount("none", "/", None, _MS_REC | _MS_PRIVATE)
-        _mount("proc", "/proc", "proc", _MS_NOSUID | _MS_NODEV | _MS_NOEXEC)
-        _mount("tmpfs", str(_COVERED), "tmpfs", _MS_NOSUID | _MS_NODEV)
+        libc.mount("none", "/", libc.MS_REC | libc.MS_PRIVATE)
+        libc.mount("proc", "/proc", libc.MS_NOSUID | libc.MS_NODEV | libc.MS_NOEXEC, b"proc")
+        libc.mount("tmpfs", _COVERED, libc.MS_NOSUID | libc.MS_NODEV, b"tmpfs")
     except OSError as error:
         raise LabError(f"cannot mount inside the lab ({error.strerror}). {_CURE}") from error
     SCRATCH.mkdir(mode=0o700)
@@ -155,14 +151,3 @@ def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
-
-
-def _mount(source: str, target: str, kind: str | None, flags: int) -> None:
-    names = (os.fsencode(source), os.fsencode(target), kind and kind.encode())
-    _call("mount", *names, ctypes.c_ulong(flags), None)
-
-
-def _call(name: str, *arguments: object) -> None:
-    if getattr(_libc, name)(*arguments) != 0:
-        code = ctypes.get_errno()
-        raise OSError(code, f"{name}: {os.strerror(code)}")

@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ripstop.agent.local.client import AgentClient, Lease
-from ripstop.kernel.libc import system_call
+from ripstop.kernel.libc import CLONE_NEWNS, MS_BIND, MS_REC, MS_SLAVE, mount, system_call
 from ripstop.kernel.netns import NetNamespace
 
 RESOLV_CONF = Path("/etc/resolv.conf")
 
-_CLONE_NEWNS = 0x20000
-_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
 # The C library asks these daemons first, and they would answer from the host's network.
 _HOSTS_LOOKUP_SOCKETS = ("/run/systemd/resolve/io.systemd.Resolve", "/run/nscd/socket")
 _INTERFACES_IN_SYS = ("devices/virtual/net", "class/net")
@@ -28,13 +26,13 @@ def enter_workload(agent: AgentClient, workload: Mapping[str, Any]) -> Lease:
     with NetNamespace.create() as namespace:
         lease = agent.attach(namespace.fd, workload, until_exit=True)
         namespace.join()
-    system_call("unshare", _CLONE_NEWNS)
+    system_call("unshare", CLONE_NEWNS)
     # The host's later mounts still show here, and ours never show there.
-    _mount("none", "/", _MS_REC | _MS_SLAVE)
+    mount("none", "/", MS_REC | MS_SLAVE)
     if os.path.lexists(RESOLV_CONF):
         _mount_over(RESOLV_CONF, resolv_conf(lease))
     for path in filter(os.path.exists, _HOSTS_LOOKUP_SOCKETS):
-        _mount(os.devnull, path, _MS_BIND)
+        mount(os.devnull, path, MS_BIND)
     with suppress(OSError):  # inside a container, /sys may be closed to this
         _show_own_interfaces()
     return lease
@@ -53,7 +51,7 @@ def _mount_over(path: Path, text: str) -> None:
             os.fchmod(file.fileno(), 0o644)
             file.write(text)
             file.flush()
-            _mount(file.name, f"/proc/self/fd/{place}", _MS_BIND)
+            mount(file.name, f"/proc/self/fd/{place}", MS_BIND)
     finally:
         os.close(place)
 
@@ -63,14 +61,7 @@ def _show_own_interfaces() -> None:
     folder = Path(tempfile.mkdtemp(prefix="ripstop-sys-"))
     with ExitStack() as undo:
         undo.callback(folder.rmdir)
-        system_call("mount", b"sysfs", bytes(folder), b"sysfs", 0, None)
+        mount("sysfs", folder, kind=b"sysfs")
         undo.callback(system_call, "umount", bytes(folder))
         for part in _INTERFACES_IN_SYS:
-            _mount(str(folder / part), f"/sys/{part}", _MS_BIND)
-
-
-def _mount(source: str, target: str, flags: int) -> None:
-    try:
-        system_call("mount", os.fsencode(source), os.fsencode(target), None, flags, None)
-    except OSError as error:
-        raise OSError(error.errno, f"{target}: {error.strerror}") from None
+            mount(folder / part, f"/sys/{part}", MS_BIND)
