@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ripstop.kernel.netns import NetNamespace
-from ripstop.lab import Closeable, LabError
+from ripstop.lab import LabError
 from ripstop.lab.addressing import NAME_SERVER
 from ripstop.lab.daemon import RIPSTOP, Daemon
 from ripstop.lab.network import LabNetwork
@@ -25,13 +25,14 @@ _TIMEOUT = 120.0
 _AS_THE_EVALUATOR_ASSUMES = ("--workload-to-host=accept", "--failsafe-inbound=tcp:22")
 
 
-class Lab(Closeable):
+class Lab(ExitStack):
     """Needs the right to make namespaces: use it as root, or inside `run_sandboxed`.
 
     The constructor returns when every host enforces the plan's documents.
     """
 
     def __init__(self, plan: Plan, directory: Path, agent_options: Sequence[str] = ()) -> None:
+        super().__init__()
         self.directory = directory
         self._socket_file = directory / "controller.sock"
         self.address = f"unix:{self._socket_file}"
@@ -47,7 +48,7 @@ class Lab(Closeable):
             self.admin = stack.enter_context(AdminClient([self.address]))
             self.apply(plan.documents)
             self._check_endpoints()
-            self._closing = stack.pop_all()
+            self.push(stack.pop_all())
 
     @property
     def cluster(self) -> Cluster:

@@ -1,11 +1,12 @@
 """The lab's own DNS server, which gives each domain an address of its own in `outside`."""
 
-import selectors
 import socket
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address
+from socketserver import BaseRequestHandler, UDPServer
+from typing import Any
 
 import dns.exception
 import dns.message
@@ -24,27 +25,19 @@ _TIMEOUT, _TRIES = 10.0, 3
 _TYPES = {4: RdataType.A, 6: RdataType.AAAA}
 
 
-class NameServer:
+class NameServer(UDPServer):
     def __init__(self, topology: Topology, domains: Mapping[tuple[str, int], Address]) -> None:
         self._records = {
             (f"{_example(domain)}.", _TYPES[version]): str(address)
             for (domain, version), address in domains.items()
         }
         with topology.locate(IPv4Address(NAME_SERVER)).namespace.entered():
-            self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self._socket.bind((NAME_SERVER, DNS_PORT))
-        self._stop, self._stopped = socket.socketpair()
-        self._thread = threading.Thread(target=self._serve, name="name server", daemon=True)
-        self._thread.start()
+            super().__init__((NAME_SERVER, DNS_PORT), BaseRequestHandler)
+        threading.Thread(target=self.serve_forever, name="name server", daemon=True).start()
 
-    def _serve(self) -> None:
-        with selectors.DefaultSelector() as waiting:
-            for each in (self._socket, self._stopped):
-                waiting.register(each, selectors.EVENT_READ)
-            while all(key.fileobj is self._socket for key, _ in waiting.select()):
-                with suppress(OSError, ValueError, dns.exception.DNSException):
-                    query, client = self._socket.recvfrom(4096)
-                    self._socket.sendto(self._answer(dns.message.from_wire(query)), client)
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        with suppress(OSError, ValueError, dns.exception.DNSException):
+            self.socket.sendto(self._answer(dns.message.from_wire(request[0])), client_address)
 
     def _answer(self, query: dns.message.Message) -> bytes:
         answer = dns.message.make_response(query, recursion_available=True)
@@ -54,10 +47,8 @@ class NameServer:
         return answer.to_wire()
 
     def close(self) -> None:
-        self._stop.close()
-        self._thread.join()
-        self._stopped.close()
-        self._socket.close()
+        self.shutdown()
+        self.server_close()
 
 
 def look_up(asker: NetnsAddress, domain: str, ip_version: int, *, is_host: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from ripstop.kernel.netns import NetNamespace
-from ripstop.lab import Closeable, LabError
+from ripstop.lab import LabError
 from ripstop.lab.addressing import why_unroutable
 from ripstop.lab.name_server import NameServer, look_up
 from ripstop.lab.plan import Plan
@@ -18,8 +18,9 @@ class _NoAddress(Exception):
     """An end that no packet can have."""
 
 
-class LabNetwork(Closeable):
+class LabNetwork(ExitStack):
     def __init__(self, plan: Plan) -> None:
+        super().__init__()
         self.plan = plan
         with ExitStack() as stack:
             try:
@@ -38,7 +39,7 @@ class LabNetwork(Closeable):
             self._prober = stack.enter_context(Prober(self.hosts))
             if plan.domains:
                 stack.enter_context(closing(NameServer(self.topology, plan.domains)))
-            self._closing = stack.pop_all()
+            self.push(stack.pop_all())
 
     def locate(self, end: End, ip_version: int = 4) -> NetnsAddress:
         if end.name in self.plan.left_out:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 
-from ripstop.lab import Closeable, packets
+from ripstop.lab import packets
 from ripstop.lab.drop_tracer import PROBE_DSCP, DropTracer
 from ripstop.lab.packets import FlowKey, flow_key
 from ripstop.lab.probes import NetnsAddress, Observation, Outcome, Probe
@@ -37,12 +37,12 @@ def open_socket(place: NetnsAddress, kind: int, port: int = 0, protocol: int = 0
     return opened
 
 
-class ProbeBatch(Closeable):
+class ProbeBatch(ExitStack):
     """TCP and UDP are allowed once answered by a real listener; the rest once they arrive."""
 
     def __init__(self, tracers: Sequence[DropTracer]) -> None:
-        self._closing = ExitStack()
-        self._selector = self._closing.enter_context(selectors.DefaultSelector())
+        super().__init__()
+        self._selector = self.enter_context(selectors.DefaultSelector())
         self._shared: dict[tuple[NetnsAddress, int, int], socket.socket] = {}
         self._succeeded: set[FlowKey] = set()
         self._refusals: dict[FlowKey, str] = {}
@@ -155,7 +155,7 @@ class ProbeBatch(Closeable):
     def _open(
         self, place: NetnsAddress, kind: int, port: int = 0, protocol: int = 0
     ) -> socket.socket:
-        opened = self._closing.enter_context(open_socket(place, kind, port, protocol))
+        opened = self.enter_context(open_socket(place, kind, port, protocol))
         opened.setblocking(False)
         if place.address.version == 4:
             opened.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, PROBE_DSCP << 2)

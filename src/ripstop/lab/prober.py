@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from ripstop.kernel.conntrack import CT_DELETE
 from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
 from ripstop.kernel.netns import NetNamespace
-from ripstop.lab import Closeable
 from ripstop.lab.drop_tracer import DropTracer
 from ripstop.lab.packets import FlowKey, flow_key, why_unsendable
 from ripstop.lab.probe_batch import ProbeBatch
@@ -17,7 +16,7 @@ from ripstop.policy.network import PORT_PROTOCOLS
 _BATCH_SIZE = 400
 
 
-class Prober(Closeable):
+class Prober(ExitStack):
     """Sends from one process, through sockets that it makes inside the namespaces.
 
     Every probe meets the policy as a new flow. Before it would repeat one that the hosts may
@@ -26,6 +25,7 @@ class Prober(Closeable):
 
     def __init__(self, hosts: Mapping[str, NetNamespace], timeout: float = 2.0) -> None:
         """`hosts` are the namespaces with firewalls. Only a lost packet uses up the timeout."""
+        super().__init__()
         self._timeout = timeout
         self._remembered: set[FlowKey] = set()
         self._tracers: list[DropTracer] = []
@@ -35,7 +35,7 @@ class Prober(Closeable):
                 self._tracers.append(stack.enter_context(closing(DropTracer(name, namespace))))
                 with namespace.entered():
                     self._conntrack.append(stack.enter_context(closing(Channel(NETLINK_NETFILTER))))
-            self._closing = stack.pop_all()
+            self.push(stack.pop_all())
 
     def probe(self, probes: Sequence[Probe]) -> list[Observation]:
         seen = {

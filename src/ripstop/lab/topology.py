@@ -18,7 +18,7 @@ from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
 from ripstop.kernel.routes import Route
 from ripstop.kernel.veth import create_veth
-from ripstop.lab import Closeable, LabError
+from ripstop.lab import LabError
 from ripstop.lab.probes import NetnsAddress
 from ripstop.policy.network import Address, host_network
 
@@ -61,12 +61,12 @@ class Machine:
     """For each uplink, the index of its other end."""
 
 
-class Topology(Closeable):
+class Topology(ExitStack):
     """A host has no route to its own workloads: adding those is its agent's job."""
 
     def __init__(self, ip_versions: Sequence[int] = (4,)) -> None:
+        super().__init__()
         self._ip_versions = ip_versions
-        self._closing = ExitStack()
         self._owners: dict[Address, NetNamespace] = {}
         self._port_count = 0
         self.hosts: dict[str, Machine] = {}
@@ -82,7 +82,7 @@ class Topology(Closeable):
 
     def add_workload(self, plan: WorkloadPlan) -> None:
         host = self.hosts[plan.host]
-        namespace = self.workloads[plan.name] = self._closing.enter_context(NetNamespace.create())
+        namespace = self.workloads[plan.name] = self.enter_context(NetNamespace.create())
         addresses = map(str, plan.addresses)
         create_veth(host.network, namespace, plan.interface, addresses, mac=plan.mac)
         for address in plan.addresses:
@@ -96,8 +96,8 @@ class Topology(Closeable):
         return NetnsAddress(self._owners[address], address)
 
     def _new_machine(self) -> Machine:
-        namespace = self._closing.enter_context(NetNamespace.create())
-        network = self._closing.enter_context(Network(namespace))
+        namespace = self.enter_context(NetNamespace.create())
+        network = self.enter_context(Network(namespace))
         network.links.change(_LOOPBACK_INDEX, up=True)
         if 6 in self._ip_versions:
             network.sysctls.write("ipv6/conf/default/accept_dad", "0")
