@@ -13,8 +13,7 @@ from ripstop.agent.local.client import AgentClient
 from ripstop.cli.options.agent_socket import socket_option
 from ripstop.cli.output import BadInput
 from ripstop.integrations.run.account import Account
-from ripstop.integrations.run.enter import enter_workload
-from ripstop.integrations.run.execute import execute, given_environment
+from ripstop.integrations.run.enter import enter_workload, execute, given_environment
 from ripstop.integrations.run.ports import named_port, published_port
 from ripstop.messages.names import NAMES_ANNOTATION
 from ripstop.plumbing.text import printable

@@ -170,8 +170,9 @@ class Mirror:
             changes = self._allowed_during_trial(changes)
         for key, (parsed, _) in changes.items():
             # A successor's labels must not pass to what is left of the earlier pod.
-            if key.kind == "Pod" and not self._is_same_pod(key, parsed):
-                self._delete_if_stored(txn, attachment_key(key))
+            is_attached = key.kind == "Pod" and attachment_key(key) in self._catalog.objects
+            if is_attached and not self._is_same_pod(key, parsed):
+                self._catalog.delete(txn, attachment_key(key))
         for key, (parsed, sources) in changes.items():
             if parsed:
                 self._catalog.put(txn, parsed, sources[0].owner)
@@ -179,10 +180,6 @@ class Mirror:
                 self._catalog.delete(txn, key)
         for source in {source for change in changes.values() for source in change.sources}:
             source.store_position(txn)
-
-    def _delete_if_stored(self, txn: Transaction, key: Key) -> None:
-        if key in self._catalog.objects:
-            self._catalog.delete(txn, key)
 
     def _is_same_pod(self, key: Key, parsed: Parsed | None) -> bool:
         record = self._catalog.record(key)

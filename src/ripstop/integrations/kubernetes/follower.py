@@ -9,9 +9,8 @@ import asyncio
 
 from ripstop.integrations.kubernetes.api import Api
 from ripstop.integrations.kubernetes.errors import KubernetesError
-from ripstop.integrations.kubernetes.reflector import Reflector, api_backoff
+from ripstop.integrations.kubernetes.reflector import Reflector, Sink, api_backoff
 from ripstop.integrations.kubernetes.resources import PODS, RESOURCES
-from ripstop.integrations.kubernetes.sink import Sink
 
 # What a check turns up may have predecessors of its own. But pods must not wait for ever on
 # policies that never stand still.

@@ -4,17 +4,17 @@ import asyncio
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ripstop.integrations.kubernetes.api import Api, Event
 from ripstop.integrations.kubernetes.conversion import GONE, Converted, convert
 from ripstop.integrations.kubernetes.errors import KubernetesError
 from ripstop.integrations.kubernetes.resources import PODS, Json, Resource
-from ripstop.integrations.kubernetes.sink import Sink
 from ripstop.integrations.kubernetes.trimming import trim, with_uid
+from ripstop.manifests import Document
 from ripstop.plumbing.backoff import Backoff
 from ripstop.policy.base import Key
 
@@ -36,6 +36,34 @@ class _Cached(NamedTuple):
 
 _Found = dict[Key, tuple[_Cached, Converted | None]]
 """None in place of the conversion if the content has not changed."""
+
+
+class Sink(Protocol):
+    """The controller, which stores the objects.
+
+    A source is one resource, by name. A position is a resourceVersion of that source.
+    """
+
+    def expect(self, source: str, kind: str) -> None:
+        """Called first, for each source in order of precedence."""
+
+    def take(
+        self, source: str, position: int, changes: Mapping[Key, tuple[Document | None, str]]
+    ) -> None:
+        """Each change is what to enforce, if anything, and what is wrong, if anything.
+
+        A source's first call gives all its objects. Calls with no `await` between them take
+        effect together.
+        """
+
+    def position(self, source: str) -> int:
+        """The newest position that any controller has stored."""
+
+    def distrust(self, source: str, position: int) -> None:
+        """That stored position belongs to a history that the API server no longer has."""
+
+    def report(self, source: str, trouble: str) -> None:
+        """Why the source cannot be followed just now; empty once it can."""
 
 
 class Reflector:

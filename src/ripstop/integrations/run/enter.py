@@ -1,11 +1,12 @@
-"""Moves this process into a workload's network, so that what it execs is the workload."""
+"""Moves this process into a workload's network, and becomes the workload's command."""
 
 import os
+import signal
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ripstop.agent.local.client import AgentClient, Lease
 from ripstop.kernel.libc import CLONE_NEWNS, MS_BIND, MS_REC, MS_SLAVE, mount, system_call
@@ -36,6 +37,20 @@ def enter_workload(agent: AgentClient, workload: Mapping[str, Any]) -> Lease:
     with suppress(OSError):  # inside a container, /sys may be closed to this
         _show_own_interfaces()
     return lease
+
+
+def given_environment() -> dict[str, str]:
+    """As this process was started. Python has since added LC_CTYPE, if the locale was C."""
+    pairs = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs) if name}
+
+
+def execute(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Leaves no trace of the Python that ran before it. Raises OSError or ValueError."""
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(command[0], list(command), environment)
 
 
 def resolv_conf(lease: Lease) -> str:

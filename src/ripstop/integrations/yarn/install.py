@@ -49,7 +49,8 @@ def install(user: str, conf: Path, classpath: str | None, folder: Path, socket: 
     rule = _RULE.format(user=user, launcher=launcher).encode()
     _run(_program("visudo", "install sudo"), "-cqf", "-", given=rule)
     sudo = _program("sudo", "install it")
-    jar = _build(classpath or _hadoop_classpath(), f"{sudo}\n{launcher}\n")
+    classpath = classpath or _run(_program("yarn", "give --classpath"), "classpath").strip()
+    jar = _build(classpath, f"{sudo}\n{launcher}\n")
 
     folder.mkdir(parents=True, exist_ok=True)
     folder.chmod(0o755)
@@ -68,10 +69,6 @@ def _require_resource_manager(site: Configuration) -> None:
             "this cluster uses Kerberos, and Ripstop was installed without it; "
             "run `packaging/install.sh --kerberos`"
         )
-
-
-def _hadoop_classpath() -> str:
-    return _run(_program("yarn", "give --classpath"), "classpath").strip()
 
 
 def _build(classpath: str, paths: str) -> bytes:

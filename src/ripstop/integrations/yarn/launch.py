@@ -16,8 +16,7 @@ from ripstop import rpc
 from ripstop.agent.local.call import AgentError
 from ripstop.agent.local.client import AgentClient
 from ripstop.hadoop import Configuration, ContainerId
-from ripstop.integrations.run.enter import enter_workload
-from ripstop.integrations.run.execute import execute
+from ripstop.integrations.run.enter import enter_workload, execute
 from ripstop.integrations.yarn import YarnSetupError
 from ripstop.integrations.yarn.account import Account, configuration_paths
 from ripstop.integrations.yarn.labels import connect_as_node_manager, container_labels

@@ -54,7 +54,8 @@ class Reader:
         values = {}
         if layout.base in answer.found:
             values = await layout.read(base, layout.base, answer.etcd_revision)
-        start = TxnResponse(True, answer.etcd_revision, _without_log(answer.found, layout))
+        without_log = {k: v for k, v in answer.found.items() if not k.startswith(layout.logs)}
+        start = TxnResponse(True, answer.etcd_revision, without_log)
         try:
             async for _, batch in self._walk(start, base.head.revision, base.head):
                 values |= batch.changes
@@ -82,7 +83,3 @@ class Reader:
             yield known, Batch(revision, await layout.read(entry, layout.log_key(revision), at))
         if revision != head.revision or (known is not None and known.id != head.id):
             raise Compacted
-
-
-def _without_log(found: dict[str, bytes], layout: Layout) -> dict[str, bytes]:
-    return {key: value for key, value in found.items() if not key.startswith(layout.logs)}
