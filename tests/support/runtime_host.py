@@ -6,12 +6,15 @@ import subprocess
 
 import pytest
 
+from ripstop import rpc
 from ripstop.agent.local.call import AgentError
 from ripstop.agent.local.client import AgentClient
 from ripstop.integrations.cni.install import install_plugin
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.daemon import RIPSTOP, Daemon
+from ripstop.messages.hosts_pb2 import ClaimsRequest
 from ripstop.protocols.admin import AdminClient
+from ripstop.protocols.hosts import HostsProtocol
 from tests.support.cni import call_plugin
 from tests.support.controller import ControllerThread, eventually
 from tests.support.documents import texts
@@ -54,7 +57,7 @@ class RuntimeHost(contextlib.ExitStack):
     def _answers(self):
         self.agent.check()
         try:
-            self.client.attachments()
+            self.client.detach("nothing")
         except AgentError:
             return False
         return True
@@ -91,12 +94,16 @@ class RuntimeHost(contextlib.ExitStack):
     def stored(self):
         return [one.key.name for one in self.admin.get("WorkloadEndpoint").objects]
 
+    def claims(self, node="here"):
+        with rpc.get_proxy(HostsProtocol, self.controller.address) as hosts:
+            return hosts.claims(ClaimsRequest(node=node)).claims
+
     def until_empty(self):
         eventually(lambda: not self.stored() and not self.links())
 
     def clear(self):
-        for attachment in self.client.attachments():
-            self.client.detach(attachment["id"])
+        for claim in self.claims():
+            self.client.detach(claim.id)
         self.until_empty()
 
 

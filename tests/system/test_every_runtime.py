@@ -72,8 +72,9 @@ class Site(ExitStack):
         assert not admin.wait(admin.status().revision, 120, ["here", "there"])
 
     def _workload(self, host, namespace, name):
-        [found] = [one for one in host.agent.attachments() if one["name"] == name]
-        return Workload(host, namespace, found["addresses"][0])
+        claims = self._first.claims("here" if host is self.here else "there")
+        [found] = [one for one in claims if one.key.name == name]
+        return Workload(host, namespace, found.addresses[0])
 
     def _network_of(self, pid):
         return self.enter_context(NetNamespace(f"/proc/{pid}/ns/net"))

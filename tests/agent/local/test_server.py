@@ -16,6 +16,7 @@ from ripstop.agent.local.resolv_conf import host_resolv_conf
 from ripstop.daemons.agent import AgentOptions
 from ripstop.daemons.defaults import DEFAULT_DATA
 from ripstop.host.settings import DataplaneSettings
+from tests.support.controller import eventually
 
 
 async def echo(request):
@@ -109,11 +110,12 @@ def test_only_the_usual_data_folder_has_its_socket_in_run(tmp_path):
     assert AgentOptions(tmp_path, "a", DataplaneSettings()).socket_path.parent == tmp_path
 
 
-def test_the_client_attaches_lists_and_detaches(host):
+def test_the_client_attaches_and_detaches(host):
     workload = {"id": "one", "runtime": "test", "namespace": "default", "name": "web"}
     lease = host.client.attach(host.new_namespace().fd, workload, interface="net1", mtu=1300)
-    (listed,) = host.client.attachments()
-    assert (listed["addresses"], listed["status"], lease.mtu) == (lease.addresses, "up", 1300)
+    (claim,) = host.claims()
+    assert (claim.addresses, lease.mtu) == (lease.addresses, 1300)
+    eventually(lambda: [one.status for one in host.admin.status().nodes[0].endpoints] == ["up"])
     host.client.detach("one")
     assert (host.links(), host.stored()) == ([], [])
 

@@ -56,8 +56,8 @@ def start(yarn, user, before="true", **context):
 
 
 def address_of(host, container):
-    [attachment] = [one for one in host.client.attachments() if one["name"] == container]
-    return attachment["addresses"][0]
+    [claim] = [one for one in host.claims() if one.key.name == container]
+    return claim.addresses[0]
 
 
 @contextmanager

@@ -52,8 +52,5 @@ class AgentClient:
     def detach(self, attachment_id: str) -> None:
         self._call("detach", {"id": attachment_id})
 
-    def attachments(self) -> list[dict[str, Any]]:
-        return list(self._call("list", {}))
-
     def _call(self, verb: str, request: Mapping[str, Any], fd: int | None = None) -> Any:
         return json.loads(call(self.path, verb, json.dumps(request).encode(), fd))

@@ -1,4 +1,4 @@
-"""The verbs that every agent has: attach, detach and list, with JSON both ways."""
+"""The verbs that every agent has: attach and detach, with JSON both ways."""
 
 import json
 from typing import Any, TypeVar
@@ -53,7 +53,7 @@ class AttachVerbs:
         self._attacher = attacher
 
     def by_name(self) -> dict[str, Verb]:
-        return {"attach": self._attach, "detach": self._detach, "list": self._list}
+        return {"attach": self._attach, "detach": self._detach}
 
     async def _attach(self, request: Request) -> bytes:
         given = _object(request.body)
@@ -68,21 +68,6 @@ class AttachVerbs:
     async def _detach(self, request: Request) -> bytes:
         await self._attacher.detach(_field(_object(request.body), "id", ""))
         return b"{}"
-
-    async def _list(self, _: Request) -> bytes:
-        listed = [
-            {
-                "id": claim.id,
-                "runtime": claim.runtime,
-                "namespace": claim.key.namespace,
-                "name": claim.key.name,
-                "interface": claim.interface,
-                "addresses": list(claim.addresses),
-                "status": self._attacher.status(claim).status,
-            }
-            for claim in await claims_of(self._attacher)
-        ]
-        return json.dumps(listed).encode()
 
 
 def _object(body: bytes) -> dict[str, Any]:
