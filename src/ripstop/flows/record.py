@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Self
+
+from ripstop.plumbing.clock import timestamp
 
 ALLOW, DENY, WOULD_DENY, SKIPPED = "allow", "deny", "would-deny", "skipped"
 TIMES = ("first", "last", "logged")
@@ -126,7 +128,3 @@ class FlowRecord:
     def as_json(self) -> dict[str, Any]:
         times = {name: timestamp(getattr(self, name)) for name in TIMES}
         return self.as_dict() | times | {"traffic": self.traffic, "reason": self.reason}
-
-
-def timestamp(time_ms: int) -> str:
-    return datetime.fromtimestamp(time_ms / 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

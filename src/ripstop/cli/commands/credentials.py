@@ -11,8 +11,9 @@ from ripstop.cli.options.common import FILE, duration
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json, print_table
 from ripstop.messages.trust_pb2 import CredentialRecord, IssueRequest, ListRequest, RevokeRequest
+from ripstop.plumbing.clock import timestamp
 from ripstop.protocols.admin import write_options
-from ripstop.protocols.trust.files import new_key, require_writable, time_text, write_credentials
+from ripstop.protocols.trust.files import new_key, require_writable, write_credentials
 from ripstop.protocols.trust.identity import Role
 
 _ROLES = [role.value for role in Role]
@@ -76,7 +77,7 @@ def issue(
         issued = client.issue(request)
         write_credentials(output, key.private_pem, issued, issued.controllers)
     if as_json:
-        expires = time_text(issued.expires_ms)
+        expires = timestamp(issued.expires_ms)
         print_json({"role": role, "name": name, "file": str(output), "expires": expires})
     else:
         click.echo(
@@ -97,11 +98,11 @@ def list_all(controller: ControllerTarget, as_json: bool) -> None:
     with connect_for_credentials(controller) as client:
         found = client.list(ListRequest())
     rows = [
-        (r.role, r.name, _state(r), time_text(r.expires_ms) if r.expires_ms else "", r.issued_by)
+        (r.role, r.name, _state(r), timestamp(r.expires_ms) if r.expires_ms else "", r.issued_by)
         for r in found.credentials
     ]
     rows += [
-        ("token", t.id, f"for {t.name or 'any host'}", time_text(t.expires_ms), t.issued_by)
+        ("token", t.id, f"for {t.name or 'any host'}", timestamp(t.expires_ms), t.issued_by)
         for t in found.tokens
     ]
     fields = ("role", "name", "state", "expires", "issued_by")

@@ -9,8 +9,8 @@ from ripstop.cli.connection import connect
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json, print_table
 from ripstop.flows.avro import history_container
-from ripstop.flows.record import timestamp
 from ripstop.messages.admin_pb2 import HistoryEntry
+from ripstop.plumbing.clock import timestamp
 from ripstop.plumbing.text import printable
 
 _MAX_CHANGES_IN_A_ROW = 2

@@ -10,8 +10,8 @@ from ripstop.cli.options.common import duration
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json
 from ripstop.messages.trust_pb2 import InviteRequest
+from ripstop.plumbing.clock import timestamp
 from ripstop.protocols.admin import write_options
-from ripstop.protocols.trust.files import time_text
 from ripstop.protocols.trust.tokens import JoinToken, digest, pin_of
 
 
@@ -52,7 +52,7 @@ def command(valid_for: float, name: str, controller: ControllerTarget, as_json: 
     text = replace(token, pin=pin_of(response.authority)).reveal()
     join = ["ripstop", "join", ",".join(response.controllers), *(["--name", name] if name else [])]
     # The shell's own echo starts no process, so the token is in nobody's arguments.
-    line, expires = f"echo {text} | {shlex.join(join)}", time_text(response.expires_ms)
+    line, expires = f"echo {text} | {shlex.join(join)}", timestamp(response.expires_ms)
     if as_json:
         controllers = list(response.controllers)
         print_json(

@@ -9,12 +9,12 @@ import stat
 import sys
 import time
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
 
 from ripstop.agent.dataplane import Dataplane, DataplaneError
 from ripstop.integrations.felix.config import FelixConfig
 from ripstop.integrations.felix.wire import Decoder, ProtocolError, encode_frame
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.plumbing.clock import now_ms, timestamp
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Driver:
         while True:
             if dataplane.health.healthy:
                 status = pb.ProcessStatusUpdate(
-                    iso_timestamp=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+                    iso_timestamp=timestamp(now_ms()),
                     uptime=time.monotonic() - started,
                 )
                 self._send(pb.FromDataplane(process_status_update=status))

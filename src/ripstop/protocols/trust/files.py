@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from ripstop.messages.trust_pb2 import Issued
+from ripstop.plumbing.clock import timestamp
 from ripstop.plumbing.files import replace_file
 
 FORMAT_VERSION = 1
@@ -106,18 +107,14 @@ def _read_time(path: Path, pem: Pem, note: str) -> datetime | None:
         raise CredentialsError(f"{path}: {note}: not a time; get the file again") from None
 
 
-def time_text(milliseconds: int) -> str:
-    return datetime.fromtimestamp(milliseconds // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
 def write_credentials(path: Path, key: str, issued: Issued, controllers: Sequence[str]) -> None:
     notes = {
         "ripstop-credentials": FORMAT_VERSION,
         "role": issued.role,
         "name": issued.name,
         "controllers": ",".join(controllers),
-        "expires": time_text(issued.expires_ms),
-        "renew-after": issued.renew_after_ms and time_text(issued.renew_after_ms),
+        "expires": timestamp(issued.expires_ms),
+        "renew-after": issued.renew_after_ms and timestamp(issued.renew_after_ms),
     }
     heading = "".join(f"{note}: {value}\n" for note, value in notes.items() if value)
     write_secret(path, heading + key + issued.certificates)
