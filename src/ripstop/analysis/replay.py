@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from itertools import count
 from typing import NamedTuple
 
-from ripstop.analysis.observed import FlowEnd, Record
+from ripstop.flows.record import FlowEnd, FlowRecord
 from ripstop.policy import labels
 from ripstop.policy.base import Key
 from ripstop.policy.cluster import Cluster
@@ -37,7 +37,7 @@ class Replay:
         self.cluster = cluster
         self._ends: dict[Hashable, End] = {}
 
-    def flow(self, record: Record) -> Flow:
+    def flow(self, record: FlowRecord) -> Flow:
         port = NamedPort(record.port_name, record.protocol, record.port)
         ends = self.end(record.source), self.end(record.destination, port if port.name else None)
         flow = Flow(*ends, record.protocol, ip_version=6 if ":" in record.source.address else 4)
@@ -87,12 +87,14 @@ class Replay:
 
 
 class Break(NamedTuple):
-    record: Record
+    record: FlowRecord
     check: Check
     """The first check that denies the flow."""
 
 
-def would_break(records: Iterable[Record], old: Cluster | None, new: Cluster) -> Iterator[Break]:
+def would_break(
+    records: Iterable[FlowRecord], old: Cluster | None, new: Cluster
+) -> Iterator[Break]:
     """The flows that `new` denies, but for those that `old` denies too."""
     before, after = old and Replay(old), Replay(new)
     for record in records:

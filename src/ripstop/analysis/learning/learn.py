@@ -9,7 +9,7 @@ from itertools import count
 from ripstop.analysis.learning.groups import Group, GroupSelector, choose_selectors, group_of
 from ripstop.analysis.learning.needs import MAX_ADDRESSES, Internet, Needs, needs
 from ripstop.analysis.learning.writers import CalicoWriter, Json, KubernetesWriter
-from ripstop.analysis.observed import FlowEnd, Record
+from ripstop.flows.record import FlowEnd, FlowRecord
 from ripstop.policy import labels
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import Workload
@@ -37,7 +37,7 @@ class Learned:
     notes: list[str]
 
 
-def learn(flows: Sequence[Record], inventory: Cluster | None, options: LearnOptions) -> Learned:
+def learn(flows: Sequence[FlowRecord], inventory: Cluster | None, options: LearnOptions) -> Learned:
     """Writes policy that allows `flows`. Its selectors leave out the rest of the inventory."""
     notes = []
     usable = [flow for flow in flows if flow.port or flow.protocol not in PORT_PROTOCOLS]
@@ -79,7 +79,7 @@ def learn(flows: Sequence[Record], inventory: Cluster | None, options: LearnOpti
     return Learned(list(_manifests(subjects, selectors, options)), notes)
 
 
-def _lacks_labels(flow: Record) -> bool:
+def _lacks_labels(flow: FlowRecord) -> bool:
     ends = flow.source, flow.destination
     return any(end.is_workload and not end.labels and not end.profiles for end in ends)
 

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, collapse_addresses, ip_address, 
 from typing import NamedTuple
 
 from ripstop.analysis.learning.groups import Group
-from ripstop.analysis.observed import FlowEnd, Record
+from ripstop.flows.record import FlowEnd, FlowRecord
 from ripstop.policy.network import Address, Network, host_network
 from ripstop.policy.policies import Direction
 
@@ -44,7 +44,7 @@ class Need(NamedTuple):
 Needs = dict[Group, dict[Direction, list[Need]]]
 
 
-def needs(records: Iterable[Record], group_of: Callable[[FlowEnd], Group | None]) -> Needs:
+def needs(records: Iterable[FlowRecord], group_of: Callable[[FlowEnd], Group | None]) -> Needs:
     """An end with no group gets no policy, and appears as a peer by its address."""
     seen: dict[Group, dict[Direction, dict[Service, set[Group | Address]]]] = {}
     for record in records:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from ripstop.analysis.replay import Break
 from ripstop.flows.record import FlowEnd, FlowRecord
@@ -74,14 +74,14 @@ def break_rows(breaks: Iterable[Break]) -> list[tuple[str, ...]]:
     """With a header."""
     rows = set()
     for found in breaks:
-        record, check = cast(FlowRecord, found.record), found.check
+        record, check = found.record, found.check
         why = _placed(f"{check.direction}: {check.reason}", _origin(found))
         rows.add((_shown(record.source), _shown(record.destination), record.traffic, why))
     return [_BREAK_HEADER, *sorted(rows)]
 
 
 def break_as_json(found: Break) -> dict[str, Any]:
-    record = cast(FlowRecord, found.record).as_json()
+    record = found.record.as_json()
     seen = {name: record[name] for name in ("source", "destination", "traffic", "last")}
     why = {"direction": found.check.direction, "reason": found.check.reason}
     return seen | why | {"origin": _origin(found)}
