@@ -9,7 +9,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from ripstop.hadoop.hdfs.client import ClientProtocolPB
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
-from ripstop.hadoop.yarn.protocol import ApplicationClientProtocolPB
+from ripstop.hadoop.yarn.client import ApplicationClientProtocolPB
 from tests.support.hadoop import JVM_FLAGS, classpath
 from tests.support.hadoop_admin import java_services
 from tests.support.hadoop_conf import ENVIRONMENT, EXPECTED, write_awkward_files

@@ -4,7 +4,7 @@ The files may be only a part of a cluster, so each check keeps quiet where the r
 explain what it sees.
 """
 
-from ripstop.analysis.warnings import default_deny, domains, hosts, selectors, shadowing, typos
+from ripstop.analysis.warnings import default_deny, hosts, selectors, shadowing, typos
 from ripstop.analysis.warnings.context import CheckContext
 from ripstop.analysis.warnings.findings import Finding
 from ripstop.policy.cluster import Cluster
@@ -17,7 +17,7 @@ _CHECKS = (
     typos.split_peers,
     typos.unused_rules,
     typos.port_names,
-    domains.ignored_domains,
+    selectors.ignored_domains,
     hosts.denied_failsafes,
     hosts.lock_outs,
 )

@@ -13,7 +13,7 @@ from ripstop.cli.inputs import (
     read_manifests,
     skip_unsupported_option,
 )
-from ripstop.cli.options.flows import log_option, since_option
+from ripstop.cli.options.common import log_option, since_option
 from ripstop.cli.options.scope import check_scope, scope_options
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option

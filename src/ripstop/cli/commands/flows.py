@@ -9,7 +9,7 @@ import click
 
 from ripstop.cli.flow_filter import FlowFilter, end_test, selector_test, traffic_test
 from ripstop.cli.flow_sources import gaps, open_flows, start_of
-from ripstop.cli.options.flows import log_option, since_option
+from ripstop.cli.options.common import log_option, since_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, print_json, print_table
 from ripstop.cli.reports import flows as report

@@ -7,7 +7,7 @@ import click
 from ripstop.analysis.learning.learn import LearnOptions, learn
 from ripstop.cli.flow_sources import passed_flows
 from ripstop.cli.inputs import files_option, read_or_fetch, refuse
-from ripstop.cli.options.flows import log_option, since_option
+from ripstop.cli.options.common import log_option, since_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.reports.notes import print_notes

@@ -15,9 +15,8 @@ from ripstop.cli.inputs import (
     read_manifests,
     skip_unsupported_option,
 )
-from ripstop.cli.options.common import each_of
+from ripstop.cli.options.common import each_of, since_option
 from ripstop.cli.options.daemon import LOG_OPTIONS, http_address
-from ripstop.cli.options.flows import since_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.options.web import access_options, read_web_options
 from ripstop.cli.output import BadInput, as_bad_input

@@ -1,4 +1,4 @@
-"""What options are built from."""
+"""What options are built from, and the small ones that several commands take."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -39,3 +39,20 @@ def each_of(options: Iterable[Decorator]) -> Decorator:
 def pick(kind: type[Options], given: Mapping[str, Any]) -> Options:
     """Fills a dataclass from the command's options that are named as its fields."""
     return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})
+
+
+log_option = click.option(
+    "--log",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="PATH",
+    help="Read this flow file or folder, and not the controller's log.",
+)
+
+
+def since_option(default: str) -> Decorator:
+    return click.option(
+        "--since",
+        type=duration,
+        metavar="DURATION",
+        help=f"How far back to read, such as 10m or 7d.  [default: {default}]",
+    )

@@ -14,7 +14,7 @@ from ripstop import rpc
 from ripstop.hadoop.conf.services import NAME_NODE, RESOURCE_MANAGER, RESOURCE_TRACKER, Service
 from ripstop.hadoop.hdfs.client import ClientProtocolPB
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
-from ripstop.hadoop.yarn.protocol import ApplicationClientProtocolPB
+from ripstop.hadoop.yarn.client import ApplicationClientProtocolPB
 
 _BUILT_IN: dict[str, tuple[type[rpc.Protocol], Service]] = {
     "hdfs": (ClientProtocolPB, NAME_NODE),

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from ripstop import rpc
 from ripstop.hadoop.conf.services import RESOURCE_MANAGER
 from ripstop.hadoop.fields import read_text, read_time
 from ripstop.hadoop.service_client import ServiceClient
 from ripstop.hadoop.yarn import client_pb2 as pb
 from ripstop.hadoop.yarn import translate
-from ripstop.hadoop.yarn.protocol import ApplicationClientProtocolPB
 from ripstop.hadoop.yarn.records import ApplicationId, AttemptId, ContainerId, ContainerState
 from ripstop.hadoop.yarn.reports import (
     ApplicationReport,
@@ -19,6 +19,42 @@ from ripstop.hadoop.yarn.reports import (
     NodeReport,
     NodeState,
 )
+
+
+class ApplicationClientProtocolPB(
+    rpc.Protocol, name="org.apache.hadoop.yarn.api.ApplicationClientProtocolPB", version=1
+):
+    """The reading half of YARN's ApplicationClientProtocol, on the wire."""
+
+    @rpc.method(idempotent=True)
+    def get_applications(self, request: pb.GetApplicationsRequest) -> pb.GetApplicationsResponse:
+        raise NotImplementedError
+
+    @rpc.method(idempotent=True)
+    def get_application_report(
+        self, request: pb.GetApplicationReportRequest
+    ) -> pb.GetApplicationReportResponse:
+        raise NotImplementedError
+
+    @rpc.method(idempotent=True)
+    def get_application_attempts(
+        self, request: pb.GetApplicationAttemptsRequest
+    ) -> pb.GetApplicationAttemptsResponse:
+        raise NotImplementedError
+
+    @rpc.method(idempotent=True)
+    def get_containers(self, request: pb.GetContainersRequest) -> pb.GetContainersResponse:
+        raise NotImplementedError
+
+    @rpc.method(idempotent=True)
+    def get_container_report(
+        self, request: pb.GetContainerReportRequest
+    ) -> pb.GetContainerReportResponse:
+        raise NotImplementedError
+
+    @rpc.method(idempotent=True)
+    def get_cluster_nodes(self, request: pb.GetClusterNodesRequest) -> pb.GetClusterNodesResponse:
+        raise NotImplementedError
 
 
 class YarnClient(ServiceClient[ApplicationClientProtocolPB]):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ripstop.plumbing.extras import missing_extra
 from ripstop.rpc.errors import AuthenticationError
-from ripstop.rpc.security.mechanism import needs_extra
 from ripstop.rpc.security.principals import HOST_PLACEHOLDER, AuthToLocal, Principal
 from ripstop.rpc.security.protection import Levels
 
@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 
 def require_gssapi() -> None:
-    with needs_extra("Kerberos", "gssapi", "kerberos"):
+    try:
         import gssapi  # noqa: F401
+    except ImportError as error:
+        raise AuthenticationError(missing_extra("Kerberos", "gssapi", "kerberos", error)) from None
 
 
 def _local(principal: str, hostname: str | None = None) -> Principal:

@@ -1,10 +1,7 @@
 """What the SASL mechanisms have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from ripstop.plumbing.extras import missing_extra
 from ripstop.rpc.errors import AuthenticationError
 from ripstop.rpc.transport.handshake import Wrapper
 
@@ -34,12 +31,3 @@ def checked_token_size(announced: int) -> int:
             f"the peer takes tokens of only {announced} bytes; the least is {MIN_TOKEN_SIZE}"
         )
     return announced
-
-
-@contextmanager
-def needs_extra(feature: str, package: str, extra: str) -> Iterator[None]:
-    """Around an import: explains how to install what is missing."""
-    try:
-        yield
-    except ImportError as error:
-        raise AuthenticationError(missing_extra(feature, package, extra, error)) from None
