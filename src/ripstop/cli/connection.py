@@ -28,10 +28,8 @@ def find_target(controller: str | None, credentials: Path | None) -> Target:
             controller = ",".join(CredentialsFile.read(credentials).controllers)
             if not controller:
                 raise BadInput(f"{credentials} names no controller; give --controller HOST:PORT")
-        try:
+        with as_bad_input(ValueError):
             addresses = address_list(controller or DEFAULT_ADDRESS).split(",")
-        except ValueError as error:
-            raise BadInput(str(error)) from None
         if is_local(addresses[0]):
             return Target(addresses)
         if credentials is None:

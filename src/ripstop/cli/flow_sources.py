@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ripstop.analysis.observed import passed
+from ripstop.analysis.wording import first_few
 from ripstop.cli.connection import as_messages, resolve
 from ripstop.cli.options.target import ControllerTarget
 from ripstop.cli.output import BadInput
@@ -15,8 +16,6 @@ from ripstop.flows.reader import FlowReader, Source
 from ripstop.flows.record import FlowRecord
 from ripstop.plumbing.text import printable
 from ripstop.protocols.flows import FlowsClient
-
-_MAX_HOSTS_NAMED = 5
 
 
 def start_of(since: float | None) -> int:
@@ -47,12 +46,12 @@ def gaps(source: Source, reader: FlowReader, need_allowed: bool) -> list[str]:
     notes = [f"cannot read all of {problem}" for problem in reader.problems]
     if silent := getattr(source, "silent_hosts", ()):
         notes.append(
-            f"no flows come from {_some(silent)}; start the agent with --flow-log all, "
+            f"no flows come from {first_few(silent)}; start the agent with --flow-log all, "
             "and give it every controller's address"
         )
     if need_allowed and (partial := getattr(source, "denied_only_hosts", ())):
         notes.append(
-            f"only denied flows come from {_some(partial)}, so staged policies are not judged "
+            f"only denied flows come from {first_few(partial)}, so staged policies are not judged "
             "there either; use --flow-log all"
         )
     if skipped := reader.skipped:
@@ -72,8 +71,3 @@ def passed_flows(
         lines = ["the flow log has no traffic that got through in that time", *notes]
         raise BadInput("\n".join(map(printable, lines)))
     return flows, notes
-
-
-def _some(hosts: list[str]) -> str:
-    more = f" and {len(hosts) - _MAX_HOSTS_NAMED} more" if len(hosts) > _MAX_HOSTS_NAMED else ""
-    return ", ".join(hosts[:_MAX_HOSTS_NAMED]) + more

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from ripstop.cli.output import BadInput
+from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.manifests import find_kinds
 from ripstop.messages.admin_pb2 import StoredObject
 from ripstop.protocols.admin import AdminClient
@@ -28,10 +28,8 @@ def find_objects(
         namespace, name = name.split("/", 1)
     if kind_text.lower() == "all":
         return client.get(name=name).objects
-    try:
+    with as_bad_input(ValueError):
         kinds = find_kinds(kind_text)
-    except ValueError as error:
-        raise BadInput(str(error)) from error
     found = [
         stored
         for kind in kinds

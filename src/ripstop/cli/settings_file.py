@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from ripstop.cli.output import BadInput
+from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.manifests import ManifestError
 from ripstop.manifests.files import decode
 from ripstop.plumbing.text import printable
@@ -69,10 +69,8 @@ def _read(path: Path) -> str:
         raise BadInput(f"{path}: cannot be read: {error.strerror}; check --config") from None
     if len(data) > _MAX_FILE:
         raise BadInput(f"{path}: over 1 MiB, too large for settings; check --config")
-    try:
+    with as_bad_input(ManifestError):
         return decode(data, str(path))
-    except ManifestError as error:
-        raise BadInput(str(error)) from None
 
 
 def _parse(path: Path, text: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from itertools import count
 from ripstop.analysis.learning.groups import Group, GroupSelector, choose_selectors, group_of
 from ripstop.analysis.learning.needs import MAX_ADDRESSES, Internet, Needs, needs
 from ripstop.analysis.learning.writers import CalicoWriter, Json, KubernetesWriter
+from ripstop.analysis.wording import first_few
 from ripstop.flows.record import FlowEnd, FlowRecord
 from ripstop.policy import labels
 from ripstop.policy.cluster import Cluster
@@ -153,5 +154,4 @@ def _notes(
         and group_of(entity.key.namespace, entity.labels, options.ignored_labels) not in subjects
     ]
     if silent:
-        more = f" and {len(silent) - 5} more" if len(silent) > 5 else ""
-        yield f"no traffic was seen for {', '.join(sorted(silent)[:5])}{more}, so none is allowed"
+        yield f"no traffic was seen for {first_few(sorted(silent))}, so none is allowed"

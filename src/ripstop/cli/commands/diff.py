@@ -13,7 +13,7 @@ from ripstop.cli.inputs import (
     read_manifests,
     skip_unsupported_option,
 )
-from ripstop.cli.options.common import log_option, since_option
+from ripstop.cli.options.common import choice_option, log_option, since_option
 from ripstop.cli.options.scope import check_scope, scope_options
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option
@@ -27,14 +27,12 @@ from ripstop.cli.reports import notes as caveats
 @click.argument("old", shell_complete=complete_path)
 @click.argument("new", required=False, shell_complete=complete_path)
 @files_option(required=False, help_text="Manifests that belong to both sides. May repeat.")
-@click.option(
+@choice_option(
     "-o",
     "--output",
     "form",
-    type=click.Choice(["table", "json", "markdown"], case_sensitive=False),
-    default="table",
-    show_default=True,
-    help="The form of the result.",
+    choices=["table", "json", "markdown"],
+    help_text="The form of the result.",
 )
 @click.option(
     "--flows", "replays", is_flag=True, help="List the recorded traffic that NEW would break."

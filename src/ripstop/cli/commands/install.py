@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ripstop.cli.options.agent_socket import socket_option
-from ripstop.cli.output import BadInput
+from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.hadoop import ConfigurationError
 from ripstop.integrations.cni import install
 from ripstop.integrations.podman.storage import PodmanError
@@ -83,11 +83,9 @@ def podman(
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
             raise BadInput(f"{flag}: {name!r} is not a name; use letters, digits, '-' and '_'")
     settings = {"socket": str(socket), **({"namespace": namespace} if namespace else {})}
-    try:
+    with as_bad_input(PodmanError, install.NetworkClash, OSError):
         for step in install_podman(network, settings, bin_dir, conf_dir):
             click.echo(step)
-    except (PodmanError, install.NetworkClash, OSError) as error:
-        raise BadInput(str(error)) from error
 
 
 @command.command()

@@ -7,7 +7,7 @@ import click
 from ripstop.analysis.learning.learn import LearnOptions, learn
 from ripstop.cli.flow_sources import passed_flows
 from ripstop.cli.inputs import files_option, read_or_fetch, refuse
-from ripstop.cli.options.common import log_option, since_option
+from ripstop.cli.options.common import choice_option, log_option, since_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.reports.notes import print_notes
@@ -19,20 +19,10 @@ from ripstop.policy.policies import Direction
 @since_option("all")
 @click.option("-n", "--namespace", "namespaces", multiple=True, help="Only for these. May repeat.")
 @click.option("--hosts", is_flag=True, help="Also write policy for host endpoints.")
-@click.option(
-    "--form",
-    type=click.Choice(["calico", "kubernetes"], case_sensitive=False),
-    default="calico",
-    show_default=True,
-    help="Whose kinds to write.",
-)
+@choice_option("--form", choices=["calico", "kubernetes"], help_text="Whose kinds to write.")
 @click.option("--staged", is_flag=True, help="Write staged policies, which only log.")
-@click.option(
-    "--direction",
-    type=click.Choice(["both", "ingress", "egress"], case_sensitive=False),
-    default="both",
-    show_default=True,
-    help="Which traffic to govern.",
+@choice_option(
+    "--direction", choices=["both", "ingress", "egress"], help_text="Which traffic to govern."
 )
 @click.option(
     "--ignore-label",

@@ -13,6 +13,7 @@ from ripstop.cli.inputs import (
     read_or_fetch,
     skip_unsupported_option,
 )
+from ripstop.cli.options.common import choice_option
 from ripstop.cli.options.scope import check_scope, scope_options
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import as_bad_input, json_option
@@ -26,14 +27,12 @@ _INCOMPLETE = "incomplete: unsupported policies were left out"
 
 @click.command()
 @files_option(required=False)
-@click.option(
+@choice_option(
     "-o",
     "--output",
     "form",
-    type=click.Choice(["table", "json", "tsv", "svg", "dot"], case_sensitive=False),
-    default="table",
-    show_default=True,
-    help="The form of the result; tsv is what `ripstop test` reads.",
+    choices=["table", "json", "tsv", "svg", "dot"],
+    help_text="The form of the result; tsv is what `ripstop test` reads.",
 )
 @scope_options
 @skip_unsupported_option

@@ -1,7 +1,7 @@
 """What options are built from, and the small ones that several commands take."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -56,3 +56,9 @@ def since_option(default: str) -> Decorator:
         metavar="DURATION",
         help=f"How far back to read, such as 10m or 7d.  [default: {default}]",
     )
+
+
+def choice_option(*names: str, choices: Sequence[str], help_text: str) -> Decorator:
+    """Takes any letter case. The first choice is the default."""
+    kind = click.Choice(choices, case_sensitive=False)
+    return click.option(*names, type=kind, default=choices[0], show_default=True, help=help_text)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import click
 
-from ripstop.cli.output import BadInput
+from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.lab import LabError
 
 hosts_option = click.option(
@@ -30,7 +30,5 @@ def lab_errors() -> Iterator[None]:
     """Import the lab inside this block: it loads only on Linux."""
     if sys.platform != "linux":
         raise BadInput("a lab needs Linux; check, explain, matrix and diff work everywhere")
-    try:
+    with as_bad_input(LabError):
         yield
-    except LabError as error:
-        raise BadInput(str(error)) from None

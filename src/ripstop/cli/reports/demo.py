@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 import click
 
+from ripstop.analysis.wording import first_few
 from ripstop.cli.output import print_table
 from ripstop.lab.plan import Plan
 from ripstop.lab.probes import Outcome
@@ -24,9 +25,8 @@ def print_plan(folder: str, cluster: Cluster, plan: Plan, backend: str) -> None:
         _say(f"The demo takes the first {MAX_WORKLOADS} workloads.")
     _say(f"Starting a controller and throw-away hosts, which filter with {backend}:")
     for host in plan.hosts:
-        _say(
-            f"  {host.name}: {_some([one.name for one in plan.workloads if one.host == host.name])}"
-        )
+        names = [one.name for one in plan.workloads if one.host == host.name]
+        _say(f"  {host.name}: {first_few(names) or 'nobody'}")
     for reason in plan.left_out.values():
         _say(f"  {reason}")
 
@@ -83,12 +83,9 @@ def _reached_by(attempts: Sequence[Attempt]) -> str:
     others = [one.source for one in attempts if one.outcome != Outcome.ALLOWED]
     if not others:
         return "everyone"
-    return f"everyone but {_some(others)}" if len(others) < len(reached) else _some(reached)
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
-    return (", ".join(names[:_MAX_NAMES]) or "nobody") + more
+    if len(others) < len(reached):
+        return f"everyone but {first_few(others)}"
+    return first_few(reached) or "nobody"
 
 
 def _heading(text: str) -> None:

@@ -1,6 +1,7 @@
 """The edges of a matrix, in words and as JSON."""
 
 import json
+import textwrap
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
@@ -9,6 +10,7 @@ from ripstop.analysis import addresses
 from ripstop.analysis.groups import Namer
 from ripstop.analysis.matrix import Matrix, Side
 from ripstop.analysis.traffic import Span
+from ripstop.cli.output import aligned
 from ripstop.plumbing.text import printable
 from ripstop.policy.network import PORT_PROTOCOLS, protocol_name
 
@@ -29,20 +31,13 @@ def table(rows: list[tuple[str, str, str]]) -> list[str]:
     for row in rows:
         source, destination, traffic = map(_wrap, map(printable, row), _WIDTHS)
         lines += zip_longest(source, ["->"], destination, traffic, fillvalue="")
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return aligned(lines)
 
 
 def _wrap(text: str, width: int) -> list[str]:
     if len(text) <= width:
         return [text]
-    lines = [""]
-    for word in text.split(" "):
-        if lines[-1] and len(lines[-1]) + len(word) >= width:
-            lines.append(word)
-        else:
-            lines[-1] += f" {word}" if lines[-1] else word
-    return lines
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
 
 
 def as_json(matrix: Matrix) -> Iterator[dict[str, Any]]:
