@@ -11,7 +11,6 @@ from click.core import ParameterSource
 
 from ripstop.cli.options.common import FILE
 from ripstop.daemons.defaults import DEFAULT_ADDRESS, DEFAULT_PORT, is_local
-from ripstop.rpc import Address
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,8 @@ def controller_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def address(text: str) -> str:
     """In its plain form. Raises ValueError."""
+    from ripstop.rpc import Address  # noqa: PLC0415 - the offline commands load no RPC
+
     if text.strip().isdigit():
         raise ValueError(f"{text!r} is only a port; write HOST:PORT, such as 0.0.0.0:{text}")
     return str(Address.parse(text, DEFAULT_PORT))
