@@ -14,11 +14,17 @@ MAX_BYTES = 64 * 2**20
 MAX_TITLE_LINES = 100
 
 _SEPARATORS = "\t,;|"
-# The other spellings are known so that such a column is never passed over unseen.
-_HEADINGS = {name: name for name in (*COLUMNS, "source port")} | {
+_HEADINGS = {name: name for name in COLUMNS} | {
     "src": "source",
+    "from": "source",
     "dst": "destination",
+    "dest": "destination",
+    "to": "destination",
+    "proto": "protocol",
     "destination port": "port",
+    "ports": "port",
+    "expected": "verdict",
+    "source port": "source port",
     "src port": "source port",
 }
 _VERDICTS = {"allow": True, "allowed": True, "deny": False, "denied": False}
@@ -79,7 +85,7 @@ def read_rows(data: bytes) -> list[Row]:
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     nearest: tuple[int, list[str]] = (1, list(COLUMNS))
     for number, line in enumerate(lines[:MAX_TITLE_LINES], start=1):
-        for separator in _SEPARATORS:
+        for separator in (*_SEPARATORS, " "):
             headings = _headings(_cells(line.lstrip("\ufeff#"), separator))
             absent = [name for name in COLUMNS if name not in headings]
             if not absent:
@@ -96,7 +102,8 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 def _reader(lines: list[str], separator: str) -> Iterator[list[str]]:
     # Strict about quotes, since one left open would swallow the rows after it unseen.
-    tidied = (re.sub(rf'" +(?=[{separator}\n]|$)', '"', line) for line in lines)
+    trimmed = (line.strip(" \n") + "\n" if separator == " " else line for line in lines)
+    tidied = (re.sub(rf'" +(?=[{separator}\n]|$)', '"', line) for line in trimmed)
     return csv.reader(tidied, delimiter=separator, skipinitialspace=True, strict=True)
 
 
