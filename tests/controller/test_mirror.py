@@ -12,9 +12,10 @@ from ripstop.manifests import Document
 from ripstop.manifests.pod_annotations import ADDRESSES, POOLS, UID, UNMANAGED_ADDRESSES
 from ripstop.messages import admin_pb2 as pb
 from ripstop.messages.hosts_pb2 import WorkloadSpec
+from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.policy.base import Key
 from ripstop.protocols.errors import NotYet, Refused
-from tests.support.documents import allow, manifest, texts
+from tests.support.documents import allow, host_endpoint, host_policy, manifest, texts
 
 GLOBAL = "GlobalNetworkPolicy"
 SOURCES = {"pods": "Pod", "namespaces": "Namespace", "policies": GLOBAL, "older": GLOBAL}
@@ -116,6 +117,24 @@ async def test_during_a_trial_policies_wait_and_so_do_only_the_new_pods_that_the
     await site.controller.rollout.settle("test", pb.SettleRequest(keep=False))
     assert await site.settled() == {"running", "web", "rule", "db", "again"}
     assert site.mirror.status().waiting == 0
+
+
+async def test_what_would_unprotect_a_host_is_held_back_until_it_is_meant(site):
+    controller = site.controller
+    await controller.replica.write(lambda txn: controller.nodes.put(txn, "a", NodeRecord()))
+    await site.apply(host_endpoint("a"))
+    site.take("policies", host_policy("guard"))
+    await site.settled()
+    site.take("policies", allow("other", "web", "db"), gone=[host_policy("guard")])
+    assert await site.settled() == {"a", "guard", "other"}
+    status = site.mirror.status()
+    assert not status.in_sync and "held back: a's ingress" in status.problems[0]
+
+    meant = allow("other", "web", "db")
+    meant["metadata"]["annotations"] = {"ripstop/unprotect": "a"}
+    site.take("policies", meant)
+    assert await site.settled() == {"a", "other"}
+    assert site.mirror.status().in_sync
 
 
 async def test_an_attachment_ends_with_its_pod(site):

@@ -31,6 +31,19 @@ def allow(name, source, destination, **spec):
     return manifest("GlobalNetworkPolicy", name, spec)
 
 
+def host_endpoint(node, name=None, role="web", **spec):
+    """As `ripstop enforce` leaves it: open until a policy selects it."""
+    spec = {"node": node, "interfaceName": "*", "profiles": ["projectcalico-default-allow"], **spec}
+    return manifest("HostEndpoint", name or node, spec, labels={"role": role})
+
+
+def host_policy(name, **spec):
+    """It closes the web hosts, but for port 80."""
+    rule = {"action": "Allow", "protocol": "TCP", "destination": {"ports": [80]}}
+    spec = {"selector": "role == 'web'", "ingress": [rule], **spec}
+    return manifest("GlobalNetworkPolicy", name, spec)
+
+
 def texts(*manifests):
     return [Document.from_dict(body).to_json() for body in manifests]
 

@@ -127,7 +127,8 @@ def test_up_protects_the_host_and_follows_the_files(site, monkeypatch):
     assert is_open(far, near, 81)
 
     file.write_text(only_inbound(81).replace("'web'", "'db'"))
-    site.until(lambda: "no policy selects this host" in "".join(site.notes()))
+    site.until(lambda: "would no longer be policed" in "".join(site.notes()))
+    assert is_closed(far, near, 80)
 
 
 def test_up_logs_the_flows_of_its_host(site):
@@ -140,7 +141,7 @@ def test_up_logs_the_flows_of_its_host(site):
     assert flow["destination"]["labels"]["role"] == "web"
 
 
-def test_up_does_not_start_on_broken_files_or_a_store_of_others(site):
+def test_up_does_not_start_on_broken_files(site):
     file = site.folder / "web.yaml"
     file.write_text(only_inbound(80).replace("Allow", "Alow"))
     line = f"up -f {file} --listen {site.local}"
@@ -148,15 +149,6 @@ def test_up_does_not_start_on_broken_files_or_a_store_of_others(site):
     assert refused.process.wait(60) == 2
     assert "web.yaml:" in refused.log()
     assert not site.near.run("nft list ruleset")
-
-    file.write_text(only_inbound(80))
-    controller = site.start(site.near, f"controller --listen {site.local}")
-    eventually(lambda: "at revision" in controller.log())
-    site.admin(f"apply -f {file}")
-    controller.stop()
-    refused.start()
-    assert refused.process.wait(60) == 2
-    assert "would delete" in refused.log()
 
 
 def test_a_cluster_keeps_its_link_under_a_policy_that_allows_only_ssh(site):

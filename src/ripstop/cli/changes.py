@@ -10,7 +10,7 @@ import click
 
 from ripstop.analysis.diff import Diff, diff
 from ripstop.cli.connection import connect
-from ripstop.cli.options.common import duration
+from ripstop.cli.options.common import duration, unprotect_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json
 from ripstop.cli.progress import progress
@@ -33,6 +33,7 @@ class ChangeOptions:
     wait: bool
     timeout: float
     confirm_within: float | None
+    unprotect: tuple[str, ...]
     as_json: bool
 
 
@@ -61,6 +62,7 @@ def change_options(command: Callable[..., Any]) -> Callable[..., Any]:
         metavar="DURATION",
         help="Undo it unless `ripstop confirm` follows within this time.",
     )
+    @unprotect_option
     @controller_options
     @json_option
     @functools.wraps(command)
@@ -72,7 +74,8 @@ def change_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def make_change(options: ChangeOptions, send: Callable[..., ApplyResponse]) -> None:
-    """`send` takes the client, and the keywords `dry_run` and `confirm_within`."""
+    """`send` takes the client, and the keywords `dry_run`, `confirm_within` and `unprotect`."""
+    send = functools.partial(send, unprotect=options.unprotect)
     with connect(options.controller) as client:
         if options.dry_run:
             _preview(client, send(client, dry_run=True), options.as_json)

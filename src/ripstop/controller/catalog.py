@@ -82,10 +82,18 @@ class Catalog:
         return [key for key in self.objects if (r := self.record(key)) and r.owner == owner]
 
     def put(
-        self, txn: Transaction, parsed: Parsed, owner: str, revision: int | None = None
+        self,
+        txn: Transaction,
+        parsed: Parsed,
+        owner: str,
+        revision: int | None = None,
+        *,
+        followed: bool = False,
     ) -> None:
         key = parsed.object.key
-        record = ObjectRecord(document=parsed.text, revision=revision or txn.revision, owner=owner)
+        record = ObjectRecord(
+            document=parsed.text, revision=revision or txn.revision, owner=owner, followed=followed
+        )
         txn.changes[store_key(key)] = record.SerializeToString()
         self._pending[key] = parsed
 

@@ -19,6 +19,7 @@ from ripstop.controller.ipam.quarantine import Quarantine
 from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.mirror.mirror import Mirror
 from ripstop.controller.nodes import LIVE_SECONDS, Nodes
+from ripstop.controller.protection import Protection
 from ripstop.controller.removal import HostRemoval
 from ripstop.controller.replica import Replica
 from ripstop.controller.rollout import Rollout
@@ -59,8 +60,9 @@ class Controller:
         self.history = history = History(replica)
         self.trials = trials = Trials()
         self.nodes = nodes = Nodes(replica, calculation.shares, calculation.broadcast)
-        self.rollout = rollout = Rollout(replica, catalog, history, trials)
-        self.mirror = mirror = Mirror(replica, catalog, trials)
+        protection = Protection(replica, catalog, nodes.members)
+        self.rollout = rollout = Rollout(replica, catalog, history, trials, protection)
+        self.mirror = mirror = Mirror(replica, catalog, trials, protection)
         rollout.add_check(mirror.check_edit)
 
         addresses = HostAddresses(catalog)

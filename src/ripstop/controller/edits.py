@@ -1,11 +1,11 @@
 """An operator's change to the manifests: validated as a whole, and stored with its undo record."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from ripstop.controller.catalog import APPLIED, Catalog, Parsed, key_message, store_key
 from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document, missing_references
-from ripstop.messages.admin_pb2 import ObjectChange
+from ripstop.messages.admin_pb2 import ObjectChange, WriteOptions
 from ripstop.messages.records_pb2 import HistoryRecord, ObjectRecord
 from ripstop.policy.base import Key, Object
 from ripstop.policy.inventory import Attachment
@@ -17,8 +17,13 @@ _REFERENCED_KINDS = ("Tier", "Profile")
 class Edit:
     """Valid only while the catalog is unchanged, so make it and store it within one plan."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, options: WriteOptions, *, followed: bool = False) -> None:
         self._catalog = catalog
+        self.options = options
+        self.followed = followed
+        """It comes from the files that `ripstop up` follows."""
+        self.renamed: Mapping[str, str] = {}
+        """The new name of a host, by its old one."""
         self._problems: list[str] = []
         self._named: set[Key] = set()
         # The same content from another file or line: worth saving, but not a change.
@@ -34,7 +39,7 @@ class Edit:
         old = self._catalog.record(key)
         if old and _is_equivalent(old.document, parsed.text):
             self.unchanged += 1
-            if old.document != parsed.text:
+            if self._adopts(old) or (old.document != parsed.text and old.followed == self.followed):
                 self._moved.append((parsed, old))
             return
         if old and parsed.based_on and parsed.based_on != str(old.revision):
@@ -51,10 +56,17 @@ class Edit:
         elif not missing_ok:
             self._problems.append(f"there is no {key}; `ripstop get {key.kind} -A` lists them")
 
-    def prune(self) -> None:
-        for key in self._catalog.owned_by(APPLIED):
-            if key not in self._named:
-                self.changes[key] = None
+    def prune(self, keys: Collection[Key]) -> None:
+        """Deletes those of the keys that were not put."""
+        self.changes.update({key: None for key in keys if key not in self._named})
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.changes and not any(self._adopts(old) for _, old in self._moved)
+
+    @property
+    def objects(self) -> dict[Key, Object | None]:
+        return {key: self.lookup(key) for key in self.changes}
 
     def lookup(self, key: Key) -> Object | None:
         """The object as it will be."""
@@ -81,12 +93,15 @@ class Edit:
             if old.owner == APPLIED:
                 record.previous[store_key(key)] = old.document
             if parsed:
-                self._catalog.put(txn, parsed, old.owner)
+                self._catalog.put(txn, parsed, old.owner, followed=self.followed)
             else:
                 self._catalog.delete(txn, key)
         for parsed, old in self._moved:
             if parsed.object.key not in self.changes:
-                self._catalog.put(txn, parsed, old.owner, old.revision)
+                self._catalog.put(txn, parsed, old.owner, old.revision, followed=self.followed)
+
+    def _adopts(self, old: ObjectRecord) -> bool:
+        return self.followed and not old.followed
 
     def _action(self, key: Key) -> str:
         if self.changes[key] is None:

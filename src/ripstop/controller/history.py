@@ -35,6 +35,10 @@ class History:
                 self._request_ids[revision] = request_id
                 self._revisions[request_id] = revision
 
+    @property
+    def newest(self) -> int:
+        return max(self._request_ids, default=0)
+
     def append(self, txn: Transaction, record: HistoryRecord) -> None:
         txn.changes[f"{PREFIX}{txn.revision}"] = record.SerializeToString()
         if len(self._request_ids) >= MAX_CHANGES:
@@ -42,11 +46,11 @@ class History:
 
     def find_request(self, request_id: bytes) -> HistoryRecord | None:
         revision = self._revisions.get(request_id) if request_id else None
-        return None if revision is None else self._read(revision)
+        return None if revision is None else self.read(revision)
 
     def latest(self, count: int) -> list[HistoryRecord]:
         """Oldest first; 0 for all."""
-        return [self._read(revision) for revision in sorted(self._request_ids)[-count:]]
+        return [self.read(revision) for revision in sorted(self._request_ids)[-count:]]
 
     def documents_at(self, revision: int) -> dict[str, str]:
         """The documents at that revision of all keys changed since; empty if one did not exist."""
@@ -63,8 +67,8 @@ class History:
         documents: dict[str, str] = {}
         for later in kept:
             if later > revision:
-                documents.update(self._read(later).previous)
+                documents.update(self.read(later).previous)
         return documents
 
-    def _read(self, revision: int) -> HistoryRecord:
+    def read(self, revision: int) -> HistoryRecord:
         return HistoryRecord.FromString(self._replica.get(f"{PREFIX}{revision}") or b"")

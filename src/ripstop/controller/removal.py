@@ -5,6 +5,7 @@ from ripstop.controller.claims import owner_for
 from ripstop.controller.history import History, new_record
 from ripstop.controller.ipam.state import BLOCK_PREFIX, IpamState
 from ripstop.controller.nodes import Nodes
+from ripstop.controller.protection import MARK_PREFIX
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.trust.access import Principal, Role
 from ripstop.controller.trust.credentials import Credentials
@@ -51,6 +52,8 @@ class HostRemoval:
             record.entry.changes.add(key=key_message(key), action="deleted")
         txn.changes.update({f"{BLOCK_PREFIX}{block}": None for block in blocks})
         self._nodes.put(txn, name, None)
+        if self._replica.get(MARK_PREFIX + name):
+            txn.changes[MARK_PREFIX + name] = None
         self._credentials.revoke(txn, Principal(Role.NODE, name))
         self._history.append(txn, record)
         return record

@@ -8,22 +8,25 @@ While one is open, other edits are refused, so undoing it is a rollback to the r
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ripstop.controller.catalog import Catalog, Parsed, key_from, object_key
+from ripstop.controller.catalog import APPLIED, Catalog, Parsed, key_from, object_key
 from ripstop.controller.edits import Edit
 from ripstop.controller.history import History, new_record
+from ripstop.controller.protection import Protection
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Unavailable
 from ripstop.controller.trials import Trials
 from ripstop.manifests import ManifestError
 from ripstop.messages import admin_pb2 as pb
 from ripstop.messages.records_pb2 import HistoryRecord
+from ripstop.policy.base import Key
 from ripstop.protocols.errors import Refused, TrialOpen
 
 log = logging.getLogger(__name__)
 
+FOLLOW = "take the files"
 _TRIAL_CHECK_SECONDS = 0.2
 _MAX_INLINE_DOCUMENTS = 20
 _MAX_TRIAL_MS = 24 * 3600 * 1000
@@ -38,13 +41,21 @@ class _Write:
 
 class Rollout:
     def __init__(
-        self, replica: Replica, catalog: Catalog, history: History, trials: Trials
+        self,
+        replica: Replica,
+        catalog: Catalog,
+        history: History,
+        trials: Trials,
+        protection: Protection,
     ) -> None:
         self._replica = replica
         self._catalog = catalog
         self._history = history
         self._trials = trials
-        self._checks: list[Callable[[Edit], Iterable[str]]] = []
+        self._protection = protection
+        self._checks: list[Callable[[Edit], Iterable[str]]] = [protection.check_edit]
+        self.in_files: Callable[[], Collection[Key]] = frozenset
+        """What `ripstop up` keeps equal to its files. Prune and rollback leave that alone."""
 
     def add_check(self, check: Callable[[Edit], Iterable[str]]) -> None:
         """It gives the reasons, if any, to refuse an edit."""
@@ -62,14 +73,20 @@ class Rollout:
             for key in request.delete:
                 edit.delete(key_from(key))
             if request.prune:
-                edit.prune()
+                edit.prune(set(self._catalog.owned_by(APPLIED)).difference(self.in_files()))
 
         action = "apply --prune" if request.prune else "apply" if documents else "delete"
         return await self._change(_Write(caller, request.options, action), fill)
 
+    async def follow(self, caller: str, fill: Callable[[Edit], None]) -> pb.ApplyResponse:
+        """An edit that comes from the files of `ripstop up`."""
+        return await self._change(_Write(caller, pb.WriteOptions(), FOLLOW), fill)
+
     async def rollback(self, caller: str, request: pb.RollbackRequest) -> pb.ApplyResponse:
         write = _Write(caller, request.options, f"rollback to {request.revision}")
-        return await self._change(write, lambda edit: self._roll_back(edit, request.revision))
+        return await self._change(
+            write, lambda edit: self._roll_back(edit, request.revision, self.in_files())
+        )
 
     async def settle(self, caller: str, request: pb.SettleRequest) -> pb.ApplyResponse:
         def plan(txn: Transaction) -> pb.ApplyResponse:
@@ -82,7 +99,8 @@ class Rollout:
                 raise Refused(
                     f"too late: revision {trial.revision} is being undone; apply it again"
                 )
-            edit = Edit(self._catalog)
+            followed = self._history.read(trial.revision).entry.action == FOLLOW
+            edit = Edit(self._catalog, request.options, followed=followed)
             if not request.keep:
                 self._roll_back(edit, trial.revision - 1)
             self._trials.end(txn)
@@ -110,10 +128,12 @@ class Rollout:
             raise Refused("--confirm-within can be at most 24h")
 
         def plan(txn: Transaction) -> pb.ApplyResponse:
-            edit = Edit(self._catalog)
+            edit = Edit(self._catalog, options, followed=write.action == FOLLOW)
             fill(edit)
             edit.check(problem for check in self._checks for problem in check(edit))
-            if options.dry_run or not edit.changes:
+            if not options.dry_run:
+                self._protection.mark(txn, edit.changes, options.unprotect)
+            if options.dry_run or (edit.is_empty and not txn.changes):
                 return pb.ApplyResponse(
                     revision=self._replica.revision,
                     changes=edit.describe(),
@@ -143,9 +163,9 @@ class Rollout:
             _log_change(record.entry)
         return response
 
-    def _roll_back(self, edit: Edit, revision: int) -> None:
+    def _roll_back(self, edit: Edit, revision: int, spared: Collection[Key] = ()) -> None:
         for stored, text in self._history.documents_at(revision).items():
-            if self._catalog.is_mirrored(object_key(stored)):
+            if self._catalog.is_mirrored(object_key(stored)) or object_key(stored) in spared:
                 continue
             if text:
                 edit.put(replace(_parse([text])[0], based_on=None))

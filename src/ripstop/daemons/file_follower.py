@@ -1,19 +1,21 @@
-"""Keeps a controller's manifests the same as some files, for `ripstop up`."""
+"""Keeps the objects that come from the files of `ripstop up` the same as those files."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ripstop.controller.catalog import APPLIED
+from ripstop.controller.catalog import APPLIED, Parsed
 from ripstop.controller.controller import Controller
+from ripstop.controller.edits import Edit
+from ripstop.controller.rollout import FOLLOW
 from ripstop.controller.store import Unavailable
 from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.pods_only import pods_only_warning
 from ripstop.manifests import Document, ManifestError, load
 from ripstop.manifests.files import version_of_files
-from ripstop.messages.admin_pb2 import ApplyRequest
 from ripstop.plumbing.text import printable
+from ripstop.policy.base import Key, Object
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.policies import Direction
@@ -21,6 +23,7 @@ from ripstop.protocols.errors import Refused, TrialOpen
 
 log = logging.getLogger(__name__)
 
+OWN_ORIGIN = "(ripstop up)"
 _CALLER = "ripstop up"
 _LOOK_SECONDS = 0.5
 
@@ -40,6 +43,12 @@ class FileFollower:
         self._host = host
         self._endpoint = endpoint
         self._judged: object = None
+        self._revision = 0
+        # Format 1 does not say what came from the files: taking them deleted everything else.
+        entries = (record.entry for record in controller.history.latest(0))
+        unmarked = (each for each in entries if each.caller == _CALLER and each.action != FOLLOW)
+        self._pruned_at = max((each.revision for each in unmarked), default=0)
+        self._wanted: dict[Key, Document] = {}
         self._problem = self._warning = ""
 
     def notice(self) -> str:
@@ -49,14 +58,12 @@ class FileFollower:
 
     async def start(self) -> None:
         """Broken files stop only the very first start. After a reboot the host must be guarded."""
-        has_run = any(r.entry.caller == _CALLER for r in self._controller.history.latest(0))
-        if not has_run and self._controller.catalog.owned_by(APPLIED):
-            raise DaemonError(
-                "the store holds manifests that `ripstop up` did not put there, and would delete; "
-                "choose another --data, or use `ripstop apply -f`"
-            )
-        while not await self._take(await asyncio.to_thread(self._look), is_first=not has_run):
-            if has_run:
+        self._controller.rollout.in_files = self._stored_keys
+        self._controller.rollout.add_check(self._check_edit)
+        # Under a new name the last good policy would not be this host's, so it cannot stand in.
+        must_take = self._former_name() != self._host or not self._controller.catalog.objects
+        while not await self._take(await asyncio.to_thread(self._look), must_take=must_take):
+            if not must_take:
                 return
             await asyncio.sleep(_LOOK_SECONDS)
 
@@ -66,45 +73,104 @@ class FileFollower:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             seen = await asyncio.to_thread(self._look)
-            if seen == before != self._judged:
+            # What was applied or deleted meanwhile may change the judgement.
+            is_new = seen != self._judged or self._revision != self._controller.history.newest
+            if seen == before and is_new:
                 await self._take(seen)
             before = seen
 
     def _look(self) -> object:
         return version_of_files(self._paths), self._endpoint()
 
-    async def _take(self, seen: object, *, is_first: bool = False) -> bool:
+    async def _take(self, seen: object, *, must_take: bool = False) -> bool:
         """False if it has to be tried again."""
+        self._revision = self._controller.history.newest
         try:
             documents = await asyncio.to_thread(self._read)
             if await asyncio.to_thread(self._look) != seen:
                 return False
-            request = ApplyRequest(documents=[each.to_json() for each in documents], prune=True)
-            response = await self._controller.rollout.apply(_CALLER, request)
+            self._wanted = {each.key: each for each in documents}
+            response = await self._controller.rollout.follow(_CALLER, self._fill)
         except (TrialOpen, Unavailable) as error:
             self._complain(str(error))
             return False
         except (ManifestError, Refused) as error:
-            if is_first:
-                raise DaemonError("\n".join(map(printable, str(error).splitlines()))) from None
+            if must_take:
+                lines = str(error).splitlines()
+                if (former := self._former_name()) != self._host:
+                    lines.append(
+                        f"this host was called {former}; to keep that, add --name {former}"
+                    )
+                raise DaemonError("\n".join(map(printable, lines))) from None
             self._complain(str(error))
         else:
             self._problem = ""
-            log.info(
-                "took the files: revision %d, %d changed", response.revision, len(response.changes)
-            )
-            await asyncio.to_thread(self._describe, documents)
+            if response.changes or seen != self._judged:
+                changed = len(response.changes)
+                log.info("took the files: revision %d, %d changed", response.revision, changed)
+            objects = list(self._controller.catalog.objects.values())
+            await asyncio.to_thread(self._describe, documents, objects)
         self._judged = seen
         return True
 
     def _read(self) -> list[Document]:
-        documents = load(*self._paths).documents
-        if not documents:
-            names = ", ".join(map(str, self._paths))
-            raise Refused(f"no manifests in {names}; to stop filtering, see `ripstop cleanup`")
+        documents = [] if all(map(_is_empty_folder, self._paths)) else load(*self._paths).documents
         if not any(each.node == self._host for each in _host_endpoints(documents)):
             documents += filter(None, [self._endpoint()])
         return documents
+
+    def _fill(self, edit: Edit) -> None:
+        """What came from the files follows them. What was applied stays."""
+        catalog, stored = self._controller.catalog, self._stored_keys()
+        if all(map(_is_added, self._wanted.values())) and not all(
+            _is_added(catalog.objects[key]) for key in stored
+        ):
+            raise Refused(
+                f"no manifests in {', '.join(map(str, self._paths)) or 'any file'}; to do without "
+                "the earlier ones, remove them with `ripstop delete`"
+            )
+        for key, document in self._wanted.items():
+            is_applied = key in catalog.objects and key not in stored
+            if is_applied and _is_added(document):
+                continue
+            edit.put(Parsed.from_document(document))
+            if is_applied and key in edit.changes:
+                raise Refused(
+                    f"{document.origin}: {key} was applied in another form; rename this one, or "
+                    "give it to `ripstop apply -f` once"
+                )
+        edit.prune(stored)
+        edit.renamed = {self._former_name(): self._host}
+
+    def _check_edit(self, edit: Edit) -> Iterator[str]:
+        """A change to what the files hold would be lost at their next edit."""
+        if edit.followed or edit.changes.keys().isdisjoint(self._wanted):
+            return
+        for key in sorted(edit.changes.keys() & self._wanted.keys() & self._stored_keys()):
+            wanted = self._wanted[key]
+            if edit.lookup(key) == wanted.object:
+                continue
+            if not _is_added(wanted):
+                yield f"{key} comes from {wanted.origin}, which `ripstop up` follows; edit it there"
+            elif not edit.changes[key]:
+                yield f"`ripstop up` adds {key}, unless it is given --no-host-endpoint"
+
+    def _stored_keys(self) -> set[Key]:
+        """Those that came from the files."""
+        catalog = self._controller.catalog
+        return {
+            key
+            for key in catalog.owned_by(APPLIED)
+            if (record := catalog.record(key))
+            and (record.followed or record.revision <= self._pruned_at)
+        }
+
+    def _former_name(self) -> str:
+        """What this host was called when the files were last taken."""
+        objects, members = self._controller.catalog.objects, self._controller.nodes.members
+        added = (each for each in objects.values() if _is_added(each))
+        names = [each.node for each in added if isinstance(each, HostEndpoint)] or list(members)
+        return names[0] if len(names) == 1 else self._host
 
     def _complain(self, problem: str) -> None:
         if problem != self._problem:
@@ -113,9 +179,9 @@ class FileFollower:
             log.error("the files were not taken; the last good policy stays in force")
         self._problem = problem
 
-    def _describe(self, documents: Sequence[Document]) -> None:
+    def _describe(self, documents: Sequence[Document], objects: Sequence[Object]) -> None:
         """Files that protect nothing must not pass for files that do."""
-        cluster = Cluster(each.object for each in documents)
+        cluster = Cluster(objects)
         self._warning = pods_only_warning(documents)
         if self._warning:
             log.warning("%s", printable(self._warning))
@@ -139,3 +205,14 @@ class FileFollower:
 
 def _host_endpoints(documents: Sequence[Document]) -> Iterator[HostEndpoint]:
     return (each.object for each in documents if isinstance(each.object, HostEndpoint))
+
+
+def _is_empty_folder(path: Path) -> bool:
+    try:
+        return all(entry.name.startswith(".") for entry in path.iterdir())
+    except OSError:
+        return False
+
+
+def _is_added(item: Document | Object) -> bool:
+    return item.origin.file == OWN_ORIGIN

@@ -67,7 +67,7 @@ class Lab(ExitStack):
         texts = [document.to_json() for document in documents]
         keys = [admin_pb2.Key(**key._asdict()) for key in delete]
         with self._asking():
-            revision = self.admin.apply(texts, delete=keys).revision
+            revision = self.admin.apply(texts, delete=keys, unprotect=["*"]).revision
         for key in delete:
             del self.documents[key]
         self.documents |= {document.key: document for document in documents}

@@ -8,6 +8,8 @@ from ripstop.policy.inventory import ALL_INTERFACES
 from ripstop.policy.profiles import DEFAULT_ALLOW
 
 HOST_LABEL = "ripstop/host"
+UNPROTECT = "ripstop/unprotect"
+"""The annotation that names the hosts which a change is meant to leave unpoliced."""
 _CALICO = "projectcalico.org/v3"
 
 

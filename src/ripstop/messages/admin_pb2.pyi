@@ -78,12 +78,17 @@ class WriteOptions(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     CONFIRM_WITHIN_MS_FIELD_NUMBER: _builtins.int
+    UNPROTECT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     """a repeat with the same id gets the first one's answer"""
     user: _builtins.str
     """the person behind the caller, for the history; not verified"""
     dry_run: _builtins.bool
     confirm_within_ms: _builtins.int
+    @_builtins.property
+    def unprotect(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the hosts that it may leave unpoliced; * for all"""
+
     def __init__(
         self,
         *,
@@ -91,10 +96,11 @@ class WriteOptions(_message.Message):
         user: _builtins.str = ...,
         dry_run: _builtins.bool = ...,
         confirm_within_ms: _builtins.int = ...,
+        unprotect: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm_within_ms", b"confirm_within_ms", "dry_run", b"dry_run", "request_id", b"request_id", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm_within_ms", b"confirm_within_ms", "dry_run", b"dry_run", "request_id", b"request_id", "unprotect", b"unprotect", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

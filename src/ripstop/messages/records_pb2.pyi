@@ -29,20 +29,24 @@ class ObjectRecord(_message.Message):
     DOCUMENT_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    FOLLOWED_FIELD_NUMBER: _builtins.int
     document: _builtins.str
     revision: _builtins.int
     owner: _builtins.str
     """empty for what apply made; else who maintains it"""
+    followed: _builtins.bool
+    """`ripstop up` took it from its files"""
     def __init__(
         self,
         *,
         document: _builtins.str = ...,
         revision: _builtins.int = ...,
         owner: _builtins.str = ...,
+        followed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "owner", b"owner", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["document", b"document", "followed", b"followed", "owner", b"owner", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -110,18 +114,25 @@ class TrialRecord(_message.Message):
 
     REVISION_FIELD_NUMBER: _builtins.int
     DEADLINE_MS_FIELD_NUMBER: _builtins.int
+    DURATION_MS_FIELD_NUMBER: _builtins.int
+    BEGAN_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     deadline_ms: _builtins.int
-    """since 1970"""
+    """since 1970; it counts only where `began` cannot be read"""
+    duration_ms: _builtins.int
+    began: _builtins.str
+    """a mark of the writer's boot clock"""
     def __init__(
         self,
         *,
         revision: _builtins.int = ...,
         deadline_ms: _builtins.int = ...,
+        duration_ms: _builtins.int = ...,
+        began: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline_ms", b"deadline_ms", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "deadline_ms", b"deadline_ms", "duration_ms", b"duration_ms", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -232,11 +243,14 @@ class Heartbeat(_message.Message):
     HEALTHY_FIELD_NUMBER: _builtins.int
     HEALTH_REPORT_FIELD_NUMBER: _builtins.int
     STOPPED_FIELD_NUMBER: _builtins.int
+    MARK_FIELD_NUMBER: _builtins.int
     time_ms: _builtins.int
     """since 1970"""
     healthy: _builtins.bool
     health_report: _builtins.str
     stopped: _builtins.bool
+    mark: _builtins.str
+    """of the writer's boot clock"""
     def __init__(
         self,
         *,
@@ -244,10 +258,11 @@ class Heartbeat(_message.Message):
         healthy: _builtins.bool = ...,
         health_report: _builtins.str = ...,
         stopped: _builtins.bool = ...,
+        mark: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["health_report", b"health_report", "healthy", b"healthy", "stopped", b"stopped", "time_ms", b"time_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["health_report", b"health_report", "healthy", b"healthy", "mark", b"mark", "stopped", b"stopped", "time_ms", b"time_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -261,7 +276,9 @@ class Report(_message.Message):
 
     TIME_MS_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    MARK_FIELD_NUMBER: _builtins.int
     time_ms: _builtins.int
+    mark: _builtins.str
     @_builtins.property
     def report(self) -> _feed_pb2.NodeReport: ...
     def __init__(
@@ -269,10 +286,11 @@ class Report(_message.Message):
         *,
         time_ms: _builtins.int = ...,
         report: _feed_pb2.NodeReport | None = ...,
+        mark: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["report", b"report", "time_ms", b"time_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mark", b"mark", "report", b"report", "time_ms", b"time_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

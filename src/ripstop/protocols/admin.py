@@ -91,17 +91,23 @@ class AdminClient:
         prune: bool = False,
         dry_run: bool = False,
         confirm_within: float = 0,
+        unprotect: Sequence[str] = (),
     ) -> pb.ApplyResponse:
         """All of it or none of it. The documents are in their stored form."""
-        options = write_options(dry_run, confirm_within)
+        options = write_options(dry_run, confirm_within, unprotect)
         request = pb.ApplyRequest(options=options, documents=documents, delete=delete, prune=prune)
         retry = self._retry_after(len(request.documents) * _SECONDS_PER_DOCUMENT)
         return self._proxy.apply.with_options(retry=retry)(request)
 
     def rollback(
-        self, revision: int, *, dry_run: bool = False, confirm_within: float = 0
+        self,
+        revision: int,
+        *,
+        dry_run: bool = False,
+        confirm_within: float = 0,
+        unprotect: Sequence[str] = (),
     ) -> pb.ApplyResponse:
-        options = write_options(dry_run, confirm_within)
+        options = write_options(dry_run, confirm_within, unprotect)
         return self._proxy.rollback(pb.RollbackRequest(options=options, revision=revision))
 
     def settle(self, revision: int = 0, *, keep: bool) -> pb.ApplyResponse:
@@ -159,12 +165,15 @@ def host_state(host: pb.NodeStatus) -> str:
     return "healthy" if host.healthy else "unhealthy"
 
 
-def write_options(dry_run: bool = False, confirm_within: float = 0) -> pb.WriteOptions:
+def write_options(
+    dry_run: bool = False, confirm_within: float = 0, unprotect: Sequence[str] = ()
+) -> pb.WriteOptions:
     return pb.WriteOptions(
         request_id=os.urandom(16),
         user=_user_name(),
         dry_run=dry_run,
         confirm_within_ms=round(confirm_within * 1000),
+        unprotect=unprotect,
     )
 
 

@@ -24,7 +24,6 @@ from ripstop.daemons.up import UpOptions, run_up
     "paths",
     type=click.Path(path_type=Path),
     multiple=True,
-    required=True,
     help="The manifests to follow: a file or a folder. May repeat.",
 )
 @label_option
@@ -40,7 +39,8 @@ def command(
 ) -> None:
     """Protect this one host: a controller and an agent together, following the files.
 
-    A broken edit keeps the last good policy. SSH stays open whatever the files say.
+    A broken edit keeps the last good policy, and what you apply stays until you delete it.
+    SSH stays open whatever the files say.
 
     \b
     Example:

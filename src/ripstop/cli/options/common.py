@@ -62,3 +62,11 @@ def choice_option(*names: str, choices: Sequence[str], help_text: str) -> Decora
     """Takes any letter case. The first choice is the default."""
     kind = click.Choice(choices, case_sensitive=False)
     return click.option(*names, type=kind, default=choices[0], show_default=True, help=help_text)
+
+
+unprotect_option = click.option(
+    "--unprotect",
+    metavar="HOST",
+    multiple=True,
+    help="It is meant to leave this host unpoliced. May repeat; '*' is every host.",
+)

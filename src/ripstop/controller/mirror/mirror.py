@@ -15,6 +15,7 @@ from ripstop.controller.catalog import (
 )
 from ripstop.controller.edits import Edit
 from ripstop.controller.mirror.source import Source
+from ripstop.controller.protection import Protection, refusal
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Unavailable
 from ripstop.controller.trials import KEY as TRIAL_KEY
@@ -42,10 +43,14 @@ class _Change(NamedTuple):
 class Mirror:
     """The sink of the Kubernetes follower. With no follower it does nothing."""
 
-    def __init__(self, replica: Replica, catalog: Catalog, trials: Trials) -> None:
+    def __init__(
+        self, replica: Replica, catalog: Catalog, trials: Trials, protection: Protection
+    ) -> None:
         self._replica = replica
         self._catalog = catalog
         self._trials = trials
+        self._protection = protection
+        self._held_back: list[str] = []
         self._sources: dict[str, Source] = {}
         self._by_kind: dict[str, list[Source]] = {}
         self._errors: dict[str, str] = {}
@@ -123,6 +128,7 @@ class Mirror:
             await self._replica.write(self._plan)
         else:
             self._waiting.clear()
+            self._held_back = []
         if not self._in_sync:
             log.info("in sync with Kubernetes, at revision %d", self._replica.revision)
         self._in_sync = True
@@ -141,6 +147,8 @@ class Mirror:
         for key, item in self._catalog.pending(txn).items():
             source = None if item or self._catalog.is_mirrored(key) else self._wanted_from(key)
             if source and not source.is_behind and key.kind not in _INVENTORY:
+                if self._protection.losses({key: source.objects[key]}):
+                    continue
                 self._catalog.put(txn, source.objects[key], source.owner)
                 source.store_position(txn)
 
@@ -168,6 +176,8 @@ class Mirror:
         self._waiting = set()
         if self._trials.current:
             changes = self._allowed_during_trial(changes)
+        self._hold_back_what_unprotects(changes)
+        self._protection.mark(txn, _documents(changes))
         for key, (parsed, _) in changes.items():
             # A successor's labels must not pass to what is left of the earlier pod.
             is_attached = key.kind == "Pod" and attachment_key(key) in self._catalog.objects
@@ -180,6 +190,14 @@ class Mirror:
                 self._catalog.delete(txn, key)
         for source in {source for change in changes.values() for source in change.sources}:
             source.store_position(txn)
+
+    def _hold_back_what_unprotects(self, changes: dict[Key, _Change]) -> None:
+        """Kubernetes cannot be refused, so the objects to blame stay as they were."""
+        self._held_back = []
+        while lost := self._protection.losses(_documents(changes)):
+            self._held_back.append("held back: " + refusal(lost, in_files=True).replace("\n", "; "))
+            for key in {key for loss in lost for key in loss.causes}:
+                del changes[key]
 
     def _is_same_pod(self, key: Key, parsed: Parsed | None) -> bool:
         record = self._catalog.record(key)
@@ -223,12 +241,13 @@ class Mirror:
         if not self._sources:
             return None
         return MirrorStatus(
-            in_sync=self._in_sync and not self._errors,
+            in_sync=self._in_sync and not self._errors and not self._held_back,
             waiting=len(self._waiting),
             problems=[*sorted(set(self._errors.values())), *sorted(self._problems())],
         )
 
     def _problems(self) -> Iterable[str]:
+        yield from self._held_back
         for source in self._sources.values():
             yield from (f"{key}: {problem}" for key, problem in source.problems.items())
             for key, parsed in source.objects.items():
@@ -242,3 +261,7 @@ class Mirror:
                 elif record and key.kind not in _INVENTORY:
                     for absent in missing_references([parsed.object], self._catalog.objects.get):
                         yield f"{absent.message}; {absent.cure}"
+
+
+def _documents(changes: Mapping[Key, _Change]) -> dict[Key, Parsed | None]:
+    return {key: change.parsed for key, change in changes.items()}

@@ -7,13 +7,17 @@ from collections.abc import Callable
 
 from ripstop.integrations.kubernetes.resources import Json, Resource
 from ripstop.manifests import pod_annotations
+from ripstop.manifests.hosts import UNPROTECT
 
 
 def trim(resource: Resource, item: Json) -> Json:
     metadata = _only(item["metadata"], "name", "namespace", "labels")
+    annotations = item["metadata"].get("annotations")
     if resource.kind in ("Pod", "Namespace"):
-        annotations = item["metadata"].get("annotations") or {}
         metadata |= _filled(annotations=_only(annotations, *pod_annotations.ADDRESSING))
+    elif "namespace" not in metadata and resource.kind not in _PARTS:
+        # Whoever may write only in one namespace, or only a Node, has no say over hosts.
+        metadata |= _filled(annotations=_only(annotations, UNPROTECT))
     rest = _PARTS.get(resource.kind, lambda item: _only(item, "spec"))(item)
     return {**resource.header, "metadata": metadata, **rest}
 
