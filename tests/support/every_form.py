@@ -42,7 +42,7 @@ def every_form(family):
     for no in (False, True):
         tests += [(f.Protocol(132, no),), (f.Mark(0x100, 0x300, no),)]
         tests += [(icmp, f.Icmp(3, code, no)) for code in (None, 0, 4)]
-        tests += [(f.Connection(state, no),) for state in State]
+        tests += [(f.Connection(state, no),) for state in State if state is not State.EXPECTED]
         tests += [(f.ScratchAbove(bound, no),) for bound in (0, 0x40003)]
         for side in Side:
             tests += [(f.Net(side, cidr, no),) for cidr in (net, single)]
@@ -61,6 +61,14 @@ def every_form(family):
     rules = [rule(*matches, Statement.ACCEPT, note="a note") for matches in tests]
     rules += [rule(tcp, action) for action in actions]
     # New forms go here, after the rules whose digests a test pins.
+    stamps = ruleset.put("stamps", f.Set(Key.CONNECTION_MARK, {0x11000000: None}))
+    later = [f.InSet(stamps, Key.CONNECTION_MARK)]
+    for no in (False, True):
+        later += [f.ConnectionMark(0x100, 0x300, no), f.Syn(no), f.Connection(State.EXPECTED, no)]
+        later += [f.OriginalNet(cidr, no) for cidr in (net, single)]
+        later += [f.OriginalPorts(80, last, no) for last in (80, 300)]
+        later += [f.Interface(Side.SOURCE, "lo", negated=no)]
+    rules += [rule(tcp, match, f.SetConnectionMark(0x100, 0x300)) for match in later]
     ruleset.put("forms", f.Chain(Stage.NAT, tuple(rules)))
     for hook in f.Hook:
         ruleset.put(hook.value, f.Chain(hook.stage, (), hook))

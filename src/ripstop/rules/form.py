@@ -71,6 +71,7 @@ class State(StrEnum):
     INVALID = auto()
     REPLY = auto()
     DNAT = auto()
+    EXPECTED = auto()  # opened on behalf of another connection, as FTP's data is
 
 
 class Key(StrEnum):
@@ -84,7 +85,8 @@ class Key(StrEnum):
     MARK = auto()  # the bits under the dispatch's mask
     SWITCH = auto()  # True: one element that every packet matches
     EXPIRING = auto()  # an address, in a set that both banks share and no ruleset holds
-    # The rest are the optimiser's, and need nftables.
+    # The rest need nftables.
+    CONNECTION_MARK = auto()  # all of it
     IDENTITY = auto()  # an address, mapped to a number
     FLOW = auto()  # addresses, protocol and one port, mapped to a number by `Remember` alone
     SCRATCH = auto()  # a number
@@ -131,6 +133,7 @@ class Interface:
     side: Side
     name: str
     is_prefix: bool = False
+    negated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,7 +145,7 @@ class Mark:
 
 @dataclass(frozen=True, slots=True)
 class Connection:
-    """A packet without a connection matches neither REPLY and DNAT nor their negations."""
+    """A packet without a connection matches neither REPLY, DNAT, EXPECTED nor their negations."""
 
     state: State
     negated: bool = False
@@ -154,6 +157,39 @@ class OriginalDestination:
 
     address: bytes
     port: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OriginalNet:
+    """Holds the address to which the connection's first packet was sent."""
+
+    cidr: Cidr
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class OriginalPorts:
+    """Likewise for its port. Follows a `Protocol` that has ports."""
+
+    first: int
+    last: int
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionMark:
+    """A packet without a connection matches neither this nor its negation."""
+
+    value: int
+    mask: int
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Syn:
+    """Follows the `Protocol` TCP."""
+
+    negated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,7 +230,11 @@ Match = (
     | Interface
     | Mark
     | Connection
+    | ConnectionMark
     | OriginalDestination
+    | OriginalNet
+    | OriginalPorts
+    | Syn
     | Local
     | ScratchAbove
     | ScratchBits
@@ -227,6 +267,12 @@ class Drop:
 
 @dataclass(frozen=True, slots=True)
 class SetMark:
+    value: int
+    mask: int
+
+
+@dataclass(frozen=True, slots=True)
+class SetConnectionMark:
     value: int
     mask: int
 
@@ -269,7 +315,17 @@ class Remember:
 
 
 Action = (
-    Jump | Goto | Statement | Drop | SetMark | Log | Translate | SetScratch | LoadScratch | Remember
+    Jump
+    | Goto
+    | Statement
+    | Drop
+    | SetMark
+    | SetConnectionMark
+    | Log
+    | Translate
+    | SetScratch
+    | LoadScratch
+    | Remember
 )
 
 

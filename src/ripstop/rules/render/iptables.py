@@ -30,7 +30,7 @@ _STATES = {
     State.RELATED: "--ctstate RELATED",
     State.INVALID: "--ctstate INVALID",
     State.DNAT: "--ctstate DNAT",
-    State.REPLY: "--ctdir REPLY",
+    State.EXPECTED: "--ctstatus EXPECTED",
 }
 _STATEMENTS = {
     Statement.ACCEPT: "ACCEPT",
@@ -87,7 +87,7 @@ def rule(neutral: Rule, family: Family, prefix: str) -> tuple[str, str]:
     return matches, _target(neutral.action, prefix)
 
 
-def _match(match: form.Match, family: Family, prefix: str) -> str:
+def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
     no = "! " if getattr(match, "negated", False) else ""
     match match:
         case form.Protocol(number):
@@ -107,9 +107,19 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:
             bank = "" if key is Key.EXPIRING else prefix
             return f"-m set {no}--match-set {set_prefix(family)}{bank}{name} {sides}"
         case form.Interface(side, name, is_prefix):
-            return f"-{'i' if side is Side.SOURCE else 'o'} {name}" + "+" * is_prefix
+            return f"{no}-{'i' if side is Side.SOURCE else 'o'} {name}" + "+" * is_prefix
         case form.Mark(bits, mask):
             return f"-m mark {no}--mark {bits:#x}/{mask:#x}"
+        case form.ConnectionMark(bits, mask):
+            return f"-m connmark {no}--mark {bits:#x}/{mask:#x}"
+        case form.OriginalNet(cidr):
+            return f"-m conntrack {no}--ctorigdst {cidr}"
+        case form.OriginalPorts(first, last):
+            return f"-m conntrack {no}--ctorigdstport {first}:{last}"
+        case form.Syn():
+            return f"-m tcp {no}--tcp-flags SYN SYN"
+        case form.Connection(State.REPLY, negated):
+            return f"-m conntrack --ctdir {'ORIGINAL' if negated else 'REPLY'}"
         case form.Connection(state):
             return f"-m conntrack {no}{_STATES[state]}"
         case form.OriginalDestination(address, port):
@@ -134,6 +144,8 @@ def _target(action: form.Action, prefix: str) -> str:
             return f"-g {drop_chain(reason)}"
         case form.SetMark(bits, mask):
             return f"-j MARK --set-xmark {bits:#x}/{mask:#x}"
+        case form.SetConnectionMark(bits, mask):
+            return f"-j CONNMARK --set-xmark {bits:#x}/{mask:#x}"
         case form.Log(text, None):
             return f'-j LOG --log-prefix "{text}"'
         case form.Log(text, group):

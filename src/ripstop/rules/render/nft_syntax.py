@@ -23,6 +23,7 @@ _CT_BITS = {
     State.RELATED: "state & related",
     State.INVALID: "state & invalid",
     State.DNAT: "status & dnat",
+    State.EXPECTED: "status & expected",
 }
 _FLAGS = {
     nf.NFT_SET_INTERVAL: "interval",
@@ -126,6 +127,7 @@ def _key(key: Key, family: Family, side: Side, mask: int = 0) -> str:
         Key.INTERFACE_AND_ADDRESS: f"{interface} . {address}",
         Key.INTERFACE: interface,
         Key.MARK: f"meta mark & {mask:#x}",
+        Key.CONNECTION_MARK: "ct mark",
         Key.SWITCH: "meta pkttype",
         Key.SCRATCH: _SCRATCH,
         Key.PORT_RANGE: port,
@@ -148,9 +150,17 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
         case form.InSet(name, key, side):
             return f"{_key(key, family, side)} {no}@{'' if key is Key.EXPIRING else prefix}{name}"
         case form.Interface(side, name, is_prefix):
-            return f'{_key(Key.INTERFACE, family, side)} "{name}{"*" * is_prefix}"'
+            return f'{_key(Key.INTERFACE, family, side)} {no}"{name}{"*" * is_prefix}"'
         case form.Mark(bits, mask):
             return f"meta mark & {mask:#x} {no or '== '}{bits:#x}"
+        case form.ConnectionMark(bits, mask):
+            return f"ct mark & {mask:#x} {no or '== '}{bits:#x}"
+        case form.OriginalNet(cidr):
+            return f"ct original {FAMILIES[family]} daddr {no}{cidr}"
+        case form.OriginalPorts(first, last):
+            return f"ct original proto-dst {no}{first}" + f"-{last}" * (last > first)
+        case form.Syn(negated):
+            return f"tcp flags & syn {'==' if negated else '!='} 0"
         case form.Connection(State.REPLY):
             return f"ct direction {no}reply"
         case form.Connection(state, negated):
@@ -183,6 +193,8 @@ def _action(action: form.Action, family: Family, prefix: str) -> str:
             return f'counter name "{counter(reason)}" drop'
         case form.SetMark(bits, mask):
             return f"meta mark set meta mark & {mask ^ 0xFFFFFFFF:#x} ^ {bits:#x}"
+        case form.SetConnectionMark(bits, mask):
+            return f"ct mark set ct mark & {mask ^ 0xFFFFFFFF:#x} ^ {bits:#x}"
         case form.Log(text, group):
             return f'log prefix "{text}"' + f" group {group}" * (group is not None)
         case form.Translate(side, address, port):

@@ -27,7 +27,9 @@ _CT_BITS = {
     State.RELATED: (nf.NFT_CT_STATE, 2 << nf.IP_CT_RELATED),  # as NF_CT_STATE_BIT does
     State.KNOWN: (nf.NFT_CT_STATE, 2 << nf.IP_CT_ESTABLISHED | 2 << nf.IP_CT_RELATED),
     State.DNAT: (nf.NFT_CT_STATUS, nf.IPS_DST_NAT),
+    State.EXPECTED: (nf.NFT_CT_STATUS, nf.IPS_EXPECTED),
 }
+_TCP_FLAGS_OFFSET, _SYN = 13, b"\x02"
 _HOOKNUMS = {
     "prerouting": nf.NF_INET_PRE_ROUTING,
     "input": nf.NF_INET_LOCAL_IN,
@@ -126,6 +128,10 @@ def _ct(key: int, original: bool = False) -> Expression:
     return "ct", {nf.NFTA_CT_DREG: _REG, nf.NFTA_CT_KEY: key, **direction}
 
 
+def _original_address(family: Family) -> Expression:
+    return _ct(nf.NFT_CT_DST_IP if family == 4 else nf.NFT_CT_DST_IP6, original=True)
+
+
 def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression]:
     match key:
         case Key.ADDRESS | Key.NET | Key.EXPIRING | Key.IDENTITY | Key.ADDRESS_RANGE:
@@ -147,6 +153,8 @@ def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression
             return [_meta(_IFNAME[side])]
         case Key.MARK:
             return [_meta(nf.NFT_META_MARK), _bitwise(native(mask))]
+        case Key.CONNECTION_MARK:
+            return [_ct(nf.NFT_CT_MARK)]
         case Key.SWITCH:
             return [_meta(nf.NFT_META_PKTTYPE)]
         case Key.SCRATCH:
@@ -155,14 +163,22 @@ def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression
             return [_port(side)]
 
 
-def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:
+def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:  # noqa: C901
     """`prefix` goes before the names of chains and sets."""
     match piece:
         case form.Protocol(number, negated):
             return [_meta(nf.NFT_META_L4PROTO), _cmp(bytes([number]), negated)]
         case form.Net(side, cidr, negated):
-            mask = [] if cidr.is_single else [_bitwise(_netmask(cidr))]
-            return [_address(family, side), *mask, _cmp(cidr.first, negated)]
+            return [_address(family, side), *_net_test(cidr, negated)]
+        case form.OriginalNet(cidr, negated):
+            return [_original_address(family), *_net_test(cidr, negated)]
+        case form.OriginalPorts():
+            return [_ct(nf.NFT_CT_PROTO_DST, original=True), _port_test(piece)]
+        case form.Syn(negated):
+            flags = _payload(nf.NFT_PAYLOAD_TRANSPORT_HEADER, _TCP_FLAGS_OFFSET, 1)
+            return [flags, _bitwise(_SYN), _cmp(bytes(1), not negated)]
+        case form.ConnectionMark(bits, under, negated):
+            return [_ct(nf.NFT_CT_MARK), _bitwise(native(under)), _cmp(native(bits), negated)]
         case form.Ports():
             return [_port(piece.side), _port_test(piece)]
         case form.Icmp(kind, code, negated):
@@ -172,18 +188,17 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:
             bank = "" if key is Key.EXPIRING else prefix
             lookup = _lookup(bank + name, {nf.NFTA_LOOKUP_FLAGS: nf.NFT_LOOKUP_F_INV * negated})
             return [*_key(key, family, side), lookup]
-        case form.Interface(side, name, is_prefix):
+        case form.Interface(side, name, is_prefix, negated):
             value = name.encode() if is_prefix else interface_name(name)
-            return [_meta(_IFNAME[side]), _cmp(value)]
+            return [_meta(_IFNAME[side]), _cmp(value, negated)]
         case form.Mark(bits, under, negated):
             return [_meta(nf.NFT_META_MARK), _bitwise(native(under)), _cmp(native(bits), negated)]
         case form.Connection(state, negated):
             return _connection(state, negated)
         case form.OriginalDestination(address, port):
-            to_address = _ct(nf.NFT_CT_DST_IP if family == 4 else nf.NFT_CT_DST_IP6, original=True)
             to_port = _ct(nf.NFT_CT_PROTO_DST, original=True)
             port_test = [] if port is None else [to_port, _cmp(port.to_bytes(2))]
-            return [to_address, _cmp(address), *port_test]
+            return [_original_address(family), _cmp(address), *port_test]
         case form.Rate(per_second):
             rate = {nf.NFTA_LIMIT_RATE: per_second.to_bytes(8), nf.NFTA_LIMIT_UNIT: (1).to_bytes(8)}
             return [("limit", {**rate, nf.NFTA_LIMIT_BURST: per_second})]
@@ -216,7 +231,12 @@ def _netmask(cidr: Cidr) -> bytes:
     return ((1 << size * 8) - (1 << size * 8 - cidr.length)).to_bytes(size)
 
 
-def _port_test(ports: form.Ports) -> Expression:
+def _net_test(cidr: Cidr, negated: bool) -> list[Expression]:
+    mask = [] if cidr.is_single else [_bitwise(_netmask(cidr))]
+    return [*mask, _cmp(cidr.first, negated)]
+
+
+def _port_test(ports: form.Ports | form.OriginalPorts) -> Expression:
     first, last = ports.first.to_bytes(2), ports.last.to_bytes(2)
     if first == last:
         return _cmp(first, ports.negated)
@@ -260,6 +280,10 @@ def action(piece: form.Action, family: Family, prefix: str) -> list[Expression]:
         case form.SetMark(bits, mask):
             change = _bitwise(native(mask ^ 0xFFFFFFFF), native(bits))
             return [_meta(nf.NFT_META_MARK), change, _set_meta(nf.NFT_META_MARK)]
+        case form.SetConnectionMark(bits, mask):
+            change = _bitwise(native(mask ^ 0xFFFFFFFF), native(bits))
+            store: Attributes = {nf.NFTA_CT_KEY: nf.NFT_CT_MARK, nf.NFTA_CT_SREG: _REG}
+            return [_ct(nf.NFT_CT_MARK), change, ("ct", store)]
         case form.Log(text, group):
             to_group: Attributes = {} if group is None else {nf.NFTA_LOG_GROUP: group.to_bytes(2)}
             return [("log", {**to_group, nf.NFTA_LOG_PREFIX: text})]

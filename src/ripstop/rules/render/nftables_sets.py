@@ -45,6 +45,7 @@ def key_types(key: Key, family: Family) -> list[str]:
         Key.INTERFACE_AND_ADDRESS: ["ifname", address],
         Key.INTERFACE: ["ifname"],
         Key.MARK: ["mark"],
+        Key.CONNECTION_MARK: ["mark"],
         Key.SWITCH: ["pkt_type"],
         Key.SCRATCH: ["classid"],
         Key.PORT_RANGE: ["inet_service"],
@@ -67,7 +68,7 @@ def set_attributes(item: form.Set | Dispatch, family: Family) -> Attributes:
         length += size if len(names) == 1 else max(size, 4)  # Each part fills whole registers.
     found: dict[int, Any] = {nf.NFTA_SET_FLAGS: set_flags(item), nf.NFTA_SET_ID: 0}
     found |= {nf.NFTA_SET_KEY_TYPE: kind, nf.NFTA_SET_KEY_LEN: length}
-    if item.key in (Key.INTERFACE, Key.MARK, Key.SCRATCH):
+    if item.key in (Key.INTERFACE, Key.MARK, Key.CONNECTION_MARK, Key.SCRATCH):
         found[nf.NFTA_SET_USERDATA] = _host_endian(_UDATA_SET_KEYBYTEORDER)
     if isinstance(item, Dispatch):
         found[nf.NFTA_SET_DATA_TYPE] = nf.NFT_DATA_VERDICT
