@@ -13,13 +13,25 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked heavy")
+    parser.addoption("--machines", action="store_true", help="also run every test in a guest")
+
+
+def _wanted(item, option):
+    if "machines" not in item.fixturenames:
+        return option.all or not item.get_closest_marker("heavy")
+    if option.machines:
+        return True
+    short = item.get_closest_marker("short")
+    return option.all and short and (not short.args or item.callspec.params["debian"] in short.args)
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all"):
-        heavy = [item for item in items if item.get_closest_marker("heavy")]
-        config.hook.pytest_deselected(items=heavy)
-        items[:] = [item for item in items if not item.get_closest_marker("heavy")]
+    config.hook.pytest_deselected(items=[i for i in items if not _wanted(i, config.option)])
+    items[:] = [item for item in items if _wanted(item, config.option)]
+    for item in items:
+        if "machines" in item.fixturenames:
+            # Emulation is slow, and the first test may have to build the guests.
+            item.add_marker(pytest.mark.timeout(1800))
 
 
 @pytest.fixture

@@ -1,0 +1,131 @@
+"""The guests' disks, cached by the content of what they are made from.
+
+Run as a module, this builds what the tests need: `python -m tests.support.guests.images [12] [13]`.
+"""
+
+import fcntl
+import functools
+import hashlib
+import shutil
+import subprocess
+import sys
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.peers import CACHE, ROOT
+
+DEBIANS = (12, 13)
+GUESTS = CACHE.resolve() / "guests"
+SCRIPTS = ROOT / "tools" / "guests"
+
+
+@contextmanager
+def locked(name):
+    GUESTS.mkdir(parents=True, exist_ok=True)
+    with (GUESTS / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _digest(inputs):
+    """A path counts by its content, and anything else by its text."""
+    digest = hashlib.sha256()
+    for item in inputs:
+        if not isinstance(item, Path):
+            digest.update(str(item).encode())
+            continue
+        for file in sorted(item.rglob("*")) if item.is_dir() else [item]:
+            if file.is_file() and "__pycache__" not in file.parts:
+                digest.update(bytes(file.relative_to(item)) + b"\0" + file.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def cached(kind, inputs, build, keep=3):
+    """The folder that `build` filled from these inputs. The least recently used ones go."""
+    folder = GUESTS / kind / _digest(inputs)
+    done = folder / "done"
+    if not done.exists():
+        with locked(kind):
+            if not done.exists():
+                print(f"guests: building {kind}", file=sys.stderr)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir(parents=True)
+                build(folder)
+                others = sorted(folder.parent.glob("*/done"), key=lambda f: -f.stat().st_mtime)
+                for old in others[keep - 1 :]:
+                    old.unlink()
+                    shutil.rmtree(old.parent)
+                done.touch()
+    done.touch()
+    return folder
+
+
+def _script(name, *arguments):
+    return lambda folder: subprocess.run(
+        ["bash", SCRIPTS / name, *map(str, arguments), folder], check=True
+    )
+
+
+@functools.cache
+def root(debian):
+    def build(folder):
+        _script("root.sh", debian)(folder / "root")
+
+    return cached(f"root-{debian}", [SCRIPTS / "root.sh"], build) / "root"
+
+
+@functools.cache
+def system(debian):
+    """Holds `disk.img`, `kernel` and `initrd`."""
+    inputs = [root(debian).parent.name, SCRIPTS / "disk.sh", SCRIPTS / "daemon.py"]
+    return cached(f"system-{debian}", inputs, _script("disk.sh", root(debian)))
+
+
+def _dependencies(debian, checkout):
+    project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
+    return [root(debian).parent.name, project, checkout / "requirements.lock"]
+
+
+@functools.cache
+def release(debian, checkout=ROOT):
+    """A disk with what the checkout's installer installs. A change of code alone runs no pip."""
+    installed = cached(
+        f"installed-{debian}",
+        [*_dependencies(debian, checkout), checkout / "packaging", SCRIPTS / "installed.sh"],
+        _script("installed.sh", root(debian), checkout),
+        keep=10,
+    )
+    folder = cached(
+        f"release-{debian}",
+        [installed.name, checkout / "src", checkout / "examples/shop", SCRIPTS / "release.sh"],
+        _script("release.sh", root(debian), installed, checkout),
+        keep=20,
+    )
+    return folder / "disk.img"
+
+
+def wheels(debian, checkout=ROOT):
+    """What the installer needs in place of a package index."""
+    inputs = [*_dependencies(debian, checkout), SCRIPTS / "wheels.sh"]
+    folder = cached(f"wheels-{debian}", inputs, _script("wheels.sh", root(debian), checkout))
+    return folder / "changes" / "wheels"
+
+
+def checkout_of(commit):
+    def build(folder):
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit])
+        subprocess.run(["tar", "-xC", folder], input=archive, check=True)
+
+    return cached("checkout", [commit], build)
+
+
+def _build(debian):
+    system(debian)
+    release(debian)
+
+
+if __name__ == "__main__":
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_build, map(int, sys.argv[1:] or DEBIANS)))
