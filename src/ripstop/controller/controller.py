@@ -115,6 +115,7 @@ class Controller:
             tasks.create_task(self.replica.follow())
             tasks.create_task(self._tracker.run())
             tasks.create_task(self.nodes.write_notes())
+            tasks.create_task(self.nodes.watch_notes())
             tasks.create_task(self.rollout.undo_expired_trials())
             tasks.create_task(self.mirror.run())
             if self._flows:

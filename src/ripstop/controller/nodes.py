@@ -1,16 +1,13 @@
-"""The hosts: who is a member, who is alive, and what each enforces.
-
-Heartbeats and reports reach one controller, and the others through the store's notes.
-"""
+"""The hosts: who is a member, who is alive, and what each enforces."""
 
 import asyncio
 import logging
 import math
-import time
-from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Iterable
+from contextlib import suppress
 
 from ripstop.calc.shares import Broadcast, Shares
+from ripstop.controller.notes import Notes
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch, Unavailable
 from ripstop.hadoop import NodeListener, TrackedNode
@@ -18,11 +15,10 @@ from ripstop.messages.admin_pb2 import NodeStatus
 from ripstop.messages.dataplane_pb2 import HostUpdate, ToDataplane
 from ripstop.messages.feed_pb2 import NodeReport
 from ripstop.messages.records_pb2 import Heartbeat, NodeRecord, Report
-from ripstop.plumbing.clock import now_ms
+from ripstop.plumbing.boot_clock import boot_ms
 from ripstop.plumbing.waiting import wait_at_most
 
 log = logging.getLogger(__name__)
-Note = TypeVar("Note", Heartbeat, Report)
 
 PREFIX = "nodes/"
 LIVE_SECONDS = 10.0
@@ -30,6 +26,7 @@ _HEARTBEAT_NOTE_MS = 3000
 _NOTE_DELAY_SECONDS = 0.1
 _REREAD_SECONDS = 0.2
 _FRESH_SECONDS = 2.0
+_WATCH_SECONDS = 4.0
 
 
 class Nodes(NodeListener):
@@ -39,11 +36,11 @@ class Nodes(NodeListener):
         self._broadcast = broadcast
         self.members: dict[str, NodeRecord] = {}
         self._unsaved: set[str] = set()
-        self._heartbeats: dict[str, Heartbeat] = {}
-        self._reports: dict[str, Report] = {}
-        self._unwritten: dict[str, bytes | None] = {}
         self._has_unwritten = asyncio.Event()
-        self._read_at = -math.inf
+        self._heartbeats = Notes("seen/", Heartbeat, self._has_unwritten)
+        self._reports = Notes("report/", Report, self._has_unwritten)
+        self._cannot_write = False
+        self._read_ms = -math.inf
         self._reported = asyncio.Event()
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
@@ -67,10 +64,8 @@ class Nodes(NodeListener):
             self._unsaved.discard(name)
             return
         del self.members[name]
-        self._heartbeats.pop(name, None)
-        self._reports.pop(name, None)
-        self._unwritten |= dict.fromkeys((f"seen/{name}", f"report/{name}"))
-        self._has_unwritten.set()
+        self._heartbeats.forget(name)
+        self._reports.forget(name)
 
     def registered(self, node: TrackedNode) -> None:
         log.info("host %s registered", node.node_id.host, extra={"host": node.node_id.host})
@@ -79,8 +74,7 @@ class Nodes(NodeListener):
         self._note_heartbeat(node)
 
     def heartbeat(self, node: TrackedNode) -> None:
-        last = self._heartbeats.get(node.node_id.host)
-        if last is None or now_ms() - last.time_ms >= _HEARTBEAT_NOTE_MS:
+        if self._heartbeats.age_ms(node.node_id.host) >= _HEARTBEAT_NOTE_MS:
             self._note_heartbeat(node)
 
     def health_changed(self, node: TrackedNode) -> None:
@@ -91,20 +85,19 @@ class Nodes(NodeListener):
         self._note_heartbeat(node, stopped=True)
 
     def record_report(self, report: NodeReport) -> None:
-        self._reports[report.node] = Report(time_ms=now_ms(), report=report)
-        self._note(f"report/{report.node}", self._reports[report.node])
+        self._reports.put(report.node, Report(report=report))
         self._reported.set()
         self._reported = asyncio.Event()
 
     def is_live(self, name: str) -> bool:
-        last = self._heartbeats.get(name)
-        return bool(last and not last.stopped and now_ms() - last.time_ms < LIVE_SECONDS * 1000)
+        is_recent = self._heartbeats.age_ms(name) < LIVE_SECONDS * 1000
+        return is_recent and not self._heartbeats.latest[name].stopped
 
     def applied_revision(self, name: str) -> int:
         """A host also enforces every later revision that changed nothing of its share."""
-        if name not in self._reports:
+        if name not in self._reports.latest:
             return 0
-        applied = self._reports[name].report.applied
+        applied = self._reports.latest[name].report.applied
         if applied.revision > self._replica.revision or self._replica.has_diverged(applied):
             return 0
         is_current = applied.revision >= self._shares.last_change(name)
@@ -129,40 +122,43 @@ class Nodes(NodeListener):
 
     async def refresh(self) -> None:
         """Makes `is_live` hold for the hosts of other controllers too."""
-        if time.monotonic() - self._read_at > _FRESH_SECONDS:
+        if boot_ms() - self._read_ms >= _FRESH_SECONDS * 1000:
             await self.read_notes()
 
     async def read_notes(self) -> None:
-        started = time.monotonic()
-        notes = await self._replica.store.read_notes()
-        newer = _take_newer(notes, "seen/", Heartbeat, self._heartbeats)
-        newer += _take_newer(notes, "report/", Report, self._reports)
-        for key in newer:
-            if self._unwritten.get(key):
-                del self._unwritten[key]
-        self._read_at = started
+        started = boot_ms()
+        stored = await self._replica.store.read_notes()
+        self._heartbeats.on_read(stored, started, was_away=self._cannot_write)
+        self._reports.on_read(stored, started, was_away=self._cannot_write)
+        self._read_ms = started
         # A report may name a revision that another controller has only just written.
         await self._replica.catch_up()
 
+    async def watch_notes(self) -> None:
+        """A note from another machine is dated by the reading at which it appears."""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            with suppress(Unavailable):
+                await self.refresh()
+
     async def write_notes(self) -> None:
-        has_failed = False
         while True:
             await self._has_unwritten.wait()
             await asyncio.sleep(_NOTE_DELAY_SECONDS)
             self._has_unwritten.clear()
-            notes: dict[str, bytes | None] = {}
             try:
-                if has_failed:  # the hosts may have told another controller more since
+                if self._cannot_write:  # the hosts may have told another controller more since
                     await self.read_notes()
-                notes, self._unwritten = self._unwritten, {}
+                notes = self._heartbeats.unwritten() | self._reports.unwritten()
                 if self._unsaved:
                     await self._replica.write(self._save_members)
                 await self._replica.store.write_notes(notes)
-                has_failed = False
+                self._heartbeats.on_written(notes)
+                self._reports.on_written(notes)
+                self._cannot_write = False
             except Unavailable as error:
-                has_failed = True
+                self._cannot_write = True
                 log.debug("cannot save the hosts' status yet: %s", error)
-                self._unwritten = notes | self._unwritten
                 self._has_unwritten.set()
 
     def _save_members(self, txn: Transaction) -> None:
@@ -170,21 +166,15 @@ class Nodes(NodeListener):
             self.put(txn, name, NodeRecord())
 
     def _enforces(self, name: str, revision: int) -> bool:
-        return name in self._reports and self.applied_revision(name) >= revision
+        return name in self._reports.latest and self.applied_revision(name) >= revision
 
     def _note_heartbeat(self, node: TrackedNode, *, stopped: bool = False) -> None:
         name, health = node.node_id.host, node.health
-        self._heartbeats[name] = Heartbeat(
-            time_ms=now_ms(), healthy=health.healthy, health_report=health.report, stopped=stopped
-        )
-        self._note(f"seen/{name}", self._heartbeats[name])
-
-    def _note(self, key: str, note: Heartbeat | Report) -> None:
-        self._unwritten[key] = note.SerializeToString()
-        self._has_unwritten.set()
+        heartbeat = Heartbeat(healthy=health.healthy, health_report=health.report, stopped=stopped)
+        self._heartbeats.put(name, heartbeat)
 
     def _status(self, name: str) -> NodeStatus:
-        heartbeat = self._heartbeats.get(name) or Heartbeat()
+        heartbeat = self._heartbeats.latest.get(name) or Heartbeat()
         return NodeStatus(
             name=name,
             addresses=_addresses(self.members.get(name) or NodeRecord()),
@@ -193,7 +183,7 @@ class Nodes(NodeListener):
             health_report=heartbeat.health_report,
             last_seen_ms=heartbeat.time_ms,
             applied_revision=self.applied_revision(name),
-            endpoints=(self._reports.get(name) or Report()).report.endpoints,
+            endpoints=(self._reports.latest.get(name) or Report()).report.endpoints,
         )
 
 
@@ -206,16 +196,3 @@ def _host_message(name: str, record: NodeRecord | None) -> ToDataplane | None:
         return None
     host = HostUpdate(hostname=name, ipv4_addr=record.ipv4_address, ipv6_addr=record.ipv6_address)
     return ToDataplane(host_update=host)
-
-
-def _take_newer(
-    notes: Mapping[str, bytes], prefix: str, kind: type[Note], known: dict[str, Note]
-) -> list[str]:
-    taken = []
-    for key, value in notes.items():
-        if key.startswith(prefix):
-            name, note = key.removeprefix(prefix), kind.FromString(value)
-            if name not in known or known[name].time_ms < note.time_ms:
-                known[name] = note
-                taken.append(key)
-    return taken

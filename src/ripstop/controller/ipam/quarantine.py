@@ -12,6 +12,7 @@ from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Transaction
 from ripstop.controller.trials import Trials
 from ripstop.messages.records_pb2 import QuarantineRecord
+from ripstop.plumbing.boot_clock import boot_ms
 from ripstop.plumbing.clock import now_ms
 from ripstop.policy.inventory import IPPool
 from ripstop.policy.network import Address
@@ -50,7 +51,7 @@ class Quarantine:
         trial = self._trials.current
         if trial and record.revision >= trial.revision:
             return False
-        if now_ms() - record.time_ms >= QUARANTINE_SECONDS * 1000:
+        if boot_ms() - self._ipam.quarantined_ms[address] >= QUARANTINE_SECONDS * 1000:
             return True
         return all(
             self._nodes.applied_revision(name) >= record.revision

@@ -11,6 +11,7 @@ from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.store import Batch
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.records_pb2 import BlockRecord, QuarantineRecord
+from ripstop.plumbing.boot_clock import boot_ms
 from ripstop.policy.base import Key, Object
 from ripstop.policy.entities import tunnel_key
 from ripstop.policy.inventory import Attachment, IPPool, Tunnel, Workload
@@ -39,6 +40,8 @@ class IpamState:
         self.pools: dict[Key, IPPool] = {}
         self.blocks: dict[Network, str] = {}
         self.quarantined: dict[Address, QuarantineRecord] = {}
+        self.quarantined_ms: dict[Address, int] = {}
+        """When this controller learnt of it, by the boot clock."""
         self._holders: dict[Address, tuple[Key, ...]] = {}
         self._held: dict[Key, tuple[Address, ...]] = {}
         self._stale_routes: set[Address] = set()
@@ -87,8 +90,10 @@ class IpamState:
             elif key.startswith(QUARANTINE_PREFIX):
                 address = ip_address(key.removeprefix(QUARANTINE_PREFIX))
                 self.quarantined.pop(address, None)
+                self.quarantined_ms.pop(address, None)
                 if value is not None:
                     self.quarantined[address] = QuarantineRecord.FromString(value)
+                    self.quarantined_ms[address] = boot_ms()
         self._update_routes(self._stale_routes)
         self._stale_routes.clear()
 

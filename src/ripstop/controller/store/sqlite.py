@@ -1,15 +1,20 @@
-"""The store in one SQLite file, for a single controller."""
+"""The store in one SQLite file, for a single controller.
+
+Format 2 is format 1 with a checksum. A release that knows only format 1 can still use the file,
+so that a host stays protected through a rollback: `user_version` stays 1, and a trigger voids the
+checksum when such a release writes.
+"""
 
 import asyncio
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from ripstop.controller.store import (
-    FORMAT_VERSION,
     Batch,
     Changes,
     Compacted,
@@ -18,6 +23,7 @@ from ripstop.controller.store import (
     StoreError,
     Unavailable,
 )
+from ripstop.controller.store.checksum import Checksum
 from ripstop.database import DatabaseError, Format, open_database
 from ripstop.plumbing.waiting import wait_at_most
 
@@ -26,7 +32,7 @@ T = TypeVar("T")
 _FORMAT = Format(
     name="controller's store",
     application_id=0x52535331,
-    version=FORMAT_VERSION,
+    version=1,
     schema="""
         CREATE TABLE head (revision INTEGER NOT NULL);
         INSERT INTO head VALUES (0);
@@ -34,6 +40,12 @@ _FORMAT = Format(
         CREATE TABLE notes (key TEXT PRIMARY KEY, value BLOB NOT NULL);
     """,
     cure="move it away, and restore a backup with `ripstop restore`",
+)
+_VOID = "void"
+_TO_FORMAT_2 = (
+    "CREATE TABLE IF NOT EXISTS checksum (format INTEGER NOT NULL, value TEXT NOT NULL)",
+    f"""CREATE TRIGGER IF NOT EXISTS void_checksum AFTER UPDATE ON head
+        BEGIN UPDATE checksum SET value = '{_VOID}'; END""",
 )
 _MAX_RECENT_BATCHES = 16
 
@@ -44,17 +56,47 @@ class SqliteStore:
             self._db = open_database(path, _FORMAT)
         except DatabaseError as error:
             raise StoreError(str(error)) from error
-        self._db.execute("PRAGMA synchronous = FULL")
-        self._revision: int = self._db.execute("SELECT revision FROM head").fetchone()[0]
+        try:
+            self._db.execute("PRAGMA synchronous = FULL")
+            self._revision, self._checksum = self._verify()
+        except (sqlite3.Error, ValueError, TypeError) as error:
+            self._db.close()
+            damaged = DatabaseError(f"{path} is damaged ({error}): {_FORMAT.cure}")
+            raise StoreError(str(damaged)) from damaged
+        self._has_log = True
         # Nobody else has the file open, so recent batches need only be kept in memory.
         self._recent: deque[Batch] = deque(maxlen=_MAX_RECENT_BATCHES)
         self._committed = asyncio.Event()
         self._writing = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
 
+    def _verify(self) -> tuple[int, Checksum]:
+        # Unlike the quick check, this finds a damaged index, by which a deletion would miss.
+        [(finding,)] = self._db.execute("PRAGMA integrity_check(1)")
+        if finding != "ok":
+            raise ValueError(" ".join(finding.split()))
+        [(revision,)] = self._db.execute("SELECT revision FROM head")
+        checksum, stored = Checksum(self._read("entries")), _VOID
+        if self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'checksum'").fetchone():
+            [(stored,)] = self._db.execute("SELECT value FROM checksum")
+        if stored not in (_VOID, checksum.text(revision)):
+            raise ValueError("its checksum is wrong")
+        # On a full disk the file is still of use, and the next write tries again.
+        if stored == _VOID:
+            with suppress(sqlite3.OperationalError), self._db:
+                self._db.execute("BEGIN")
+                self._write_checksum(checksum.text(revision))
+        return revision, checksum
+
     async def snapshot(self) -> Snapshot:
+        def read() -> dict[str, bytes]:
+            values = self._read("entries")
+            if Checksum(values).text(self._revision) != self._checksum.text(self._revision):
+                raise StoreError(f"the store is damaged (its checksum is wrong): {_FORMAT.cure}")
+            return values
+
         async with self._writing:
-            return Snapshot(self._revision, await self._run(lambda: self._read("entries")))
+            return Snapshot(self._revision, await self._run(read))
 
     async def commit(self, batch: Batch) -> None:
         # The write goes on in its thread if the caller gives up, so its bookkeeping must too.
@@ -64,11 +106,13 @@ class SqliteStore:
         def write() -> None:
             self._write("entries", batch.changes)
             self._db.execute("UPDATE head SET revision = ?", (batch.revision,))
+            self._write_checksum(self._checksum.text(batch.revision, batch.changes))
 
         async with self._writing:
             if batch.revision != self._revision + 1:
                 raise Conflict
             await self._run(write)
+            self._checksum.update(batch.changes)
             self._revision = batch.revision
             self._recent.append(batch)
             self._wake_watchers()
@@ -79,26 +123,37 @@ class SqliteStore:
             self._db.execute("DELETE FROM notes")
             self._write("entries", snapshot.values)
             self._db.execute("UPDATE head SET revision = ?", (snapshot.revision,))
+            self._write_checksum(checksum.text(snapshot.revision))
 
+        checksum = Checksum(snapshot.values)
         async with self._writing:
             if newest != self._revision:
                 raise Conflict
             await self._run(write)
-            self._revision = snapshot.revision
+            self._revision, self._checksum = snapshot.revision, checksum
             self._recent.clear()
             self._wake_watchers()
 
     def _wake_watchers(self) -> None:
+        self._has_log = True
         self._committed.set()
         self._committed = asyncio.Event()
 
     async def watch(self, after: int, wait: float) -> list[Batch]:
         if after == self._revision and wait > 0:
             await wait_at_most(self._committed, wait)
+            if after == self._revision and self._has_log:
+                await self._empty_log()
         batches = [batch for batch in self._recent if batch.revision > after]
         if len(batches) != self._revision - after:
             raise Compacted
         return batches
+
+    async def _empty_log(self) -> None:
+        """SQLite silently drops a damaged log's changes, so they leave it at the first pause."""
+        self._has_log = False
+        with suppress(Unavailable):
+            await self._run(lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
 
     async def write_notes(self, notes: Changes) -> None:
         await self._run(lambda: self._write("notes", notes))
@@ -111,7 +166,14 @@ class SqliteStore:
         self._thread.shutdown()
 
     def _read(self, table: str) -> dict[str, bytes]:
-        return dict(self._db.execute(f"SELECT key, value FROM {table}"))
+        columns = "CAST(key AS BLOB), CAST(value AS BLOB)"
+        rows = self._db.execute(f"SELECT {columns} FROM {table}")
+        return {key.decode(errors="replace"): value for key, value in rows}
+
+    def _write_checksum(self, text: str) -> None:
+        for statement in (*_TO_FORMAT_2, "DELETE FROM checksum"):
+            self._db.execute(statement)
+        self._db.execute("INSERT INTO checksum VALUES (2, ?)", (text,))
 
     def _write(self, table: str, changes: Changes) -> None:
         gone = [(key,) for key, value in changes.items() if value is None]
