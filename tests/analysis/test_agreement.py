@@ -19,6 +19,7 @@ from ripstop.policy.network import ICMP, ICMPV6, SCTP, TCP, UDP, Icmp
 from ripstop.policy.policies import Direction
 from ripstop.policy.unaddressed import depends_on_address
 from ripstop.policy.verdict import verdict
+from tests.support.lab import describe
 from tests.support.peers import outside_data
 from tests.support.random_cluster import (
     CALICO,
@@ -28,6 +29,7 @@ from tests.support.random_cluster import (
     random_edit,
     to_yaml,
 )
+from tests.support.whole_hosts import host_flows, tunnels, whole_hosts
 
 SEEDS = range(int(os.environ.get("RIPSTOP_SEEDS", "4")))
 SHAPES = {
@@ -130,13 +132,44 @@ def test_matrix_agrees_with_the_evaluator(seed, shape):
     assert_matrix_agrees(cluster_of(random_cluster(seed, **SHAPES[shape])), seed)
 
 
+@pytest.mark.parametrize("seed", range(3 * len(SEEDS)))
+def test_matrix_agrees_on_whole_hosts(seed):
+    cluster = cluster_of(whole_hosts(seed) + tunnels())
+    assert_matrix_agrees(cluster, seed)
+    result = matrix(cluster)
+    for flow in host_flows(cluster, seed, 300):
+        if not flow.via and is_pair(flow.source, flow.destination):
+            assert is_listed(result, flow) == verdict(cluster, flow).allowed, describe(flow)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:2])
+def test_a_published_port_is_followed_to_a_workload_that_is_out_of_scope(seed):
+    cluster = cluster_of(whole_hosts(seed) + tunnels())
+    result = matrix(cluster, Scope(("outside",), ("host:*",)))
+    flows = [
+        f for f in host_flows(cluster, seed, 600) if f.destination.is_host and not f.source.node
+    ]
+    assert any(verdict(cluster, flow).delivered.destination.is_container for flow in flows)
+    for flow in flows:
+        assert is_listed(result, flow) == verdict(cluster, flow).allowed, describe(flow)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:2])
+def test_diff_agrees_on_whole_hosts(seed):
+    old, new = (cluster_of(whole_hosts(each) + tunnels()) for each in (seed, seed + 50))
+    assert_diff_agrees(old, new, seed)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_diff_agrees_with_the_evaluator(seed, shape):
     manifests = edited = random_cluster(seed, **SHAPES[shape])
     for step in range(8):
         edited = random_edit(edited, seed * 100 + step, **SHAPES[shape])
-    old, new = cluster_of(manifests), cluster_of(edited)
+    assert_diff_agrees(cluster_of(manifests), cluster_of(edited), seed)
+
+
+def assert_diff_agrees(old, new, seed):
     result = diff(old, new)
     rng = random.Random(seed)
     for question in (*questions(old, rng, 200), *questions(new, rng, 200)):

@@ -89,7 +89,10 @@ def test_published_ports():
           - {protocol: TCP, port: 22, name: ssh}
     """
     endpoint = read(doc("WorkloadEndpoint", "w", spec))
-    assert endpoint.published == ((6, None, 8080, 80), (17, ip_address("10.0.0.1"), 53, 53))
+    assert endpoint.published == (
+        (6, ip_address("0.0.0.0"), 8080, 80),
+        (17, ip_address("10.0.0.1"), 53, 53),
+    )
     assert [port.name for port in endpoint.ports] == ["dns", "ssh"]
     with pytest.raises(ManifestError, match="published twice"):
         read(

@@ -11,6 +11,7 @@ on. A diff partitions two clusters together; `view` is the index of one of them.
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from ripstop.analysis import addresses, vocabulary
 from ripstop.analysis.bitsets import members
@@ -73,6 +74,32 @@ class Partition:
         self._add_named_classes()
         if any(scope.roles(OUTSIDE)):
             self._add_outside_classes()
+        self.all_classes = list(self.classes)
+        """Also the ends that packets are changed to on their way, in scope or not."""
+        self._stand_ins: dict[tuple[int, Hashable], int] = {}
+        for view in range(len(clusters)):
+            self._add_stand_ins(view)
+
+    def stand_in(self, view: int, end: End) -> int:
+        """The class of a workload behind a published port, or of a host in its tunnel."""
+        return self._stand_ins[view, self._class_key(view, end)]
+
+    def are_alike(self, view: int, end: End, other: End) -> bool:
+        return self._class_key(view, end) == self._class_key(view, other)
+
+    def _add_stand_ins(self, view: int) -> None:
+        routing = self.clusters[view].routing
+        hosts = [end for each in self.classes if (end := each.examples[view]) and end.is_host]
+        ends = [routing.through_tunnel(host) for host in hosts if routing.has_tunnel(host)]
+        for host, version in product(hosts, self._scope.versions):
+            ends += (workload for _, workload in routing.published(host, version))
+        views = range(len(self.clusters))
+        for end in ends:
+            key, index = (view, self._class_key(view, end)), len(self.all_classes)
+            if self._stand_ins.setdefault(key, index) == index:
+                examples = tuple(end if each == view else None for each in views)
+                parts = ((),) * len(views), examples, tuple(map(self._versions, examples))
+                self.all_classes.append(EquivalenceClass(*parts, (), False, False))
 
     def class_of(self, end: End) -> int:
         """Raises KeyError for an end that is out of scope."""
@@ -123,6 +150,13 @@ class Partition:
             end.node if end.node in self.policed_nodes[view] else "",
             end.entity and seen(end.entity),
             endpoint and endpoint.profiles,
+            end.is_container,
+            # Its tunnel decides which endpoints of other hosts its packets meet.
+            bool(self.policed_nodes[view]) and cluster.routing.has_tunnel(end) and end.node,
+            *(
+                tuple((port, at.name) for port, at in cluster.routing.published(end, v))
+                for v in self._versions(end)
+            ),
             *(
                 (v, self._region(end.address(v)), frozenset(map(seen, cluster.identities(end, v))))
                 for v in self._versions(end)
@@ -163,5 +197,7 @@ def _net_lists(clusters: Sequence[Cluster]) -> set[tuple[Network, ...]]:
     lists = {nets for peer in peers for nets in (peer.nets, peer.not_nets)}
     for cluster in clusters:
         lists.update(entity.nets for entity in cluster.entities if not entity.endpoint)
+        if any(end.is_container or cluster.routing.has_tunnel(end) for end in _ends(cluster)):
+            lists.update((pool.cidr,) for pool in cluster.routing.pools)
         lists.update((failsafe.net,) for failsafe in cluster.failsafes if failsafe.net)
     return lists

@@ -19,7 +19,7 @@ class NearMiss(NamedTuple):
 
 
 def nearest_miss(cluster: Cluster, flow: Flow, check: Check) -> NearMiss | None:
-    flow = flow.reply() if check.is_reply else flow
+    flow = check.flow or (flow.reply() if check.is_reply else flow)
     tiers = cluster.tiers_for(check.entity, check.direction, check.stage)
     holders: list[RuleHolder] = [policy for _, policies in tiers for policy in policies]
     holders += [trace.policy for trace in check.profiles]

@@ -45,9 +45,10 @@ def spell_traffic(flow: Flow) -> str:
 
 
 class Questions:
-    def __init__(self, cluster: Cluster, ip_version: int | None = None) -> None:
+    def __init__(self, cluster: Cluster, ip_version: int | None = None, via: str = "") -> None:
         self._cluster = cluster
         self._ip_version = ip_version
+        self._via = via
         self._ends: dict[str, End] = {}
 
     def flow(self, source: str, destination: str, protocol: str, port: str) -> Flow:
@@ -68,13 +69,19 @@ class Questions:
                 f"{source!r} is no workload, host or address in these manifests; "
                 "a domain can only be the destination"
             )
-        if not any(end.entity or end.is_host for end in ends):
+        is_ours = any(end.entity or end.is_host for end in ends)
+        via = self._end(self._via) if self._via else None
+        if via and (is_ours or not via.is_host):
+            raise ValueError(
+                "--via takes a host, and is only for two addresses outside the cluster"
+            )
+        if not is_ours and not via:
             raise ValueError(
                 f"neither {source} nor {destination} is a workload or host in these manifests, "
-                "so no policy applies; check the addresses"
+                "so no policy applies; check the addresses, or ask `explain --via host:NAME`"
             )
         number = protocol_number(protocol)
-        flow = Flow(*ends, number, ip_version=self._family(ends, number))
+        flow = Flow(*ends, number, ip_version=self._family(ends, number), via=via)
         if number in ICMP_VERSIONS:
             return [replace(flow, icmp=_message(port) if port not in ("", "-") else flow.message)]
         if number not in PORT_PROTOCOLS:

@@ -2,8 +2,9 @@
 
 Between hosts, a path is an egress half that depends on the source's checkpoints and an ingress half
 that depends on the destination's. Each half is walked once for a class, and a pair's traffic is the
-intersection. Only pairs on one host with a host endpoint are taken one by one. TCP also needs its
-reply to pass, which only untracked policy can prevent.
+intersection. Only some pairs are taken one by one: those on one host with a host endpoint, those
+whose checks VXLAN changes, and those with a published port. TCP also needs its reply to pass, which
+only untracked policy can prevent.
 """
 
 from collections import defaultdict
@@ -11,12 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import and_
 
+from ripstop.analysis.bitsets import union
 from ripstop.analysis.equivalence import Partition
 from ripstop.analysis.traffic import VERSIONS
 from ripstop.analysis.walk import EARLY_STAGES, Outcome, Walker
-from ripstop.policy.checkpoints import Checkpoint, checkpoints
+from ripstop.policy.checkpoints import Checkpoint, around_dnat, checkpoints
 from ripstop.policy.flow import End, Stage
-from ripstop.policy.inventory import HostEndpoint
+from ripstop.policy.inventory import HostEndpoint, PublishedPort
 from ripstop.policy.network import TCP
 from ripstop.policy.policies import Direction
 
@@ -31,6 +33,7 @@ def reach(partition: Partition, view: int) -> Iterator[list[int]]:
 class _Paths:
     def __init__(self, partition: Partition, view: int) -> None:
         self._cluster, self._space = partition.clusters[view], partition.space
+        self._partition, self._view, self._routing = partition, view, self._cluster.routing
         self._classes = partition.classes
         self._walker = Walker(partition, view)
         self._ends = [eq_class.examples[view] for eq_class in self._classes]
@@ -43,17 +46,61 @@ class _Paths:
         for index, end in enumerate(self._ends):
             if end and end.node in partition.policed_nodes[view]:
                 self._neighbours[end.node].append(index)
-        self._local_paths: dict[tuple[str, bool, bool], list[Checkpoint]] = {}
-        self._local_rows: dict[object, list[Outcome]] = {}
+        self._local_paths: dict[object, list[Checkpoint]] = {}
+        self._rows: dict[object, list[Outcome]] = {}
+        wanted = [
+            (index, end, self._classes[index].versions[view])
+            for index, end in enumerate(self._ends)
+            if end and self._classes[index].is_destination
+        ]
+        self._in_tunnels = [index for index, end, _ in wanted if self._routing.has_tunnel(end)]
+        self._changed_by_tunnel = {
+            index for index, end in enumerate(self._ends) if end and self._tunnel_matters(end)
+        }
+        self._published = [
+            (index, version, port, workload, partition.stand_in(view, workload))
+            for index, end, versions in wanted
+            for version in versions
+            for port, workload in self._routing.published(end, version)
+        ]
 
     def rows(self) -> Iterator[list[int]]:
         arriving = (self._half(index, Direction.INGRESS) for index in range(len(self._ends)))
         for source, admitted in enumerate(zip(*arriving, strict=True)):
             row = list(map(and_, self._half(source, Direction.EGRESS), admitted))
-            end = self._ends[source]
-            for destination in self._neighbours.get(end.node, ()) if end else ():
-                row[destination] = self._within_a_host(source, destination)
+            if (end := self._ends[source]) and self._classes[source].is_source:
+                self._correct(row, source, end)
             yield row
+
+    def _correct(self, row: list[int], source: int, sender: End) -> None:
+        for destination in self._neighbours.get(sender.node, ()):
+            row[destination] = self._within_a_host(source, destination)
+        versions = self._classes[source].versions[self._view]
+        changed = self._changed_by_tunnel
+        for destination in self._in_tunnels if changed and self._routing.has_tunnel(sender) else ():
+            for version in versions if source in changed or destination in changed else ():
+                if self._routing.is_tunnelled(sender, self._end(destination), version):
+                    family = self._space.over([version], self._space.any_protocol)
+                    passing = self._through_tunnel(source, destination, version)
+                    row[destination] = row[destination] & ~family | passing & family
+        for host, version, port, workload, behind in self._published:
+            if version in versions:
+                cells, passing = self._to_published(source, host, version, port, workload, behind)
+                row[host] = row[host] & ~cells | passing & cells
+
+    def _end(self, index: int) -> End:
+        end = self._partition.all_classes[index].examples[self._view]
+        assert end
+        return end
+
+    def _tunnel_matters(self, end: End) -> bool:
+        if not self._routing.has_tunnel(end):
+            return False
+        if end.is_host:
+            return not self._partition.are_alike(self._view, end, self._routing.through_tunnel(end))
+        ways = (end, _ELSEWHERE), (_ELSEWHERE, end)
+        cluster = self._cluster
+        return any(checkpoints(cluster, *way) != checkpoints(cluster, *way, True) for way in ways)
 
     def _half(self, index: int, direction: Direction) -> list[int]:
         end, eq_class = self._ends[index], self._classes[index]
@@ -64,7 +111,7 @@ class _Paths:
         ends = (end, _ELSEWHERE) if outward else (_ELSEWHERE, end)
         path = checkpoints(self._cluster, *ends)
         walked = [self._walker.outcomes(point, index, outward) for point in path]
-        back = checkpoints(self._cluster, *reversed(ends))
+        back = checkpoints(self._cluster, ends[1], ends[0])
         replies = []
         if back and back[0].stage is Stage.UNTRACKED:
             replies = [self._walker.outcomes(point, index, outward, reply=True) for point in back]
@@ -74,28 +121,115 @@ class _Paths:
             unanswered = self._tcp & _unanswered(path, there, back, answered)
             return family & ~_denied(path, there) & ~unanswered
 
-        return _by_peer(walked + replies, passing) or [family] * len(self._ends)
+        count = len(self._ends)
+        return _by_peer(walked + replies, passing)[:count] or [family] * count
 
     def _within_a_host(self, source: int, destination: int) -> int:
-        sender, receiver = self._ends[source], self._ends[destination]
-        assert sender and receiver
-        shape = sender.node, sender.is_host, receiver.is_host
-        if shape not in self._local_paths:
+        sender, receiver = self._end(source), self._end(destination)
+        shape = sender.node, sender.is_host, sender.is_container, receiver.is_host and destination
+        if (key := (*shape, receiver.is_host)) not in self._local_paths:
             # A copy, or a class's pair with itself would be taken for one pod's loopback.
             other = replace(receiver, entity=receiver.entity and replace(receiver.entity))
-            self._local_paths[shape] = checkpoints(self._cluster, sender, other)
-        path, outcomes = self._local_paths[shape], []
-        for step, point in enumerate(path):
-            is_own = not isinstance(point.entity.endpoint, HostEndpoint)
-            outward = not is_own or point.direction is Direction.EGRESS
-            near, far = (source, destination) if outward else (destination, source)
-            if (key := (shape, step, near)) not in self._local_rows:
-                entity = (sender if outward else receiver).entity if is_own else point.entity
-                assert entity
-                point = point._replace(entity=entity)
-                self._local_rows[key] = self._walker.outcomes(point, near, outward)
-            outcomes.append(self._local_rows[key][far])
+            self._local_paths[key] = checkpoints(self._cluster, sender, other)
+        path = self._local_paths[key]
+        outcomes = [self._outcome(point, source, destination) for point in path]
         return self._families[source] & self._families[destination] & ~_denied(path, outcomes)
+
+    def _through_tunnel(self, source: int, destination: int, version: int) -> int:
+        family = self._families[source] & self._families[destination]
+        sender, receiver = self._end(source), self._end(destination)
+        if sender.is_host:
+            sender = self._routing.through_tunnel(sender)
+            source = self._partition.stand_in(self._view, sender)
+        path = checkpoints(self._cluster, sender, receiver, tunnelled=True)
+        there = [self._outcome(point, source, destination) for point in path]
+        unanswered = union(
+            self._unanswered_at(node, source, destination, version, path, there)
+            for node in (sender.node, receiver.node)
+        )
+        return family & ~_denied(path, there) & ~unanswered
+
+    def _to_published(
+        self, source: int, host: int, version: int, port: PublishedPort, workload: End, behind: int
+    ) -> tuple[int, int]:
+        """The traffic that is translated, and what of it gets through."""
+        sender, receiver, space = self._end(source), self._end(host), self._space
+        tunnelled = self._routing.is_tunnelled(sender, receiver, version)
+        before, after = around_dnat(self._cluster, sender, receiver, workload, tunnelled)
+        outer, inner = (
+            space.over([version], space.to_ports(port.protocol, [(number, number)]))
+            for number in (port.host_port, port.port)
+        )
+        distance = outer.bit_length() - inner.bit_length()
+
+        def moved(outcome: Outcome) -> Outcome:
+            masks = (mask & inner for mask in outcome)
+            return Outcome(*(m << distance if distance > 0 else m >> -distance for m in masks))
+
+        early = [self._outcome(point, source, host) for point in before]
+
+        def denied(shut_out: int) -> int:
+            late = (self._outcome(point, source, behind, shut_out=shut_out) for point in after)
+            return _denied(before + after, [*early, *map(moved, late)])
+
+        passing = ~denied(0)
+        arriving = [
+            pair for pair in zip(before, early, strict=True) if _node(pair[0]) == receiver.node
+        ]
+        if workload.is_container and receiver.entity and after:
+            own_port = Checkpoint(receiver.entity, Direction.INGRESS, Stage.NORMAL)
+            admitted = union(outcome.allowed for _, outcome in arriving)
+            passing &= admitted | self._outcome(own_port, source, host).allowed | ~denied(-1)
+        if sender.node != receiver.node:
+            passing &= ~self._unanswered_at(sender.node, source, host, version, before, early)
+        untracked = union(
+            seen.allowed for point, seen in arriving if point.stage is Stage.UNTRACKED
+        )
+        return outer & ~untracked, passing
+
+    def _unanswered_at(
+        self,
+        node: str,
+        source: int,
+        destination: int,
+        version: int,
+        path: Sequence[Checkpoint],
+        there: Sequence[Outcome],
+    ) -> int:
+        ends = self._end(destination), self._end(source)
+        back = checkpoints(self._cluster, *ends, self._routing.is_tunnelled(*ends, version))
+        back = [point for point in back if _node(point) == node]
+        answered = []
+        if back and back[0].stage is Stage.UNTRACKED:
+            answered = [self._outcome(point, source, destination, reply=True) for point in back]
+        here = [index for index, point in enumerate(path) if _node(point) == node]
+        asked = [path[index] for index in here], [there[index] for index in here]
+        return self._tcp & _unanswered(*asked, back, answered)
+
+    def _outcome(
+        self,
+        point: Checkpoint,
+        source: int,
+        destination: int,
+        reply: bool = False,
+        shut_out: int | None = None,
+    ) -> Outcome:
+        """A workload's checkpoint stands for that of the class at its end of the packet."""
+        outward = (point.direction is Direction.EGRESS) != reply
+        near, far = (source, destination) if outward else (destination, source)
+        is_hosts = isinstance(point.entity.endpoint, HostEndpoint)
+        key = is_hosts and point.entity.key, point.direction, point.stage, near, reply, shut_out
+        if key not in self._rows:
+            entity = point.entity if is_hosts else self._end(near).entity
+            assert entity
+            self._rows[key] = self._walker.outcomes(
+                point._replace(entity=entity), near, outward, reply=reply, shut_out=shut_out
+            )
+        return self._rows[key][far]
+
+
+def _node(point: Checkpoint) -> str:
+    return point.entity.endpoint.node if point.entity.endpoint else ""
 
 
 def _by_peer(walked: list[list[Outcome]], mask: Callable[[Sequence[Outcome]], int]) -> list[int]:
@@ -121,13 +255,12 @@ def _unanswered(
 
 
 def _denied(path: Sequence[Checkpoint], outcomes: Iterable[Outcome]) -> int:
-    """An Allow at an early stage skips that endpoint's later checks in the same direction."""
-    result = skipped = 0
-    previous = None
-    for (entity, direction, stage), (allowed, denied) in zip(path, outcomes, strict=True):
-        if (entity.key, direction) != previous:
-            previous, skipped = (entity.key, direction), 0
-        result |= denied & ~skipped
-        if stage in EARLY_STAGES:
-            skipped |= allowed
+    """An Allow at an early stage skips that host's later checks in the same direction."""
+    result = 0
+    skipped: dict[object, int] = defaultdict(int)
+    for point, (allowed, denied) in zip(path, outcomes, strict=True):
+        key = isinstance(point.entity.endpoint, HostEndpoint) and (_node(point), point.direction)
+        result |= denied & ~skipped[key]
+        if point.stage in EARLY_STAGES:
+            skipped[key] |= allowed
     return result

@@ -69,17 +69,17 @@ class RuleMatcher:
     def __init__(self, partition: Partition, view: int) -> None:
         cluster = partition.clusters[view]
         self._space, self._axis = partition.space, partition.axis
-        self._count = len(partition.classes)
+        self._count = len(partition.all_classes)
         self._present = dict.fromkeys(VERSIONS, 0)
         self._own = dict.fromkeys(VERSIONS, 0)
         self.unaddressed = 0
         self._at_cell: dict[int, int] = defaultdict(int)
         self._holders: dict[tuple[int, int], int] = defaultdict(int)
-        examples = [eq_class.examples[view] for eq_class in partition.classes]
+        examples = [eq_class.examples[view] for eq_class in partition.all_classes]
         slots: list[Entity | None] = [end.entity if end else None for end in examples]
         shared: dict[object, int] = {}
         for index, end in enumerate(examples):
-            for version in partition.classes[index].versions[view]:
+            for version in partition.all_classes[index].versions[view]:
                 assert end
                 bit = 1 << index
                 self._present[version] |= bit

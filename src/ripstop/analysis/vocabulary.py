@@ -6,7 +6,7 @@ from dataclasses import replace
 from ripstop.analysis.traffic import Range, TrafficSpace
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.failsafes import Failsafe
-from ripstop.policy.inventory import HostEndpoint
+from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.network import ICMP_VERSIONS, Icmp, NamedPort, PortRange
 from ripstop.policy.policies import Action, Peer, Rule, RuleHolder
 from ripstop.policy.selector import Has, In, Substring, terms
@@ -52,11 +52,19 @@ def traffic_space(clusters: Sequence[Cluster]) -> TrafficSpace:
     rules = rules_of(clusters)
     failsafes = [_as_rule(failsafe) for cluster in clusters for failsafe in cluster.failsafes]
     rules += failsafes
+    rules += (rule for cluster in clusters for rule in _published_ports(cluster))
     # Untracked policy makes rules judge replies, in which the two ports have changed places.
     if any(map(_has_untracked_hosts, clusters)):
         rules += [mirrored(rule) for rule in rules]
     entities = (entity for cluster in clusters for entity in cluster.entities)
     return space_for(rules, {port for entity in entities for port in entity.ports})
+
+
+def _published_ports(cluster: Cluster) -> Iterator[Rule]:
+    for endpoint in (entity.endpoint for entity in cluster.entities):
+        for each in endpoint.published if isinstance(endpoint, Workload) else ():
+            ports = tuple(PortRange(port, port) for port in (each.host_port, each.port))
+            yield Rule(Action.ALLOW, each.protocol, destination=Peer(ports=ports))
 
 
 def _has_untracked_hosts(cluster: Cluster) -> bool:

@@ -12,14 +12,14 @@ from enum import Enum, auto
 from itertools import groupby
 from typing import NamedTuple
 
-from ripstop.analysis.bitsets import LabelIndex, members
+from ripstop.analysis.bitsets import LabelIndex, members, union
 from ripstop.analysis.equivalence import Partition
 from ripstop.analysis.rule_matching import Masks, RuleMatcher
 from ripstop.analysis.traffic import VERSIONS
 from ripstop.policy.base import Key
 from ripstop.policy.checkpoints import Checkpoint
 from ripstop.policy.flow import Stage
-from ripstop.policy.inventory import HostEndpoint
+from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.network import ICMP_VERSIONS, Icmp
 from ripstop.policy.policies import Action, Direction, Policy, RuleHolder
 
@@ -51,10 +51,10 @@ class Walker:
 
     def __init__(self, partition: Partition, view: int) -> None:
         self._cluster, self._space = partition.clusters[view], partition.space
-        self._count = len(partition.classes)
+        self._count = len(partition.all_classes)
         self._matcher = RuleMatcher(partition, view)
         self._cache: dict[tuple[_Step, ...], list[Outcome]] = {}
-        ends = (eq_class.examples[view] for eq_class in partition.classes)
+        ends = (eq_class.examples[view] for eq_class in partition.all_classes)
         policed = {end.entity.key: end.entity for end in ends if end and end.entity}
         policed |= {
             each.key: each
@@ -62,21 +62,37 @@ class Walker:
             if isinstance(each.endpoint, HostEndpoint)
         }
         keys, index = list(policed), LabelIndex([entity.labels for entity in policed.values()])
+        self._outside = union(
+            1 << index
+            for index, eq_class in enumerate(partition.classes)
+            if (end := eq_class.examples[view])
+            and not any(self._cluster.is_inside(end, v) for v in eq_class.versions[view])
+        )
         self._policies: dict[Key, list[Policy]] = defaultdict(list)
         for policy in self._cluster.policies:
             for found in () if policy.staged else members(index.select(policy.selector)):
                 self._policies[keys[found]].append(policy)
 
     def outcomes(
-        self, point: Checkpoint, near: int, outward: bool, *, reply: bool = False
+        self,
+        point: Checkpoint,
+        near: int,
+        outward: bool,
+        *,
+        reply: bool = False,
+        shut_out: int | None = None,
     ) -> list[Outcome]:
         """By peer, for traffic out of the class `near`, or else into it.
 
-        With `reply`, the checkpoint judges not that traffic but the answers to it.
+        With `reply`, the checkpoint judges not that traffic but the answers to it. The peers
+        in `shut_out`, by default those outside the cluster, get into a container only by policy.
         """
-        return self._run(tuple(self._steps(point, near, outward, reply)))
+        shut_out = self._outside if shut_out is None else shut_out
+        return self._run(tuple(self._steps(point, near, outward, reply, shut_out)))
 
-    def _steps(self, point: Checkpoint, near: int, outward: bool, reply: bool) -> Iterator[_Step]:
+    def _steps(
+        self, point: Checkpoint, near: int, outward: bool, reply: bool, shut_out: int
+    ) -> Iterator[_Step]:
         entity, direction, stage = point
         assert entity.endpoint
         if isinstance(entity.endpoint, HostEndpoint) and stage is not Stage.FORWARD:
@@ -88,6 +104,9 @@ class Walker:
             if stage not in EARLY_STAGES:
                 yield _Step(self._cluster.tier(name).default_action)
             yield _Step(_Control.RESUME)
+        is_container = isinstance(entity.endpoint, Workload) and entity.endpoint.is_container
+        if is_container and direction is Direction.INGRESS:
+            yield _Step(Action.DENY, peers=shut_out)
         if stage is Stage.NORMAL:
             for profile in map(self._cluster.profile, entity.endpoint.profiles):
                 if profile is None:

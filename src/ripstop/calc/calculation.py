@@ -69,7 +69,5 @@ class Calculation:
 
 
 def _pool_message(pool: IPPool) -> pb.ToDataplane:
-    # There is no IP-in-IP here; VXLAN in the same mode gives the same reach.
-    mode = pool.ipip_mode if pool.vxlan_mode == "Never" else pool.vxlan_mode
-    body = pb.Pool(cidr=str(pool.cidr), masquerade=pool.nat_outgoing, vxlan_mode=mode)
+    body = pb.Pool(cidr=str(pool.cidr), masquerade=pool.nat_outgoing, vxlan_mode=pool.tunnel_mode)
     return pb.ToDataplane(pool_update=pb.PoolUpdate(id=pool.key.name, pool=body))

@@ -130,6 +130,7 @@ def _workload_message(workload: Workload) -> pb.ToDataplane:
         ipv6_nat=_floating(workload, 6),
         allowed_source_prefixes=map(str, workload.allowed_source_prefixes),
         published_ports=map(_published, workload.published),
+        is_container=workload.is_container,
         names_namespace=workload.key.namespace.lower() if workload.names else "",
     )
     update = pb.WorkloadEndpointUpdate(id=endpoint_id, endpoint=endpoint)
@@ -142,6 +143,7 @@ def _host_message(host: HostEndpoint) -> pb.ToDataplane:
         profile_ids=host.profiles,
         expected_ipv4_addrs=_texts(host.addresses, 4),
         expected_ipv6_addrs=_texts(host.addresses, 6),
+        generated=host.generated,
     )
     update = pb.HostEndpointUpdate(
         id=pb.HostEndpointID(endpoint_id=host.key.name), endpoint=endpoint

@@ -48,31 +48,33 @@ class _InternalSpec:
         return [str(ip) for ip in addresses if not any(ip in pool for pool in self.pools)]
 
 
-def _has_domains(item: Object | None) -> bool:
+def _needs_internal_addresses(item: Object | None) -> bool:
+    if isinstance(item, Workload):
+        return item.is_container
     if isinstance(item, Policy | Profile):
         return any(rule.destination.domains for rule in item.egress)
     return isinstance(item, NetworkSet) and bool(item.domains)
 
 
 class InternalAddresses:
-    """Every host gets them, but only while something in the cluster names a domain."""
+    """Every host gets them, but only while the cluster has a container or names a domain."""
 
     def __init__(self, sets: IpSets, shares: Shares) -> None:
         self._sets = sets
         self._shares = shares
         self._pools: dict[Key, Network] = {}
-        self._with_domains: set[Key] = set()
+        self._users: set[Key] = set()
         self._set: IpSet | None = None
 
     def on_changes(self, changes: Mapping[Key, Object | None]) -> None:
         for key, item in changes.items():
             self._pools.pop(key, None)
-            self._with_domains.discard(key)
+            self._users.discard(key)
             if isinstance(item, IPPool):
                 self._pools[key] = item.cidr
-            elif _has_domains(item):
-                self._with_domains.add(key)
-        spec = _InternalSpec(frozenset(self._pools.values())) if self._with_domains else None
+            elif _needs_internal_addresses(item):
+                self._users.add(key)
+        spec = _InternalSpec(frozenset(self._pools.values())) if self._users else None
         if self._set and self._set.spec != spec:
             self._shares.remove(EVERY_HOST, self._set)
             self._sets.release([self._set])

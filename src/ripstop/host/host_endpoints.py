@@ -20,6 +20,8 @@ class HostPolicies:
     pre_dnat: PolicyList = NO_POLICY
     forward: PolicyList = NO_POLICY
     problem: str = ""
+    generated: bool = False
+    """By `up` or `join`."""
 
     @classmethod
     def parse(cls, message: pb.HostEndpoint, closed: bool = False) -> Self:
@@ -30,9 +32,10 @@ class HostPolicies:
                 PolicyList.parse(() if message.name == ANY_INTERFACE else message.untracked_tiers),
                 PolicyList.parse(message.pre_dnat_tiers)._replace(egress=()),
                 PolicyList.parse(message.forward_tiers),
+                generated=message.generated,
             )
         except ValueError as error:
-            return cls(problem=str(error))
+            return cls(problem=str(error), generated=message.generated)
 
     def keys(self) -> Iterator[PolicyKey]:
         for policies in (self.normal, self.untracked, self.pre_dnat, self.forward):

@@ -41,7 +41,7 @@ class FloatingIP(NamedTuple):
 class PublishedPort(NamedTuple):
     protocol: int
     host_address: bytes
-    """Empty for all of the host's addresses."""
+    """Empty for all of the host's addresses; all zeros for those of one family."""
     host_port: int
     port: int
 
@@ -59,6 +59,7 @@ class Workload:
     published: tuple[PublishedPort, ...] = ()
     names_namespace: str = ""
     """Empty if the resolver does not answer it."""
+    is_container: bool = False
     problem: str = ""
     """Why it cannot be enforced. Its interface is then treated as unknown, and passes nothing."""
 
@@ -83,6 +84,7 @@ class Workload:
                 ),
                 published=tuple(map(_published, message.published_ports)),
                 names_namespace=message.names_namespace,
+                is_container=message.is_container,
             )
         except ValueError as error:
             return cls(id, message.name, addresses, problem=str(error))

@@ -22,8 +22,10 @@ from ripstop.policy.inventory import (
 from ripstop.policy.network import MAX_PORT, Address, NamedPort
 from ripstop.policy.selector import ALL
 
+HOST_LABEL = "ripstop/host"
 LOOPBACK = "ripstop/loopback"
 NAMES = "ripstop/names"
+RUNTIME = "ripstop/runtime"
 _NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
 _TUNNEL_MODES = ("Never", "Always", "CrossSubnet")
 _POOL_USES = ("Workload", "Tunnel", "LoadBalancer")
@@ -57,6 +59,7 @@ def workload_endpoint(key: Key, document: Field) -> Workload:
         nats=tuple(filter(None, nats)),
         allowed_source_prefixes=values.networks(spec["allowSpoofedSourcePrefixes"]),
         published=published,
+        is_container=bool(document["metadata"]["annotations"][RUNTIME].text()),
         names=_names(document),
         origin=document.origin,
     )
@@ -98,7 +101,7 @@ def _ports(field: Field, *also: str) -> tuple[tuple[NamedPort, ...], tuple[Publi
             ports.append(NamedPort(name, protocol, number))
         address = values.address(item["hostIP"]) if item["hostIP"].text() else None
         if host_port:
-            outside = protocol, None if address and address.is_unspecified else address, host_port
+            outside = protocol, address, host_port
             if published.setdefault(outside, PublishedPort(*outside, number)).port != number:
                 item["hostPort"].error(f"{host_port} is published twice", "use another host port")
     return tuple(ports), tuple(published.values())
@@ -131,15 +134,19 @@ def host_endpoint(key: Key, document: Field) -> HostEndpoint:
     loopback = document["metadata"]["annotations"][LOOPBACK]
     if loopback.text() not in ("", "open"):
         loopback.error("can only be open", "remove it to police loopback too")
+    labels = values.labels(document["metadata"]["labels"])
+    open_loopback = bool(loopback.text()) and interface.text() == ALL_INTERFACES
     return HostEndpoint(
         key,
-        values.labels(document["metadata"]["labels"]),
+        labels,
         values.addresses(spec["expectedIPs"].items()),
         ports,
         values.profiles(spec["profiles"]),
         values.name(spec["node"].required("host-1")),
         ALL_INTERFACES if interface.text() == ALL_INTERFACES else values.interface(interface),
-        open_loopback=bool(loopback.text()) and interface.text() == ALL_INTERFACES,
+        open_loopback=open_loopback,
+        # The two together tell the endpoints of `up` and `join`, also once copied into files.
+        generated=open_loopback and HOST_LABEL in labels,
         origin=document.origin,
     )
 

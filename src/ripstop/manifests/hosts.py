@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from ripstop.manifests.calico_inventory import LOOPBACK
+from ripstop.manifests.calico_inventory import HOST_LABEL, LOOPBACK
 from ripstop.manifests.document import Document
 from ripstop.policy.inventory import ALL_INTERFACES
 from ripstop.policy.profiles import DEFAULT_ALLOW
 
-HOST_LABEL = "ripstop/host"
 UNPROTECT = "ripstop/unprotect"
 """The annotation that names the hosts which a change is meant to leave unpoliced."""
 _CALICO = "projectcalico.org/v3"

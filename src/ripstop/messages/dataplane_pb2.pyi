@@ -772,7 +772,7 @@ class PublishedPort(_message.Message):
     protocol: _builtins.str
     """tcp, udp or sctp"""
     host_address: _builtins.str
-    """empty for all of the host's addresses"""
+    """empty for all of the host's addresses; 0.0.0.0 or :: for one family"""
     host_port: _builtins.int
     port: _builtins.int
     def __init__(
@@ -807,6 +807,7 @@ class WorkloadEndpoint(_message.Message):
     ALLOWED_SOURCE_PREFIXES_FIELD_NUMBER: _builtins.int
     PUBLISHED_PORTS_FIELD_NUMBER: _builtins.int
     NAMES_NAMESPACE_FIELD_NUMBER: _builtins.int
+    IS_CONTAINER_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """anything but "active" passes nothing"""
     name: _builtins.str
@@ -815,6 +816,8 @@ class WorkloadEndpoint(_message.Message):
     """the workload's end"""
     names_namespace: _builtins.str
     """if set, it may ask the resolver, and `db` means the one in here"""
+    is_container: _builtins.bool
+    """its host's policy judges it too"""
     @_builtins.property
     def profile_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -846,10 +849,11 @@ class WorkloadEndpoint(_message.Message):
         allowed_source_prefixes: _abc.Iterable[_builtins.str] | None = ...,
         published_ports: _abc.Iterable[Global___PublishedPort] | None = ...,
         names_namespace: _builtins.str = ...,
+        is_container: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_source_prefixes", b"allowed_source_prefixes", "ipv4_nat", b"ipv4_nat", "ipv4_nets", b"ipv4_nets", "ipv6_nat", b"ipv6_nat", "ipv6_nets", b"ipv6_nets", "mac", b"mac", "name", b"name", "names_namespace", b"names_namespace", "profile_ids", b"profile_ids", "published_ports", b"published_ports", "state", b"state", "tiers", b"tiers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_source_prefixes", b"allowed_source_prefixes", "ipv4_nat", b"ipv4_nat", "ipv4_nets", b"ipv4_nets", "ipv6_nat", b"ipv6_nat", "ipv6_nets", b"ipv6_nets", "is_container", b"is_container", "mac", b"mac", "name", b"name", "names_namespace", b"names_namespace", "profile_ids", b"profile_ids", "published_ports", b"published_ports", "state", b"state", "tiers", b"tiers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -930,8 +934,11 @@ class HostEndpoint(_message.Message):
     UNTRACKED_TIERS_FIELD_NUMBER: _builtins.int
     PRE_DNAT_TIERS_FIELD_NUMBER: _builtins.int
     FORWARD_TIERS_FIELD_NUMBER: _builtins.int
+    GENERATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """an interface, "*", or empty to go by the expected addresses"""
+    generated: _builtins.bool
+    """by `up` or `join`"""
     @_builtins.property
     def profile_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -957,10 +964,11 @@ class HostEndpoint(_message.Message):
         untracked_tiers: _abc.Iterable[Global___TierInfo] | None = ...,
         pre_dnat_tiers: _abc.Iterable[Global___TierInfo] | None = ...,
         forward_tiers: _abc.Iterable[Global___TierInfo] | None = ...,
+        generated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_ipv4_addrs", b"expected_ipv4_addrs", "expected_ipv6_addrs", b"expected_ipv6_addrs", "forward_tiers", b"forward_tiers", "name", b"name", "pre_dnat_tiers", b"pre_dnat_tiers", "profile_ids", b"profile_ids", "tiers", b"tiers", "untracked_tiers", b"untracked_tiers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_ipv4_addrs", b"expected_ipv4_addrs", "expected_ipv6_addrs", b"expected_ipv6_addrs", "forward_tiers", b"forward_tiers", "generated", b"generated", "name", b"name", "pre_dnat_tiers", b"pre_dnat_tiers", "profile_ids", b"profile_ids", "tiers", b"tiers", "untracked_tiers", b"untracked_tiers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1019,19 +1027,25 @@ class HostUpdate(_message.Message):
     HOSTNAME_FIELD_NUMBER: _builtins.int
     IPV4_ADDR_FIELD_NUMBER: _builtins.int
     IPV6_ADDR_FIELD_NUMBER: _builtins.int
+    DECLARED_ADDRS_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     ipv4_addr: _builtins.str
     ipv6_addr: _builtins.str
+    @_builtins.property
+    def declared_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """those of its Node and its HostEndpoints"""
+
     def __init__(
         self,
         *,
         hostname: _builtins.str = ...,
         ipv4_addr: _builtins.str = ...,
         ipv6_addr: _builtins.str = ...,
+        declared_addrs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hostname", b"hostname", "ipv4_addr", b"ipv4_addr", "ipv6_addr", b"ipv6_addr"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared_addrs", b"declared_addrs", "hostname", b"hostname", "ipv4_addr", b"ipv4_addr", "ipv6_addr", b"ipv6_addr"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

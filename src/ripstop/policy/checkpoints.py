@@ -17,19 +17,53 @@ class Checkpoint(NamedTuple):
     stage: Stage
 
 
-def checkpoints(cluster: Cluster, source: End, destination: End) -> list[Checkpoint]:
+def checkpoints(
+    cluster: Cluster, source: End, destination: End, tunnelled: bool = False
+) -> list[Checkpoint]:
     """A stage other than the normal one is listed only where a policy governs it."""
     if _is_one_workload(source, destination):
         return []
-    if source.node and source.node == destination.node:
-        passed = _within_a_host(cluster, source, destination)
+    if _share_a_host(source, destination):
+        return _governed(cluster, _within_a_host(cluster, source, destination))
+    passed = _leaving(cluster, source, tunnelled) + _arriving(cluster, destination, tunnelled)
+    return _governed(cluster, passed)
+
+
+def around_dnat(
+    cluster: Cluster, source: End, host: End, workload: End, tunnelled: bool
+) -> tuple[list[Checkpoint], list[Checkpoint]]:
+    """For a published port: the checks that see the host's port, and those that see the other."""
+    wildcard = cluster.directory.wildcard(host.node)
+    if not _share_a_host(source, host):
+        before = _leaving(cluster, source, tunnelled)
+        before += _at(host.entity, IN, Stage.UNTRACKED, Stage.PRE_DNAT)
+        after = _at(wildcard if tunnelled else host.entity, IN, Stage.FORWARD)
+    elif source.is_host:
+        return [], []
     else:
-        passed = _leaving(cluster, source) + _arriving(cluster, destination)
+        before = _at(wildcard, IN, Stage.PRE_DNAT)
+        after = _at(wildcard, IN, Stage.FORWARD) + _at(source.entity, OUT, Stage.NORMAL)
+    after += _at(workload.entity, IN, Stage.NORMAL) + _at(wildcard, OUT, Stage.FORWARD)
+    return _governed(cluster, before), _governed(cluster, after)
+
+
+def in_transit(cluster: Cluster, host: End) -> list[Checkpoint]:
+    """In by the host's endpoint, and out by some interface with none of its own."""
+    passed = _at(host.entity, IN, Stage.UNTRACKED, Stage.PRE_DNAT, Stage.FORWARD)
+    passed += _at(cluster.directory.wildcard(host.node), OUT, Stage.FORWARD)
+    return _governed(cluster, passed)
+
+
+def _governed(cluster: Cluster, points: list[Checkpoint]) -> list[Checkpoint]:
     return [
         point
-        for point in passed
+        for point in points
         if point.stage is Stage.NORMAL or cluster.tiers_for(*point, with_staged=True)
     ]
+
+
+def _share_a_host(source: End, destination: End) -> bool:
+    return bool(source.node) and source.node == destination.node
 
 
 def _is_one_workload(source: End, destination: End) -> bool:
@@ -50,7 +84,8 @@ def _within_a_host(cluster: Cluster, source: End, destination: End) -> list[Chec
         return []
     egress = _at(source.entity, OUT, Stage.NORMAL)
     if destination.is_host:
-        return _at(wildcard, IN, Stage.PRE_DNAT) + egress
+        own_port = _at(destination.entity, IN, Stage.NORMAL) if source.is_container else []
+        return _at(wildcard, IN, Stage.PRE_DNAT) + egress + own_port
     return [
         *_at(wildcard, IN, Stage.PRE_DNAT, Stage.FORWARD),
         *egress,
@@ -59,20 +94,25 @@ def _within_a_host(cluster: Cluster, source: End, destination: End) -> list[Chec
     ]
 
 
-def _leaving(cluster: Cluster, end: End) -> list[Checkpoint]:
+def _way_out(cluster: Cluster, node: str, tunnelled: bool) -> Entity | None:
+    """The VXLAN device is an interface with no endpoint of its own."""
+    return cluster.directory.wildcard(node) if tunnelled else cluster.directory.uplink(node)
+
+
+def _leaving(cluster: Cluster, end: End, tunnelled: bool) -> list[Checkpoint]:
     if end.is_host:
         return _at(end.entity, OUT, Stage.UNTRACKED, Stage.NORMAL)
     return [
         *_at(cluster.directory.wildcard(end.node), IN, Stage.PRE_DNAT, Stage.FORWARD),
         *_at(end.entity, OUT, Stage.NORMAL),
-        *_at(cluster.directory.uplink(end.node), OUT, Stage.FORWARD),
+        *_at(_way_out(cluster, end.node, tunnelled), OUT, Stage.FORWARD),
     ]
 
 
-def _arriving(cluster: Cluster, end: End) -> list[Checkpoint]:
+def _arriving(cluster: Cluster, end: End, tunnelled: bool) -> list[Checkpoint]:
     if end.is_host:
         return _at(end.entity, IN, Stage.UNTRACKED, Stage.PRE_DNAT, Stage.NORMAL)
-    uplink = cluster.directory.uplink(end.node)
+    uplink = _way_out(cluster, end.node, tunnelled)
     return [
         *_at(uplink, IN, Stage.UNTRACKED, Stage.PRE_DNAT, Stage.FORWARD),
         *_at(end.entity, IN, Stage.NORMAL),

@@ -21,6 +21,7 @@ from ripstop.policy.policies import (
     tier_sort_key,
 )
 from ripstop.policy.profiles import find_profile
+from ripstop.policy.routing import Routing
 from ripstop.policy.services import expand_services
 
 __all__ = ["Cluster", "UnknownEnd"]
@@ -36,6 +37,8 @@ class Cluster:
     ) -> None:
         self.objects: dict[Key, Object] = {item.key: item for item in objects}
         self.failsafes = tuple(failsafes)
+        self.routers: frozenset[str] = frozenset()
+        """The nodes that route between other machines. By default a host does not."""
         self._selecting: dict[Key, list[Policy]] = {}
         self._profiles: dict[str, Profile | None] = {}
         self._at: dict[Address, tuple[Entity, ...]] = {}
@@ -61,6 +64,18 @@ class Cluster:
     @cached_property
     def directory(self) -> Directory:
         return Directory(self.objects, self.entities)
+
+    @cached_property
+    def routing(self) -> Routing:
+        return Routing(self.objects, self.directory)
+
+    def is_inside(self, end: End, ip_version: int) -> bool:
+        """Whether it is a workload or a host, or has an address that one has or may be given."""
+        address = end.address(ip_version)
+        if end.entity or end.is_host or self.routing.pool_of(address):
+            return True
+        holders = self.entities_at(address) if address else ()
+        return any(each.endpoint or each.key.kind == "Node" for each in holders)
 
     @property
     def workloads(self) -> dict[str, End]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ripstop.policy.entities import Entity
+from ripstop.policy.inventory import Workload
 from ripstop.policy.network import ICMP_VERSIONS, Address, Icmp
 
 EPHEMERAL_PORT = 49152
@@ -30,6 +31,11 @@ class End:
     is_host: bool = False
     domain: str = ""
 
+    @property
+    def is_container(self) -> bool:
+        endpoint = self.entity and self.entity.endpoint
+        return isinstance(endpoint, Workload) and endpoint.is_container
+
     def address(self, ip_version: int) -> Address | None:
         for address in self.addresses:
             if address.version == ip_version:
@@ -47,6 +53,8 @@ class Flow:
     icmp: Icmp | None = None
     """An ICMP flow without this is an echo request."""
     ip_version: int | None = None
+    via: End | None = None
+    """A host that is asked to route between two outside addresses."""
 
     @property
     def version(self) -> int:

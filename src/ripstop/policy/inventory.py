@@ -32,9 +32,21 @@ class Nat(NamedTuple):
 class PublishedPort(NamedTuple):
     protocol: int
     host_address: Address | None
-    """None is every address of the host."""
+    """None is every address of the host; `0.0.0.0` and `::` are every one of that family."""
     host_port: int
     port: int
+
+    def is_at(self, address: Address | None, ip_version: int) -> bool:
+        own = self.host_address
+        return own is None or own == address or (own.is_unspecified and own.version == ip_version)
+
+    def clashes_with(self, other: "PublishedPort") -> bool:
+        if (self.protocol, self.host_port) != (other.protocol, other.host_port):
+            return False
+        mine, theirs = self.host_address, other.host_address
+        if mine is None or theirs is None:
+            return True
+        return self.is_at(theirs, theirs.version) or other.is_at(mine, mine.version)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +71,8 @@ class Workload(Object):
     """It has ended, and its address may already be another's."""
     names: tuple[str, ...] = ()
     """What it is called in DNS. Only a workload with a name may ask its host's resolver."""
+    is_container: bool = False
+    """A runtime attached it, and it is no pod. Then its host's policy protects it, and holds it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +103,8 @@ class HostEndpoint(Object):
     interface_name: str = ""
     open_loopback: bool = False
     """It is for all interfaces, but leaves the host's traffic to itself alone."""
+    generated: bool = False
+    """Made by `up` or `join`, so not bound to Calico's verdicts: it also judges Docker's ports."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,3 +170,8 @@ class IPPool(Object):
     node_selector: Selector = ALL
     namespace_selector: Selector = ALL
     allowed_uses: tuple[str, ...] = ("Workload", "Tunnel")
+
+    @property
+    def tunnel_mode(self) -> str:
+        """There is no IP-in-IP here; VXLAN in the same mode gives the same reach."""
+        return self.ipip_mode if self.vxlan_mode == "Never" else self.vxlan_mode

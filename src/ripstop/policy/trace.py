@@ -53,6 +53,8 @@ class Check:
     profiles: tuple[PolicyTrace, ...] = ()
     is_reply: bool = False
     """It is about the answer to a TCP handshake, which untracked policy can stop."""
+    flow: Flow | None = None
+    """The packet as this check saw it: before or after DNAT, or the reply."""
 
     @property
     def policies(self) -> list[PolicyTrace]:
@@ -73,6 +75,8 @@ class Verdict:
     allowed: bool
     checks: tuple[Check, ...]
     """Every check on the packet's path, including those after a deny."""
+    delivered: Flow
+    """The flow as it arrives: for a published port, at the workload."""
 
     def __bool__(self) -> bool:
         return self.allowed

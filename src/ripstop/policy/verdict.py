@@ -3,10 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
-from ripstop.policy.checkpoints import Checkpoint, checkpoints
+from ripstop.policy.base import Key
+from ripstop.policy.checkpoints import Checkpoint, around_dnat, checkpoints, in_transit
 from ripstop.policy.cluster import Cluster
-from ripstop.policy.flow import Flow, Stage
+from ripstop.policy.entities import Entity
+from ripstop.policy.flow import End, Flow, Stage
 from ripstop.policy.inventory import HostEndpoint
+from ripstop.policy.labels import NO_LABELS
 from ripstop.policy.matching import misses
 from ripstop.policy.network import (
     ICMP_VERSIONS,
@@ -53,27 +56,96 @@ def explain(
 
 
 def verdict(cluster: Cluster, flow: Flow) -> Verdict:
-    checks = _walk(cluster, checkpoints(cluster, flow.source, flow.destination), flow)
-    if flow.protocol == TCP:
-        for node in dict.fromkeys(filter(None, (flow.destination.node, flow.source.node))):
-            replies = _handshake_reply(cluster, flow, node, checks)
-            checks += [
-                replace(check, is_reply=True, reason=f"its reply: {check.reason}")
-                for check in replies
-            ]
+    if flow.via:
+        return _verdict_of(flow, _transit(cluster, flow, flow.via), flow)
+    source, destination, sent = flow.source, flow.destination, flow
+    tunnelled = cluster.routing.is_tunnelled(source, destination, flow.version)
+    if tunnelled and source.is_host:
+        source = cluster.routing.through_tunnel(source)
+        sent = replace(flow, source=source, ip_version=flow.version)
+    checks = _walk(cluster, checkpoints(cluster, source, destination, tunnelled), sent)
+    nodes = [destination.node, source.node]
+    delivered = cluster.routing.translated(sent)
+    # What is not tracked is not translated either, and goes to the host itself.
+    if delivered and not any(_is_untracked(check, destination.node) for check in checks):
+        checks = _published(cluster, sent, delivered, tunnelled)
+        nodes = [node for node in nodes if node != destination.node]
+    else:
+        delivered = sent
+    for node in dict.fromkeys(filter(None, nodes)) if flow.protocol == TCP else ():
+        checks += [
+            replace(check, is_reply=True, reason=f"its reply: {check.reason}")
+            for check in _handshake_reply(cluster, sent, node, checks)
+        ]
+    return _verdict_of(flow, checks, delivered)
+
+
+def _verdict_of(flow: Flow, checks: list[Check], delivered: Flow) -> Verdict:
     allowed = all(check.action is not Action.DENY for check in checks)
-    return Verdict(flow, allowed, tuple(checks))
+    return Verdict(flow, allowed, tuple(checks), delivered)
+
+
+def _transit(cluster: Cluster, flow: Flow, host: End) -> list[Check]:
+    checks = _walk(cluster, in_transit(cluster, host), flow)
+    if host.node not in cluster.routers:
+        entity = host.entity or Entity(Key("Node", "", host.node), NO_LABELS)
+        reason = "the host routes only for its workloads, since it was no router before"
+        checks.append(Check(entity, Direction.INGRESS, Stage.FORWARD, Action.DENY, reason))
+    return checks
+
+
+def _published(cluster: Cluster, sent: Flow, delivered: Flow, tunnelled: bool) -> list[Check]:
+    host, workload = sent.destination, delivered.destination
+    before, after = around_dnat(cluster, sent.source, host, workload, tunnelled)
+    checks = _walk(cluster, before, sent)
+    for point in after:
+        if not _is_skipped(point, checks):
+            checks.append(_check(cluster, point, delivered))
+        if _is_left_to_profiles(point, delivered, checks) and host.entity:
+            own_port = Checkpoint(host.entity, Direction.INGRESS, Stage.NORMAL)
+            if not _is_skipped(own_port, checks):
+                checks.append(_check(cluster, own_port, sent))
+    return checks
 
 
 def _walk(cluster: Cluster, points: list[Checkpoint], flow: Flow) -> list[Check]:
-    checks = []
-    accepted_early = None
+    checks: list[Check] = []
     for point in points:
-        if (point.entity.key, point.direction) != accepted_early:
+        if not _is_skipped(point, checks):
             checks.append(_check(cluster, point, flow))
-            if point.stage in _EARLY_STAGES and checks[-1].action is Action.ALLOW:
-                accepted_early = point.entity.key, point.direction
+        is_open = _is_left_to_profiles(point, flow, checks)
+        if is_open and not cluster.is_inside(flow.source, flow.version):
+            reason = (
+                "no policy decided, so from outside the cluster it is reached only through its "
+                "published ports"
+            )
+            checks[-1] = Check(*point, Action.DENY, reason, tiers=checks[-1].tiers, flow=flow)
     return checks
+
+
+def _is_left_to_profiles(point: Checkpoint, flow: Flow, checks: list[Check]) -> bool:
+    """Whether the last check was a container's ingress, and none of its policies decided."""
+    return (
+        flow.destination.is_container
+        and point.entity is flow.destination.entity
+        and point.direction is Direction.INGRESS
+        and all(tier.action is Action.PASS for tier in checks[-1].tiers)
+    )
+
+
+def _is_skipped(point: Checkpoint, checks: list[Check]) -> bool:
+    """An Allow at an early stage skips that host's later checks in the same direction."""
+    return isinstance(point.entity.endpoint, HostEndpoint) and any(
+        check.stage in _EARLY_STAGES
+        and check.action is Action.ALLOW
+        and (_node_of(check), check.direction) == (_node_of(point), point.direction)
+        for check in checks
+    )
+
+
+def _is_untracked(check: Check, node: str) -> bool:
+    is_allowed = (check.stage, check.action) == (Stage.UNTRACKED, Action.ALLOW)
+    return is_allowed and not check.is_reply and _node_of(check) == node
 
 
 def _handshake_reply(cluster: Cluster, flow: Flow, node: str, asked: list[Check]) -> list[Check]:
@@ -83,7 +155,8 @@ def _handshake_reply(cluster: Cluster, flow: Flow, node: str, asked: list[Check]
     meets the host's other checks as a new packet would. A tracked reply to an untracked request
     is invalid.
     """
-    back = checkpoints(cluster, flow.destination, flow.source)
+    tunnelled = cluster.routing.is_tunnelled(flow.destination, flow.source, flow.version)
+    back = checkpoints(cluster, flow.destination, flow.source, tunnelled)
     points = [point for point in back if _node_of(point) == node]
     if points and points[0].stage is Stage.UNTRACKED:
         checks = _walk(cluster, points, flow.reply())
@@ -100,9 +173,7 @@ def _handshake_reply(cluster: Cluster, flow: Flow, node: str, asked: list[Check]
             check.origin,
         )
         for check in asked
-        if (check.stage, check.action) == (Stage.UNTRACKED, Action.ALLOW)
-        and not check.is_reply
-        and _node_of(check) == node
+        if _is_untracked(check, node)
     ]
 
 
@@ -121,6 +192,10 @@ def _is_failsafe(cluster: Cluster, point: Checkpoint, flow: Flow) -> bool:
 
 
 def _check(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
+    return replace(_judge(cluster, point, flow), flow=flow)
+
+
+def _judge(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
     entity, direction, stage = point
     result = partial(Check, entity, direction, stage)
     if _is_failsafe(cluster, point, flow):

@@ -32,6 +32,13 @@ from ripstop.policy.verdict import verdict
     metavar="PORT",
     help="For rules that match on it.  [default: 49152]",
 )
+@click.option(
+    "--via",
+    metavar="HOST",
+    default="",
+    shell_complete=complete_end,
+    help="Ask whether this host routes between two outside addresses.",
+)
 @ip_version_option
 @skip_unsupported_option
 @controller_options
@@ -42,6 +49,7 @@ def command(
     destination: str,
     traffic: str,
     source_port: int | None,
+    via: str,
     ip_version: int | None,
     skip_unsupported: bool,
     controller: ControllerTarget,
@@ -60,7 +68,9 @@ def command(
     manifests = read_or_fetch(paths, skip_unsupported, controller)
     cluster = manifests.cluster()
     try:
-        flow = Questions(cluster, ip_version).flow(source, destination, *split_traffic(traffic))
+        flow = Questions(cluster, ip_version, via).flow(
+            source, destination, *split_traffic(traffic)
+        )
     except ValueError as error:
         raise BadInput(printable(str(error))) from None
     flow = replace(flow, source_port=source_port or flow.source_port)

@@ -49,7 +49,7 @@ def as_text(cluster: Cluster, verdict: Verdict) -> str:
 
 def sections(cluster: Cluster, verdict: Verdict) -> list[Section]:
     before, after = _unpoliced(verdict)
-    found = [Section(before)]
+    found = [Section(_translation(verdict)), Section(before)]
     for check in verdict.checks:
         steps = [*_steps(check), f"=> {_reason(check)}", *_near_lines(cluster, verdict, check)]
         title = printable(_title(check))
@@ -67,9 +67,27 @@ def in_brief(cluster: Cluster, verdict: Verdict) -> list[str]:
     return [printable(line) for line in lines or filter(None, _unpoliced(verdict))]
 
 
+def _translation(verdict: Verdict) -> str:
+    asked, got = verdict.flow, verdict.delivered
+    if got.destination is not asked.destination:
+        line = f"{asked.destination.name} publishes this port: it leads to {got.destination.name}"
+        line += f" {spell_traffic(got)}"
+        if any(
+            c.entity is asked.destination.entity and c.stage is Stage.NORMAL for c in verdict.checks
+        ):
+            line += ", whose own policy does not decide, so the host's does"
+        return printable(line)
+    if got.source is not asked.source:
+        address = got.source.address(got.version)
+        return printable(f"{asked.source.name} sends this through VXLAN, from {address}")
+    return ""
+
+
 def _unpoliced(verdict: Verdict) -> tuple[str, str]:
     """Why there is no check at the source, and why none at the destination."""
-    source, destination = verdict.flow.source, verdict.flow.destination
+    source, destination = verdict.delivered.source, verdict.delivered.destination
+    if via := verdict.flow.via:
+        return printable(f"{via.name} is asked to route this"), ""
     if not verdict.checks and source.entity and source.entity is destination.entity:
         return f"{source.name} reaches itself by loopback, where no policy applies", ""
     lines = []
@@ -178,6 +196,7 @@ def as_json(cluster: Cluster, verdict: Verdict) -> dict[str, Any]:
     return {
         "verdict": verdict_word(verdict.allowed),
         **flow_as_json(flow),
+        "delivered": flow_as_json(verdict.delivered),
         "checks": [_check(check, _near(cluster, verdict, check)) for check in verdict.checks],
     }
 

@@ -111,10 +111,9 @@ def _fixed_addresses(call: Invocation) -> list[str]:
 
 
 def _port(mapping: object) -> dict[str, Any]:
-    address = field(mapping, "hostIP", "")
     return {
         "protocol": field(mapping, "protocol", "tcp"),
         "port": field(mapping, "containerPort", 0),
         "host_port": field(mapping, "hostPort", 0),
-        "host_address": "" if address in ("0.0.0.0", "::") else address,
+        "host_address": field(mapping, "hostIP", ""),
     }

@@ -63,7 +63,11 @@ class Hosts:
             return None
         if interface in self._broken:
             # Forwarded traffic is only its concern if it has, or may have had, policy for that.
-            return None if host == HostPolicies(host.normal) else self._chains.nothing_new()
+            return (
+                None
+                if host == HostPolicies(host.normal, generated=host.generated)
+                else self._chains.nothing_new()
+            )
         if not host.forward.tiers(direction):
             return None
         return self._chains.forwarded(host.forward, direction)
