@@ -24,7 +24,6 @@ LIMITS = [
     ("aliases add", "manifests.yaml_reader:MAX_ALIAS_VALUES", 1),
     ("nesting of brackets", "policy.selector_parser:MAX_NESTING", 1),
     ("a label's key", "policy.selector_parser:MAX_KEY_LENGTH", 1),
-    ("combinations", "host.policies:MAX_COMBINATIONS", 1),
     ("expectations", "analysis.expectations:MAX_BYTES", MIB),
     ("size of a lab", "lab.plan:MAX_HOSTS", 1),
     ("size of a lab", "lab.plan:MAX_WORKLOADS", 1),

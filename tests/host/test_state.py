@@ -43,9 +43,6 @@ def published(**fields):
     return {"published_ports": [{"protocol": "tcp", "host_port": 80, "port": 80} | fields]}
 
 
-_EVERY_OTHER_PORT = [{"first": n, "last": n} for n in range(2, 400, 2)]
-
-
 @pytest.mark.parametrize(
     ("bad", "reason"),
     [
@@ -64,7 +61,6 @@ _EVERY_OTHER_PORT = [{"first": n, "last": n} for n in range(2, 400, 2)]
         (pb.Rule.FromString(b"\x72\x03set"), "not known (field 14)"),
         (rule(src_ip_set_ids=["ports"]), "wrong type"),
         (rule(dst_ip_port_set_ids=["absent"]), "'absent' is missing"),
-        (rule("deny", "udp", src_ports=_EVERY_OTHER_PORT, dst_ports=_EVERY_OTHER_PORT), "combine"),
     ],
 )
 def test_a_bad_rule_is_reported_for_the_endpoints_that_it_governs(desired, bad, reason):

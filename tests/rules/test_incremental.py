@@ -16,7 +16,7 @@ from tests.support.random_rules import RandomState
 
 
 def compiled(desired):
-    compiler = Compiler(desired, 4, can_optimise=True)
+    compiler = Compiler(desired, 4, is_nftables=True)
     return compiler, compiler.compile(desired.publish())
 
 

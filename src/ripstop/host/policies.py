@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from math import prod
 from typing import Any, NamedTuple
 
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -11,10 +10,6 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from ripstop.host.addresses import Cidr
 from ripstop.host.packets import ICMP, PORT_PROTOCOLS, Icmp, Side, check_ports
 from ripstop.messages import dataplane_pb2 as pb
-
-INLINE_NETS = 4
-"""A longer list of networks becomes a set."""
-MAX_COMBINATIONS = 20_000
 
 _LAST_CONDITION = 113
 """Felix numbers a rule's conditions up to here, and after them what only describes the rule."""
@@ -76,13 +71,6 @@ class EntityRule(NamedTuple):
     services: tuple[str, ...] = ()
     by_name: bool = False
     """The domains in `sets` count. Nothing is denied by name: a lookup is easily avoided."""
-
-    @property
-    def combinations(self) -> int:
-        """At most how many kernel rules its alternatives make."""
-        nets = len(self.nets) if len(self.nets) <= INLINE_NETS else 1
-        ports = len(self.ports) + len(self.named_ports)
-        return prod((max(nets, 1), max(ports, 1), 1 << len(self.sets)))
 
 
 _ANYTHING = EntityRule()
@@ -158,8 +146,6 @@ def _rule(message: pb.Rule, number: int) -> PolicyRule:
     icmp = _icmp(message)
     if icmp and protocol not in ICMP.values():
         raise ValueError("an ICMP type needs the protocol icmp or icmpv6")
-    if source.combinations * destination.combinations > MAX_COMBINATIONS:
-        raise ValueError(f"its ports, networks and sets combine in over {MAX_COMBINATIONS} ways")
     if destination.sets and _ACTIONS[message.action.lower()] == "allow":
         destination = destination._replace(by_name=True)
     return PolicyRule(

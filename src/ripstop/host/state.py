@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from math import prod
 from typing import Generic, TypeVar
 
 from ripstop.host.addresses import Cidr, pack
@@ -10,7 +9,7 @@ from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
 from ripstop.host.ip_sets import Edits, IpSet
 from ripstop.host.marks import Marks
 from ripstop.host.packets import is_interface
-from ripstop.host.policies import MAX_COMBINATIONS, Policy, PolicyKey
+from ripstop.host.policies import Policy, PolicyKey
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.workloads import Workload
 
@@ -71,6 +70,8 @@ class DesiredState:
         self._set_users: ReverseIndex[str, PolicyKey] = ReverseIndex()
         self._policy_users: ReverseIndex[PolicyKey, tuple[type, str]] = ReverseIndex()
         self._policy_problems: dict[PolicyKey, str] = {}
+        self.refused: dict[PolicyKey, str] = {}
+        """The policies that the kernel would not take, each with its error."""
         self._earlier_shapes: dict[str, object] = {}
         self._removed_sets: set[str] = set()
         self._unmarked: set[str] = set()
@@ -99,11 +100,18 @@ class DesiredState:
             return
         before, after = ([name for name, _ in p.sets()] if p else [] for p in (old, policy))
         self._set_users.move(key, before, after)
-        self._dirty.policies.add(key)
+        self.set_refused(key, "")
         if policy:
             self.policies[key] = policy
         else:
             del self.policies[key]
+
+    def set_refused(self, key: PolicyKey, error: str) -> None:
+        """With no error, the policy is to be tried again."""
+        self._dirty.policies.add(key)
+        self.refused.pop(key, None)
+        if error:
+            self.refused[key] = error
 
     def set_workload(self, workload: Workload) -> None:
         self._put_endpoint(self.workloads, workload.interface, workload)
@@ -160,7 +168,9 @@ class DesiredState:
         dirty.policies |= self._set_users.of(self._publish_sets(dirty))
         for key in dirty.policies:
             self._policy_problems.pop(key, None)
-            if key in self.policies and (problem := self._check_policy(self.policies[key])):
+            if key in self.refused:
+                self._policy_problems[key] = f"the kernel refuses it: {self.refused[key]}"
+            elif key in self.policies and (problem := self._check_policy(self.policies[key])):
                 self._policy_problems[key] = problem
         suspects = [key for key in dirty.policies if self.policy_problem(key)]
         dirty.interfaces.update(interface for _, interface in self._policy_users.of(suspects))
@@ -224,16 +234,6 @@ class DesiredState:
                 return f"the IP set {name!r} has the bad member {min(ip_set.bad_members)!r}"
             if ip_set.has_ports != needs_ports:
                 return f"the IP set {name!r} is of the wrong type"
-        for rule in policy.ingress + policy.egress:
-            if (end := rule.destination).by_name:
-                ways = prod(len(self.ip_sets[name].domains) or 1 for name in end.sets)
-                if (
-                    ways > 1
-                    and ways * end.combinations * rule.source.combinations > MAX_COMBINATIONS
-                ):
-                    return (
-                        f"rule {rule.number}: its domains combine in over {MAX_COMBINATIONS} ways"
-                    )
         return policy.problem
 
     def policy_problem(self, key: PolicyKey) -> str:

@@ -1,6 +1,6 @@
 """The chains and sets of one family, with a journal of what changed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
@@ -164,6 +164,15 @@ class Ruleset:
                 self.remove(name)
                 removed.append(name)
         return removed
+
+    def excerpt(self, names: Iterable[str]) -> "Ruleset":
+        """These items and those that their rules lead to."""
+        excerpt, waiting = Ruleset(self.family), list(names)
+        while waiting:
+            if (name := waiting.pop()) in self and name not in excerpt:
+                excerpt.put(name, self.items[name])
+                waiting += _references(self.items[name])
+        return excerpt
 
     def take_changes(self) -> Changes:
         changes, self._changes = self._changes, Changes()

@@ -1,10 +1,12 @@
 """A host's firewall: compiles the desired state, and keeps the kernel equal to it."""
 
 import logging
+import time
 from collections.abc import Callable
 
 from ripstop.host.addresses import FAMILIES, Family
 from ripstop.host.marks import Marks
+from ripstop.host.policies import PolicyKey
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState, Dirty
 from ripstop.kernel.firewall import banks
@@ -17,9 +19,13 @@ from ripstop.kernel.firewall.backends import (
 from ripstop.kernel.firewall.banks import Banks
 from ripstop.kernel.firewall.expiring import ExpiringSets
 from ripstop.kernel.firewall.grace import GracePeriod
+from ripstop.kernel.firewall.refusals import find_refused
 from ripstop.kernel.firewall.tables import FirewallError
 from ripstop.kernel.netns import NetNamespace
 from ripstop.rules.compiler.compiler import Compiler
+
+_RETRY_REFUSED_SECONDS = 60.0
+"""The kernel may have lacked only memory, or a module."""
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +46,7 @@ class Firewall:
         self._compiled_for: DataplaneSettings | None = None
         self._is_guarding = False
         self._may_have_leftovers = False
+        self._retry_refused_at = 0.0
         self._home = NetNamespace()
 
     @property
@@ -78,6 +85,20 @@ class Firewall:
     def commit(self) -> dict[str, str]:
         """Every edit so far takes effect at one instant. Returns the interfaces that are closed
         because of a problem, each with the reason."""
+        is_start = self._compile()
+        try:
+            self._attempt(self._enforce)
+        except FirewallError:
+            if not self._set_refused_aside():
+                raise
+            self._compile()
+            self._attempt(self._enforce)
+        if is_start:
+            self._take_drift()  # What an earlier process left is not drift.
+        return dict(self._desired.problems)
+
+    def _compile(self) -> bool:
+        """Returns whether it began afresh."""
         dirty = self._desired.publish()
         if is_start := self._compiled_for != self._desired.settings:
             self._start_compiling()
@@ -88,10 +109,18 @@ class Firewall:
             # A ruleset that is half edited must never reach the kernel.
             self._banks, self._compiled_for, self._may_have_leftovers = {}, None, False
             raise
-        self._attempt(self._enforce)
-        if is_start:
-            self._take_drift()  # What an earlier process left is not drift.
-        return dict(self._desired.problems)
+        return is_start
+
+    def _set_refused_aside(self) -> bool:
+        """So that they close their own endpoints, and hold up no other policy."""
+        keys = list(self._desired.policies)
+        refused: dict[PolicyKey, str] = {}
+        for family, compiler in self._compilers.items():
+            refused |= find_refused(self._tables[family], compiler, keys)
+        for key, error in refused.items():
+            self._desired.set_refused(key, error)
+            self._retry_refused_at = time.monotonic() + _RETRY_REFUSED_SECONDS
+        return bool(refused)
 
     def settle(self) -> None:
         """The part of a commit that can wait. The next commit does it if nobody else has."""
@@ -100,6 +129,9 @@ class Firewall:
     def repair(self) -> list[str]:
         """Puts back what something else disturbed, and says what that was."""
         self._attempt(self._repair)
+        if time.monotonic() >= self._retry_refused_at:
+            for key in list(self._desired.refused):
+                self._desired.set_refused(key, "")
         return self._take_drift()
 
     def close(self) -> None:
@@ -116,7 +148,7 @@ class Firewall:
         return drift
 
     def _new_compiler(self, desired: DesiredState, family: Family) -> Compiler:
-        compiler = Compiler(desired, family, can_optimise=self.backend == NFTABLES)
+        compiler = Compiler(desired, family, is_nftables=self.backend == NFTABLES)
         marks = Marks(desired.settings.mark_mask)
         self._banks[family] = Banks(self._tables[family], compiler.ruleset, marks, self._grace)
         return compiler

@@ -1,7 +1,10 @@
 """Keeps one family's ruleset equal to the desired state."""
 
+from collections.abc import Iterable
+
 from ripstop.host.addresses import Family
 from ripstop.host.host_endpoints import HostPolicies
+from ripstop.host.policies import PolicyKey
 from ripstop.host.state import DesiredState, Dirty
 from ripstop.host.workloads import Workload
 from ripstop.rules.compiler.dns import ResolverRules
@@ -18,11 +21,10 @@ from ripstop.rules.ruleset import Changes, Ruleset
 class Compiler:
     """Good for the settings that `desired` has now. Its first `compile` takes in everything."""
 
-    def __init__(self, desired: DesiredState, family: Family, can_optimise: bool) -> None:
+    def __init__(self, desired: DesiredState, family: Family, is_nftables: bool) -> None:
         self.ruleset = Ruleset(family)
         self._desired = desired
-        optimise = can_optimise and desired.settings.optimise
-        self._policies = PolicyChains(self.ruleset, desired, optimise)
+        self._policies = PolicyChains(self.ruleset, desired, is_nftables)
         self._chains = EndpointChains(self.ruleset, desired.settings, self._policies)
         self._workloads = Workloads(self.ruleset, self._chains)
         self._hosts: dict[str, HostPolicies] = {}
@@ -50,6 +52,11 @@ class Compiler:
             spans_hooks or self._hand_over or Hook.NAT_PREROUTING in changes.items
         )
         return changes
+
+    def policy_rules(self, keys: Iterable[PolicyKey]) -> Ruleset:
+        """Only what these policies have in the ruleset."""
+        chains = self._policies.chains()
+        return self.ruleset.excerpt(name for key in keys for name in chains.get(key, ()))
 
     def _if_open(self, interface: str) -> Workload | None:
         workload = self._desired.workloads.get(interface)

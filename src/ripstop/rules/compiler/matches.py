@@ -1,27 +1,43 @@
-"""One policy rule as kernel matches. The kernel has no "or", so a rule may become several."""
+"""One policy rule as kernel matches.
+
+The kernel has no "or", and limits the length of a rule. So a small policy rule becomes a kernel
+rule for each combination of its lists, and a larger one a chain that tries the lists in turn.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from math import prod
+from typing import NamedTuple
 
 from ripstop.host.addresses import Cidr, disjoint
 from ripstop.host.ip_sets import Edits, IpSet, MemberType
-from ripstop.host.policies import INLINE_NETS, EntityRule, PolicyRule
+from ripstop.host.marks import Marks
+from ripstop.host.policies import EntityRule, PolicyRule
 from ripstop.rules.dns import learned_set
 from ripstop.rules.form import (
     ICMP,
     PORT_PROTOCOLS,
     InSet,
     Key,
+    Mark,
     Match,
     Net,
     Ports,
     Protocol,
+    Rule,
     Set,
+    SetMark,
     Side,
+    Statement,
 )
 from ripstop.rules.names import name_for
 from ripstop.rules.ruleset import ABSENT, Ruleset
+
+MAX_INLINE_NETS, MAX_INLINE_PORTS = 4, 8
+"""A longer list becomes a set."""
+MAX_INLINE_COMBINATIONS, MAX_INLINE_MATCHES = 64, 12
+"""A larger rule becomes a chain. nftables takes 128 expressions a rule, and a match has up to 4."""
 
 Choice = Sequence[Net | Ports | InSet]
 """One of these must hold; so an empty choice never does."""
@@ -29,22 +45,61 @@ Choice = Sequence[Net | Ports | InSet]
 _SET_KINDS = {Key.ADDRESS: "hosts", Key.NET: "nets", Key.ADDRESS_AND_PORT: "ports"}
 
 
+class Conditions(NamedTuple):
+    """A packet matches if all of `start` hold, and one of each choice."""
+
+    start: tuple[Match, ...]
+    choices: Sequence[Choice]
+
+    @property
+    def is_small(self) -> bool:
+        combinations = prod(map(len, self.choices))
+        is_short = len(self.choices) <= MAX_INLINE_MATCHES
+        return not combinations or (is_short and combinations <= MAX_INLINE_COMBINATIONS)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether one packet could match two of the combinations."""
+        return any(len(c) > 1 and any(type(m) is InSet for m in c) for c in self.choices)
+
+    def combinations(self) -> Iterator[tuple[Match, ...]]:
+        for chosen in product(*self.choices):
+            # Comparisons are cheaper than lookups, so they go first.
+            yield (*self.start, *sorted(chosen, key=lambda match: isinstance(match, InSet)))
+
+    def in_turn(self, marks: Marks) -> Iterator[Rule]:
+        """For a packet that has passed `start`: sets both verdict marks if it matches."""
+        protocol = self.start[:1]  # iptables wants it in each rule that has ports.
+        for choice in sorted(self.choices, key=len):
+            if len(choice) == 1 and choice[0].negated:
+                yield Rule((*protocol, replace(choice[0], negated=False)), Statement.RETURN)
+                continue
+            for match in choice:
+                yield Rule((*protocol, match), SetMark(marks.allowed, marks.allowed))
+            yield Rule((Mark(0, marks.allowed),), Statement.RETURN)
+            yield Rule((), SetMark(0, marks.allowed))
+        yield Rule((), SetMark(marks.verdict, marks.verdict))
+
+
+_NEVER = Conditions((), [()])
+
+
 class Matcher:
     """Also keeps in the ruleset the sets that the matches name."""
 
-    def __init__(self, ruleset: Ruleset, ip_sets: Mapping[str, IpSet]) -> None:
+    def __init__(self, ruleset: Ruleset, ip_sets: Mapping[str, IpSet], has_port_sets: bool) -> None:
+        self._has_port_sets = has_port_sets
         self._ruleset = ruleset
         self._family = ruleset.family
         self._ip_sets = ip_sets
 
-    def alternatives(self, rule: PolicyRule) -> Iterator[tuple[Match, ...]]:
-        """The rule matches if one of these does; for a Log rule, at most one will."""
+    def conditions(self, rule: PolicyRule) -> Conditions:
         if rule.family not in (0, self._family):
-            return
+            return _NEVER
         if rule.protocol is not None and rule.protocol == rule.not_protocol:
-            return
+            return _NEVER
         if rule.icmp and rule.protocol != ICMP[self._family]:
-            return
+            return _NEVER
         start: tuple[Match, ...] = ()
         if rule.protocol is not None:
             start = (Protocol(rule.protocol), *rule.icmp)
@@ -55,14 +110,7 @@ class Matcher:
             *self._choices(rule.source, Side.SOURCE, has_ports),
             *self._choices(rule.destination, Side.DESTINATION, has_ports),
         ]
-        for picks in product(*(range(len(choice)) for choice in choices)):
-            chosen = [choice[pick] for choice, pick in zip(choices, picks, strict=True)]
-            if rule.action == "log":
-                for choice, pick in zip(choices, picks, strict=True):
-                    if isinstance(choice[pick], InSet):
-                        chosen += [replace(earlier, negated=True) for earlier in choice[:pick]]
-            # Comparisons are cheaper than lookups, so they go first.
-            yield (*start, *sorted(chosen, key=lambda match: isinstance(match, InSet)))
+        return Conditions(start, choices)
 
     def members_changed(self, ip_set: str, edits: Edits) -> Iterator[tuple[str, list[bytes]]]:
         """Updates the ruleset; yields each of its sets of single addresses with those touched."""
@@ -110,16 +158,18 @@ class Matcher:
 
     def _nets(self, nets: Sequence[Cidr], side: Side) -> Choice:
         ours = disjoint(net for net in nets if net.family == self._family)
-        if len(ours) <= INLINE_NETS:
+        if len(ours) <= MAX_INLINE_NETS:
             return [Net(side, net) for net in ours]
         name = self._ruleset.put(name_for("list", ours), Set(Key.NET, dict.fromkeys(ours)))
         return [InSet(name, Key.NET, side)]
 
     def _ports(self, ranges: Sequence[tuple[int, int]], named: Sequence[str], side: Side) -> Choice:
-        return [
-            *(Ports(side, first, last) for first, last in ranges),
-            *(self._lookup(name, Key.ADDRESS_AND_PORT, side) for name in named),
-        ]
+        lookups = [self._lookup(name, Key.ADDRESS_AND_PORT, side) for name in named]
+        if len(ranges) <= MAX_INLINE_PORTS or not self._has_port_sets:
+            return [*(Ports(side, first, last) for first, last in ranges), *lookups]
+        ports = Set(Key.PORT_RANGE, dict.fromkeys(ranges))
+        name = self._ruleset.put(name_for("list", ranges), ports)
+        return [InSet(name, Key.PORT_RANGE, side), *lookups]
 
     def _addresses(self, ip_set: str, side: Side) -> Choice:
         """Single addresses go in a hash, whose cost does not grow; networks cannot."""

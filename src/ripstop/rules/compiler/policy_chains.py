@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction, PolicyKey
 from ripstop.host.state import DesiredState, Dirty, ReverseIndex
-from ripstop.rules.compiler.matches import Matcher
+from ripstop.rules.compiler.matches import Conditions, Matcher
 from ripstop.rules.compiler.outcomes import PLAIN, Outcomes
 from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (
@@ -19,8 +19,8 @@ from ripstop.rules.form import (
     Jump,
     Log,
     Mark,
-    Match,
     Rule,
+    SetMark,
     Side,
     Stage,
     Statement,
@@ -54,12 +54,13 @@ class Use(NamedTuple):
 
 
 class PolicyChains:
-    def __init__(self, ruleset: Ruleset, desired: DesiredState, optimise: bool) -> None:
+    def __init__(self, ruleset: Ruleset, desired: DesiredState, is_nftables: bool) -> None:
         self._ruleset = ruleset
         self._desired = desired
         self._marks = Marks(desired.settings.mark_mask)
         self.outcomes = Outcomes(ruleset, desired.settings)
-        self._matcher = Matcher(ruleset, desired.ip_sets)
+        self._matcher = Matcher(ruleset, desired.ip_sets, has_port_sets=is_nftables)
+        optimise = is_nftables and desired.settings.optimise
         self._optimiser = Optimiser(ruleset, PLAIN) if optimise else None
         self._policies: dict[str, tuple[PolicyKey, Use]] = {}
         self._tiers: dict[str, tuple[tuple[PolicyKey, ...], Use]] = {}
@@ -84,6 +85,13 @@ class PolicyChains:
             self._ruleset.put(name, self._walk(policies, use))
             self._stale_tiers.add(name)
         return name
+
+    def chains(self) -> dict[PolicyKey, list[str]]:
+        """Of each policy that is in use."""
+        found: dict[PolicyKey, list[str]] = {}
+        for name, (key, _) in self._policies.items():
+            found.setdefault(key, []).append(name)
+        return found
 
     def outcome(self, decision: Decision, use: Use) -> Action:
         """What a rule does when it has decided."""
@@ -136,17 +144,27 @@ class PolicyChains:
         for asked in self._desired.policies[key].rules(use.direction):
             if use.to_replies:
                 asked = asked._replace(source=asked.destination, destination=asked.source)
-            alternatives = list(self._matcher.alternatives(asked))
+            conditions = self._matcher.conditions(asked)
             note = sanitise(f"{key} rule {asked.number}")
             if asked.action != "log":
-                decision = Decision(asked.action, use.direction, owner, asked.number)
-                action = self.outcome(decision, use)
-                yield from (Rule(matches, action, note) for matches in alternatives)
+                action = self.outcome(
+                    Decision(asked.action, use.direction, owner, asked.number), use
+                )
+                yield from self._if(conditions, action, use, note, is_log=False)
             elif not use.to_replies:
-                yield from self._log_rules(alternatives, note)
+                yield from self._if(conditions, Log(_KERNEL_LOG_PREFIX), use, note, is_log=True)
 
-    def _log_rules(self, alternatives: list[tuple[Match, ...]], note: str) -> Iterator[Rule]:
-        log = Log(_KERNEL_LOG_PREFIX)
-        return (
-            Rule((*matches, *self.outcomes.first_packets()), log, note) for matches in alternatives
-        )
+    def _if(
+        self, conditions: Conditions, action: Action, use: Use, note: str, is_log: bool
+    ) -> Iterator[Rule]:
+        once = self.outcomes.first_packets() if is_log else ()
+        if conditions.is_small and not (is_log and conditions.may_overlap):
+            yield from (Rule((*each, *once), action, note) for each in conditions.combinations())
+            return
+        # No rule has decided yet, so the verdict marks are free to carry the answer.
+        both = self._marks.verdict
+        test = Chain(use.stage, tuple(conditions.in_turn(self._marks)))
+        yield Rule(conditions.start, Jump(self._ruleset.put(name_for("match", test), test)), note)
+        yield Rule((Mark(both, both), *once), action, note)
+        if is_log:
+            yield rule(SetMark(0, both))

@@ -22,6 +22,7 @@ from ripstop.rules.form import (
     Jump,
     Key,
     LoadScratch,
+    Mark,
     Match,
     Ports,
     Protocol,
@@ -30,6 +31,7 @@ from ripstop.rules.form import (
     ScratchAbove,
     ScratchBits,
     Set,
+    SetMark,
     SetScratch,
     Side,
     Stage,
@@ -54,6 +56,7 @@ _MAX_POLICIES, _MAX_RULES = (1 << 14) - 1, 1 << 16
 """Each policy has room for so many rules, so that editing one does not move those of the others."""
 _OUTCOME_BITS, _OTHER_OUTCOME = 2, 3
 """A rank's lowest bits say which plain outcome its rule has, which saves a lookup."""
+_KEYS_WITH_PORTS = (Key.ADDRESS_AND_PORT, Key.PORT_RANGE)
 
 
 @dataclass
@@ -72,17 +75,21 @@ class _Partition:
         self.uncacheable: list[Candidate] = []
         """Never cached: the client's port varies, and a domain's addresses come and go."""
         self.others: list[Candidate] = []
-        self.logs: list[Rule] = []
+        self.in_order: list[Rule] = []
+        """Tried last, each only if nothing before it decides: Log rules, and large rules."""
         self.outcomes: dict[int, str] = {}
         client = server.other
         for rank, ranked_rule in ranked:
             matches, action, note = ranked_rule.matches, ranked_rule.action, ranked_rule.note
             if not isinstance(action, Goto):
-                # A Log rule is reached if nothing before it decides.
-                self.logs.append(Rule((ScratchAbove(rank), *matches), action, note))
+                self.in_order.append(Rule((ScratchAbove(rank), *matches), action, note))
                 continue
             self.outcomes[rank] = action.target
-            self._add(Candidate(rank, matches, note), peer, client)
+            if matches and type(answer := matches[0]) is Mark:  # from a large rule's own chain
+                self.in_order.append(rule(answer, SetScratch(rank), note=note))
+                self.in_order.append(rule(answer, SetMark(0, answer.mask)))
+            else:
+                self._add(Candidate(rank, matches, note), peer, client)
 
     def _add(self, candidate: Candidate, peer: Side, client: Side) -> None:
         peer_set = None
@@ -114,7 +121,7 @@ class _Partition:
 
 
 def _port_side(match: Match) -> Side | None:
-    if type(match) is Ports or (type(match) is InSet and match.key is Key.ADDRESS_AND_PORT):
+    if type(match) is Ports or (type(match) is InSet and match.key in _KEYS_WITH_PORTS):
         return match.side
     return None
 
@@ -168,7 +175,7 @@ class Optimiser:
             rule(ScratchAbove(0), Goto(put(name_for("walk", name), walk))),
             *search_rules,
             *index.rules(f"{name} fleeting", rules.uncacheable),
-            *rules.logs,
+            *rules.in_order,
             *self._verdict_rules(name, rules.outcomes, stage),
             rule(SetScratch(0)),
         )
