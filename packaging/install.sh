@@ -77,6 +77,13 @@ switch_to() {
         text=$(<"$file")
         echo "${text//\/opt\/ripstop/"$home"}" >"$units/${file##*/}"
     done
+    if [[ -e $home/current/systemd/$rules ]]; then
+        # It does nothing until an agent has saved some rules.
+        mkdir -p "${rules_link%/*}"
+        ln -sfn "../$rules" "$rules_link"
+    else
+        rm -f "$units/$rules" "$rules_link"
+    fi
     if manages_services; then
         systemctl daemon-reload
         # The kernel goes on enforcing while an agent restarts.
@@ -100,7 +107,7 @@ uninstall() {
     for link in "$bin"/ripstop*; do
         [[ $(readlink "$link") != "$home"/* ]] || rm "$link"
     done
-    rm -f "${services[@]/#/"$units/"}"
+    rm -f "${services[@]/#/"$units/"}" "$units/$rules" "$rules_link"
     rm -rf "$home"
     if manages_services; then
         systemctl daemon-reload
@@ -130,6 +137,8 @@ bin=$root/usr/local/bin
 units=$root/usr/local/lib/systemd/system
 settings=$root/etc/ripstop
 services=(ripstop-{controller,agent,up}.service)
+rules=ripstop-rules.service
+rules_link=$units/multi-user.target.wants/$rules
 
 case $action in
 install)

@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,21 +21,62 @@ class Format:
     cure: str  # what to do about a damaged file
 
 
+class Damaged(DatabaseError):
+    def __init__(self, path: Path, reason: str, form: Format) -> None:
+        self.finding = f"{path} is damaged ({reason})"
+        super().__init__(f"{self.finding}: {form.cure}")
+
+
 def open_database(path: Path, form: Format) -> sqlite3.Connection:
     """Open or create the file, for its owner and this one connection alone."""
-    try:
+    with _as_database_errors(path, form):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         return _open_for_writing(path, form, _inspect_read_only(path, form))
+
+
+def read_database(path: Path, form: Format) -> sqlite3.Connection:
+    """A copy in memory, with the log. It takes no lock, and needs no folder that can be written."""
+    has_log = Path(f"{path}-wal").exists()
+    with (
+        _as_database_errors(path, form),
+        closing(_connect(path, "ro&vfs=unix-none" if has_log else "ro&immutable=1")) as reader,
+    ):
+        reader.execute("PRAGMA locking_mode = EXCLUSIVE")
+        if _inspect(reader, path, form):
+            raise sqlite3.DatabaseError("it is empty")
+        copy = sqlite3.connect(":memory:", check_same_thread=False)
+        reader.backup(copy)
+        return copy
+
+
+def set_aside(path: Path) -> Path:
+    """Makes room for a new file. Returns where the damaged one is now."""
+    kept = Path(f"{path}.damaged")
+    try:
+        with suppress(FileNotFoundError):
+            Path(f"{path}-wal").replace(f"{kept}-wal")
+        Path(f"{path}-shm").unlink(missing_ok=True)
+        return path.replace(kept)
+    except OSError as error:
+        raise DatabaseError(f"{path} is damaged, and cannot be moved: {error.strerror}") from error
+
+
+@contextmanager
+def _as_database_errors(path: Path, form: Format) -> Iterator[None]:
+    try:
+        yield
     except sqlite3.OperationalError as error:
+        if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR:
+            raise Damaged(path, str(error), form) from error
         if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
             raise DatabaseError(
                 f"{path} is in use by another process: stop it, or choose another --data"
             ) from error
         raise DatabaseError(f"cannot open {path}: {error}") from error
-    except sqlite3.DatabaseError as error:
-        raise DatabaseError(f"{path} is damaged ({error}): {form.cure}") from error
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        raise Damaged(path, str(error), form) from error
     except OSError as error:
         raise DatabaseError(f"cannot open {path}: {error.strerror}") from error
 
@@ -60,9 +102,12 @@ def _inspect_read_only(path: Path, form: Format) -> bool:
 
 def _inspect(db: sqlite3.Connection, path: Path, form: Format) -> bool:
     """Refuse a foreign, newer or damaged file; say whether it is still empty."""
+    application_id = db.execute("PRAGMA application_id").fetchone()[0]
     if db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] == 0:
+        if application_id:
+            raise sqlite3.DatabaseError("its tables are missing")
         return True
-    if db.execute("PRAGMA application_id").fetchone()[0] != form.application_id:
+    if application_id != form.application_id:
         raise DatabaseError(f"{path} is not the {form.name}: choose another --data")
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > form.version:

@@ -15,7 +15,8 @@ def kernel_state():
 
 
 @pytest.mark.parametrize("backend", ["nftables", "iptables"])
-def test_cleanup_removes_all_that_is_ours_and_nothing_else(netns, backend):
+def test_cleanup_removes_all_that_is_ours_and_nothing_else(netns, backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("RIPSTOP_DATA", str(tmp_path))
     with Host(backend) as host:
         a = host.plumb("a", 1)
         run("iptables -A INPUT -p udp --dport 9 -j DROP; ip route add 10.5.0.0/16 dev calia")

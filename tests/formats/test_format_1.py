@@ -98,8 +98,14 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[:10_000])
 
 
-@pytest.mark.parametrize(("harm", "words"), [(made_newer, "format 99"), (cut_short, "damaged")])
-@pytest.mark.parametrize(("name", "file"), [("controller", "store.db"), ("agent", "agent.db")])
+@pytest.mark.parametrize(
+    ("name", "file", "harm", "words"),
+    [
+        ("controller", "store.db", made_newer, "format 99"),
+        ("controller", "store.db", cut_short, "damaged"),
+        ("agent", "agent.db", made_newer, "format 99"),
+    ],
+)
 def test_a_daemon_refuses_a_newer_or_damaged_file(netns, tmp_path, name, file, harm, words):
     path = Path(shutil.copy(FILES / file, tmp_path))
     harm(path)

@@ -13,6 +13,8 @@ from ripstop.daemons.errors import DaemonError
 from ripstop.plumbing.text import printable
 
 DEFAULT_FILE = Path("/etc/ripstop/ripstop.toml")
+CONFIG = "ripstop.config"
+"""The key of the settings file's path in a context's `meta`."""
 TABLES = ("controller", "agent", "up")
 
 _EPILOG = (
@@ -22,13 +24,22 @@ _EPILOG = (
 
 
 class ConfigurableCommand(click.Command):
-    """`borrowed`: the table is another command's, and only these of its keys count here."""
+    """`borrowed`: the table is another command's, and only these of its keys count here.
+
+    Those keys of `[up]` count too, where the table lacks them, if `or_up` is set.
+    """
 
     def __init__(
-        self, *args: Any, table: str, borrowed: Collection[str] = (), **options: Any
+        self,
+        *args: Any,
+        table: str,
+        borrowed: Collection[str] = (),
+        or_up: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(*args, **options)
         self._table = table
+        self._tables = ("up", table) if or_up else (table,)
         self._borrowed = borrowed
         # A command that runs both daemons may be given one option by each.
         self.params = list({tuple(param.opts): param for param in self.params}.values())
@@ -64,24 +75,34 @@ class ConfigurableCommand(click.Command):
                 error.param_hint = f"the environment variable {param.envvar}"
             raise
 
+    @property
+    def keys(self) -> Collection[str]:
+        return self._settings.keys()
+
+    def check_file(self, path: Path) -> None:
+        """Raises BadInput if this command would refuse that settings file."""
+        self._load(click.Context(self), self.params[-1], path)
+
     def invoke(self, ctx: click.Context) -> Any:
         with as_bad_input(DaemonError):
             return super().invoke(ctx)
 
     def _load(self, ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+        ctx.meta[CONFIG] = path or DEFAULT_FILE
         if ctx.resilient_parsing or (path is None and not os.path.lexists(DEFAULT_FILE)):
             return
         file = SettingsFile(path or DEFAULT_FILE, TABLES)
         defaults = {}
-        for key, written, value in file.entries(self._table):
+        entries = ((table, *entry) for table in self._tables for entry in file.entries(table))
+        for table, key, written, value in entries:
             if option := self._settings.get(key):
                 try:
                     given = defaults[str(option.name)] = _as_given(option, value, file.path.parent)
                     option.process_value(ctx, given)
                 except click.BadParameter as error:
-                    file.complain(self._table, written, error.message)
+                    file.complain(table, written, error.message)
             elif not self._borrowed:
-                file.unknown(self._table, written, self._settings)
+                file.unknown(table, written, self._settings)
         if file.problems:
             raise BadInput("\n".join(map(printable, file.problems)))
         ctx.default_map = defaults

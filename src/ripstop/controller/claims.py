@@ -1,10 +1,11 @@
 """What hosts store for themselves: their workloads' endpoints, and their tunnel addresses."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ripstop.controller.catalog import Catalog, ObjectChanges, Parsed, annotations_of, key_message
+from ripstop.controller.catalog import Catalog, ObjectChanges, Parsed, key_message
 from ripstop.controller.ipam.allocator import Allocator
 from ripstop.controller.ipam.state import addresses_of
 from ripstop.controller.pod_annotations import with_pod_annotations
@@ -69,6 +70,8 @@ class Claims:
         addresses: Sequence[Address] = earlier.addresses if earlier else ()
         if not addresses or not set(workload.addresses) <= set(map(str, addresses)):
             addresses = self._allocator.allocate(txn, node, workload, key)
+        if request.is_running:
+            addresses = [each for each in addresses if str(each) in request.workload.addresses]
         parsed = _parse(_manifest(key, request, addresses))
         assert isinstance(parsed.object, Workload | Attachment)
         self._require_free_ports(parsed.object)
@@ -152,14 +155,37 @@ class Claims:
 
 
 def _claim(item: Workload | Attachment, document: str, revision: int) -> pb.Claim:
-    annotations = annotations_of(document)
+    body = json.loads(document)["body"]
+    annotations = dict(body["metadata"].get("annotations") or {})
+    workload = pb.WorkloadSpec(
+        id=annotations.pop(_ID, ""),
+        runtime=annotations.pop(_RUNTIME, ""),
+        namespace=item.key.namespace,
+        name=item.key.name,
+        declared=isinstance(item, Attachment),
+        labels=body["metadata"].get("labels"),
+        ports=map(_port_message, body["spec"].get("ports") or ()),
+        addresses=map(str, item.addresses),
+        annotations=annotations,
+    )
     return pb.Claim(
         key=key_message(item.key),
-        id=annotations.get(_ID, ""),
-        runtime=annotations.get(_RUNTIME, ""),
+        id=workload.id,
+        runtime=workload.runtime,
         interface=item.interface_name,
         addresses=map(str, item.addresses),
         revision=revision,
+        request=pb.ClaimRequest(interface=item.interface_name, mac=item.mac, workload=workload),
+    )
+
+
+def _port_message(port: dict[str, Any]) -> pb.Port:
+    return pb.Port(
+        name=port.get("name", ""),
+        protocol=port["protocol"].lower(),
+        port=port["port"],
+        host_port=port.get("hostPort", 0),
+        host_address=port.get("hostIP", ""),
     )
 
 

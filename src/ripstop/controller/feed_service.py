@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from ripstop.calc.shares import EVERY_HOST, Shares
 from ripstop.controller.claims import Claims
 from ripstop.controller.nodes import Nodes
+from ripstop.controller.protection import MARK_PREFIX
 from ripstop.controller.replica import Replica
 from ripstop.controller.store import Batch
 from ripstop.controller.trials import Trials
@@ -36,6 +37,8 @@ class _PagedBatch:
     cursor: Cursor
     snapshot: bool
     store_replaced: bool
+    continues: bool
+    unprotected: bool
     trial_change: int
     next_page: bytes = b""
 
@@ -122,6 +125,9 @@ class FeedService:
 
     def _begin(self, request: PollRequest) -> _PagedBatch:
         host, after, replica = request.node, request.after, self._replica
+        in_any_release = Cursor(
+            revision=after.revision, stamp=after.stamp, release=replica.cursor.release
+        )
         updates = None
         if not request.snapshot and replica.has_seen(after):
             updates = self._shares.updates_since(host, after.revision)
@@ -130,6 +136,8 @@ class FeedService:
             replica.cursor,
             snapshot=updates is None,
             store_replaced=after.revision > replica.revision or replica.has_diverged(after),
+            continues=replica.has_seen(in_any_release),
+            unprotected=replica.get(MARK_PREFIX + host) is not None,
             trial_change=self._trials.last_change,
         )
 
@@ -158,6 +166,8 @@ class FeedService:
             cursor=transfer.cursor,
             snapshot=transfer.snapshot,
             store_replaced=transfer.store_replaced,
+            continues=transfer.continues,
+            unprotected=transfer.unprotected,
             trial=self._trials.current,
         )
 

@@ -175,6 +175,7 @@ class Nodes(NodeListener):
 
     def _status(self, name: str) -> NodeStatus:
         heartbeat = self._heartbeats.latest.get(name) or Heartbeat()
+        report = (self._reports.latest.get(name) or Report()).report
         return NodeStatus(
             name=name,
             addresses=_addresses(self.members.get(name) or NodeRecord()),
@@ -183,7 +184,8 @@ class Nodes(NodeListener):
             health_report=heartbeat.health_report,
             last_seen_ms=heartbeat.time_ms,
             applied_revision=self.applied_revision(name),
-            endpoints=(self._reports.latest.get(name) or Report()).report.endpoints,
+            endpoints=report.endpoints,
+            protected=report.protected,
         )
 
 

@@ -1,8 +1,9 @@
 """An agent process: its options, and its parts in the order they start."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 from pathlib import Path
@@ -10,13 +11,14 @@ from pathlib import Path
 from ripstop import rpc
 from ripstop.agent.dataplane import DataplaneError
 from ripstop.agent.local.call import DEFAULT_SOCKET
-from ripstop.agent.local.server import SocketError, Verb, listening, serve
+from ripstop.agent.local.server import Request, SocketError, Verb, listening, serve
 from ripstop.agent.local.verbs import AttachVerbs
 from ripstop.agent.sync.agent import Agent, ShutdownOrdered
 from ripstop.daemons.defaults import DEFAULT_DATA
 from ripstop.daemons.flows import HostFlowLog
 from ripstop.daemons.monitor.monitor import Monitor
 from ripstop.daemons.process import MonitorOptions, forever, run_daemon
+from ripstop.daemons.restore import state_folder
 from ripstop.database import DatabaseError
 from ripstop.flows.writer import Retention
 from ripstop.host.failsafes import Failsafe
@@ -26,7 +28,6 @@ from ripstop.protocols.renewal import Renewer
 from ripstop.protocols.target import Target
 
 AGENT_ERRORS = (DataplaneError, DatabaseError, ShutdownOrdered, SocketError)
-_RESTORE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,18 @@ class AgentOptions:
 
     @property
     def socket_path(self) -> Path:
-        usual = Path(DEFAULT_SOCKET) if self.data == DEFAULT_DATA else self.data / "agent.sock"
-        return self.agent_socket or usual
+        return self.agent_socket or usual_socket(self.data)
+
+
+def usual_socket(data: Path) -> Path:
+    return Path(DEFAULT_SOCKET) if data == DEFAULT_DATA else data / "agent.sock"
 
 
 def run_agent(options: AgentOptions, target: Target, monitoring: MonitorOptions) -> None:
     async def main(monitor: Monitor) -> None:
         async with running_agent(options, target) as agent:
             with monitor.watching(agent=agent, target=target):
+                await agent.started()
                 await forever()
 
     run_daemon(main, AGENT_ERRORS, monitoring)
@@ -59,7 +64,7 @@ async def running_agent(options: AgentOptions, target: Target) -> AsyncIterator[
         listener = stack.enter_context(listening(options.socket_path))
         settings = replace(_with_controller_failsafes(options.dataplane, target), node=options.name)
         flow_log = HostFlowLog(stack, settings)
-        agent = Agent(options.name, target, options.data, flow_log.settings)
+        agent = Agent(options.name, target, state_folder(options.data), flow_log.settings)
         tasks = await stack.enter_async_context(asyncio.TaskGroup())
         flow_log.start(agent, tasks, target, options.data, options.retention)
         tasks.create_task(agent.run())
@@ -68,15 +73,17 @@ async def running_agent(options: AgentOptions, target: Target) -> AsyncIterator[
             renewer = Renewer(target, target.credentials)
             agent.notices.append(lambda: renewer.problem)
             tasks.create_task(renewer.run())
-        # The boot waits for this, so a kernel that refuses the rules must not hold it for ever.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_RESTORE_SECONDS):
-                await agent.restored.wait()
         yield agent
 
 
 def _local_verbs(agent: Agent) -> dict[str, Verb]:
+    async def health(_: Request) -> bytes:
+        found = agent.health()
+        answer = {"healthy": found.healthy, "report": found.report}
+        return json.dumps(answer | {"protected": agent.is_protected()}).encode()
+
     return {
+        "health": health,
         **AttachVerbs(agent.attacher).by_name(),
         "cni": CniCommands(agent.attacher).perform,
     }

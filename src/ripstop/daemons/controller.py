@@ -16,7 +16,7 @@ from ripstop.daemons import web
 from ripstop.daemons.defaults import CLUSTER_FOLDER
 from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.kubernetes import kubernetes_follower
-from ripstop.daemons.listeners import keep_open, serve
+from ripstop.daemons.listeners import is_absent, keep_open, serve, serve_when_present
 from ripstop.daemons.monitor.monitor import Monitor
 from ripstop.daemons.process import MonitorOptions, forever, run_daemon
 from ripstop.flows.writer import FlowWriter, Retention
@@ -55,8 +55,13 @@ def run_controller(options: ControllerOptions, monitoring: MonitorOptions) -> No
 
 
 @asynccontextmanager
-async def running_controller(options: ControllerOptions) -> AsyncIterator[Controller]:
-    """It serves until the block is cancelled or fails."""
+async def running_controller(
+    options: ControllerOptions, *, is_early: bool = False
+) -> AsyncIterator[Controller]:
+    """It serves until the block is cancelled or fails.
+
+    `is_early`: it starts before the network, so an address that is not there yet is waited for.
+    """
     if options.ca and options.server_certificate:
         raise DaemonError(
             "give --ca if Ripstop issues the certificates, or else --server-certificate"
@@ -72,14 +77,17 @@ async def running_controller(options: ControllerOptions) -> AsyncIterator[Contro
             stack, controller, options.kubeconfig, options.in_cluster
         )
         await _once_available(controller.load)
+        late = [address for address in options.listen if is_early and is_absent(address)]
         addresses = await _once_available(
-            lambda: serve(stack, controller, options.listen, options.advertise)
+            lambda: serve(stack, controller, options.listen, options.advertise, late)
         )
         log.info(
             "at revision %d, on %s", controller.replica.revision, ", ".join(map(str, addresses))
         )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(controller.run())
+            for address in late:
+                tasks.create_task(serve_when_present(controller, address))
             if follower:
                 tasks.create_task(follower.run())
             if options.page:

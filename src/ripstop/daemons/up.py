@@ -1,18 +1,33 @@
 """A controller and an agent in one process, which follows files."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from ripstop.agent.sync.agent import ADDRESS_WAIT_SECONDS, Agent
+from ripstop.agent.sync.saved_state import SavedState
+from ripstop.controller.controller import Controller
+from ripstop.controller.store import StoreError
 from ripstop.daemons.agent import AGENT_ERRORS, AgentOptions, running_agent
 from ripstop.daemons.controller import CONTROLLER_ERRORS, ControllerOptions, running_controller
-from ripstop.daemons.file_follower import FileFollower
+from ripstop.daemons.file_follower import OWN_ORIGIN, FileFollower
 from ripstop.daemons.host_addresses import own_addresses
 from ripstop.daemons.monitor.monitor import Monitor
 from ripstop.daemons.process import MonitorOptions, notify_ready, run_daemon
+from ripstop.daemons.restore import state_folder
+from ripstop.daemons.store import open_store
+from ripstop.database import Damaged, set_aside
 from ripstop.manifests import Document
 from ripstop.manifests.hosts import wildcard_host_endpoint
+from ripstop.policy.base import Key
+from ripstop.policy.inventory import HostEndpoint
 from ripstop.protocols.target import Target
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,24 +38,52 @@ class UpOptions:
     labels: Mapping[str, str]
     host_endpoint: bool
 
-    def own_endpoint(self) -> Document | None:
+    def own_endpoint(self, also: Iterable[str] = ()) -> Document | None:
         if not self.host_endpoint:
             return None
-        addresses = own_addresses(self.agent.dataplane.interface_prefixes)
-        return wildcard_host_endpoint(self.agent.name, self.labels, addresses, "(ripstop up)")
+        addresses = sorted({*own_addresses(self.agent.dataplane.interface_prefixes), *also})
+        return wildcard_host_endpoint(self.agent.name, self.labels, addresses, OWN_ORIGIN)
 
 
 def run_up(options: UpOptions, monitoring: MonitorOptions) -> None:
     async def main(monitor: Monitor) -> None:
-        async with running_controller(options.controller) as controller:
+        await _fall_back_to_files(options)
+        async with running_controller(options.controller, is_early=True) as controller:
             follower = FileFollower(
-                controller, options.paths, options.agent.name, options.own_endpoint
+                controller, options.paths, options.agent.name, _endpoint_source(options, controller)
             )
             await follower.start()
             async with running_agent(options.agent, Target(options.controller.listen[:1])) as agent:
                 agent.notices.append(follower.notice)
                 with monitor.watching(controller, agent):
-                    notify_ready()
-                    await follower.run()
+                    await asyncio.gather(_notify_when_enforced(controller, agent), follower.run())
 
     run_daemon(main, CONTROLLER_ERRORS + AGENT_ERRORS, monitoring)
+
+
+async def _notify_when_enforced(controller: Controller, agent: Agent) -> None:
+    await agent.enforced(controller.replica.revision)
+    notify_ready()
+
+
+def _endpoint_source(options: UpOptions, controller: Controller) -> Callable[[], Document | None]:
+    """`up` starts before the network, so for a while the host's old addresses count too."""
+    stored = controller.catalog.objects.get(Key("HostEndpoint", "", options.agent.name))
+    former = list(map(str, stored.addresses)) if isinstance(stored, HostEndpoint) else []
+    until = time.monotonic() + ADDRESS_WAIT_SECONDS
+    return lambda: options.own_endpoint(former if time.monotonic() < until else ())
+
+
+async def _fall_back_to_files(options: UpOptions) -> None:
+    """The files lack what was applied, so they count only when all else is lost."""
+    store = options.controller.store
+    with closing(SavedState(state_folder(options.agent.data), read_only=True)) as saved:
+        if not saved.is_lost or store.etcd or not options.paths:
+            return
+    try:
+        await open_store(store).close()
+    except StoreError as error:
+        if not isinstance(error.__cause__, Damaged):
+            raise
+        kept = set_aside(store.file)
+        log.error("%s; moved it to %s, and starting from the files", error.__cause__.finding, kept)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bripstop/messages/feed.proto\x12\x0cripstop.feed\":\n\x06\x43ursor\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05stamp\x18\x02 \x01(\x0c\x12\x0f\n\x07release\x18\x03 \x01(\t\"v\n\x0bPollRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x0f\n\x07wait_ms\x18\x03 \x01(\r\x12\x11\n\tnext_page\x18\x04 \x01(\x0c\x12\x10\n\x08snapshot\x18\x05 \x01(\x08\"/\n\x05Trial\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x14\n\x0cremaining_ms\x18\x02 \x01(\x04\"\xbc\x01\n\x0cPollResponse\x12\x0f\n\x07updates\x18\x01 \x03(\x0c\x12\x11\n\tnext_page\x18\x02 \x01(\x0c\x12$\n\x06\x63ursor\x18\x03 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x10\n\x08snapshot\x18\x04 \x01(\x08\x12\"\n\x05trial\x18\x05 \x01(\x0b\x32\x13.ripstop.feed.Trial\x12\x14\n\x0cpage_expired\x18\x06 \x01(\x08\x12\x16\n\x0estore_replaced\x18\x07 \x01(\x08\"L\n\x0e\x45ndpointReport\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"r\n\nNodeReport\x12\x0c\n\x04node\x18\x01 \x01(\t\x12%\n\x07\x61pplied\x18\x02 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12/\n\tendpoints\x18\x03 \x03(\x0b\x32\x1c.ripstop.feed.EndpointReport\"\x10\n\x0eReportResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bripstop/messages/feed.proto\x12\x0cripstop.feed\":\n\x06\x43ursor\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05stamp\x18\x02 \x01(\x0c\x12\x0f\n\x07release\x18\x03 \x01(\t\"v\n\x0bPollRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x0f\n\x07wait_ms\x18\x03 \x01(\r\x12\x11\n\tnext_page\x18\x04 \x01(\x0c\x12\x10\n\x08snapshot\x18\x05 \x01(\x08\"/\n\x05Trial\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x14\n\x0cremaining_ms\x18\x02 \x01(\x04\"\xe4\x01\n\x0cPollResponse\x12\x0f\n\x07updates\x18\x01 \x03(\x0c\x12\x11\n\tnext_page\x18\x02 \x01(\x0c\x12$\n\x06\x63ursor\x18\x03 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x10\n\x08snapshot\x18\x04 \x01(\x08\x12\"\n\x05trial\x18\x05 \x01(\x0b\x32\x13.ripstop.feed.Trial\x12\x14\n\x0cpage_expired\x18\x06 \x01(\x08\x12\x16\n\x0estore_replaced\x18\x07 \x01(\x08\x12\x11\n\tcontinues\x18\x14 \x01(\x08\x12\x13\n\x0bunprotected\x18\x15 \x01(\x08\"L\n\x0e\x45ndpointReport\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\x85\x01\n\nNodeReport\x12\x0c\n\x04node\x18\x01 \x01(\t\x12%\n\x07\x61pplied\x18\x02 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12/\n\tendpoints\x18\x03 \x03(\x0b\x32\x1c.ripstop.feed.EndpointReport\x12\x11\n\tprotected\x18\x13 \x01(\x08\"\x10\n\x0eReportResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,11 +38,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TRIAL']._serialized_start=225
   _globals['_TRIAL']._serialized_end=272
   _globals['_POLLRESPONSE']._serialized_start=275
-  _globals['_POLLRESPONSE']._serialized_end=463
-  _globals['_ENDPOINTREPORT']._serialized_start=465
-  _globals['_ENDPOINTREPORT']._serialized_end=541
-  _globals['_NODEREPORT']._serialized_start=543
-  _globals['_NODEREPORT']._serialized_end=657
-  _globals['_REPORTRESPONSE']._serialized_start=659
-  _globals['_REPORTRESPONSE']._serialized_end=675
+  _globals['_POLLRESPONSE']._serialized_end=503
+  _globals['_ENDPOINTREPORT']._serialized_start=505
+  _globals['_ENDPOINTREPORT']._serialized_end=581
+  _globals['_NODEREPORT']._serialized_start=584
+  _globals['_NODEREPORT']._serialized_end=717
+  _globals['_REPORTRESPONSE']._serialized_start=719
+  _globals['_REPORTRESPONSE']._serialized_end=735
 # @@protoc_insertion_point(module_scope)

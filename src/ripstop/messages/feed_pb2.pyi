@@ -120,6 +120,8 @@ class PollResponse(_message.Message):
     TRIAL_FIELD_NUMBER: _builtins.int
     PAGE_EXPIRED_FIELD_NUMBER: _builtins.int
     STORE_REPLACED_FIELD_NUMBER: _builtins.int
+    CONTINUES_FIELD_NUMBER: _builtins.int
+    UNPROTECTED_FIELD_NUMBER: _builtins.int
     next_page: _builtins.bytes
     """empty on the last page; all pages make one batch"""
     snapshot: _builtins.bool
@@ -128,6 +130,10 @@ class PollResponse(_message.Message):
     """the earlier pages are void: start again"""
     store_replaced: _builtins.bool
     """the host's cursor is not in this store's past"""
+    continues: _builtins.bool
+    """it is known to be; neither is set if the controller cannot tell"""
+    unprotected: _builtins.bool
+    """somebody has said that this host is meant to be unprotected"""
     @_builtins.property
     def updates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """each a dataplane.ToDataplane, encoded once for all hosts"""
@@ -150,10 +156,12 @@ class PollResponse(_message.Message):
         trial: Global___Trial | None = ...,
         page_expired: _builtins.bool = ...,
         store_replaced: _builtins.bool = ...,
+        continues: _builtins.bool = ...,
+        unprotected: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "trial", b"trial"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "next_page", b"next_page", "page_expired", b"page_expired", "snapshot", b"snapshot", "store_replaced", b"store_replaced", "trial", b"trial", "updates", b"updates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continues", b"continues", "cursor", b"cursor", "next_page", b"next_page", "page_expired", b"page_expired", "snapshot", b"snapshot", "store_replaced", b"store_replaced", "trial", b"trial", "unprotected", b"unprotected", "updates", b"updates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -195,7 +203,10 @@ class NodeReport(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     APPLIED_FIELD_NUMBER: _builtins.int
     ENDPOINTS_FIELD_NUMBER: _builtins.int
+    PROTECTED_FIELD_NUMBER: _builtins.int
     node: _builtins.str
+    protected: _builtins.bool
+    """the kernel polices the host's own traffic"""
     @_builtins.property
     def applied(self) -> Global___Cursor:
         """enforced in the kernel, and saved on disk"""
@@ -208,10 +219,11 @@ class NodeReport(_message.Message):
         node: _builtins.str = ...,
         applied: Global___Cursor | None = ...,
         endpoints: _abc.Iterable[Global___EndpointReport] | None = ...,
+        protected: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "endpoints", b"endpoints", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "endpoints", b"endpoints", "node", b"node", "protected", b"protected"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -209,9 +209,12 @@ class ClaimRequest(_message.Message):
     INTERFACE_FIELD_NUMBER: _builtins.int
     MAC_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
+    IS_RUNNING_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     interface: _builtins.str
     mac: _builtins.str
+    is_running: _builtins.bool
+    """it has its addresses from another controller, and can take no others"""
     @_builtins.property
     def workload(self) -> Global___WorkloadSpec: ...
     def __init__(
@@ -221,10 +224,11 @@ class ClaimRequest(_message.Message):
         interface: _builtins.str = ...,
         mac: _builtins.str = ...,
         workload: Global___WorkloadSpec | None = ...,
+        is_running: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["interface", b"interface", "mac", b"mac", "node", b"node", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interface", b"interface", "is_running", b"is_running", "mac", b"mac", "node", b"node", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -240,6 +244,7 @@ class Claim(_message.Message):
     INTERFACE_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     runtime: _builtins.str
     interface: _builtins.str
@@ -248,6 +253,10 @@ class Claim(_message.Message):
     def key(self) -> _admin_pb2.Key: ...
     @_builtins.property
     def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def request(self) -> Global___ClaimRequest:
+        """would make this very claim again"""
+
     def __init__(
         self,
         *,
@@ -257,10 +266,11 @@ class Claim(_message.Message):
         interface: _builtins.str = ...,
         addresses: _abc.Iterable[_builtins.str] | None = ...,
         revision: _builtins.int = ...,
+        request: Global___ClaimRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "id", b"id", "interface", b"interface", "key", b"key", "revision", b"revision", "runtime", b"runtime"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "id", b"id", "interface", b"interface", "key", b"key", "request", b"request", "revision", b"revision", "runtime", b"runtime"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ripstop.messages import feed_pb2 as ripstop_dot_messages_dot_feed__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cripstop/messages/saved.proto\x12\rripstop.saved\x1a\x1bripstop/messages/feed.proto\"o\n\nSavedTrial\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x12\n\nstarted_ms\x18\x02 \x01(\x04\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x03 \x01(\x04\x12&\n\x08\x66\x61llback\x18\x04 \x01(\x0b\x32\x14.ripstop.feed.Cursor\"Z\n\x08Position\x12$\n\x06\x63ursor\x18\x01 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12(\n\x05trial\x18\x02 \x01(\x0b\x32\x19.ripstop.saved.SavedTrialb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cripstop/messages/saved.proto\x12\rripstop.saved\x1a\x1bripstop/messages/feed.proto\"}\n\nSavedTrial\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x12\n\nstarted_ms\x18\x02 \x01(\x04\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x03 \x01(\x04\x12&\n\x08\x66\x61llback\x18\x04 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x0c\n\x04mark\x18\x05 \x01(\t\",\n\x04Seal\x12\x12\n\ngeneration\x18\x01 \x01(\x04\x12\x10\n\x08\x63hecksum\x18\x02 \x01(\x0c\"\x91\x01\n\x08Position\x12$\n\x06\x63ursor\x18\x01 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12(\n\x05trial\x18\x02 \x01(\x0b\x32\x19.ripstop.saved.SavedTrial\x12\x12\n\nleft_trial\x18\x03 \x01(\x04\x12!\n\x04seal\x18\x0f \x01(\x0b\x32\x13.ripstop.saved.Sealb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,7 +33,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripstop.messages.saved_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SAVEDTRIAL']._serialized_start=76
-  _globals['_SAVEDTRIAL']._serialized_end=187
-  _globals['_POSITION']._serialized_start=189
-  _globals['_POSITION']._serialized_end=279
+  _globals['_SAVEDTRIAL']._serialized_end=201
+  _globals['_SEAL']._serialized_start=203
+  _globals['_SEAL']._serialized_end=247
+  _globals['_POSITION']._serialized_start=250
+  _globals['_POSITION']._serialized_end=395
 # @@protoc_insertion_point(module_scope)

@@ -25,10 +25,13 @@ class SavedTrial(_message.Message):
     STARTED_MS_FIELD_NUMBER: _builtins.int
     DEADLINE_MS_FIELD_NUMBER: _builtins.int
     FALLBACK_FIELD_NUMBER: _builtins.int
+    MARK_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     started_ms: _builtins.int
     """Since 1970. Both are kept, so that a clock that was set back cannot prolong the trial."""
     deadline_ms: _builtins.int
+    mark: _builtins.str
+    """of the boot clock, at the start"""
     @_builtins.property
     def fallback(self) -> _feed_pb2.Cursor:
         """where the host was before"""
@@ -40,14 +43,39 @@ class SavedTrial(_message.Message):
         started_ms: _builtins.int = ...,
         deadline_ms: _builtins.int = ...,
         fallback: _feed_pb2.Cursor | None = ...,
+        mark: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fallback", b"fallback"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline_ms", b"deadline_ms", "fallback", b"fallback", "revision", b"revision", "started_ms", b"started_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deadline_ms", b"deadline_ms", "fallback", b"fallback", "mark", b"mark", "revision", b"revision", "started_ms", b"started_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SavedTrial: _TypeAlias = SavedTrial  # noqa: Y015
+
+@_typing.final
+class Seal(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GENERATION_FIELD_NUMBER: _builtins.int
+    CHECKSUM_FIELD_NUMBER: _builtins.int
+    generation: _builtins.int
+    """counts the saves, to tell which copy is newer"""
+    checksum: _builtins.bytes
+    """of the rest of the position, and of every message"""
+    def __init__(
+        self,
+        *,
+        generation: _builtins.int = ...,
+        checksum: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "generation", b"generation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Seal: _TypeAlias = Seal  # noqa: Y015
 
 @_typing.final
 class Position(_message.Message):
@@ -55,19 +83,29 @@ class Position(_message.Message):
 
     CURSOR_FIELD_NUMBER: _builtins.int
     TRIAL_FIELD_NUMBER: _builtins.int
+    LEFT_TRIAL_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
+    left_trial: _builtins.int
+    """the revision of the trial that this host took back"""
     @_builtins.property
     def cursor(self) -> _feed_pb2.Cursor: ...
     @_builtins.property
     def trial(self) -> Global___SavedTrial: ...
+    @_builtins.property
+    def seal(self) -> Global___Seal:
+        """Ripstop 0.1.0 ignores it, and writes none"""
+
     def __init__(
         self,
         *,
         cursor: _feed_pb2.Cursor | None = ...,
         trial: Global___SavedTrial | None = ...,
+        left_trial: _builtins.int = ...,
+        seal: Global___Seal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "trial", b"trial"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "seal", b"seal", "trial", b"trial"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "trial", b"trial"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "left_trial", b"left_trial", "seal", b"seal", "trial", b"trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ import pytest
 
 from ripstop.agent.attach.attacher import AttachError
 from ripstop.agent.sync.agent import Agent
+from ripstop.daemons.restore import state_folder
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
@@ -51,7 +52,7 @@ async def site(netns, tmp_path):
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(ControllerThread(tmp_path))
         admin = stack.enter_context(AdminClient([server.address]))
-        agent = Agent("here", Target([server.address]), tmp_path, DataplaneSettings())
+        agent = Agent("here", Target([server.address]), state_folder(tmp_path), DataplaneSettings())
         running = asyncio.create_task(agent.run())
         yield Site(server, admin, agent.attacher, stack)
         running.cancel()

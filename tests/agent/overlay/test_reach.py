@@ -13,6 +13,7 @@ import time
 import pytest
 
 from ripstop.agent.sync.agent import Agent
+from ripstop.daemons.restore import state_folder
 from ripstop.host.settings import OVERLAY_DEVICE, DataplaneSettings
 from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.firewall import drop_counts
@@ -96,7 +97,7 @@ class Site:
             with self.spaces[host].entered():
                 target = Target([self.server.address])
                 agent = self.agents[host] = Agent(
-                    host, target, self._folder / host, DataplaneSettings()
+                    host, target, state_folder(self._folder / host), DataplaneSettings()
                 )
                 self.tasks.append(asyncio.create_task(agent.run()))
                 # Its dataplane thread stays in the namespace that it starts in.

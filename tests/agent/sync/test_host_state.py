@@ -6,9 +6,10 @@ import sqlite3
 
 import pytest
 
-from ripstop.agent.sync import host_state, saved_state
+from ripstop.agent.sync import host_state, state_file
 from ripstop.agent.sync.host_state import FeedBatch, HostState
 from ripstop.agent.sync.saved_state import SavedState
+from ripstop.agent.sync.state_folder import StateFolder
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.feed_pb2 import Cursor, Trial
 from tests.support.shares import Picture
@@ -26,7 +27,7 @@ class Host:
 
     async def boot(self):
         self.picture, self.batches = Picture(), []
-        self.saved = SavedState(self.path)
+        self.saved = SavedState(StateFolder(self.path, self.path))
         self.state = HostState(self.saved, self._submit)
         await self.state.restore()
 
@@ -61,7 +62,7 @@ class Host:
 
 @pytest.fixture
 async def host(tmp_path):
-    host = Host(tmp_path / "agent.db")
+    host = Host(tmp_path)
     await host.boot()
     assert host.batches == []
     await host.take(1, policy("old"), snapshot=True)
@@ -76,7 +77,7 @@ async def test_a_snapshot_removes_what_it_does_not_name_in_the_same_batch(host):
 
 
 async def test_a_reboot_restores_what_was_enforced(host, monkeypatch):
-    monkeypatch.setattr(saved_state, "_DELTAS_BEFORE_FOLDING", 7)
+    monkeypatch.setattr(state_file, "_DELTAS_BEFORE_FOLDING", 7)
     rng, members = random.Random(1), set()
     await host.take(2, ToDataplane(ipset_update={"id": "s"}))
     for revision in range(3, 120):

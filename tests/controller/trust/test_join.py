@@ -104,16 +104,25 @@ def test_join_starts_the_service_only_if_it_would_read_those_credentials(
     cluster, tmp_path, monkeypatch
 ):
     systemctl, calls = tmp_path / "systemctl", tmp_path / "calls"
-    systemctl.write_text(f'#!/bin/sh\necho "$1" >>{calls}\n')
+    systemctl.write_text(f'#!/bin/sh\necho "$1:${{2%.service}}" >>{calls}\n')
     systemctl.chmod(0o755)
     (tmp_path / "ripstop.toml").write_text('[agent]\ndata = "state"\nbackend = "auto"\n')
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("ripstop.cli.commands.join.SYSTEMD_RUNS", tmp_path)
+    monkeypatch.setattr("ripstop.cli.units.SYSTEMD_RUNS", tmp_path)
     monkeypatch.setattr("ripstop.cli.settings.DEFAULT_FILE", tmp_path / "ripstop.toml")
     assert "now run: ripstop agent" in cluster.join("elsewhere")
     run_command(f"join {cluster.address}", RIPSTOP_TOKEN=cluster.invite(), RIPSTOP_CONFIG=None)
-    assert calls.read_text().split() == ["cat", "enable", "restart"]
+    assert [call for call in calls.read_text().split() if not call.startswith(("is-", "cat"))] == [
+        "enable:ripstop-agent",
+        "disable:ripstop-up",
+        "stop:ripstop-up",
+        "restart:ripstop-agent",
+    ]
     assert (tmp_path / "state/node.pem").exists()
+
+    (tmp_path / "ripstop.toml").write_text('[up]\nfile = "a"\nfailsafe_inbound = ["tcp:23"]\n')
+    refusal = run_command(f"join {cluster.address}", status=2, RIPSTOP_CONFIG=None)
+    assert "first give [agent] these settings too: failsafe-inbound\n" in refusal
 
 
 @pytest.mark.parametrize("address", ["192.0.2.5", "192.0.2.6", "10.0.0.1", "10.9.3.4"])

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from ripstop import rpc
+from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.attach.links import WorkloadLinks
 from ripstop.agent.attach.owners import OwnerProcesses, owner_alias
 from ripstop.kernel.netns import NetNamespace
@@ -62,6 +63,7 @@ class Attacher:
         interface_prefix: str,
         enforced: Callable[[int], Awaitable[None]],
         mtu: Callable[[], Awaitable[int]],
+        kept: KeptClaims,
     ) -> None:
         """`enforced` returns when the kernel enforces a revision, on the links that now exist.
 
@@ -72,6 +74,7 @@ class Attacher:
         self._prefix = interface_prefix
         self._enforced = enforced
         self._mtu = mtu
+        self._kept = kept
         self._links = WorkloadLinks()
         self._owners = OwnerProcesses(self._on_owner_ended)
         self._statuses: dict[str, EndpointStatus] = {}
@@ -131,6 +134,7 @@ class Attacher:
                         await self._links.set_alias(interface, owner_alias(owner))
                         self._owners.watch(interface, owner_alias(owner))
                     await self._require_enforced(claim, ends)
+                    self._kept.keep([claim])
                     on_failure.pop_all()
             except OSError as error:
                 raise AttachError(f"cannot make the workload's link: {error}") from error
@@ -158,6 +162,17 @@ class Attacher:
         """What the controller has on record for this host. Raises `rpc.RpcError`."""
         request = pb.ClaimsRequest(node=self._node)
         return list((await self._hosts.claims.with_options(retry=_RETRY).aio(request)).claims)
+
+    async def claim_again(self) -> bool:
+        """Whether the controller has gained a running workload. Raises `rpc.RpcError`."""
+        got_any = await self._kept.claim_again(self._hosts, self._node, await self._links.aliases())
+        self._sweep_due.set()
+        return got_any
+
+    @property
+    def problem(self) -> str:
+        lost = list(self._kept.refusals.values())
+        return f"restart {len(lost)} workloads that are cut off, such as {lost[0]}" if lost else ""
 
     def status(self, claim: pb.Claim) -> EndpointStatus:
         unknown = EndpointStatus(status="down", reason="the controller has withdrawn it")
@@ -189,6 +204,9 @@ class Attacher:
             self._sweep_due.clear()
             try:
                 await self._release_orphans()
+                if refused := list(self._kept.refusals):
+                    await self._kept.claim_again(self._hosts, self._node, refused)
+                    self._sweep_due.set()
             except (rpc.RpcError, OSError) as error:
                 log.debug("cannot release claims yet: %s", error)
                 self._sweep_due.set()
@@ -251,6 +269,7 @@ class Attacher:
     async def _tear_down(self, interface: str) -> None:
         """The caller holds the interface's lock."""
         await self._links.delete(interface)
+        self._kept.forget([interface])
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
                 if claims := [c for c in await self.claims() if c.interface == interface]:
@@ -267,9 +286,9 @@ class Attacher:
     async def _release_orphans(self) -> bool:
         """Whether it released anything."""
         claims = await self.claims()
-        if not claims:
-            return False
         links = await self._links.aliases()
+        self._kept.keep(claims, replace=False)
+        self._kept.keep_only({*links, *self._locks})
         released = False
         for claim in (claim for claim in claims if claim.interface not in links):
             lock = self._lock(claim.interface)

@@ -4,17 +4,20 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from ripstop import __version__, rpc
 from ripstop.agent.attach.attacher import Attacher
+from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.dataplane import Dataplane
 from ripstop.agent.sync.announcer import Announcer
 from ripstop.agent.sync.follower import FeedFollower
 from ripstop.agent.sync.host_state import HostState
 from ripstop.agent.sync.reporter import Reporter
 from ripstop.agent.sync.saved_state import SavedState
+from ripstop.agent.sync.state_folder import StateFolder
+from ripstop.agent.sync.takeover import Takeover
 from ripstop.hadoop import NodeHealth, NodeId, NodeStatusUpdater, RMProxy
 from ripstop.host.settings import DataplaneSettings
 from ripstop.messages.dataplane_pb2 import FromDataplane, ToDataplane
@@ -26,7 +29,10 @@ from ripstop.rpc.server.metrics import Timing
 
 log = logging.getLogger(__name__)
 
-STATE_FILE = "agent.db"
+ADDRESS_WAIT_SECONDS = 60.0
+"""How long after a start the addresses that the host had are expected to come back."""
+_ADDRESS_LOOK_SECONDS = 0.1
+_DISK_RETRY_SECONDS = 1.0
 _HEARTBEAT_RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
 
 
@@ -35,33 +41,49 @@ class ShutdownOrdered(Exception):
 
 
 class Agent:
-    def __init__(self, node: str, target: Target, data: Path, settings: DataplaneSettings) -> None:
+    def __init__(
+        self, node: str, target: Target, folder: StateFolder, settings: DataplaneSettings
+    ) -> None:
         addresses = list(target.addresses)
-        saved = SavedState(data / STATE_FILE)
+        saved = self._saved = SavedState(folder)
+        self._folder = folder
+        self._saved_addresses = {
+            address
+            for host in (message.host_update for message in saved.messages())
+            for address in (host.ipv4_addr, host.ipv6_addr)
+            if address and host.hostname == node
+        }
+        self._has_saved_rules = saved.position() is not None
         self._feed = rpc.get_proxy(FeedProtocol, addresses, **target.proxy_options)
         self._tracker = RMProxy(addresses, retry=_HEARTBEAT_RETRY, **target.proxy_options)
         self._hosts = rpc.get_proxy(HostsProtocol, addresses, **target.proxy_options)
         self._announcer = Announcer(self._hosts, node)
-        settings = replace(settings, node=node)
+        settings = self._settings = replace(settings, node=node)
         self.dataplane = Dataplane(settings, self._on_status, self._announcer.on_host_network)
         self.apply_time = Timing()
         self._state = HostState(saved, self._submit)
-        self._reporter = Reporter(self._feed, node, self._state)
+        self._reporter = Reporter(self._feed, node, self._state, self.is_protected)
         self._state.on_applied = self._reporter.report_soon
-        self._follower = FeedFollower(
-            self._feed, node, self._state, can_fail_over=len(addresses) > 1
-        )
+        self._claims = KeptClaims(folder.claims)
         self.attacher = Attacher(
             node,
             self._hosts,
             settings.interface_prefixes[0],
             self._state.enforced,
             self._workload_mtu,
+            self._claims,
         )
-        self.notices: list[Callable[[], str]] = [lambda: self._follower.notice]
+        self._takeover = Takeover(self._state, saved, self.attacher.claim_again)
+        self._follower = FeedFollower(
+            self._feed, node, self._state, self._takeover, can_fail_over=len(addresses) > 1
+        )
+        self._settings_problem = ""
+        self.notices: list[Callable[[], str]] = [
+            self._takeover.notice,
+            lambda: self._follower.notice,
+        ]
         """Each adds its text, if it has one, to the host's line in `ripstop status`."""
-        self.restored = asyncio.Event()
-        """Set once the state that was on disk, if any, is in force again."""
+        self._in_force = asyncio.Event()
         self._shutdown_order = ""
         self._membership = NodeStatusUpdater(
             self._tracker,
@@ -84,17 +106,35 @@ class Agent:
     def endpoints(self) -> Iterable[EndpointReport]:
         return self._reporter.endpoints.values()
 
+    async def started(self) -> None:
+        """Returns once the saved rules are in force, or else those of a controller that answers.
+
+        With neither it returns too, since at boot the network waits for this.
+        """
+        events = [self._in_force] + [self._follower.has_failed] * (not self._has_saved_rules)
+        waits = [asyncio.create_task(event.wait()) for event in events]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+
+    async def enforced(self, revision: int) -> None:
+        await self._state.enforced(revision)
+        await self._in_force.wait()
+
     async def run(self) -> None:
         """Until cancelled or dismissed. The kernel is left enforcing either way."""
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.dataplane.run())
                 await self._state.restore()
-                tasks.create_task(self._note_restored())
+                tasks.create_task(self._save_settings())
                 tasks.create_task(self._state.end_unconfirmed_trials())
                 tasks.create_task(self._follower.run())
                 tasks.create_task(self._reporter.run())
-                tasks.create_task(self._announcer.run())
+                tasks.create_task(self._announce())
+                tasks.create_task(self._claims.run())
                 tasks.create_task(self.attacher.run())
                 await self._membership.run()
                 raise ShutdownOrdered(f"the controller dismissed this host: {self._shutdown_order}")
@@ -123,11 +163,48 @@ class Agent:
     def _on_status(self, message: FromDataplane) -> None:
         self._reporter.on_status(message)
         self.attacher.on_status(message)
+        if message.HasField("host_endpoint_status_update"):
+            self._membership.heartbeat_now()
 
-    async def _note_restored(self) -> None:
-        if self._state.cursor.revision:
-            await self.dataplane.submit([])
-        self.restored.set()
+    async def _announce(self) -> None:
+        """Not before running workloads are claimed again: the tunnel might get one's address."""
+        await self._takeover.has_batch.wait()
+        # At boot the addresses come one by one, and announcing each step would add revisions.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ADDRESS_WAIT_SECONDS):
+                while self._addresses() < self._saved_addresses:
+                    await asyncio.sleep(_ADDRESS_LOOK_SECONDS)
+        await self._announcer.run()
+
+    def _addresses(self) -> set[str]:
+        network = self.dataplane.host_network
+        return {network.ipv4_address, network.ipv6_address} - {""}
+
+    async def _save_settings(self) -> None:
+        """Only settings with which the kernel took the rules are fit for the next boot."""
+        await self.dataplane.submit([])
+        self._membership.heartbeat_now()
+        while True:
+            try:
+                await asyncio.to_thread(self._folder.write_settings, self._settings)
+                self._settings_problem = ""
+                return
+            except OSError as error:
+                self._settings_problem = f"cannot save the settings for the next boot: {error}"
+            finally:
+                self._in_force.set()
+            await asyncio.sleep(_DISK_RETRY_SECONDS)
+
+    def _broken_host_endpoints(self) -> list[str]:
+        return [
+            f"the host endpoint {endpoint.name} is in error"
+            for endpoint in self.endpoints
+            if (endpoint.kind, endpoint.status) == ("host", "error")
+        ]
+
+    def is_protected(self) -> bool:
+        is_enforced = self.dataplane.health.in_sync and not self._settings.audit
+        return is_enforced and self._saved.is_protecting and not self._broken_host_endpoints()
 
     def _on_shutdown(self, diagnostics: str) -> None:
         self._shutdown_order = diagnostics
@@ -136,7 +213,12 @@ class Agent:
         health = self.dataplane.health
         problems = [
             health.problem,
+            "" if health.in_sync else "no policy is enforced yet",
+            *self._broken_host_endpoints(),
             self._state.disk_problem,
+            self._saved.problem,
+            self._settings_problem,
+            self.attacher.problem,
             self._announcer.problem,
             self.dataplane.host_network.problem,
         ]

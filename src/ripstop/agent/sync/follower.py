@@ -5,6 +5,7 @@ import logging
 
 from ripstop import rpc
 from ripstop.agent.sync.host_state import FeedBatch, HostState
+from ripstop.agent.sync.takeover import Takeover
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.feed_pb2 import PollRequest, PollResponse
 from ripstop.messages.items import is_item
@@ -21,25 +22,36 @@ _MAX_TIMEOUT = 60.0
 
 class FeedFollower:
     def __init__(
-        self, feed: FeedProtocol, node: str, state: HostState, *, can_fail_over: bool
+        self,
+        feed: FeedProtocol,
+        node: str,
+        state: HostState,
+        takeover: Takeover,
+        *,
+        can_fail_over: bool,
     ) -> None:
         self._feed = feed
         self._node = node
         self._state = state
+        self._takeover = takeover
         # Only a poll that comes back shows that a controller is alive, so with another one to
         # turn to, polls are short.
         self._long_poll = 1.0 if can_fail_over else 10.0
         self._min_timeout = self._timeout = 1.5 if can_fail_over else 10.0
         self.notice = ""
         self.is_connected = False
+        self.has_failed = asyncio.Event()
 
     async def run(self) -> None:
         backoff = Backoff(_FIRST_PAUSE, _MAX_PAUSE, factor=1.5)
         while True:
             try:
-                batch = await self._next_batch()
+                batch, response = await self._next_batch()
+                self.is_connected = True
+                await self._takeover.take(batch, response)
             except rpc.RpcError as error:
                 self.is_connected = False
+                self.has_failed.set()
                 has_warned, pause = backoff.is_at_longest, backoff.next_pause()
                 if backoff.is_at_longest and not has_warned:
                     log.warning("no controller answers; the rules stay in force: %s", error)
@@ -48,16 +60,15 @@ class FeedFollower:
                     self._timeout = min(self._timeout * 2, _MAX_TIMEOUT)
                 await asyncio.sleep(pause)
                 continue
-            self.is_connected = True
             if backoff.is_at_longest:
                 log.info("the controller answers again, at revision %d", batch.cursor.revision)
             backoff.reset()
             self._timeout = self._min_timeout
-            await self._state.take(batch)
             if self._state.disk_problem:
                 await asyncio.sleep(_DISK_RETRY_SECONDS)
 
-    async def _next_batch(self) -> FeedBatch:
+    async def _next_batch(self) -> tuple[FeedBatch, PollResponse]:
+        """With its last page."""
         updates: list[ToDataplane] = []
         next_page = b""
         while True:
@@ -76,7 +87,7 @@ class FeedFollower:
             )
             log.warning("%s; following it", self.notice)
         trial = response.trial if response.HasField("trial") else None
-        return FeedBatch(updates, response.cursor, response.snapshot, trial)
+        return FeedBatch(updates, response.cursor, response.snapshot, trial), response
 
     async def _poll(self, next_page: bytes) -> PollResponse:
         request = PollRequest(

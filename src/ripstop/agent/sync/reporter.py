@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from ripstop import rpc
 from ripstop.agent.sync.host_state import HostState
@@ -19,10 +20,13 @@ _RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=2.0)
 
 
 class Reporter:
-    def __init__(self, feed: FeedProtocol, node: str, state: HostState) -> None:
+    def __init__(
+        self, feed: FeedProtocol, node: str, state: HostState, is_protected: Callable[[], bool]
+    ) -> None:
         self._feed = feed
         self._node = node
         self._state = state
+        self._is_protected = is_protected
         self.endpoints: dict[bytes, EndpointReport] = {}
         self._due = asyncio.Event()
 
@@ -52,7 +56,12 @@ class Reporter:
             await wait_at_most(self._due, _REPEAT_SECONDS)
             self._due.clear()
             applied = await self._state.applied()
-            report = NodeReport(node=self._node, applied=applied, endpoints=self.endpoints.values())
+            report = NodeReport(
+                node=self._node,
+                applied=applied,
+                endpoints=self.endpoints.values(),
+                protected=self._is_protected(),
+            )
             try:
                 await self._feed.report.with_options(retry=_RETRY).aio(report)
             except rpc.RpcError as error:

@@ -12,14 +12,14 @@ from ripstop.cli.options.common import FILE, each_of, pick
 from ripstop.cli.options.daemon import MONITOR_OPTIONS, RETENTION_OPTIONS, data_option
 from ripstop.cli.options.target import address_list
 from ripstop.cli.output import BadInput
-from ripstop.cli.settings import ConfigurableCommand
+from ripstop.cli.restoring import RestoringCommand
 from ripstop.daemons.agent import run_agent
 from ripstop.daemons.defaults import DEFAULT_ADDRESS, NODE_CREDENTIALS
 from ripstop.daemons.process import MonitorOptions
 from ripstop.protocols.trust.files import CredentialsFile
 
 
-@click.command(cls=ConfigurableCommand, table="agent")
+@click.command(cls=RestoringCommand, table="agent")
 @click.option(
     "--controller",
     metavar="ADDRESS[,…]",

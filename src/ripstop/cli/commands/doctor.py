@@ -1,28 +1,44 @@
 """`ripstop doctor`"""
 
+import os
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
 
-from ripstop.cli.options.common import pick
+from ripstop.cli.commands import agent, up
+from ripstop.cli.options.common import FILE, pick
+from ripstop.cli.options.daemon import data_option
 from ripstop.cli.options.host import backend_option, interface_prefix_option, mark_mask_option
-from ripstop.cli.output import json_option, print_json
+from ripstop.cli.output import BadInput, json_option, print_json
+from ripstop.cli.settings import CONFIG, ConfigurableCommand
+from ripstop.daemons.agent import usual_socket
+from ripstop.daemons.diagnosis import check_protection
+from ripstop.daemons.restore import find_state
 from ripstop.host.settings import DataplaneSettings
 from ripstop.integrations.podman.diagnosis import check_containers
-from ripstop.kernel.diagnosis import Level, diagnose
+from ripstop.kernel.diagnosis import Finding, Level, diagnose
 from ripstop.plumbing.text import printable
 
 
-@click.command()
+@click.command(
+    cls=ConfigurableCommand,
+    table="agent",
+    borrowed=("data", "agent-socket", "backend", "interface-prefix", "mark-mask"),
+    or_up=True,
+)
+@data_option
+@click.option("--socket", "--agent-socket", "agent_socket", type=FILE, help="The agent's socket.")
 @backend_option
 @interface_prefix_option
 @mark_mask_option
 @json_option
-def command(as_json: bool, **given: Any) -> None:
+def command(data: Path, agent_socket: Path | None, as_json: bool, **given: Any) -> None:
     """Name what would keep the agent from working on this host, and the cure.
 
-    It also lists podman's containers that no workload policy covers.
+    It says whether the host is protected, checks the settings file, and lists podman's containers
+    that no workload policy covers.
     It changes nothing. The exit status is 1 if there is a problem.
 
     \b
@@ -30,7 +46,10 @@ def command(as_json: bool, **given: Any) -> None:
       sudo ripstop doctor
     """
     settings = pick(DataplaneSettings, given)
-    findings = diagnose(settings.backend, settings) + check_containers()
+    findings = diagnose(settings.backend, settings) + check_containers() + _check_settings()
+    if findings[0].level is not Level.PROBLEM:  # It has the privileges to look.
+        folder = find_state(data)
+        findings += check_protection(folder, agent_socket or usual_socket(folder.data))
     if as_json:
         print_json([asdict(finding) for finding in findings])
     else:
@@ -40,3 +59,16 @@ def command(as_json: bool, **given: Any) -> None:
                 click.echo(printable(f"{'':<8} cure: {finding.cure}"))
     if any(finding.level is Level.PROBLEM for finding in findings):
         raise SystemExit(1)
+
+
+def _check_settings() -> list[Finding]:
+    path = click.get_current_context().meta[CONFIG]
+    findings: list[Finding] = []
+    for daemon in (agent, up) if os.path.lexists(path) else ():
+        try:
+            daemon.command.check_file(path)
+        except BadInput as error:
+            cure = "correct it, or the service will not start again"
+            lines = error.message.splitlines()
+            findings += (Finding("settings", Level.PROBLEM, line, cure) for line in lines)
+    return findings

@@ -3,32 +3,36 @@
 import asyncio
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
 from ripstop import rpc
+from ripstop.agent.attach.kept_claims import KeptClaims
+from ripstop.cli import units
+from ripstop.cli.commands import agent
 from ripstop.cli.connection import as_messages
 from ripstop.cli.options.daemon import data_option
 from ripstop.cli.options.host import name_option
 from ripstop.cli.options.labels import label_option
 from ripstop.cli.options.target import address_list
 from ripstop.cli.output import BadInput, json_option, print_json
-from ripstop.cli.settings import ConfigurableCommand
+from ripstop.cli.settings import CONFIG, TABLES, ConfigurableCommand
+from ripstop.cli.settings_file import SettingsFile
 from ripstop.daemons.defaults import NODE_CREDENTIALS, is_local
 from ripstop.daemons.host_addresses import uplink_addresses
+from ripstop.daemons.restore import find_state
+from ripstop.kernel.lock import running_agent
+from ripstop.plumbing.text import printable
+from ripstop.protocols.hosts import HostsProtocol
 from ripstop.protocols.renewal import renew
 from ripstop.protocols.target import Target
 from ripstop.protocols.trust.files import CredentialsError, CredentialsFile
 from ripstop.protocols.trust.joining import join
 from ripstop.protocols.trust.tokens import JoinToken, pin_of
 
-SYSTEMD_RUNS = Path("/run/systemd/system")
-_UNIT = "ripstop-agent.service"
 _MAX_TOKEN = 4096
 
 
@@ -45,7 +49,11 @@ _MAX_TOKEN = 4096
     help="An address for the HostEndpoint; may be repeated.",
 )
 @data_option
-@click.option("--start/--no-start", default=True, help=f"Enable and start {_UNIT}, if installed.")
+@click.option(
+    "--start/--no-start",
+    default=True,
+    help=f"Enable and start {units.AGENT} in place of {units.UP}, if installed.",
+)
 @json_option
 def command(
     controllers: str,
@@ -70,6 +78,8 @@ def command(
     if addresses and not labels:
         raise click.UsageError("--address is for the HostEndpoint, so it needs a --label")
     servers, path = controllers.split(","), data / NODE_CREDENTIALS
+    if units.ask("is-active", units.UP) or units.ask("is-enabled", units.UP):
+        _require_settings_carried_over()
     with as_messages(servers):
         token = _read_token()
         member = _present_name(path, servers, token)
@@ -80,13 +90,15 @@ def command(
             if labels and not addresses:
                 addresses = uplink_addresses(rpc.Address.parse(servers[0]).host)
             join(servers, token, name, path, labels, addresses)
+        asyncio.run(_hand_over_workloads(data, Target.secured(servers, path), name))
     is_staged = bool(labels) and not member
     started = start and _start_agent(restart=not member)
     if as_json:
         print_json({"name": name, "new": not member, "staged": is_staged, "started": started})
         return
+    stop = "stop `ripstop up`, and " if not member and running_agent() else ""
     click.echo(f"already a member as {name}; nothing changed" if member else f"joined as {name}")
-    click.echo(f"{_UNIT} runs" if started else f"now run: ripstop agent --data {data}")
+    click.echo(f"{units.AGENT} runs" if started else f"now {stop}run: ripstop agent --data {data}")
     if is_staged:
         click.echo(
             f"its HostEndpoint is staged; next, as an admin: ripstop enforce {name} --dry-run"
@@ -114,17 +126,45 @@ def _present_name(path: Path, servers: Sequence[str], token: JoinToken) -> str:
     return file.name
 
 
+def _require_settings_carried_over() -> None:
+    """The agent reads its own table. Without a failsafe of `[up]` it might lock somebody out."""
+    path = click.get_current_context().meta[CONFIG]
+    if not path.exists():
+        return
+    file = SettingsFile(path, TABLES)
+    up, own = ({key for key, *_ in file.entries(table)} for table in ("up", "agent"))
+    if lacking := sorted(up.intersection(agent.command.keys) - own - {"name"}):
+        raise BadInput(
+            f"{path}: the agent that takes over from `ripstop up` does not read [up]; "
+            f"first give [agent] these settings too: {', '.join(lacking)}"
+        )
+
+
+async def _hand_over_workloads(data: Path, target: Target, name: str) -> None:
+    """Has the cluster take over the running workloads, while `up` still serves them."""
+    kept = KeptClaims(find_state(data).claims)
+    links = [link for _, link in socket.if_nameindex()]
+    hosts = rpc.get_proxy(HostsProtocol, list(target.addresses), **target.proxy_options)
+    try:
+        await kept.claim_again(hosts, name, links)
+    finally:
+        rpc.stop_proxy(hosts)
+    if kept.refusals:
+        lines = [
+            f"joined as {name}, but left the host as it was: the cluster cannot take over",
+            *(f"  {refusal}" for refusal in kept.refusals.values()),
+            "Correct that or stop those workloads, then run this command again.",
+        ]
+        raise BadInput("\n".join(map(printable, lines)))
+
+
 def _start_agent(*, restart: bool) -> bool:
     """Only where systemd runs and its agent would read these very credentials."""
-    sources = map(click.get_current_context().get_parameter_source, ("config", "data"))
-    is_usual = {ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT}.isdisjoint(sources)
-    if not (is_usual and SYSTEMD_RUNS.is_dir()) or _systemctl("cat").returncode:
+    if not units.ask("cat", units.AGENT):
         return False
-    for action in ("enable", "restart" if restart else "start"):
-        if (result := _systemctl(action)).returncode:
-            raise BadInput(f"joined, but cannot {action} {_UNIT}: {result.stderr.strip()}")
+    units.tell("enable", units.AGENT, "joined")
+    # The rules stay in force between the two.
+    for action in ("disable", "stop") if units.ask("cat", units.UP) else ():
+        units.tell(action, units.UP, "joined")
+    units.tell("restart" if restart else "start", units.AGENT, "joined")
     return True
-
-
-def _systemctl(action: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["systemctl", action, _UNIT], capture_output=True, text=True)

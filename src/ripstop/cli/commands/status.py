@@ -38,7 +38,9 @@ def command(endpoints: bool, controller: ControllerTarget, as_json: bool) -> Non
         click.echo("no host has joined yet")
         return
     click.echo()
-    print_table(("HOST", "STATE", "REVISION", "ENDPOINTS", "NOTE"), map(_as_row, status.nodes))
+    print_table(
+        ("HOST", "STATE", "REVISION", "ENDPOINTS", "PROTECTED", "NOTE"), map(_as_row, status.nodes)
+    )
     rows = [
         (node.name, endpoint.name, endpoint.kind, endpoint.status, endpoint.reason)
         for node in status.nodes
@@ -60,7 +62,20 @@ def _print_kubernetes(mirror: MirrorStatus) -> None:
 def _as_row(node: NodeStatus) -> tuple[object, ...]:
     up = sum(endpoint.status == "up" for endpoint in node.endpoints)
     endpoints = f"{up}/{len(node.endpoints)} up"
-    return node.name, host_state(node), node.applied_revision, endpoints, node.health_report
+    protected = {True: "yes", False: "no", None: "unknown"}[_is_protected(node)]
+    return (
+        node.name,
+        host_state(node),
+        node.applied_revision,
+        endpoints,
+        protected,
+        node.health_report,
+    )
+
+
+def _is_protected(node: NodeStatus) -> bool | None:
+    """Nobody can tell of a host that is silent, or that does not enforce what it should."""
+    return node.protected if node.live and (node.healthy or not node.protected) else None
 
 
 def _as_json(status: StatusResponse) -> dict[str, object]:
@@ -75,6 +90,7 @@ def _as_json(status: StatusResponse) -> dict[str, object]:
         {
             "name": node.name,
             "state": host_state(node),
+            "protected": _is_protected(node),
             "addresses": list(node.addresses),
             "note": node.health_report,
             "applied_revision": node.applied_revision,

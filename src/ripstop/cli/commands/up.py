@@ -12,12 +12,12 @@ from ripstop.cli.options.controller import CONTROLLER_OPTIONS, read_controller_o
 from ripstop.cli.options.daemon import MONITOR_OPTIONS, RETENTION_OPTIONS, data_option
 from ripstop.cli.options.labels import label_option
 from ripstop.cli.output import BadInput
-from ripstop.cli.settings import ConfigurableCommand
+from ripstop.cli.restoring import RestoringCommand
 from ripstop.daemons.process import MonitorOptions
 from ripstop.daemons.up import UpOptions, run_up
 
 
-@click.command(cls=ConfigurableCommand, table="up")
+@click.command(cls=RestoringCommand, table="up")
 @click.option(
     "-f",
     "--file",

@@ -24,7 +24,7 @@ from ripstop.controller.store import (
     Unavailable,
 )
 from ripstop.controller.store.checksum import Checksum
-from ripstop.database import DatabaseError, Format, open_database
+from ripstop.database import Damaged, DatabaseError, Format, open_database
 from ripstop.plumbing.waiting import wait_at_most
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class SqliteStore:
             self._revision, self._checksum = self._verify()
         except (sqlite3.Error, ValueError, TypeError) as error:
             self._db.close()
-            damaged = DatabaseError(f"{path} is damaged ({error}): {_FORMAT.cure}")
+            damaged = Damaged(path, str(error), _FORMAT)
             raise StoreError(str(damaged)) from damaged
         self._has_log = True
         # Nobody else has the file open, so recent batches need only be kept in memory.

@@ -1,0 +1,45 @@
+"""`ripstop restore-rules`"""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from ripstop.cli.output import json_option, print_json
+from ripstop.cli.restoring import data_in_settings
+from ripstop.daemons.defaults import DEFAULT_DATA
+from ripstop.daemons.restore import find_state, restore_rules
+from ripstop.plumbing.text import printable
+
+
+@click.command()
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path),
+    envvar="RIPSTOP_DATA",
+    show_default="the one that the agent last used",
+    help="The folder with the saved state.",
+)
+@json_option
+def command(data: Path | None, as_json: bool) -> None:
+    """Put this host's saved rules back, as ripstop-rules.service does at boot.
+
+    It needs nothing but the saved state, and leaves rules that are in force alone. The exit status
+    is 1 if the saved rules cannot be used; a protected host then has only its failsafes open.
+
+    \b
+    Example:
+      sudo ripstop restore-rules
+    """
+    restored = restore_rules(find_state(data or DEFAULT_DATA))
+    if restored.outcome == "none" and not data:
+        # An agent that the units did not start has left no word of its folder.
+        named = data_in_settings(os.environ.get("RIPSTOP_CONFIG", ""), ["agent", "up"])
+        restored = restore_rules(find_state(named))
+    if as_json:
+        print_json(asdict(restored))
+    else:
+        click.echo("\n".join(map(printable, restored.lines())))
+    if restored.outcome in ("closed", "failed"):
+        raise SystemExit(1)

@@ -1,0 +1,123 @@
+"""Whether a share protects the host itself, and the shares that keep it so when nothing else does.
+
+A *held* item is one that the host enforces on its own authority. Its name has a prefix that no
+manifest's can have, so it never clashes with what a controller sends.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from ripstop.host.host_endpoints import ANY_INTERFACE
+from ripstop.messages import dataplane_pb2 as pb
+from ripstop.messages.items import key_of, rank_of
+
+_HELD = "held:"
+_DEFAULT_ALLOW = "projectcalico-default-allow"
+_SET_FIELDS = [field.name for field in pb.Rule.DESCRIPTOR.fields if field.name.endswith("set_ids")]
+
+
+def policed_directions(share: Iterable[pb.ToDataplane]) -> set[str]:
+    """Those of "ingress" and "egress" in which some host endpoint does not simply allow all."""
+    directions = set()
+    for update in _host_endpoints(share):
+        if _DEFAULT_ALLOW not in (name.removeprefix(_HELD) for name in update.endpoint.profile_ids):
+            directions |= {"ingress", "egress"}
+        for tier in _tiers(update.endpoint):
+            if any(map(_is_enforced, tier.ingress_policies)):
+                directions.add("ingress")
+            if any(map(_is_enforced, tier.egress_policies)):
+                directions.add("egress")
+    return directions
+
+
+def loses_protection(before: Iterable[pb.ToDataplane], after: Iterable[pb.ToDataplane]) -> bool:
+    had, has = policed_directions(before), policed_directions(after)
+    return "ingress" in had - has or (bool(had) and not has)
+
+
+def held_items(share: Iterable[pb.ToDataplane]) -> list[pb.ToDataplane]:
+    return [message for message in share if _name_of(message).startswith(_HELD)]
+
+
+def hold(share: Sequence[pb.ToDataplane]) -> list[pb.ToDataplane]:
+    """The share's host endpoints and all that they refer to, as held items."""
+    items: dict[bytes, list[pb.ToDataplane]] = {}
+    for message in share:
+        items.setdefault(key_of(message), []).append(message)
+    due = [key_of(message) for message in share if message.HasField("host_endpoint_update")]
+    held = []
+    while due:
+        for message in items.pop(due.pop(), ()):
+            held.append(copy := pb.ToDataplane.FromString(message.SerializeToString()))
+            due += map(key_of, _rename(copy))
+    return sorted(held, key=rank_of)
+
+
+def failsafes_only() -> list[pb.ToDataplane]:
+    """Closes every interface but loopback."""
+    allow = [pb.Rule(action="allow")]
+    profile = pb.ProfileUpdate(
+        id=pb.ProfileID(name=_DEFAULT_ALLOW),
+        profile=pb.Profile(inbound_rules=allow, outbound_rules=allow),
+    )
+    endpoints = {
+        "failsafes-only": pb.HostEndpoint(name=ANY_INTERFACE),
+        "failsafes-only/lo": pb.HostEndpoint(name="lo", profile_ids=[_DEFAULT_ALLOW]),
+    }
+    updates = (
+        pb.HostEndpointUpdate(id=pb.HostEndpointID(endpoint_id=name), endpoint=endpoint)
+        for name, endpoint in endpoints.items()
+    )
+    hosts = (pb.ToDataplane(host_endpoint_update=update) for update in updates)
+    return hold([pb.ToDataplane(profile_update=profile), *hosts])
+
+
+def _host_endpoints(share: Iterable[pb.ToDataplane]) -> Iterator[pb.HostEndpointUpdate]:
+    return (each.host_endpoint_update for each in share if each.HasField("host_endpoint_update"))
+
+
+def _tiers(host: pb.HostEndpoint) -> list[pb.TierInfo]:
+    return [*host.tiers, *host.untracked_tiers, *host.pre_dnat_tiers, *host.forward_tiers]
+
+
+def _is_enforced(policy: pb.PolicyID) -> bool:
+    return not policy.kind.startswith("Staged")
+
+
+def _name_of(message: pb.ToDataplane) -> str:
+    return (
+        message.host_endpoint_update.id.endpoint_id
+        or message.policy_update.id.name
+        or message.profile_update.id.name
+        or message.ipset_update.id
+        or message.ipset_delta_update.id
+    )
+
+
+def _rename(message: pb.ToDataplane) -> Iterator[pb.ToDataplane]:
+    """Makes it a held item. Yields what it refers to, by the former names."""
+    rules: list[pb.Rule] = []
+    if message.HasField("host_endpoint_update"):
+        host = message.host_endpoint_update
+        host.id.endpoint_id = _HELD + host.id.endpoint_id
+        for index, name in enumerate(host.endpoint.profile_ids):
+            yield pb.ToDataplane(profile_remove=pb.ProfileRemove(id=pb.ProfileID(name=name)))
+            host.endpoint.profile_ids[index] = _HELD + name
+        for tier in _tiers(host.endpoint):
+            for named in (*tier.ingress_policies, *tier.egress_policies):
+                yield pb.ToDataplane(policy_remove=pb.PolicyRemove(id=named))
+                named.name = _HELD + named.name
+    elif message.HasField("policy_update"):
+        policy = message.policy_update
+        policy.id.name = _HELD + policy.id.name
+        rules = [*policy.policy.inbound_rules, *policy.policy.outbound_rules]
+    elif message.HasField("profile_update"):
+        profile = message.profile_update
+        profile.id.name = _HELD + profile.id.name
+        rules = [*profile.profile.inbound_rules, *profile.profile.outbound_rules]
+    else:
+        ip_set = getattr(message, message.WhichOneof("payload") or "")
+        ip_set.id = _HELD + ip_set.id
+    for ids in (getattr(rule, field) for rule in rules for field in _SET_FIELDS):
+        for index, name in enumerate(ids):
+            yield pb.ToDataplane(ipset_remove=pb.IPSetRemove(id=name))
+            ids[index] = _HELD + name
