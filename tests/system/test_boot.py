@@ -116,6 +116,7 @@ def test_damaged_state_falls_to_the_next_good_source(box):
     assert (box.data / "store.db.damaged").exists()
 
 
+@pytest.mark.heavy
 def test_cleanup_ends_protection_across_reboots(box):
     up = protect(box)
     assert "the agent protects this host" in box.run("doctor")
@@ -129,6 +130,7 @@ def test_cleanup_ends_protection_across_reboots(box):
     assert "does NOT protect" in box.run("doctor")
 
 
+@pytest.mark.heavy
 @with_own_mounts
 def test_a_full_disk_lets_no_restart_undo_a_revocation(box):
     def fill(folder):

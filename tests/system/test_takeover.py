@@ -18,6 +18,8 @@ from tests.support.host import Peer, dropped, passes
 from tests.support.rebooting import Rebooting, allowing, stop
 from tests.support.steady import steady_probes
 
+pytestmark = pytest.mark.heavy
+
 HOLDS = "keeps the policy that it had"
 WEB = allowing(8080, selector="app == 'web'", name="web")
 

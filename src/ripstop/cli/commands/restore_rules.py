@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ripstop.cli.options.daemon import data_option
 from ripstop.cli.output import json_option, print_json
 from ripstop.cli.restoring import data_in_settings
 from ripstop.daemons.defaults import DEFAULT_DATA
@@ -14,15 +15,9 @@ from ripstop.plumbing.text import printable
 
 
 @click.command()
-@click.option(
-    "--data",
-    type=click.Path(path_type=Path),
-    envvar="RIPSTOP_DATA",
-    show_default="the one that the agent last used",
-    help="The folder with the saved state.",
-)
+@data_option
 @json_option
-def command(data: Path | None, as_json: bool) -> None:
+def command(data: Path, as_json: bool) -> None:
     """Put this host's saved rules back, as ripstop-rules.service does at boot.
 
     It needs nothing but the saved state, and leaves rules that are in force alone. The exit status
@@ -32,8 +27,8 @@ def command(data: Path | None, as_json: bool) -> None:
     Example:
       sudo ripstop restore-rules
     """
-    restored = restore_rules(find_state(data or DEFAULT_DATA))
-    if restored.outcome == "none" and not data:
+    restored = restore_rules(find_state(data))
+    if restored.outcome == "none" and data == DEFAULT_DATA:
         # An agent that the units did not start has left no word of its folder.
         named = data_in_settings(os.environ.get("RIPSTOP_CONFIG", ""), ["agent", "up"])
         restored = restore_rules(find_state(named))
