@@ -41,6 +41,8 @@ class Link:
     """It can carry packets: it is switched on, and so is whatever is at its other end."""
     vxlan: Vxlan | None = None
     alias: str = ""
+    master: int = 0
+    """The index of the bridge, bond or VRF that it is a port of."""
 
 
 def decode_link(body: bytes) -> Link:
@@ -58,6 +60,7 @@ def decode_link(body: bytes) -> Link:
         up=bool(flags & IFF_RUNNING),
         vxlan=_decode_vxlan(info.get(IFLA_INFO_DATA, b"")) if kind == "vxlan" else None,
         alias=codec.decode_text(found.get(IFLA_IFALIAS, b"")),
+        master=codec.decode_u32(found.get(IFLA_MASTER)),
     )
 
 

@@ -8,6 +8,7 @@ from ripstop.kernel.links import Links
 from ripstop.kernel.neighbours import Fdb, Neighbours
 from ripstop.kernel.netlink.channel import NETLINK_ROUTE, Channel
 from ripstop.kernel.netns import NetNamespace
+from ripstop.kernel.route_rules import RouteRules
 from ripstop.kernel.routes import Routes
 from ripstop.kernel.sysctls import Sysctls
 
@@ -23,6 +24,7 @@ class Network:
         self.links = Links(self._channel)
         self.addresses = Addresses(self._channel)
         self.routes = Routes(self._channel)
+        self.route_rules = RouteRules(self._channel)
         self.neighbours = Neighbours(self._channel)
         self.fdb = Fdb(self._channel)
         self.sysctls = Sysctls(self._namespace)

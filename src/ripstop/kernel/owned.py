@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from ripstop.kernel.neighbours import Neighbour
+from ripstop.kernel.route_rules import RouteRule
 from ripstop.kernel.routes import RIPSTOP, Route
 from ripstop.kernel.sysctls import Sysctls
 
@@ -34,7 +35,7 @@ class Failure:
         return f"{self.what}: {self.error.strerror}"
 
 
-Entry = TypeVar("Entry", Route, Neighbour)
+Entry = TypeVar("Entry", Route, RouteRule, Neighbour)
 
 
 class Table(Protocol[Entry]):
@@ -43,21 +44,23 @@ class Table(Protocol[Entry]):
     def delete(self, entry: Entry, /) -> None: ...
 
 
-def _key(entry: Route | Neighbour) -> Hashable:
+def _key(entry: Route | RouteRule | Neighbour) -> Hashable:
     """What the kernel tells entries apart by."""
     if isinstance(entry, Route):
-        return entry.destination, entry.metric
-    return entry.index, entry.ip
+        return entry.destination, entry.metric, entry.table
+    return entry if isinstance(entry, RouteRule) else (entry.index, entry.ip)
 
 
-def _name(entry: Route | Neighbour) -> str:
+def _name(entry: Route | RouteRule | Neighbour) -> str:
+    if isinstance(entry, RouteRule):
+        return f"the routing rule for {entry.source}"
     if isinstance(entry, Route):
         return f"the route to {entry.destination}"
     return f"the neighbour entry for {entry.ip}"
 
 
 class OwnedEntries(Generic[Entry]):
-    """Routes or neighbours. Those that bear our protocol number, and no others, are deleted."""
+    """Routes, routing rules or neighbours. Only those with our protocol number are deleted."""
 
     def __init__(self, table: Table[Entry]) -> None:
         self._table: Table[Entry] = table

@@ -1,4 +1,4 @@
-"""Routes in the main table."""
+"""Routes in the main table, and in our own."""
 
 import errno
 import socket
@@ -15,7 +15,7 @@ RIPSTOP = 82
 """The protocol number that marks a route or a neighbour as the agent's."""
 
 RTMSG = struct.Struct("=BBBBBBBBI")
-RTA_DST, RTA_OIF, RTA_GATEWAY, RTA_PRIORITY = 1, 4, 5, 6
+RTA_DST, RTA_OIF, RTA_GATEWAY, RTA_PRIORITY, RTA_TABLE = 1, 4, 5, 6, 15
 RT_TABLE_MAIN = 254
 RTN_UNICAST, RTN_BLACKHOLE = 1, 6
 RT_SCOPE_UNIVERSE, RT_SCOPE_LINK, RT_SCOPE_NOWHERE = 0, 253, 255
@@ -33,14 +33,15 @@ class Route:
     metric: int = 0
     protocol: int = RTPROT_STATIC
     blackhole: bool = False
+    table: int = RT_TABLE_MAIN
 
 
 def decode_route(body: bytes) -> Route | None:
-    """None for anything but a unicast or blackhole IP route in the main table."""
+    """None for anything but a unicast or blackhole IP route that is ours or in the main table."""
     family, length, _, _, table, protocol, _, kind, flags = RTMSG.unpack_from(body)
-    if family not in _ANY_ADDRESS or table != RT_TABLE_MAIN or flags & RTM_F_CLONED:
+    if family not in _ANY_ADDRESS or flags & RTM_F_CLONED:
         return None
-    if kind not in (RTN_UNICAST, RTN_BLACKHOLE):
+    if kind not in (RTN_UNICAST, RTN_BLACKHOLE) or (table != RT_TABLE_MAIN and protocol != RIPSTOP):
         return None
     found = codec.decode_attributes(body, RTMSG.size)
     network = codec.decode_ip(found[RTA_DST]) if length else _ANY_ADDRESS[family]
@@ -52,6 +53,7 @@ def decode_route(body: bytes) -> Route | None:
         metric=codec.decode_u32(found.get(RTA_PRIORITY)),
         protocol=protocol,
         blackhole=kind == RTN_BLACKHOLE,
+        table=codec.decode_u32(found.get(RTA_TABLE)) or table,
     )
 
 
@@ -60,8 +62,8 @@ def _encode(route: Route, scope: int) -> bytes:
     family = codec.family_of(network)
     flags = RTNH_F_ONLINK if route.onlink else 0
     kind = RTN_BLACKHOLE if route.blackhole else RTN_UNICAST
-    body = RTMSG.pack(family, int(length), 0, 0, RT_TABLE_MAIN, route.protocol, scope, kind, flags)
-    body += codec.ip(RTA_DST, network)
+    body = RTMSG.pack(family, int(length), 0, 0, 0, route.protocol, scope, kind, flags)
+    body += codec.ip(RTA_DST, network) + codec.u32(RTA_TABLE, route.table)
     if route.index:
         body += codec.u32(RTA_OIF, route.index)
     if route.gateway:
