@@ -5,6 +5,9 @@ asked for. Only hosts that have joined count: nothing enforces the endpoints of 
 """
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
 
 from ripstop.controller.catalog import PREFIX as OBJECTS
 from ripstop.controller.catalog import Catalog, Parsed, annotations_of
@@ -12,7 +15,7 @@ from ripstop.controller.edits import Edit
 from ripstop.controller.nodes import PREFIX as NODES
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Snapshot
-from ripstop.manifests import Document
+from ripstop.manifests import Document, ManifestError
 from ripstop.manifests.hosts import UNPROTECT
 from ripstop.messages.records_pb2 import ObjectRecord
 from ripstop.policy.base import Key, Object
@@ -103,6 +106,11 @@ def _named_in(document: str) -> set[str]:
 
 
 def _objects(snapshot: Snapshot) -> dict[Key, Object]:
-    values = (value for key, value in snapshot.values.items() if key.startswith(OBJECTS))
-    documents = (Document.from_json(ObjectRecord.FromString(value).document) for value in values)
-    return {document.key: document.object for document in documents}
+    """Without those that cannot be read: a restore is the cure for them."""
+    objects = {}
+    for key, value in snapshot.values.items():
+        if key.startswith(OBJECTS):
+            with suppress(DecodeError, ManifestError):
+                item = Document.from_json(ObjectRecord.FromString(value).document).object
+                objects[item.key] = item
+    return objects
