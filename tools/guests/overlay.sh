@@ -11,8 +11,8 @@ overlay() {
     mount -t overlay overlay -o "lowerdir=$1,upperdir=$2/changes,workdir=$2/work" "$root"
 }
 
-# online ROOT CHECKOUT DIR: an overlay with the checkout at /mnt, where pip works as on this machine.
-online() {
+# with_checkout ROOT CHECKOUT DIR: an overlay with it at /mnt, where pip works as on this machine.
+with_checkout() {
     local file
     mkdir -p "$3/borrowed"
     for file in /etc/{resolv.conf,hosts,pip.conf,ssl/certs/ca-certificates.crt} "${PIP_CERT-}"; do

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # wheels.sh ROOT CHECKOUT DIR: what the installer downloads, for a guest, in DIR/changes/wheels.
 source "$(dirname "$0")/overlay.sh"
-online "$@"
+with_checkout "$@"
 chroot "$root" sh -ec '
     python3 -m venv /tmp/venv
     /tmp/venv/bin/pip wheel --quiet --wheel-dir /wheels --constraint /mnt/requirements.lock \

@@ -1,7 +1,4 @@
-"""The guests' disks, cached by the content of what they are made from.
-
-Run as a module, this builds what the tests need: `python -m tests.support.guests.images [12] [13]`.
-"""
+"""The guests' disks, cached by the content of what they are made from."""
 
 import fcntl
 import functools
@@ -9,16 +6,19 @@ import hashlib
 import shutil
 import subprocess
 import sys
+import time
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.peers import CACHE, ROOT
 
 DEBIANS = (12, 13)
+RELEASED = "61f05bf"
+"""The commit of 0.1.0, from which the tests upgrade."""
 GUESTS = CACHE.resolve() / "guests"
 SCRIPTS = ROOT / "tools" / "guests"
+_IN_USE_SECONDS = 3600
 
 
 @contextmanager
@@ -43,7 +43,10 @@ def _digest(inputs):
 
 
 def cached(kind, inputs, build, keep=3):
-    """The folder that `build` filled from these inputs. The least recently used ones go."""
+    """The folder that `build` filled from these inputs.
+
+    Beyond `keep`, the least recently used ones go, unless another checkout may still be using them.
+    """
     folder = GUESTS / kind / _digest(inputs)
     done = folder / "done"
     if not done.exists():
@@ -55,8 +58,9 @@ def cached(kind, inputs, build, keep=3):
                 build(folder)
                 others = sorted(folder.parent.glob("*/done"), key=lambda f: -f.stat().st_mtime)
                 for old in others[keep - 1 :]:
-                    old.unlink()
-                    shutil.rmtree(old.parent)
+                    if old.stat().st_mtime < time.time() - _IN_USE_SECONDS:
+                        old.unlink()
+                        shutil.rmtree(old.parent)
                 done.touch()
     done.touch()
     return folder
@@ -68,12 +72,23 @@ def _script(name, *arguments):
     )
 
 
+def _downloading(build):
+    def explained(folder):
+        try:
+            build(folder)
+        except subprocess.CalledProcessError as error:
+            error.add_note("Tests have no network. First run: python -m tests.support.guests")
+            raise
+
+    return explained
+
+
 @functools.cache
 def root(debian):
     def build(folder):
         _script("root.sh", debian)(folder / "root")
 
-    return cached(f"root-{debian}", [SCRIPTS / "root.sh"], build) / "root"
+    return cached(f"root-{debian}", [SCRIPTS / "root.sh"], _downloading(build)) / "root"
 
 
 @functools.cache
@@ -83,34 +98,33 @@ def system(debian):
     return cached(f"system-{debian}", inputs, _script("disk.sh", root(debian)))
 
 
-def _dependencies(debian, checkout):
-    project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
-    return [root(debian).parent.name, project, checkout / "requirements.lock"]
+def _project(checkout):
+    return tomllib.loads((checkout / "pyproject.toml").read_text())["project"]
+
+
+def wheels(debian, checkout=ROOT):
+    """What the installer needs in place of a package index."""
+    needs = [_project(checkout)[key] for key in ("dependencies", "optional-dependencies")]
+    inputs = [root(debian).parent.name, needs, checkout / "requirements.lock"]
+    build = _downloading(_script("wheels.sh", root(debian), checkout))
+    return cached(f"wheels-{debian}", [*inputs, SCRIPTS / "wheels.sh"], build) / "changes/wheels"
 
 
 @functools.cache
 def release(debian, checkout=ROOT):
     """A disk with what the checkout's installer installs. A change of code alone runs no pip."""
+    index = wheels(debian, checkout)
     installed = cached(
         f"installed-{debian}",
-        [*_dependencies(debian, checkout), checkout / "packaging", SCRIPTS / "installed.sh"],
-        _script("installed.sh", root(debian), checkout),
-        keep=10,
+        [str(index), _project(checkout), checkout / "packaging", SCRIPTS / "installed.sh"],
+        _script("installed.sh", root(debian), checkout, index),
     )
     folder = cached(
         f"release-{debian}",
         [installed.name, checkout / "src", checkout / "examples/shop", SCRIPTS / "release.sh"],
         _script("release.sh", root(debian), installed, checkout),
-        keep=20,
     )
     return folder / "disk.img"
-
-
-def wheels(debian, checkout=ROOT):
-    """What the installer needs in place of a package index."""
-    inputs = [*_dependencies(debian, checkout), SCRIPTS / "wheels.sh"]
-    folder = cached(f"wheels-{debian}", inputs, _script("wheels.sh", root(debian), checkout))
-    return folder / "changes" / "wheels"
 
 
 def checkout_of(commit):
@@ -119,13 +133,3 @@ def checkout_of(commit):
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
 
     return cached("checkout", [commit], build)
-
-
-def _build(debian):
-    system(debian)
-    release(debian)
-
-
-if __name__ == "__main__":
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(_build, map(int, sys.argv[1:] or DEBIANS)))
