@@ -89,7 +89,7 @@ def _nat(field: Field, own: tuple[Address, ...]) -> Nat | None:
 
 def _ports(field: Field, *also: str) -> tuple[tuple[NamedPort, ...], tuple[PublishedPort, ...]]:
     ports = []
-    published: dict[tuple[int, Address | None, int], PublishedPort] = {}
+    published: dict[int, dict[PublishedPort, None]] = {}
     for item in field.items():
         item.only("name", "protocol", "port", *also)
         host_port = item["hostPort"].integer(0, MAX_PORT)
@@ -101,10 +101,12 @@ def _ports(field: Field, *also: str) -> tuple[tuple[NamedPort, ...], tuple[Publi
             ports.append(NamedPort(name, protocol, number))
         address = values.address(item["hostIP"]) if item["hostIP"].text() else None
         if host_port:
-            outside = protocol, address, host_port
-            if published.setdefault(outside, PublishedPort(*outside, number)).port != number:
+            new = PublishedPort(protocol, address, host_port, number)
+            same_port = published.setdefault(host_port, {})
+            if any(new.clashes_with(other) and other.port != number for other in same_port):
                 item["hostPort"].error(f"{host_port} is published twice", "use another host port")
-    return tuple(ports), tuple(published.values())
+            same_port[new] = None
+    return tuple(ports), tuple(each for group in published.values() for each in group)
 
 
 def attachment(key: Key, document: Field) -> Attachment:
