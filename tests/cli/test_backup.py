@@ -93,7 +93,10 @@ def test_no_cut_and_no_flipped_bit_goes_unnoticed(file):
     [
         ("--etcd 127.0.0.1:2379", "write https://HOST:2379"),
         ("--etcd http://127.0.0.1,https://127.0.0.2", "use one kind"),
-        ("--etcd https://me:secret@127.0.0.1", "given no password"),
+        ("--etcd https://me:secret@127.0.0.1", "takes no password"),
+        ("--etcd http://127.0.0.1 --etcd-user me:secret", "the name alone"),
+        ("--etcd http://127.0.0.1 --etcd-user me", "need each other"),
+        ("--etcd http://127.0.0.1 --etcd-user me --etcd-password-file none", "cannot read none"),
         ("--etcd http://127.0.0.1 --etcd-prefix /", "a name of its own"),
         ("--etcd http://127.0.0.1 --etcd-ca FILE", "need --etcd https://"),
         ("--etcd https://127.0.0.1 --etcd-ca FILE", "cannot read a PEM certificate"),
@@ -110,6 +113,6 @@ def test_bad_etcd_options(file, options, message):
 def test_the_missing_extra_is_named(file, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("ripstop.controller.store.etcd")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, "aiohttp", None)
+    monkeypatch.setitem(sys.modules, "grpclib", None)
     output = run_command(f"restore {file} --etcd http://127.0.0.1", status=2)
     assert 'pip install ".[etcd]"' in output

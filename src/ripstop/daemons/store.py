@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from ripstop.controller.store import Store
 from ripstop.controller.store.sqlite import SqliteStore
 from ripstop.daemons.errors import DaemonError, require_extra
+from ripstop.protocols.trust.files import CredentialsError, read_secret
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ class StoreOptions:
     etcd_ca: Path | None = None
     etcd_certificate: Path | None = None
     etcd_key: Path | None = None
+    etcd_user: str | None = None
+    etcd_password_file: Path | None = None
     etcd_history: float = 0
 
     @property
@@ -44,16 +47,35 @@ class StoreOptions:
 
 def open_store(options: StoreOptions) -> Store:
     """Raises StoreError."""
-    tls = _etcd_tls(options)
+    tls, password = _etcd_tls(options), _etcd_password(options)
     if not options.etcd:
         return SqliteStore(options.file)
-    require_extra("etcd", "aiohttp", "--etcd")
+    require_extra("etcd", "grpclib", "--etcd")
+    from ripstop.controller.store.etcd.member import Login
     from ripstop.controller.store.etcd.store import EtcdStore
 
     hosts = {urlsplit(url).hostname for url in options.etcd_urls}
     if not tls and hosts - {"localhost", "127.0.0.1", "::1"}:
         log.warning("etcd is reached without TLS: whoever can reach it controls the cluster")
-    return EtcdStore(options.etcd_urls, options.etcd_prefix, tls=tls, history=options.etcd_history)
+    login = Login(options.etcd_user, password) if options.etcd_user else None
+    return EtcdStore(
+        options.etcd_urls, options.etcd_prefix, tls=tls, login=login, history=options.etcd_history
+    )
+
+
+def _etcd_password(options: StoreOptions) -> str:
+    user, path = options.etcd_user, options.etcd_password_file
+    if not (user or path):
+        return ""
+    if not (user and path and options.etcd):
+        raise DaemonError("--etcd-user and --etcd-password-file need each other, and --etcd")
+    try:
+        password = read_secret(path).strip()
+    except CredentialsError as error:
+        raise DaemonError(f"--etcd-password-file: {error}") from None
+    if not password or "\n" in password:
+        raise DaemonError(f"--etcd-password-file: {path} must hold the password alone, on one line")
+    return password
 
 
 def _etcd_tls(options: StoreOptions) -> ssl.SSLContext | None:
@@ -76,4 +98,5 @@ def _etcd_tls(options: StoreOptions) -> ssl.SSLContext | None:
             f"--etcd-certificate: cannot use {certificate} with the key in {key or certificate}: "
             f"{error}; both must be PEM, and the key without a passphrase"
         ) from error
+    context.set_alpn_protocols(["h2"])
     return context

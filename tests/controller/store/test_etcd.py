@@ -3,19 +3,16 @@
 import asyncio
 import random
 import signal
-import subprocess
 from contextlib import AsyncExitStack
 
 import pytest
 
 from ripstop.controller.replica import Replica
-from ripstop.controller.store import Batch, Compacted, Conflict, Snapshot, Unavailable
+from ripstop.controller.store import Batch, Compacted, Conflict, Snapshot, StoreError, Unavailable
 from ripstop.controller.store.etcd import compactor
-from ripstop.controller.store.etcd.gateway import Gateway
+from ripstop.controller.store.etcd.member import Member
 from ripstop.controller.store.etcd.store import EtcdStore
 from tests.support.etcd import Etcd
-from tests.support.peers import program
-from tests.support.secure import run_command
 
 pytestmark = pytest.mark.heavy
 
@@ -54,7 +51,7 @@ async def test_without_etcds_watch_no_batch_is_missed(shared_etcd, connect, monk
         yield
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(Gateway, "watch", silence)
+    monkeypatch.setattr(Member, "watch", silence)
     writer, watcher = connect(shared_etcd), connect(shared_etcd)
     assert await watcher.watch(0, 0.1) == []
     await writer.commit(Batch(1, {"a": b"1"}))
@@ -79,13 +76,13 @@ async def test_compaction_takes_no_batch_away(shared_etcd, connect):
 
 
 async def test_a_request_that_arrives_twice_lands_once(shared_etcd, connect, monkeypatch):
-    post = Gateway._post
+    post = Member.call
 
     async def twice(*arguments):
         await post(*arguments)
         return await post(*arguments)
 
-    monkeypatch.setattr(Gateway, "_post", twice)
+    monkeypatch.setattr(Member, "call", twice)
     store = connect(shared_etcd)
     await store.replace(Snapshot(5, {"a": noise(40_000)}), 0)
     await store.commit(Batch(6, {"b": noise(600_000)}))
@@ -179,25 +176,23 @@ async def test_a_full_etcd_refuses_writes_and_is_still_read(netns, tmp_path, con
         assert await connect(etcd).snapshot() == Snapshot(1, {"a": b"1"})
 
 
-def certificate(folder, name):
-    """Self-signed, so it is its own CA."""
-    paths = folder / f"{name}.pem", folder / f"{name}.key"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /O=test"
-    command = [program("openssl"), *request.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*command, "-out", paths[0], "-keyout", paths[1]], check=True)
-    return paths
-
-
-def test_etcds_own_mutual_tls(netns, tmp_path):
-    (pem, key), (stranger, _) = certificate(tmp_path, "etcd"), certificate(tmp_path, "other")
-    options = [
-        "--listen-client-urls=http://127.0.0.1:2379,https://127.0.0.1:2479",
-        *(f"--cert-file={pem}", f"--key-file={key}", f"--trusted-ca-file={pem}"),
-        "--client-cert-auth",
-    ]
-    with Etcd(tmp_path, options=options):
-        backup = f"backup {tmp_path}/file --offline --etcd https://127.0.0.1:2479"
-        mine = f"--etcd-certificate {pem} --etcd-key {key}"
-        assert "no cluster" in run_command(f"{backup} --etcd-ca {pem} {mine}", status=2)
-        assert "check --etcd-ca" in run_command(f"{backup} --etcd-ca {stranger} {mine}", status=2)
-        assert "check --etcd-certificate" in run_command(f"{backup} --etcd-ca {pem}", status=2)
+async def test_damage_to_any_byte_or_key_is_refused_or_harmless(shared_etcd, connect, request):
+    store, chance = connect(shared_etcd), random.Random(3)
+    await store.replace(Snapshot(5, {"a": b"1"}), 0)
+    await store.commit(Batch(6, {"b": noise(20_000)}))
+    await store.commit(Batch(7, {"a": None}))
+    sound, refusals = await store.snapshot(), 0
+    for key, value in shared_etcd.dump(f"/{request.node.name}/").items():
+        for place in [None, *chance.sample(range(len(value)), min(len(value), 40))]:
+            if place is None:
+                shared_etcd.delete(key)
+            else:
+                damaged = bytearray(value)
+                damaged[place] ^= 1 << chance.randrange(8)
+                shared_etcd.put(key, damaged)
+            try:
+                assert await store.snapshot() == sound, (key, place)
+            except StoreError:
+                refusals += 1
+        shared_etcd.put(key, value)
+    assert refusals > 100

@@ -18,7 +18,7 @@ def _urls(text: str) -> str:
 def _url(text: str) -> str:
     url = urlsplit(text)
     if "@" in text:
-        raise ValueError("etcd is given no password; use --etcd-certificate and --etcd-key")
+        raise ValueError("a URL takes no password; use --etcd-user and --etcd-password-file")
     is_bare = url.path in ("", "/") and not url.query and not url.fragment
     if url.scheme not in ("http", "https") or not url.hostname or not is_bare or " " in text:
         raise ValueError(f"{text!r} is not a member's URL; write https://HOST:{ETCD_PORT}")
@@ -30,6 +30,12 @@ def _prefix(text: str) -> str:
     if not text.strip("/") or not text.isprintable():
         raise ValueError("it needs a name of its own, such as /ripstop")
     return text.rstrip("/")
+
+
+def _user(text: str) -> str:
+    if ":" in text:
+        raise ValueError("give the name alone, and the password with --etcd-password-file")
+    return text
 
 
 def _history(text: str) -> float:
@@ -54,8 +60,13 @@ LOCATION_OPTIONS = (
     click.option("--etcd-ca", type=FILE, show_default="the system's", help="etcd's CA, as PEM."),
     click.option("--etcd-certificate", type=FILE, help="The client certificate for etcd."),
     click.option("--etcd-key", type=FILE, help="Its key, if that is in a file of its own."),
+    click.option("--etcd-user", metavar="NAME", type=_user, help="The user to log in to etcd as."),
+    click.option("--etcd-password-file", type=FILE, help="Holds that user's password."),
 )
-LOCATION_KEYS = ("data", "etcd", "etcd-prefix", "etcd-ca", "etcd-certificate", "etcd-key")
+LOCATION_KEYS = (
+    *("data", "etcd", "etcd-prefix", "etcd-ca", "etcd-certificate", "etcd-key"),
+    *("etcd-user", "etcd-password-file"),
+)
 
 STORE_OPTIONS = (
     *LOCATION_OPTIONS,

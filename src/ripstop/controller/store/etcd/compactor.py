@@ -7,9 +7,11 @@ import secrets
 from collections.abc import Sequence
 
 from ripstop.controller.store import Changes, StoreError, Unavailable
-from ripstop.controller.store.etcd import gateway as etcd
-from ripstop.controller.store.etcd.gateway import EtcdCompacted, Gateway, Json
+from ripstop.controller.store.etcd import client as etcd
+from ripstop.controller.store.etcd.client import Client
+from ripstop.controller.store.etcd.etcd_pb2 import Compare, Operation
 from ripstop.controller.store.etcd.layout import Layout
+from ripstop.controller.store.etcd.member import EtcdCompacted
 from ripstop.controller.store.etcd.reader import Reader
 from ripstop.messages.store_pb2 import Entry, Head
 
@@ -28,8 +30,8 @@ def is_due(head: Head, base: Entry) -> bool:
 class Compactor:
     """Any controller may do it, and several at once."""
 
-    def __init__(self, gateway: Gateway, layout: Layout, reader: Reader) -> None:
-        self._gateway = gateway
+    def __init__(self, client: Client, layout: Layout, reader: Reader) -> None:
+        self._client = client
         self._layout = layout
         self._reader = reader
 
@@ -53,7 +55,7 @@ class Compactor:
             log.warning("cannot shorten the log in etcd yet: %s", error)
 
     async def write_base(
-        self, head: Head, values: Changes, when: Sequence[Json], also: Sequence[Json]
+        self, head: Head, values: Changes, when: Sequence[Compare], also: Sequence[Operation]
     ) -> bool:
         """Also deletes the previous base, and the parts of any unfinished one."""
         layout, base = self._layout, Entry(head=head)
@@ -67,7 +69,7 @@ class Compactor:
         ]
         parts = layout.part_keys(base)
         complete = [etcd.exists(key) for key in parts[:1] + parts[-1:]]
-        answer = await self._gateway.transact(switch, [*when, *complete], [etcd.get(layout.base)])
+        answer = await self._client.transact(switch, [*when, *complete], [etcd.get(layout.base)])
         return answer.succeeded or layout.entry_in(answer.found, layout.base) == base
 
     async def compact_history(self, seconds: float) -> None:
@@ -77,10 +79,8 @@ class Compactor:
             try:
                 if earlier:
                     with contextlib.suppress(EtcdCompacted):
-                        await self._gateway.call("kv/compaction", {"revision": earlier})
-                earlier = (
-                    await self._gateway.transact([etcd.get(self._layout.head)])
-                ).etcd_revision
+                        await self._client.compact(earlier)
+                earlier = (await self._client.transact([etcd.get(self._layout.head)])).etcd_revision
             except Unavailable as error:
                 log.warning("cannot compact etcd's history yet: %s", error)
             await asyncio.sleep(seconds)

@@ -22,7 +22,8 @@ from typing import TypeVar
 from google.protobuf.message import DecodeError
 
 from ripstop.controller.store import FORMAT_VERSION, Changes, StoreError
-from ripstop.controller.store.etcd.gateway import Gateway, Json, get, prefix_end, put
+from ripstop.controller.store.etcd.client import Client, get, prefix_end, put
+from ripstop.controller.store.etcd.etcd_pb2 import Compare, Operation
 from ripstop.controller.store.packing import pack, unpack
 from ripstop.messages.store_pb2 import Entry, Head
 
@@ -35,8 +36,8 @@ _LOG_PAGE = 100
 
 
 class Layout:
-    def __init__(self, gateway: Gateway, prefix: str) -> None:
-        self._gateway = gateway
+    def __init__(self, client: Client, prefix: str) -> None:
+        self._client = client
         self.prefix = prefix = prefix.rstrip("/") + "/"
         self.head, self.base, self.lease = (prefix + name for name in ("head", "base", "turn"))
         self.logs, self.parts, self.bases, self.notes = (
@@ -49,7 +50,7 @@ class Layout:
     def parts_of(self, revision: int) -> str:
         return f"{self.parts}{revision:016d}/"
 
-    def log_page(self, after: int, at: int = 0) -> Json:
+    def log_page(self, after: int, at: int = 0) -> Operation:
         return get(self.log_key(after + 1), prefix_end(self.logs), limit=_LOG_PAGE, at=at)
 
     def head_in(self, found: dict[str, bytes]) -> Head:
@@ -75,7 +76,7 @@ class Layout:
         return [self.entry_in(found, key) for key in found if key.startswith(self.logs)]
 
     async def write(
-        self, changes: Changes, entry: Entry, folder: str, when: Sequence[Json]
+        self, changes: Changes, entry: Entry, folder: str, when: Sequence[Compare]
     ) -> None:
         """Completes the entry, and writes its parts for as long as the conditions hold."""
         is_small = sum(len(key) + len(value or b"") for key, value in changes.items()) < 1 << 18
@@ -88,13 +89,13 @@ class Layout:
         entry.folder, entry.parts = folder.removeprefix(self.prefix), len(starts)
         for key, start in zip(self.part_keys(entry), starts, strict=True):
             part = put(key, packed[start : start + MAX_REQUEST_BYTES])
-            if not (await self._gateway.transact([part], when, large=True)).succeeded:
+            if not (await self._client.transact([part], when, large=True)).succeeded:
                 return
 
     async def read(self, entry: Entry, key: str, at: int) -> dict[str, bytes | None]:
         parts = [entry.packed]
         for part in self.part_keys(entry):
-            parts += (await self._gateway.transact([get(part, at=at)], large=True)).found.values()
+            parts += (await self._client.transact([get(part, at=at)], large=True)).found.values()
         packed = b"".join(parts)
         if hashlib.sha256(packed).digest() != entry.sha256:
             raise self.damaged(key, "its checksum is wrong")

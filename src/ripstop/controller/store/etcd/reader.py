@@ -4,14 +4,9 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from ripstop.controller.store import Batch, Compacted, Unavailable
-from ripstop.controller.store.etcd.gateway import (
-    EtcdCompacted,
-    Gateway,
-    TxnResponse,
-    get,
-    prefix_end,
-)
+from ripstop.controller.store.etcd.client import Client, TxnResponse, get, prefix_end
 from ripstop.controller.store.etcd.layout import Layout
+from ripstop.controller.store.etcd.member import EtcdCompacted
 from ripstop.messages.store_pb2 import Entry, Head
 
 _SNAPSHOT_ATTEMPTS = 3
@@ -25,14 +20,14 @@ class FullState:
 
 
 class Reader:
-    def __init__(self, gateway: Gateway, layout: Layout) -> None:
-        self._gateway = gateway
+    def __init__(self, client: Client, layout: Layout) -> None:
+        self._client = client
         self._layout = layout
 
     async def since(self, after: int, known: Head | None) -> list[tuple[Head, Batch]]:
         """`known` is that revision as it was last seen, if it was."""
         layout = self._layout
-        answer = await self._gateway.transact([get(layout.head), layout.log_page(after)])
+        answer = await self._client.transact([get(layout.head), layout.log_page(after)])
         try:
             return [step async for step in self._walk(answer, after, known)]
         except EtcdCompacted:
@@ -49,7 +44,7 @@ class Reader:
     async def _read_all(self) -> FullState:
         layout = self._layout
         one_batch = get(layout.logs, prefix_end(layout.logs), limit=1)
-        answer = await self._gateway.transact([get(layout.head), get(layout.base), one_batch])
+        answer = await self._client.transact([get(layout.head), get(layout.base), one_batch])
         head, base = layout.head_in(answer.found), layout.entry_in(answer.found, layout.base)
         values = {}
         if layout.base in answer.found:
@@ -73,7 +68,7 @@ class Reader:
         head, entries = layout.head_in(answer.found), layout.log_in(answer.found)
         while revision < head.revision:
             if not entries:
-                page = await self._gateway.transact([layout.log_page(revision, at)])
+                page = await self._client.transact([layout.log_page(revision, at)])
                 entries = layout.log_in(page.found)
             entry = entries.pop(0) if entries else Entry()
             revision += 1

@@ -8,10 +8,12 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import partial
 
 from ripstop.controller.store import FORMAT_VERSION, Batch, Changes, Conflict, Snapshot, Unavailable
+from ripstop.controller.store.etcd import client as etcd
 from ripstop.controller.store.etcd import compactor
-from ripstop.controller.store.etcd import gateway as etcd
-from ripstop.controller.store.etcd.gateway import TIMEOUT, Gateway, Json
+from ripstop.controller.store.etcd.client import TIMEOUT, Client
+from ripstop.controller.store.etcd.etcd_pb2 import Compare, Operation
 from ripstop.controller.store.etcd.layout import MAX_REQUEST_BYTES, Layout
+from ripstop.controller.store.etcd.member import Login
 from ripstop.controller.store.etcd.reader import Reader
 from ripstop.controller.store.etcd.watch import Watch
 from ripstop.controller.store.etcd.write_lease import WriteLease
@@ -37,15 +39,16 @@ class EtcdStore:
         prefix: str,
         *,
         tls: ssl.SSLContext | None = None,
+        login: Login | None = None,
         history: float = 0,
         patience: float = TIMEOUT,
     ) -> None:
-        self._gateway = gateway = Gateway(urls, tls, patience)
-        self._layout = layout = Layout(gateway, prefix)
-        self._reader = Reader(gateway, layout)
-        self._compactor = compactor.Compactor(gateway, layout, self._reader)
-        self._watch = Watch(gateway, layout.head)
-        self._write_lease = WriteLease(gateway, layout.lease)
+        self._client = client = Client(urls, tls, login, patience)
+        self._layout = layout = Layout(client, prefix)
+        self._reader = Reader(client, layout)
+        self._compactor = compactor.Compactor(client, layout, self._reader)
+        self._watch = Watch(client, layout.head)
+        self._write_lease = WriteLease(client, layout.lease)
         self._history = history
         self._heads: dict[int, Head] = {}
         self._quiet_since: tuple[int, int] | None = None
@@ -67,7 +70,7 @@ class EtcdStore:
             await self._commit_entry(entry, parent)
         except Conflict:
             if entry.parts:
-                await self._gateway.transact([etcd.delete(folder, etcd.prefix_end(folder))])
+                await self._client.transact([etcd.delete(folder, etcd.prefix_end(folder))])
             await self._write_lease.on_conflict()
             raise
         self._write_lease.on_commit()
@@ -110,14 +113,14 @@ class EtcdStore:
 
     async def write_notes(self, notes: Changes) -> None:
         for operations in _note_requests(self._layout, notes):
-            await self._gateway.transact(operations)
+            await self._client.transact(operations)
 
     async def read_notes(self) -> Mapping[str, bytes]:
         notes: dict[str, bytes] = {}
         start = prefix = self._layout.notes
         while True:
             request = etcd.get(start, etcd.prefix_end(prefix), limit=_MAX_NOTES_PER_PAGE)
-            page = (await self._gateway.transact([request])).found
+            page = (await self._client.transact([request])).found
             notes |= {key.removeprefix(prefix): value for key, value in page.items()}
             if len(page) < _MAX_NOTES_PER_PAGE:
                 return notes
@@ -127,19 +130,19 @@ class EtcdStore:
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
-        await self._gateway.close()
+        await self._client.close()
 
     async def _head_at(self, revision: int) -> Head:
         if revision in self._heads:
             return self._heads[revision]
         head = self._layout.head_in(
-            (await self._gateway.transact([etcd.get(self._layout.head)])).found
+            (await self._client.transact([etcd.get(self._layout.head)])).found
         )
         if head.revision != revision:
             raise Conflict
         return head
 
-    def _head_is(self, head: Head) -> Json:
+    def _head_is(self, head: Head) -> Compare:
         return etcd.value_is(self._layout.head, head.SerializeToString() or None)
 
     async def _commit_entry(self, entry: Entry, parent: Head) -> None:
@@ -160,7 +163,7 @@ class EtcdStore:
         complete = [etcd.exists(part) for part in layout.part_keys(entry)[-1:]]
         while True:
             when = [self._head_is(parent), self._write_lease.condition(), *complete]
-            answer = await self._gateway.transact(writes, when, reads)
+            answer = await self._client.transact(writes, when, reads)
             if answer.succeeded or layout.entry_in(answer.found, key) == entry:
                 break
             head = layout.head_in(answer.found)
@@ -190,8 +193,8 @@ def _remember(heads: dict[int, Head], head: Head) -> None:
     heads.pop(head.revision - _MAX_HEADS, None)
 
 
-def _note_requests(layout: Layout, notes: Changes) -> Iterator[list[Json]]:
-    operations: list[Json] = []
+def _note_requests(layout: Layout, notes: Changes) -> Iterator[list[Operation]]:
+    operations: list[Operation] = []
     size = 0
     for name, value in notes.items():
         key, more = layout.notes + name, len(value or b"")

@@ -6,7 +6,7 @@ lost, compacted or silently cut off causes a short delay, and never a missed bat
 
 import asyncio
 
-from ripstop.controller.store.etcd.gateway import Gateway
+from ripstop.controller.store.etcd.client import Client
 from ripstop.plumbing.waiting import wait_at_most
 
 _CHECK_SECONDS = 0.5
@@ -14,8 +14,8 @@ _CHECKS_BEFORE_RENEWAL = 60
 
 
 class Watch:
-    def __init__(self, gateway: Gateway, key: str) -> None:
-        self._gateway = gateway
+    def __init__(self, client: Client, key: str) -> None:
+        self._client = client
         self._key = key
         self._changed = asyncio.Event()
         self.events = 0
@@ -25,17 +25,17 @@ class Watch:
 
     async def run(self) -> None:
         while True:
-            member = self._gateway.preferred
+            member = self._client.preferred
             async with asyncio.TaskGroup() as tasks:
                 listening = tasks.create_task(self._listen())
                 for _ in range(_CHECKS_BEFORE_RENEWAL):
                     await asyncio.sleep(_CHECK_SECONDS)
-                    if listening.done() or member != self._gateway.preferred:
+                    if listening.done() or member != self._client.preferred:
                         break
                 listening.cancel()
 
     async def _listen(self) -> None:
-        async for _ in self._gateway.watch(self._key):
+        async for _ in self._client.watch(self._key):
             self.events += 1
             self._changed.set()
             self._changed = asyncio.Event()

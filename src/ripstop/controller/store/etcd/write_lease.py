@@ -4,7 +4,8 @@ import math
 import os
 import time
 
-from ripstop.controller.store.etcd.gateway import Gateway, Json, put, value_is
+from ripstop.controller.store.etcd.client import Client, put, value_is
+from ripstop.controller.store.etcd.etcd_pb2 import Compare
 
 _MAX_CONFLICTS = 3
 # A controller that dies with the lease blocks the others for this long.
@@ -14,15 +15,15 @@ _MIN_SECONDS, _MAX_SECONDS = 2, 30
 class WriteLease:
     """Taken after repeated conflicts. It ends at its holder's next commit, or when it expires."""
 
-    def __init__(self, gateway: Gateway, key: str) -> None:
-        self._gateway = gateway
+    def __init__(self, client: Client, key: str) -> None:
+        self._client = client
         self._key = key
         self._name = os.urandom(8)
         self._is_mine = False
         self._conflicts = 0
         self._last_conflict = -math.inf
 
-    def condition(self) -> Json:
+    def condition(self) -> Compare:
         return value_is(self._key, self._name if self._is_mine else None)
 
     def is_held_by_other(self, found: dict[str, bytes]) -> bool:
@@ -40,8 +41,6 @@ class WriteLease:
         if self._conflicts < _MAX_CONFLICTS or self._is_mine:
             return
         seconds = min(max(_MIN_SECONDS, math.ceil(2 * attempt_seconds)), _MAX_SECONDS)
-        lease = int((await self._gateway.call("lease/grant", {"TTL": seconds}))["ID"])
+        lease = await self._client.grant_lease(seconds)
         taking = [put(self._key, self._name, lease=lease)]
-        self._is_mine = (
-            await self._gateway.transact(taking, [value_is(self._key, None)])
-        ).succeeded
+        self._is_mine = (await self._client.transact(taking, [value_is(self._key, None)])).succeeded
