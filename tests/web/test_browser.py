@@ -4,14 +4,19 @@ import os
 import random
 import re
 import shutil
+import signal
+import subprocess
 import tempfile
+import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from benchmarks.policy import write_applications
 from ripstop.flows.writer import FlowWriter
 from ripstop.lab.cluster import Lab
+from ripstop.lab.daemon import RIPSTOP
 from ripstop.lab.plan import plan_lab
 from ripstop.manifests import load
 from ripstop.policy.flow import Flow
@@ -33,6 +38,36 @@ _POINT_ON_EDGE = """edge => {
         if (around.every(each => edge.contains(each))) return [x, y];
     }
 }"""
+
+_MISPLACED_LABELS = """() => [...document.querySelectorAll(".edge text")].filter(label => {
+    const box = label.getBBox();
+    const isUnder = edge => {
+        const path = edge.querySelector("path");
+        for (let along = 0; along < path.getTotalLength(); along += 2) {
+            const {x, y} = path.getPointAtLength(along);
+            const isLevel = y > box.y && y < box.y + box.height;
+            if (isLevel && x > box.x && x < box.x + box.width) return true;
+        }
+    };
+    const under = [...document.querySelectorAll(".edge")].filter(isUnder);
+    return under.length !== 1 || under[0] !== label.parentNode;
+}).map(label => label.parentNode.ariaLabel)"""
+TIME = """
+apiVersion: v1
+kind: Pod
+metadata: {name: a-very-long-name-indeed-01}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: a-very-long-name-indeed-02}
+---
+apiVersion: projectcalico.org/v3
+kind: NetworkPolicy
+metadata: {name: time}
+spec:
+  ingress:
+    - {action: Allow, protocol: UDP, ipVersion: 6, source: {ports: [123]}}
+"""
 
 
 @pytest.fixture
@@ -61,11 +96,11 @@ def page(browser):
     faults, origins = [], set()
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-    page.on("request", lambda request: origins.add(request.url.split("/")[2]))
+    page.on("request", lambda request: origins.add(urlsplit(request.url).netloc))
     yield page
     page.close()
     assert not faults
-    assert len(origins) == 1
+    assert len(origins - {""}) == 1
 
 
 def picture(page, name):
@@ -83,6 +118,153 @@ def click_edge(page, title):
     page.mouse.click(*edge(page, title).evaluate(_POINT_ON_EDGE))
 
 
+def field(page, name):
+    return page.locator(f"#question [name={name}]")
+
+
+def verdicts(page):
+    return page.locator(".verdict")
+
+
+def changed_shop(folder):
+    """The web may now reach the database, and the API no longer."""
+    shutil.copytree(SHOP, folder)
+    policies = (folder / "policies.yaml").read_text()
+    selector = "(has(db-access) && app != 'api') || app == 'web'"
+    (folder / "policies.yaml").write_text(policies.replace("has(db-access)", selector))
+    return folder
+
+
+@pytest.mark.parametrize("width", [1280, 320])
+def test_any_pair_can_be_asked_about_and_each_label_is_on_its_own_edge(page, expect, width):
+    page.set_viewport_size({"width": width, "height": 720})
+    with serving("web", "-f", SHOP, "--listen=0") as served:
+        page.goto(served.url)
+        expect(edge(page, "shop/api → shop/db").locator("text")).to_have_text("tcp/5432")
+        assert page.locator(".edge:not(:has(text))").count() == 0
+        assert page.evaluate(_MISPLACED_LABELS) == []
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        picture(page, f"first-{width}")
+
+        page.get_by_label("Ask about traffic from shop/web").click()
+        page.get_by_label("Ask about traffic to shop/db").click()
+        page.keyboard.type("5432\n")
+        expect(verdicts(page)).to_have_text("denied")
+        page.reload()
+        expect(page.locator("#command")).to_have_text("ripstop explain shop/web shop/db 5432")
+        picture(page, f"asked-{width}")
+        field(page, "source").fill("api")
+        expect(page.locator("#ends option")).to_have_attribute("value", "shop/api")
+        page.keyboard.press("Enter")
+        expect(page.locator("#explanation")).to_contain_text("did you mean shop/api?")
+        field(page, "source").fill("shop/api")
+        page.keyboard.press("Enter")
+        expect(verdicts(page)).to_have_text("allowed")
+        page.go_back()
+        page.go_back()
+        expect(verdicts(page)).to_have_text("denied")
+        expect(field(page, "source")).to_have_value("shop/web")
+
+
+def test_what_came_with_an_edge_does_not_stay_in_the_next_question(page, expect, tmp_path):
+    (tmp_path / "time.yaml").write_text(TIME)
+    with serving("web", "-f", tmp_path, "--listen=0") as served:
+        page.goto(served.url)
+        edge(page, "default/a-very-long-name-indeed-01 → default/a-very-long-name-indeed-02").press(
+            "Enter"
+        )
+        expect(verdicts(page)).to_have_text("allowed")
+        expect(field(page, "source_port")).to_have_value("123")
+        expect(field(page, "ip_version")).to_have_value("6")
+        field(page, "traffic").fill("udp/53")
+        page.keyboard.press("Enter")
+        expect(verdicts(page)).to_have_text("denied")
+        expect(page.locator("#command")).to_contain_text(re.compile("udp/53$"))
+
+        field(page, "traffic").fill("tcp/1")
+        page.locator(".chip").first.click()
+        expect(verdicts(page)).to_have_text("allowed")
+
+        page.set_viewport_size({"width": 320, "height": 720})
+        for tail in ("eed-01", "eed-02"):
+            expect(page.locator("#senders").get_by_text(tail)).to_be_in_viewport(ratio=0.95)
+
+
+def test_the_keyboard_keeps_its_place_and_a_search_is_one_step_back(page, expect):
+    with serving("web", "-f", SHOP, "--listen=0") as served:
+        page.goto(served.url)
+        name = page.locator("#senders").get_by_title("shop/api", exact=True)
+        name.press("Enter")
+        expect(page.locator("#senders .row.focus")).to_have_count(1)
+        expect(name).to_be_focused()
+        edge(page, "shop/api → shop/db").press("Space")
+        expect(page.locator("#details-title")).to_be_focused()
+        expect(verdicts(page)).to_have_text("allowed")
+        field(page, "traffic").fill("tcp/22")
+        page.keyboard.press("Enter")
+        expect(verdicts(page)).to_have_text("denied")
+        expect(field(page, "traffic")).to_be_focused()
+        page.keyboard.press("Escape")
+        expect(edge(page, "shop/api → shop/db")).to_be_focused()
+        page.keyboard.press("ArrowDown")
+        expect(edge(page, "shop/api → shop/payments")).to_be_focused()
+
+        page.get_by_text("Show all").click()
+        before = page.evaluate("history.length")
+        page.get_by_label("Focus on").blur()
+        for text in ("p", "pa", "pay"):
+            page.get_by_label("Focus on").fill(text)
+            expect(page).to_have_url(re.compile(f"focus={text}$"))
+        assert page.evaluate("history.length") == before + 1
+
+
+def test_it_tells_of_a_frozen_server_and_follows_its_successor(page, expect, tmp_path):
+    with serving("web", "-f", SHOP, "--listen=0") as served:
+        page.goto(served.url)
+        expect(edge(page, "shop/api → shop/db")).to_have_count(1)
+        served.process.send_signal(signal.SIGSTOP)
+        page.get_by_label("Focus on").fill("db")
+        expect(page.get_by_role("alert")).to_contain_text("out of date")
+        served.process.send_signal(signal.SIGCONT)
+        expect(page.get_by_role("alert")).to_be_empty()
+        expect(edge(page, "shop/web → shop/api")).to_have_count(0)
+        page.evaluate("Object.defineProperty(document, 'hidden', {value: true, writable: true})")
+    with serving("web", "-f", changed_shop(tmp_path / "new"), f"--listen={served.port}") as served:
+        served.status()
+        page.evaluate(
+            "document.hidden = false; document.dispatchEvent(new Event('visibilitychange'))"
+        )
+        expect(edge(page, "shop/api → shop/db")).to_have_count(0)
+
+
+def test_a_change_is_shown_and_can_be_saved_as_one_file(page, expect, tmp_path):
+    new = changed_shop(tmp_path / "<b>new")
+
+    def check():
+        expect(edge(page, "shop/api → shop/db")).to_have_class("edge is-closes")
+        click_edge(page, "shop/web → shop/db")
+        expect(verdicts(page)).to_have_text(["allowed", "denied"])
+        assert page.locator(".edge").count() == 2
+
+    with serving("web", "--diff", SHOP, new, "--listen=0") as served:
+        page.goto(served.url)
+        check()
+        picture(page, "change")
+        with page.expect_download() as download:
+            page.get_by_text("Save as one file").click()
+        download.value.save_as(tmp_path / "change.html")
+    command = [*RIPSTOP, "diff", SHOP, new, "-o", "html"]
+    printed = subprocess.run(command, capture_output=True, check=False)
+    assert printed.returncode == 1
+    assert printed.stdout.strip() == (tmp_path / "change.html").read_bytes().strip()
+
+    page.goto((tmp_path / "change.html").as_uri())
+    check()
+    expect(page.locator("#report")).to_contain_text("opens for 1 pair and closes for 1 pair")
+    expect(page.locator("#summary")).to_contain_text("<b>new")
+    picture(page, "saved")
+
+
 def test_an_edge_explains_itself_and_denies_arrive(page, expect, tmp_path):
     log = FlowWriter(tmp_path)
     with serving("web", "-f", SHOP, "--flows", tmp_path, "--listen=0") as served:
@@ -93,13 +275,15 @@ def test_an_edge_explains_itself_and_denies_arrive(page, expect, tmp_path):
         click_edge(page, "office/reports → shop/db")
         expect(page.locator(".verdict")).to_have_text("allowed")
         expect(page.locator(".decides").last).to_contain_text("policies.yaml:")
-        page.get_by_label("Traffic to explain").fill("tcp/22")
+        page.get_by_label("Traffic", exact=True).fill("tcp/22")
         page.keyboard.press("Enter")
         expect(page.locator(".verdict")).to_have_text("denied")
         page.keyboard.press("Escape")
-        expect(page.locator("#details")).to_be_hidden()
+        expect(page.locator(".verdict")).to_have_count(0)
 
-        log.write([flow("shop/web", "shop/db", 5432, "deny")])
+        long_ago = round((time.time() - 5 * 86400) * 1000)
+        log.write([flow("shop/web", "shop/db", 5432, "deny", first=long_ago, last=long_ago)])
+        expect(page.locator("#denies")).to_contain_text(re.compile(r"\d\d/\d\d/\d{4}"))
         expect(edge(page, "shop/web → shop/db")).to_have_class("edge is-deny")
         page.locator("#denies button").click()
         expect(page.locator("#explanation")).to_contain_text("nearest miss")
@@ -180,6 +364,8 @@ def test_a_thousand_workloads_are_two_clicks_from_an_explanation(page, expect, t
         expect(page.locator("#senders .row")).to_have_count(teams + 1)
         expect(page.locator(".edge.is-deny")).to_have_count(8)
         assert page.locator("*").count() < 10_000
+        assert page.locator(".left-out").count() == 0
+        assert page.locator(".edge[tabindex='0']").count() == teams
         picture(page, "thousand")
         page.locator("#senders").get_by_title("team1", exact=True).click()
         expect(page.locator("#receivers .row.focus")).to_have_count(1000 // teams)

@@ -1,18 +1,26 @@
 """The map against the evaluator, and its limits."""
 
+import json
+import random
+import shlex
+
 import pytest
+from click.testing import CliRunner
 
 from ripstop.analysis.bitsets import members
 from ripstop.analysis.matrix import is_pair, matrix
-from ripstop.cli.reports.explain import sections
+from ripstop.cli.main import cli
+from ripstop.cli.reports.page import WORDING, graph_of
 from ripstop.manifests import load, loads
 from ripstop.policy.cluster import Cluster
 from ripstop.web import layout as limits
 from ripstop.web import recent_flows
-from ripstop.web.details import edge_details, explanation
+from ripstop.web.details import edge_details
+from ripstop.web.explanation import explanation
 from ripstop.web.graph import Graph
 from ripstop.web.layout import Layout, ViewOptions, rows_of
 from ripstop.web.recent_flows import FlowBuffer
+from ripstop.web.search import find, suggestions
 from tests.support.documents import objects, workload
 from tests.support.peers import ROOT
 from tests.support.random_cluster import random_cluster, to_yaml
@@ -21,24 +29,29 @@ from tests.support.web import flow
 
 @pytest.fixture(scope="module")
 def shop():
-    return Graph(load(ROOT / "examples/shop").cluster())
+    return graph_of([load(ROOT / "examples/shop")])
 
 
-def drawn(graph, *flows, focus="", **choices):
+def drawn(graph, *flows, focus="", more=(), **choices):
     memory = FlowBuffer()
     memory.add(flows)
     sets = {name: frozenset(values) for name, values in choices.items()}
-    return Layout(graph, memory.recent(), ViewOptions(focus, **sets))
+    return Layout(graph, memory.recent(), ViewOptions(focus, more=more, **sets))
 
 
 def edges(layout):
     return {(sender.id, receiver.id): kinds for sender, receiver, kinds in layout.edges()}
 
 
+def verdicts(graph, question):
+    answers = explanation(graph.clusters, question, WORDING)["answers"]
+    return [answer.get("allowed") for answer in answers]
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_edges_are_the_matrix_and_each_explains_as_allowed(seed):
     cluster = loads(to_yaml(random_cluster(seed))).cluster()
-    graph, whole = Graph(cluster), matrix(cluster)
+    graph = Graph(whole := matrix(cluster))
     pairs = {
         (source, destination)
         for source, one in enumerate(graph.places[:-1])
@@ -58,12 +71,120 @@ def test_edges_are_the_matrix_and_each_explains_as_allowed(seed):
     counted = 0
     for ends in edges(layout):
         details = edge_details(layout, *ends)
-        assert not details["more_allowed"]
-        for allowed in details["allowed"]:
+        assert not details["more_traffic"]
+        for allowed in details["traffic"]:
             counted += allowed["count"]
             for question in allowed["pairs"][0]["questions"]:
-                assert explanation(cluster, question, sections)["allowed"], question
+                assert verdicts(graph, question) == [True], question
     assert counted == len(pairs)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_page_answers_as_the_command_that_it_shows(seed, tmp_path):
+    (file := tmp_path / "cluster.yaml").write_text(to_yaml(random_cluster(seed)))
+    graph, rng = graph_of([load(file)]), random.Random(seed)
+    ends = [place.end.name for place in graph.places[:-1]]
+    layout = drawn(graph, opened=graph.groups)
+    offered = [
+        question
+        for each in rng.sample(sorted(edges(layout)), 8)
+        for question in edge_details(layout, *each)["traffic"][0]["pairs"][0]["questions"][:1]
+    ]
+    traffic = ["tcp/80", "udp/53", "443", "icmp", "icmpv6", "protocol/47", "tcp/http", "tcp/1-9"]
+    typed = [
+        {
+            "source": rng.choice(ends),
+            "destination": rng.choice([*ends, "no/such"]),
+            "traffic": rng.choice(traffic),
+            "source_port": rng.choice(["", "", "53", "80"]),
+            "ip_version": rng.choice(["", "", "4", "6"]),
+        }
+        for _ in range(16)
+    ]
+    statuses = set()
+    for question in (*offered, *typed):
+        words = [question[name] for name in ("source", "destination", "traffic")]
+        for name in ("source_port", "ip_version"):
+            words += [f"--{name.replace('_', '-')}", question[name]] if question.get(name) else []
+        result = CliRunner().invoke(cli, ["explain", "-f", str(file), *words])
+        statuses.add(result.exit_code)
+        try:
+            page = explanation(graph.clusters, question, WORDING)
+        except ValueError as error:
+            assert (result.exit_code, str(error) in result.stderr) == (2, True), question
+            continue
+        (answer,) = page["answers"]
+        assert shlex.split(page["command"])[2:] == words
+        assert result.exit_code == (0 if answer["allowed"] else 1), question
+        assert all(step in result.stdout for each in answer["sections"] for step in each["steps"])
+    assert len(statuses) > 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_change_draws_what_opens_and_closes(seed):
+    graph = graph_of([loads(to_yaml(random_cluster(each))) for each in (seed, seed + 100)])
+    layout = drawn(graph, closed=graph.groups)
+    kinds = set()
+    for ends in edges(layout):
+        for traffic in edge_details(layout, *ends)["traffic"]:
+            kinds.add(traffic["kind"])
+            for question in traffic["pairs"][0]["questions"]:
+                before, after = verdicts(graph, question)
+                is_opened = traffic["kind"] == "opens"
+                assert (bool(before), bool(after)) == (not is_opened, is_opened), question
+    assert kinds == {"opens", "closes"}
+
+
+SEARCHED = """
+kind: Namespace
+apiVersion: v1
+metadata: {name: shop, labels: {team: sales}}
+---
+kind: GlobalNetworkSet
+apiVersion: projectcalico.org/v3
+metadata: {name: partners, labels: {trust: some}}
+spec: {nets: [203.0.113.0/24]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("shop", ["office/shop-ui", "shop/db", "shop/db2"]),
+        ("shop/", ["shop/db", "shop/db2"]),
+        ("shop/db", ["shop/db"]),
+        ("team=sales", ["shop/db", "shop/db2"]),
+        ("team", ["shop/db", "shop/db2"]),
+        ("tier", ["shop/db"]),
+        ("tier == 'data'", ["shop/db"]),
+        ("tier=other", []),
+        ("partners", ["203.0.113.0/24"]),
+        ("trust=some", ["203.0.113.0/24"]),
+        ("203.0.113.9", ["203.0.113.0/24"]),
+        ("10.0.0.", ["shop/db", "shop/db2"]),
+    ],
+)
+def test_search_finds_all_that_the_text_could_mean(text, found):
+    pods = [
+        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "status": {"podIP": address}}
+        for address, metadata in {
+            "10.0.0.1": {"name": "db", "namespace": "shop", "labels": {"tier": "data"}},
+            "10.0.0.12": {"name": "db2", "namespace": "shop"},
+            "10.0.1.1": {"name": "shop-ui", "namespace": "office"},
+        }.items()
+    ]
+    graph = graph_of([loads("\n---\n".join([SEARCHED, *map(json.dumps, pods)]))])
+    assert [graph.places[each].name for each in members(find(graph, text))] == found
+    assert suggestions(graph, "10.0.0.1") == ["shop/db"]
+
+
+def test_each_kind_of_edge_is_labelled_with_its_own_traffic(shop):
+    shown = drawn(shop, flow("shop/api", "shop/db", 22, "deny"), focus="shop/db").as_json()
+    (edge,) = (each for each in shown["edges"] if each["from"] == "place:shop/api")
+    assert edge["labels"] == [
+        {"kind": "deny", "text": "tcp/22"},
+        {"kind": "may", "text": "tcp/5432"},
+    ]
 
 
 @pytest.mark.parametrize("focus", ["shop/db", "app=db", "P/DB"])
@@ -97,15 +218,19 @@ def test_flows_are_drawn_where_their_ends_are(shop):
 def test_past_its_limits_the_map_says_what_it_left_out(monkeypatch):
     monkeypatch.setattr(limits, "MAX_EDGES", 50)
     pods = [workload(f"p{n}", "a", f"10.0.0.{n}") for n in range(100)]
-    graph = Graph(Cluster(objects(*pods).values()))
+    graph = Graph(matrix(Cluster(objects(*pods).values())))
     denied = flow("default/p99", "default/p98", 1, "deny")
     shown = drawn(graph, denied, opened=["default"]).as_json()
     assert shown["senders"][0]["rows"][-1]["label"] == "40 more"
     assert (len(shown["edges"]), shown["edges"][0]["kinds"]) == (50, ["may", "deny"])
-    assert shown["left_out"] > 3000
+    rows = [row for card in shown["senders"] for row in card["rows"]]
+    assert sum(row["left_out"] for row in rows) == shown["left_out"] > 3000
+    assert len({edge["from"] for edge in shown["edges"]}) == 50
+    assert len(drawn(graph, opened=["default"], more=("default",)).senders[0].rows) == 100
     assert drawn(graph, focus="default/p99").senders[0].rows[0].label == "p99"
     monkeypatch.setattr(limits, "MAX_GROUPS", 1)
-    assert ("group:default", "rest") in edges(drawn(graph))
+    assert ("group:default", "rest:") in edges(drawn(graph))
+    assert ("group:default", "group:(outside)") in edges(drawn(graph, more=("",)))
 
 
 def test_a_scan_pushes_out_only_older_denies_and_all_is_forgotten_in_time(monkeypatch):

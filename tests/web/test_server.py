@@ -95,13 +95,13 @@ def test_a_bad_question_gets_its_reason(page, path, cause):
 
 
 def test_it_follows_the_files_and_keeps_the_last_good_map(page):
-    assert not fetch(page.port, QUESTION + "5432").json()["allowed"]
+    assert not fetch(page.port, QUESTION + "5432").json()["answers"][0]["allowed"]
     (page.folder / "policies.yaml").write_text("kind: [")
     assert "policies.yaml:" in page.status(lambda status: status["problems"])["problems"][0]
-    assert not fetch(page.port, QUESTION + "5432").json()["allowed"]
+    assert not fetch(page.port, QUESTION + "5432").json()["answers"][0]["allowed"]
     (page.folder / "policies.yaml").unlink()
     page.status(lambda status: not status["problems"] and status["policies"] == 0)
-    assert fetch(page.port, QUESTION + "5432").json()["allowed"]
+    assert fetch(page.port, QUESTION + "5432").json()["answers"][0]["allowed"]
 
 
 def test_beyond_loopback_it_asks_for_the_password_over_tls(netns, tmp_path):

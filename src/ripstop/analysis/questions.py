@@ -51,6 +51,11 @@ class Questions:
         self._via = via
         self._ends: dict[str, End] = {}
 
+    def typed(self, source: str, destination: str, traffic: str, source_port: int | None) -> Flow:
+        """A question as `explain` and the web page take it. Raises ValueError."""
+        flow = self.flow(source, destination, *split_traffic(traffic))
+        return replace(flow, source_port=source_port or flow.source_port)
+
     def flow(self, source: str, destination: str, protocol: str, port: str) -> Flow:
         """Raises ValueError."""
         is_range = port.lower() in _ALL_PORTS or (_RANGE.fullmatch(port) and not port.isdigit())

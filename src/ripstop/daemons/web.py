@@ -22,7 +22,7 @@ from ripstop.web.guard import MIN_PASSWORD, Guard
 
 if TYPE_CHECKING:
     from ripstop.web.cache import PageCache
-    from ripstop.web.details import Wording
+    from ripstop.web.explanation import Wording
 
 log = logging.getLogger(__name__)
 

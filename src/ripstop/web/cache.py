@@ -1,14 +1,15 @@
 """Keeps what the page shows up to date, in threads, and only while somebody looks."""
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ripstop.flows.reader import FlowReader
 from ripstop.manifests import Manifests
-from ripstop.policy.cluster import Cluster
 from ripstop.web.details import flow_as_json
 from ripstop.web.graph import Graph
 from ripstop.web.recent_flows import FlowBuffer, RecentFlows
@@ -16,7 +17,7 @@ from ripstop.web.sources import Source, Summary
 
 log = logging.getLogger(__name__)
 
-Caveats = Callable[[Manifests, Cluster], Sequence[str]]
+Drawer = Callable[[Sequence[Manifests]], Graph]
 
 PAUSE_SECONDS = 0.5
 _REST_FOR_EACH_SECOND_OF_WORK = 3
@@ -28,18 +29,19 @@ class PageCache:
 
     def __init__(
         self,
-        source: Source,
-        caveats: Caveats,
+        sources: Sequence[Source],
+        draw: Drawer,
         flows: FlowReader | None = None,
         window: float | None = None,
     ) -> None:
-        """`window`: flows are forgotten after that many seconds."""
+        """`sources`: one, or an old and a new. Flows are forgotten after `window` seconds."""
+        self.title = " → ".join(source.title for source in sources)
         self.graph: Graph | None = None
         self.recent = RecentFlows()
-        self._source, self._caveats = source, caveats
+        self._sources, self._draw = sources, draw
         self._flows, self._window, self._buffer = flows, window, FlowBuffer()
         self._summary = self._drawn = Summary()
-        self._edition = 0
+        self._edition = ""
         self._problems: dict[str, str] = {}
         self._wanted: list[threading.Event] = []
         self._closed = threading.Event()
@@ -64,14 +66,13 @@ class PageCache:
         self._wake()
         edition, summary, graph, recent = self._edition, self._summary, self.graph, self.recent
         hosts = sorted(summary.hosts, key=lambda host: _is_healthy(host, summary.revision))
-        return {
-            "source": self._source.title,
-            "edition": edition if graph else 0,
+        return (graph.summary() if graph else {}) | {
+            "source": self.title,
+            "edition": edition if graph else "",
+            "is_behind": graph and summary.version not in (None, self._drawn.version),
             "revision": summary.revision,
             "map_revision": self._drawn.revision,
             "trial_ends_in": summary.trial_ends_in,
-            "workloads": graph and len(graph.cluster.workloads),
-            "policies": graph and len(graph.cluster.policies),
             "problems": list(filter(None, self._problems.values())),
             "notes": [*(graph.notes if graph else ()), *self._flow_notes()],
             "hosts": hosts[:_MAX_HOSTS],
@@ -106,16 +107,23 @@ class PageCache:
             self._closed.wait(max(PAUSE_SECONDS, work * _REST_FOR_EACH_SECOND_OF_WORK))
 
     def _poll(self) -> None:
-        self._summary = self._source.summary()
+        self._summary = self._ask()
+
+    def _ask(self) -> Summary:
+        summaries = [source.summary() for source in self._sources]
+        return replace(summaries[-1], version=[summary.version for summary in summaries])
 
     def _redraw(self) -> None:
-        summary = self._summary if self.graph else self._source.summary()
+        summary = self._summary if self.graph else self._ask()
         if self.graph and summary.version in (None, self._drawn.version):
             return
-        manifests = self._source.manifests()
-        cluster = manifests.cluster()
-        self.graph, self._drawn = Graph(cluster, self._caveats(manifests, cluster)), summary
-        self._edition += 1
+        graph = self._draw([source.manifests() for source in self._sources])
+        self.graph, self._drawn = graph, summary
+        self._publish()
+
+    def _publish(self) -> None:
+        # Not a count: a page that was left open must also notice another server's first map.
+        self._edition = secrets.token_hex(8)
 
     def _read_flows(self) -> None:
         assert self._flows
@@ -124,7 +132,7 @@ class PageCache:
             self._buffer.forget_before(round((time.time() - self._window) * 1000))
         if (recent := self._buffer.recent()) is not self.recent:
             self.recent = recent
-            self._edition += 1
+            self._publish()
 
 
 def _is_healthy(host: dict[str, Any], revision: int | None) -> bool:

@@ -1,26 +1,16 @@
-"""What lies behind an edge of the map, and why one connection is allowed or denied."""
+"""What lies behind an edge of the map: its flows, its traffic, and questions to ask of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from ripstop.analysis.bitsets import members
-from ripstop.analysis.questions import Questions, split_traffic
 from ripstop.analysis.traffic import Ranges, Span, Traffic
 from ripstop.flows.record import FlowRecord
-from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import EPHEMERAL_PORT
-from ripstop.policy.network import ICMP_VERSIONS, MAX_PORT, PORT_PROTOCOLS, protocol_name
-from ripstop.policy.trace import Verdict
-from ripstop.policy.unaddressed import depends_on_address
-from ripstop.policy.verdict import verdict
-from ripstop.web.graph import Graph, Place
+from ripstop.policy.network import ICMP_VERSIONS, PORT_PROTOCOLS, protocol_name
+from ripstop.web.graph import CLOSES, Graph, Place
 from ripstop.web.layout import Layout, Row, rows_of
-
-Wording = Callable[[Cluster, Verdict], Sequence[tuple[str, str, Sequence[str]]]]
-"""Tells a verdict as sections, each with a title, an outcome and its steps."""
 
 _MAX_FLOWS, _MAX_KINDS_OF_TRAFFIC, _MAX_PAIRS, _MAX_SPANS = 30, 20, 5, 6
 _USUAL_PORT, _ECHO_REQUESTS = 80, {4: 8, 6: 128}
@@ -33,35 +23,43 @@ def edge_details(layout: Layout, sender_id: str, receiver_id: str) -> dict[str, 
     if not sender or not receiver:
         raise ValueError("this edge is no longer on the map")
     flows = layout.flows_between(sender, receiver)
-    allowed = _allowed(layout, sender, receiver)
+    traffic = [
+        each
+        for kind in reversed(layout.graph.reach)
+        for each in _traffic(layout, kind, sender, receiver)
+    ]
     return {
         "flows": [flow_as_json(flow.record, flow.kind) for flow in flows[:_MAX_FLOWS]],
         "more_flows": len(flows[_MAX_FLOWS:]),
-        "allowed": allowed[:_MAX_KINDS_OF_TRAFFIC],
-        "more_allowed": len(allowed[_MAX_KINDS_OF_TRAFFIC:]),
+        "traffic": traffic[:_MAX_KINDS_OF_TRAFFIC],
+        "more_traffic": len(traffic[_MAX_KINDS_OF_TRAFFIC:]),
     }
 
 
-def _allowed(layout: Layout, sender: Row, receiver: Row) -> list[dict[str, Any]]:
+def _traffic(layout: Layout, kind: str, sender: Row, receiver: Row) -> list[dict[str, Any]]:
     counts: Counter[Traffic] = Counter()
     examples: dict[Traffic, list[dict[str, Any]]] = defaultdict(list)
-    for source, traffic, found in layout.allowed(sender, receiver):
+    for source, traffic, found in layout.traffic(kind, sender, receiver):
         counts[traffic] += found.bit_count()
         for destination in islice(members(found), _MAX_PAIRS - len(examples[traffic])):
-            examples[traffic].append(_pair(layout.graph, source, destination, traffic))
+            examples[traffic].append(_pair(layout.graph, kind, source, destination, traffic))
     return [
-        {"traffic": traffic.text, "count": count, "pairs": examples[traffic]}
+        {"kind": kind, "text": traffic.text, "count": count, "pairs": examples[traffic]}
         for traffic, count in counts.most_common()
     ]
 
 
-def _pair(graph: Graph, source: int, destination: int, traffic: Traffic) -> dict[str, Any]:
+def _pair(
+    graph: Graph, kind: str, source: int, destination: int, traffic: Traffic
+) -> dict[str, Any]:
     ends = graph.places[source], graph.places[destination]
-    sender, receiver = (graph.partition.classes[place.class_index].versions[0] for place in ends)
+    view = 0 if kind == CLOSES else -1
+    sender, receiver = (graph.partition.classes[place.class_index].versions[view] for place in ends)
     common = [version for version in sender if version in receiver]
     spans = sorted(traffic.spans, key=lambda span: span.protocol not in PORT_PROTOCOLS)
     questions = (
         _question(ends, span, versions[0])
+        | ({"ip_version": "6"} if versions[0] != common[0] else {})
         for span in spans
         if (versions := [version for version in common if _holds_for(span, version)])
     )
@@ -80,11 +78,7 @@ def _holds_for(span: Span, version: int) -> bool:
 
 def _question(ends: tuple[Place, Place], span: Span, version: int) -> dict[str, str]:
     """One packet out of the span, as `explanation` takes it."""
-    question = {
-        "source": ends[0].end.name,
-        "destination": ends[1].end.name,
-        "ip_version": str(version),
-    }
+    question = {"source": ends[0].end.name, "destination": ends[1].end.name}
     if span.protocol is None:
         return question | {"traffic": f"protocol/{span.values[0][0]}"}
     name = protocol_name(span.protocol)
@@ -92,8 +86,8 @@ def _question(ends: tuple[Place, Place], span: Span, version: int) -> dict[str, 
         code = f"/{span.only[0][0]}" if span.only else ""
         message = _one_of(span.values, _ECHO_REQUESTS[version])
         return question | {"traffic": f"{name}/{message}{code}"}
-    if span.only:
-        question["source_port"] = str(_one_of(span.only, EPHEMERAL_PORT))
+    if span.only and (port := _one_of(span.only, EPHEMERAL_PORT)) != EPHEMERAL_PORT:
+        question["source_port"] = str(port)
     return question | {"traffic": f"{name}/{_one_of(span.values, _USUAL_PORT)}"}
 
 
@@ -107,32 +101,9 @@ def flow_as_json(record: FlowRecord, kind: str) -> dict[str, Any]:
         "source": record.source.title,
         "destination": record.destination.title,
         "traffic": record.traffic,
-        "ip_version": "6" if ":" in record.destination.address else "4",
+        "ip_version": "6" if ":" in record.destination.address else "",
         "count": record.count,
         "last": record.last,
         "host": record.host,
         "reason": record.reason,
-    }
-
-
-def explanation(cluster: Cluster, question: Mapping[str, str], wording: Wording) -> dict[str, Any]:
-    """Raises ValueError."""
-    parts = "source", "destination", "traffic", "ip_version"
-    source, destination, traffic, version = (question.get(part, "") for part in parts)
-    port = question.get("source_port") or str(EPHEMERAL_PORT)
-    if version not in ("", "4", "6"):
-        raise ValueError("ip_version is 4 or 6")
-    if not (port.isascii() and port.isdigit() and 0 < int(port) <= MAX_PORT):
-        raise ValueError(f"source_port is a number from 1 to {MAX_PORT}")
-    questions = Questions(cluster, int(version) if version else None)
-    flow = questions.flow(source, destination, *split_traffic(traffic))
-    flow = replace(flow, source_port=int(port))
-    answer = verdict(cluster, flow)
-    return {
-        "allowed": answer.allowed,
-        "sections": [
-            {"title": title, "outcome": outcome, "steps": steps}
-            for title, outcome, steps in wording(cluster, answer)
-        ],
-        "hangs_on": [end.name for end in depends_on_address(cluster, flow)],
     }

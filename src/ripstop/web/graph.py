@@ -1,23 +1,27 @@
-"""The matrix as the map needs it: numbered places, and sets of them as integers."""
+"""A matrix or a diff as the map needs it: numbered places, and sets of them as integers."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from ipaddress import ip_address
+from typing import Any
 
 from ripstop.analysis import addresses
 from ripstop.analysis.bitsets import between, members, union
+from ripstop.analysis.diff import Diff
+from ripstop.analysis.equivalence import Partition
 from ripstop.analysis.groups import HOSTS, OUTSIDE, namespace_of
-from ripstop.analysis.matrix import Matrix, has_replicas, matrix
+from ripstop.analysis.matrix import Matrix, has_replicas
 from ripstop.analysis.traffic import Traffic
 from ripstop.flows.record import FlowEnd
-from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End
 
+MAY, OPENS, CLOSES = "may", "opens", "closes"
 GONE = "(gone)"
+_MAX_NAME = 300
 _LAST_GROUPS = ("", HOSTS, OUTSIDE, GONE)
 
 
@@ -30,18 +34,18 @@ class Place:
     end: End
     class_index: int = -1
 
-    @property
-    def labels(self) -> Mapping[str, str]:
-        return self.end.entity.labels if self.end.entity else {}
-
 
 class Graph:
-    def __init__(self, cluster: Cluster, notes: Sequence[str] = ()) -> None:
-        self.cluster, self.notes = cluster, notes
-        whole = matrix(cluster)
-        self.partition = whole.partition
+    def __init__(self, result: Matrix | Diff, notes: Sequence[str] = ()) -> None:
+        self.change, self.notes = result if isinstance(result, Diff) else None, notes
+        if isinstance(result, Diff):
+            matrices = {CLOSES: result.closed, OPENS: result.opened}
+        else:
+            matrices = {MAY: result}
+        self.partition = next(iter(matrices.values())).partition
+        self.clusters = self.partition.clusters
         gone = Place("workloads that are gone", GONE, End(GONE))
-        self.places = [*sorted(_places(whole), key=_reading_order), gone]
+        self.places = [*sorted(_places(self.partition), key=_reading_order), gone]
         self.numbers = {place.name: number for number, place in enumerate(self.places)}
         self.existing = between(0, len(self.places) - 1)
         self.groups: dict[str, int] = defaultdict(int)
@@ -59,36 +63,37 @@ class Graph:
         def places_of(classes: int) -> int:
             return union(self._by_class[class_index] for class_index in members(classes))
 
-        self._rows = [
-            [(traffic, places_of(classes)) for traffic, classes in row.items()]
-            for row in whole.rows
-        ]
+        self._rows = {
+            kind: [
+                [(traffic, places_of(classes)) for traffic, classes in row.items()]
+                for row in each.rows
+            ]
+            for kind, each in matrices.items()
+        }
         self._itself = [
             0 if has_replicas(place.end) else same_pod[_identity(place)] for place in self.places
         ]
-        self.reach = [
-            union(found for _, found in self.allowed_from(number))
-            for number in range(len(self.places))
-        ]
-        """For each place, those to which it may send something."""
+        self.reach = {
+            kind: [
+                union(found for _, found in self.traffic_from(kind, number))
+                for number in range(len(self.places))
+            ]
+            for kind in matrices
+        }
+        """For each kind of edge and each place, the places that it leads to."""
 
-    def allowed_from(self, source: int) -> Iterator[tuple[Traffic, int]]:
+    def summary(self) -> dict[str, Any]:
+        newest = self.clusters[-1]
+        return {
+            "workloads": len(newest.workloads),
+            "policies": len(newest.policies),
+            "is_change": self.change is not None,
+        }
+
+    def traffic_from(self, kind: str, source: int) -> Iterator[tuple[Traffic, int]]:
         class_index = self.places[source].class_index
-        for traffic, found in self._rows[class_index] if class_index >= 0 else ():
+        for traffic, found in self._rows[kind][class_index] if class_index >= 0 else ():
             yield traffic, found & ~self._itself[source]
-
-    def find(self, text: str) -> int:
-        """A place or a group by its whole name, else a label, else any part of a name."""
-        if text in self.numbers:
-            return 1 << self.numbers[text]
-        if text in self.groups:
-            return self.groups[text]
-        key, is_label, value = (part.strip() for part in text.partition("="))
-        return union(
-            1 << number
-            for number, place in enumerate(self.places)
-            if (place.labels.get(key) == value if is_label else text.lower() in place.name.lower())
-        )
 
     def locate(self, recorded: FlowEnd) -> int:
         """Where one end of a logged flow is drawn. Its address may be another's by now."""
@@ -105,12 +110,14 @@ class Graph:
         return gone
 
 
-def _places(whole: Matrix) -> Iterator[Place]:
-    for number, eq_class in enumerate(whole.partition.classes):
+def _places(partition: Partition) -> Iterator[Place]:
+    for number, eq_class in enumerate(partition.classes):
         if eq_class.outside and (example := eq_class.examples[0]):
             name = ", ".join(map(str, addresses.blocks(eq_class.outside)))
+            # A block list would make a name too long for the page's address.
+            name = name if len(name) <= _MAX_NAME else f"{name[:_MAX_NAME]}…"
             yield Place(name, OUTSIDE, example, number)
-        for end in eq_class.ends[0]:
+        for end in {end.name: end for ends in eq_class.ends for end in ends}.values():
             yield Place(end.name, _group(end), end, number)
 
 

@@ -1,6 +1,6 @@
 """Decides the rows and edges of the map, so that its size does not follow the cluster's."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -11,11 +11,14 @@ from ripstop.analysis.bitsets import members, union
 from ripstop.analysis.groups import OUTSIDE
 from ripstop.analysis.traffic import Traffic
 from ripstop.flows.record import FlowRecord
-from ripstop.web.graph import Graph
+from ripstop.web.graph import CLOSES, MAY, OPENS, Graph
 from ripstop.web.recent_flows import RecentFlows
+from ripstop.web.search import find
 
-MAY, SEEN, DENIED, WOULD_DENY = KINDS = "may", "seen", "deny", "would-deny"
-MAX_EDGES = 1500
+SEEN, WOULD_DENY, DENIED = "seen", "would-deny", "deny"
+KINDS = MAY, CLOSES, OPENS, SEEN, WOULD_DENY, DENIED
+"""An edge of several kinds takes the colour of the last."""
+MAX_EDGES = 2000
 MAX_GROUPS = 200
 MAX_ROWS_IN_GROUP = 60
 _OPEN_UP_TO = 30
@@ -31,6 +34,8 @@ class ViewOptions:
     closed: frozenset[str] = frozenset()
     hidden: frozenset[str] = frozenset()
     """Kinds of edge."""
+    more: tuple[str, ...] = ()
+    """A group for each further page of its rows, and "" for each further page of groups."""
 
 
 class Row(NamedTuple):
@@ -45,6 +50,12 @@ class Card(NamedTuple):
     group: str
     rows: list[Row]
     is_open: bool
+
+
+class Edge(NamedTuple):
+    sender: Row
+    receiver: Row
+    kinds: list[str]
 
 
 class Flow(NamedTuple):
@@ -69,7 +80,7 @@ class Layout:
 
     def __init__(self, graph: Graph, recent: RecentFlows, options: ViewOptions) -> None:
         self.graph, self._options = graph, options
-        self._focus = focus = graph.find(options.focus) if options.focus else -1
+        self._focus = focus = find(graph, options.focus) if options.focus else -1
         self.flows = [
             flow
             for flow in _located(graph, recent)
@@ -78,9 +89,10 @@ class Layout:
         ]
         self.targets: dict[str, dict[int, int]] = {kind: defaultdict(int) for kind in KINDS}
         """For each kind of edge and each source, the destinations that are shown."""
-        for source, reach in enumerate(() if MAY in options.hidden else graph.reach):
-            if shown := reach if focus >> source & 1 else reach & focus:
-                self.targets[MAY][source] = shown
+        for kind in graph.reach.keys() - options.hidden:
+            for source, reach in enumerate(graph.reach[kind]):
+                if shown := reach if focus >> source & 1 else reach & focus:
+                    self.targets[kind][source] = shown
         for flow in self.flows:
             self.targets[flow.kind][flow.source] |= 1 << flow.destination
 
@@ -96,36 +108,41 @@ class Layout:
         return self._column(busy | self._always_shown())
 
     def _always_shown(self) -> int:
-        """A row with no edge tells that it is cut off, unless the reader hid what is allowed."""
-        is_quiet_hidden = MAY in self._options.hidden and not self._options.focus
-        return 0 if is_quiet_hidden else self._focus & self.graph.existing
+        """A row with no edge tells that it is cut off, but only on a map of what is allowed."""
+        shows_allowed = MAY in self.graph.reach and MAY not in self._options.hidden
+        return self._focus & self.graph.existing if shows_allowed or self._options.focus else 0
+
+    def _pages(self, group: str) -> int:
+        return 1 + self._options.more.count(group)
 
     def _column(self, shown: int) -> list[Card]:
         groups = [(name, each & shown) for name, each in self.graph.groups.items() if each & shown]
         groups.sort(key=lambda group: not self._focus & group[1])
-        cards = [self._card(name, part, shown) for name, part in groups[:MAX_GROUPS]]
-        if rest := groups[MAX_GROUPS:]:
-            row = Row("rest", f"{len(rest)} more groups", union(part for _, part in rest))
+        room = MAX_GROUPS * self._pages("")
+        cards = [self._card(name, part, shown) for name, part in groups[:room]]
+        if rest := groups[room:]:
+            row = Row("rest:", f"{len(rest)} more groups", union(part for _, part in rest))
             cards.append(Card("", [row], is_open=False))
         return cards
 
     def _card(self, group: str, places: int, column: int) -> Card:
         is_focus = self._focus > 0 and self._focus & places
-        is_open = column.bit_count() <= _OPEN_UP_TO and group != OUTSIDE
+        is_open = column.bit_count() <= _OPEN_UP_TO
+        is_open &= group != OUTSIDE or self.graph.change is not None
         is_open |= group in self._options.opened
         is_open |= bool(is_focus) and self._focus.bit_count() <= MAX_ROWS_IN_GROUP
         if not is_open or group in self._options.closed:
             return Card(group, [Row(f"group:{group}", group, places)], is_open=False)
         rows = []
         focus_first = chain(members(places & self._focus), members(places & ~self._focus))
-        for number in islice(focus_first, MAX_ROWS_IN_GROUP):
+        for number in islice(focus_first, MAX_ROWS_IN_GROUP * self._pages(group)):
             name = self.graph.places[number].name
             rows.append(Row(f"place:{name}", name.removeprefix(f"{group}/"), 1 << number))
         if rest := places & ~union(row.places for row in rows):
             rows.append(Row(f"rest:{group}", f"{rest.bit_count()} more", rest))
         return Card(group, rows, is_open=True)
 
-    def edges(self) -> Iterator[tuple[Row, Row, list[str]]]:
+    def edges(self) -> Iterator[Edge]:
         receivers = list(rows_of(self.receivers))
         for sender in rows_of(self.senders):
             sources = list(members(sender.places))
@@ -136,13 +153,13 @@ class Layout:
             ]
             for receiver in receivers if reached else ():
                 if kinds := [kind for kind, found in reached if found & receiver.places]:
-                    yield sender, receiver, kinds
+                    yield Edge(sender, receiver, kinds)
 
-    def allowed(self, sender: Row, receiver: Row) -> Iterator[tuple[int, Traffic, int]]:
-        """Each source, some traffic, and the destinations to which it may send just that."""
+    def traffic(self, kind: str, sender: Row, receiver: Row) -> Iterator[tuple[int, Traffic, int]]:
+        """Each source, some traffic, and the destinations to which it has just that."""
         for source in members(sender.places):
-            if wanted := self.targets[MAY].get(source, 0) & receiver.places:
-                for traffic, found in self.graph.allowed_from(source):
+            if wanted := self.targets[kind].get(source, 0) & receiver.places:
+                for traffic, found in self.graph.traffic_from(kind, source):
                     if found & wanted:
                         yield source, traffic, found & wanted
 
@@ -154,40 +171,69 @@ class Layout:
         ]
 
     def as_json(self) -> dict[str, Any]:
-        # What happened comes before what may happen, should there be no room for all.
-        edges = sorted(self.edges(), key=lambda edge: -KINDS.index(edge[2][-1]))
-        is_labelled = len(edges) <= _LABELLED_EDGES
+        edges = _most_telling_first(list(self.edges()))
+        drawn, left_out = edges[:MAX_EDGES], edges[MAX_EDGES:]
+        cut_from = Counter(edge.sender.id for edge in left_out)
+        cut_to = Counter(edge.receiver.id for edge in left_out)
         return {
-            "senders": [self._card_as_json(card) for card in self.senders],
-            "receivers": [self._card_as_json(card) for card in self.receivers],
+            "senders": [self._card_as_json(card, cut_from) for card in self.senders],
+            "receivers": [self._card_as_json(card, cut_to) for card in self.receivers],
             "edges": [
                 {
-                    "from": sender.id,
-                    "to": receiver.id,
-                    "kinds": kinds,
-                    "label": self._label(sender, receiver) if is_labelled else "",
+                    "from": edge.sender.id,
+                    "to": edge.receiver.id,
+                    "kinds": edge.kinds,
+                    "labels": self._labels(edge) if len(edges) <= _LABELLED_EDGES else [],
                 }
-                for sender, receiver, kinds in islice(edges, MAX_EDGES)
+                for edge in drawn
             ],
-            "left_out": max(0, len(edges) - MAX_EDGES),
+            "left_out": len(left_out),
         }
 
-    def _label(self, sender: Row, receiver: Row) -> str:
-        texts = {traffic.text for _, traffic, _ in self.allowed(sender, receiver)}
-        texts = texts or {flow.record.traffic for flow in self.flows_between(sender, receiver)}
-        return min(texts) + (f" +{len(texts) - 1}" if len(texts) > 1 else "")
+    def _labels(self, edge: Edge) -> list[dict[str, str]]:
+        """Each kind names its own traffic: what was denied is not what is allowed."""
+        sender, receiver, kinds = edge
+        flows = self.flows_between(sender, receiver)
+        labels = {}
+        for kind in reversed(kinds):
+            if kind in self.graph.reach:
+                texts = {traffic.text for _, traffic, _ in self.traffic(kind, sender, receiver)}
+            else:
+                texts = {flow.record.traffic for flow in flows if flow.kind == kind}
+            labels[kind] = min(texts) + (f" +{len(texts) - 1}" if len(texts) > 1 else "")
+        if labels.get(MAY) == labels.get(SEEN):
+            labels.pop(MAY, None)
+        return [{"kind": kind, "text": text} for kind, text in labels.items()]
 
-    def _card_as_json(self, card: Card) -> dict[str, Any]:
+    def _card_as_json(self, card: Card, left_out: Counter[str]) -> dict[str, Any]:
         rows = [
             {
                 "id": row.id,
                 "label": row.label,
+                "end": self._end_of(row),
                 "count": row.places.bit_count(),
                 "in_focus": self._focus > 0 and bool(self._focus & row.places),
+                "left_out": left_out[row.id],
             }
             for row in card.rows
         ]
         return {"group": card.group, "open": card.is_open, "rows": rows}
+
+    def _end_of(self, row: Row) -> str:
+        """What a question calls it, if it is one place."""
+        is_one = row.id.startswith("place:") and row.places & self.graph.existing
+        return self.graph.places[row.places.bit_length() - 1].end.name if is_one else ""
+
+
+def _most_telling_first(edges: list[Edge]) -> list[Edge]:
+    """What happened comes before what may, and the senders take turns, so a cut spares none."""
+    turns: Counter[str] = Counter()
+
+    def rank(edge: Edge) -> tuple[int, int]:
+        turns[edge.sender.id] += 1
+        return -KINDS.index(edge.kinds[-1]), turns[edge.sender.id]
+
+    return sorted(edges, key=rank)
 
 
 def rows_of(cards: list[Card]) -> Iterator[Row]:

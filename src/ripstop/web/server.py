@@ -13,10 +13,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ripstop.web.cache import PageCache
-from ripstop.web.details import Wording, edge_details, explanation
+from ripstop.web.details import edge_details
+from ripstop.web.explanation import Wording, explanation
+from ripstop.web.export import as_html
 from ripstop.web.graph import Graph
 from ripstop.web.guard import HEADERS, Guard
 from ripstop.web.layout import Layout, ViewOptions
+from ripstop.web.search import suggestions
 
 _TYPES = {
     ".html": "text/html",
@@ -63,8 +66,9 @@ def _application(api: "_Api", guard: Guard) -> web.Application:
 
     application = web.Application(middlewares=[admit])
     application.on_response_prepare.append(add_headers)
-    for name in ("status", "map", "edge", "explain"):
+    for name in ("status", "map", "edge", "ends", "explain"):
         application.router.add_get(f"/api/{name}", getattr(api, name))
+    application.router.add_get("/change.html", api.change)
     for file in (files("ripstop.web") / "static").iterdir():
         if kind := _TYPES.get(PurePath(file.name).suffix):
             path = "/" + file.name.removesuffix("index.html")
@@ -95,23 +99,38 @@ class _Api:
             request, lambda graph: edge_details(self._layout(graph, request), *ends)
         )
 
+    async def ends(self, request: web.Request) -> web.Response:
+        text = request.query.get("text", "").strip()
+        return await self._answer(request, lambda graph: suggestions(graph, text))
+
+    async def change(self, request: web.Request) -> web.Response:
+        page = await self._work(
+            request, lambda graph: as_html(graph, self._cache.title, self._wording)
+        )
+        return web.Response(text=page, content_type="text/html")
+
     async def explain(self, request: web.Request) -> web.Response:
         return await self._answer(
-            request, lambda graph: explanation(graph.cluster, request.query, self._wording)
+            request, lambda graph: explanation(graph.clusters, request.query, self._wording)
         )
 
     def _layout(self, graph: Graph, request: web.Request) -> Layout:
-        lists = (frozenset(request.query.getall(name, ())) for name in ("open", "close", "hide"))
-        options = ViewOptions(request.query.get("focus", "").strip(), *lists)
+        opened, closed, hidden = (
+            frozenset(request.query.getall(name, ())) for name in ("open", "close", "hide")
+        )
+        focus, more = request.query.get("focus", "").strip(), request.query.getall("more", ())
+        options = ViewOptions(focus, opened, closed, hidden, tuple(more))
         return Layout(graph, self._cache.recent, options)
 
     async def _answer(self, request: web.Request, work: Callable[[Graph], object]) -> web.Response:
+        return web.json_response(text=await self._work(request, lambda g: json.dumps(work(g))))
+
+    async def _work(self, request: web.Request, work: Callable[[Graph], str]) -> str:
         if any(len(value) > _MAX_VALUE for value in request.query.values()):
             raise web.HTTPBadRequest(text=f"a value is longer than {_MAX_VALUE} characters")
         if not (graph := self._cache.graph):
             raise web.HTTPServiceUnavailable(text="the map is not ready yet")
         try:
-            text = await asyncio.wrap_future(self._thread.submit(lambda: json.dumps(work(graph))))
+            return await asyncio.wrap_future(self._thread.submit(work, graph))
         except ValueError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
-        return web.json_response(text=text)

@@ -21,6 +21,9 @@ from ripstop.cli.progress import progress
 from ripstop.cli.reports import diff as report
 from ripstop.cli.reports import edges
 from ripstop.cli.reports import notes as caveats
+from ripstop.cli.reports.page import WORDING
+from ripstop.web.export import as_html
+from ripstop.web.graph import Graph
 
 
 @click.command()
@@ -31,7 +34,7 @@ from ripstop.cli.reports import notes as caveats
     "-o",
     "--output",
     "form",
-    choices=["table", "json", "markdown"],
+    choices=["table", "json", "markdown", "html"],
     help_text="The form of the result.",
 )
 @click.option(
@@ -64,6 +67,7 @@ def command(
     \b
     Examples:
       ripstop diff main/manifests branch/manifests -o markdown
+      ripstop diff main/manifests branch/manifests -o html > change.html
       ripstop diff old-policy.yaml new-policy.yaml -f workloads/
       ripstop diff --flows --since 7d proposed/
     """
@@ -71,17 +75,21 @@ def command(
         raise click.UsageError("standard input can be read once, so only OLD or NEW may be -")
     if not replays and (new is None or log or since):
         raise click.UsageError("give OLD and NEW; --log, --since or NEW alone need --flows")
-    clusters, notes = [], []
+    if replays and form == "html":
+        raise click.UsageError("-o html draws the policy's change; with --flows, use -o markdown")
+    sides = []
     for side in ((each, *paths) for each in (old, new) if each is not None):
         manifests = read_manifests(side, skip_unsupported)
         # The flow log tells of the workloads that the files lack.
-        clusters.append(manifests.cluster() if replays else populated_cluster(manifests, side))
-        notes += caveats.about_input(manifests, clusters[-1])
+        cluster = manifests.cluster() if replays else populated_cluster(manifests, side)
+        sides.append((manifests, cluster))
+    clusters = [cluster for _, cluster in sides]
     if replays:
         # Without --flows, it loads no RPC.
         from ripstop.cli.flow_diff import diff_flows
         from ripstop.cli.flow_sources import passed_flows
 
+        notes = [note for each in sides for note in caveats.about_input(*each)]
         flows, gaps = passed_flows(log, controller, since)
         earlier, form = clusters[0] if new else None, "json" if as_json else form
         raise SystemExit(int(diff_flows(flows, earlier, clusters[-1], scope, form, notes + gaps)))
@@ -89,12 +97,14 @@ def command(
     check_scope(scope, clusters)
     with progress("comparing every connection"):
         result = diff(before, after, scope)
-    notes += caveats.about_addresses(clusters) + caveats.about_unjudged(before, after)
-    notes = list(dict.fromkeys(notes))
+    notes = caveats.about_whole(sides)
     if as_json or form == "json":
         click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))
     elif form == "markdown":
         click.echo(report.as_markdown(result, notes))
+    elif form == "html":
+        click.echo(as_html(Graph(result, notes), f"{old} → {new}", WORDING).encode())
+        caveats.print_notes(notes)
     else:
         click.echo(report.as_text(result))
         caveats.print_notes(notes)

@@ -1,10 +1,8 @@
 """`ripstop explain`"""
 
-from dataclasses import replace
-
 import click
 
-from ripstop.analysis.questions import Questions, split_traffic
+from ripstop.analysis.questions import Questions
 from ripstop.cli.inputs import (
     complete_end,
     files_option,
@@ -68,12 +66,9 @@ def command(
     manifests = read_or_fetch(paths, skip_unsupported, controller)
     cluster = manifests.cluster()
     try:
-        flow = Questions(cluster, ip_version, via).flow(
-            source, destination, *split_traffic(traffic)
-        )
+        flow = Questions(cluster, ip_version, via).typed(source, destination, traffic, source_port)
     except ValueError as error:
         raise BadInput(printable(str(error))) from None
-    flow = replace(flow, source_port=source_port or flow.source_port)
     answer = verdict(cluster, flow)
     notes = caveats.about_input(manifests, cluster)
     if ends := depends_on_address(cluster, flow):

@@ -10,6 +10,7 @@ import click
 from ripstop.cli.connection import as_messages, resolve
 from ripstop.cli.flow_sources import start_of
 from ripstop.cli.inputs import (
+    complete_path,
     files_option,
     populated_cluster,
     read_manifests,
@@ -20,15 +21,12 @@ from ripstop.cli.options.daemon import LOG_OPTIONS, http_address
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.options.web import access_options, read_web_options
 from ripstop.cli.output import BadInput, as_bad_input
-from ripstop.cli.reports import notes
-from ripstop.cli.reports.explain import sections
+from ripstop.cli.reports.page import WORDING, graph_of
 from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.web import attach_to_controller, run_web
 from ripstop.flows.archive import Archive
 from ripstop.flows.reader import FlowReader
 from ripstop.flows.reader import Source as FlowSource
-from ripstop.manifests import Manifests
-from ripstop.policy.cluster import Cluster
 from ripstop.protocols.admin import AdminClient
 from ripstop.protocols.flows import FlowsClient
 from ripstop.web.cache import PageCache
@@ -39,6 +37,14 @@ _LIVE_WINDOW_SECONDS = 3600
 
 @click.command()
 @files_option(required=False)
+@click.option(
+    "--diff",
+    "change",
+    nargs=2,
+    metavar="OLD NEW",
+    shell_complete=complete_path,
+    help="Show what opens and closes between two sets of files. Those of -f belong to both.",
+)
 @click.option(
     "--flows",
     "flow_log",
@@ -62,6 +68,7 @@ _LIVE_WINDOW_SECONDS = 3600
 @as_bad_input(DaemonError)
 def command(
     paths: tuple[str, ...],
+    change: tuple[str, str] | None,
     flow_log: Path | None,
     since: float | None,
     attached: bool,
@@ -77,22 +84,29 @@ def command(
     Examples:
       ripstop web -f examples/shop
       ripstop web -f manifests/ --flows flows/
+      ripstop web --diff main/manifests branch/manifests
       ripstop web --context prod --listen 8080
     """
+    if change and (flow_log or since):
+        raise click.UsageError("--diff draws no flows; `ripstop diff --flows` judges them")
+    if change and [*change, *paths, *paths].count("-") > 1:
+        raise click.UsageError("standard input can be read once, so only OLD or NEW may be -")
     if attached:
         attach_to_controller()
     options = read_web_options(given)
     guard = options.guard()
     with ExitStack() as stack:
-        if paths:
-            source, flows = _files(paths, skip_unsupported), None
+        sides = [(each, *paths) for each in change] if change else [paths]
+        if any(sides):
+            sources, flows = [_files(side, skip_unsupported) for side in sides], None
         else:
             source, flows = _live_cluster(stack, controller)
+            sources = [source]
         flows = Archive(flow_log) if flow_log else flows
         window = since or (None if flow_log else _LIVE_WINDOW_SECONDS)
         reader = FlowReader(flows, start_of(window)) if flows else None
-        cache = stack.enter_context(PageCache(source, _caveats, reader, window))
-        run_web(cache, sections, options, guard)
+        cache = stack.enter_context(PageCache(sources, graph_of, reader, window))
+        run_web(cache, WORDING, options, guard)
 
 
 def _files(paths: Sequence[str], skip_unsupported: bool) -> Source:
@@ -110,7 +124,3 @@ def _live_cluster(stack: ExitStack, controller: ControllerTarget) -> tuple[Sourc
     except BadInput as error:
         raise BadInput(f"{error.message}\nTo show files instead, give -f PATH.") from None
     return LiveCluster(client), stack.enter_context(FlowsClient(target))
-
-
-def _caveats(manifests: Manifests, cluster: Cluster) -> list[str]:
-    return notes.about_input(manifests, cluster) + notes.about_addresses([cluster])

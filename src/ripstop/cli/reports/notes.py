@@ -28,6 +28,15 @@ def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
     return notes
 
 
+def about_whole(sides: Sequence[tuple[Manifests, Cluster]]) -> list[str]:
+    """For a result about every pair: of one cluster, or of an old and a new one."""
+    clusters = [cluster for _, cluster in sides]
+    notes = [note for side in sides for note in about_input(*side)] + about_addresses(clusters)
+    if clusters[1:]:
+        notes += about_unjudged(*clusters)
+    return list(dict.fromkeys(notes))
+
+
 def about_addresses(clusters: Iterable[Cluster]) -> list[str]:
     waiting: set[str] = set()
     places: set[Origin] = set()

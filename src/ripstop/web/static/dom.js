@@ -21,12 +21,26 @@ export function svg(tag, attributes = {}, ...children) {
 
 const shown = new Map();
 
-// Redraws only for new data, so that a refresh keeps the reader's selection and keyboard focus.
+// Redraws only for new data, so that a refresh keeps the reader's selection.
 export function show(id, data, draw) {
   const text = JSON.stringify(data);
   if (shown.get(id) === text) return;
   shown.set(id, text);
-  byId(id).replaceChildren(...[draw(data)].flat().filter(Boolean));
+  replace(byId(id), [draw(data)].flat().filter(Boolean));
+}
+
+// The keyboard's focus moves to the new element with the same key, or else to the nearest part.
+export function replace(parent, children) {
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  parent.replaceChildren(...children);
+  if (!focused) return;
+  const same = parent.querySelector(`[data-key="${CSS.escape(focused.dataset.key)}"]`);
+  (same ?? parent.closest("[tabindex]"))?.focus({ preventScroll: true });
+}
+
+export function when(time) {
+  const date = new Date(time);
+  return date.toDateString() === new Date().toDateString() ? date.toLocaleTimeString() : date.toLocaleString();
 }
 
 export const quiet = (text) => html("p", { class: "quiet" }, text);

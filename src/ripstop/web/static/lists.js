@@ -1,5 +1,5 @@
 // The summary, the denies and the hosts.
-import { byId, count, html, quiet, show } from "./dom.js";
+import { byId, count, html, quiet, show, when } from "./dom.js";
 
 export function pair(source, destination) {
   const name = (text) => html("bdi", {}, text);
@@ -9,11 +9,15 @@ export function pair(source, destination) {
 export function flowItem(flow, choose) {
   return html(
     "button",
-    { class: `item flow is-${flow.kind}`, click: () => choose(flow) },
+    {
+      class: `item flow is-${flow.kind}`,
+      "data-key": [flow.kind, flow.source, flow.destination, flow.traffic].join(" "),
+      click: () => choose(flow),
+    },
     pair(flow.source, flow.destination),
     html("code", {}, flow.traffic),
     html("small", {}, flow.reason),
-    html("small", {}, `${flow.count.toLocaleString("en")}× · ${new Date(flow.last).toLocaleTimeString()}`),
+    html("small", {}, `${flow.count.toLocaleString("en")}× · ${when(flow.last)}`),
   );
 }
 
@@ -22,10 +26,12 @@ export function showProblems(problems) {
 }
 
 export function showStatus(status, chooseFlow) {
+  document.body.classList.toggle("is-change", Boolean(status.is_change));
   show("summary", summary(status), (parts) => parts.map((part) => html("span", {}, part)));
   show("notes", status.notes, (notes) => notes.map(quiet));
   byId("notes-panel").hidden = !status.notes.length;
   byId("note-count").textContent = `${count(status.notes.length, "note")} on what is shown`;
+  if (status.is_change) return;
   byId("deny-count").textContent = status.deny_count ? count(status.deny_count, "flow") : "";
   show("denies", status.denies, (denies) =>
     denies.length ? denies.map((flow) => flowItem(flow, chooseFlow)) : quiet(noDenies(status)),
@@ -35,20 +41,21 @@ export function showStatus(status, chooseFlow) {
   show("hosts", [status.hosts, status.revision, status.host_count], () => hostTable(status));
 }
 
-function summary({ source, revision, map_revision, trial_ends_in, workloads, policies }) {
+function summary({ source, revision, map_revision, is_behind, trial_ends_in, workloads, policies }) {
+  const isNumber = Number.isFinite;
   return [
     source,
-    revision !== null && `revision ${revision}`,
-    map_revision !== null && map_revision !== revision && `the map is at revision ${map_revision}`,
-    trial_ends_in !== null && `undone in ${Math.round(trial_ends_in)} s unless confirmed`,
-    workloads !== null && count(workloads, "workload"),
-    policies !== null && count(policies, "policy", "policies"),
+    isNumber(revision) && `revision ${revision}`,
+    is_behind && (isNumber(map_revision) ? `the map is at revision ${map_revision}` : "the map is older than the files"),
+    isNumber(trial_ends_in) && `undone in ${Math.round(trial_ends_in)} s unless confirmed`,
+    isNumber(workloads) && count(workloads, "workload"),
+    isNumber(policies) && count(policies, "policy", "policies"),
   ].filter(Boolean);
 }
 
 function noDenies({ has_flow_log }) {
   if (!has_flow_log) return "No flow log. Give one with --flows.";
-  return "None in the flow log. Agents log only with --flow-log.";
+  return "None in the flow log.";
 }
 
 function hostTable({ hosts, host_count, revision }) {

@@ -1,89 +1,98 @@
-// Keeps the reader's choices in the address, and polls for news.
-import { ask } from "./api.js";
-import { closeDetails, refreshDetails, showEdge, showFlow } from "./details.js";
+// Joins the parts: the address drives the map and the question, and a poll brings news.
+import { choices, choose } from "./address.js";
+import { ask, saved } from "./api.js";
+import { closeDetails, leaveEdge, refreshEdge, showCloseButton, showEdge, showFlow } from "./details.js";
 import { byId, count } from "./dom.js";
 import { showProblems, showStatus } from "./lists.js";
 import { TrafficMap } from "./map.js";
+import { pick, showAnswer } from "./question.js";
 
 const POLL_MS = 1500;
 const FIRST_POLLS_MS = 200;
+const PATIENCE_MS = 4000;
 const TYPING_MS = 200;
 
-const choices = () => new URLSearchParams(location.hash.slice(1));
+const view = () => choices(saved ? [] : ["focus", "open", "close", "hide", "more"]);
 const kinds = [...byId("legend").querySelectorAll("input")];
-let edition = 0;
+let edition = "";
+let drawnFor = view();
+let askedFor = null;
+let nextPoll;
 let typing;
-let drawnFor = choices();
+// One search makes one entry in the history, however many letters it has.
+let searchEntry = null;
 
-function choose(change) {
-  const chosen = choices();
-  change(chosen);
-  location.hash = chosen.toString();
-}
-
-function setAll(chosen, name, values) {
-  chosen.delete(name);
-  for (const value of values) chosen.append(name, value);
-}
-
-function focusOn(text) {
+function focusOn(text, replace = false) {
   byId("scroller").scrollTo(0, 0);
-  choose((chosen) => {
-    setAll(chosen, "focus", text ? [text] : []);
-    chosen.delete("open");
-    chosen.delete("close");
-  });
+  choose({ focus: text ? [text] : [], open: [], close: [], more: [] }, replace);
 }
 
 function toggle(group, open) {
-  choose((chosen) => {
-    for (const name of ["open", "close"]) {
-      setAll(chosen, name, chosen.getAll(name).filter((each) => each !== group));
-    }
-    chosen.append(open ? "open" : "close", group);
-  });
+  const others = (name) => view().getAll(name).filter((each) => each !== group);
+  const groups = { open: others("open"), close: others("close") };
+  groups[open ? "open" : "close"].push(group);
+  choose(groups);
+}
+
+function deselect() {
+  map.select(null);
+  leaveEdge();
 }
 
 const map = new TrafficMap({
-  focus: focusOn,
-  toggle,
   select(edge) {
     map.select(edge);
     showEdge(edge, drawnFor);
   },
+  ...(!saved && {
+    focus: focusOn,
+    toggle,
+    more: (group) => choose({ more: [...view().getAll("more"), group] }),
+    pick(name, end) {
+      deselect();
+      pick(name, end);
+    },
+  }),
 });
 
 function hint({ senders, receivers, edges, left_out }) {
-  if (left_out) return `${count(left_out, "more edge")} not drawn. Click a name to see all of its own.`;
-  if (!senders.length && !receivers.length) return "Nothing matches.";
-  return edges.length ? "Click an edge for its explanation, or a name to focus on it." : "No traffic.";
+  if (left_out) return `${count(left_out, "more edge")} not drawn, from the rows marked +. Click a name to see all of its own.`;
+  if (edges.length) return saved ? "Click an edge for its explanation." : "Click an edge for its explanation, or a name to focus on it.";
+  if (view().has("focus") && !senders.length && !receivers.length) return "Nothing matches.";
+  if (view().size) return "No traffic in this view.";
+  return document.body.classList.contains("is-change") ? "No connection opens or closes." : "No traffic.";
 }
 
 async function redraw() {
-  const chosen = choices();
+  const chosen = view();
+  askedFor = chosen.toString();
+  byId("map").ariaBusy = "true";
   try {
     const drawing = await ask("map", chosen);
     drawnFor = chosen;
     map.draw(drawing);
     byId("hint").textContent = hint(drawing);
+    byId("map").ariaBusy = "false";
   } catch (error) {
     byId("hint").textContent = error.message;
-    edition = 0;
+    edition = "unknown";
   }
 }
 
 function showChoices() {
-  const chosen = choices();
+  const chosen = view();
   if (!typing) byId("focus").value = chosen.get("focus") ?? "";
   byId("reset").hidden = !chosen.has("focus");
   for (const box of kinds) box.checked = !chosen.getAll("hide").includes(box.value);
+  showCloseButton();
 }
 
 async function poll() {
+  clearTimeout(nextPoll);
+  if (document.hidden) return;
   try {
-    if (document.hidden) return;
-    const status = await ask("status");
-    showProblems(status.problems);
+    const status = await ask("status", {}, PATIENCE_MS);
+    showProblems(status.problems ?? []);
     showStatus(status, (flow) => {
       map.select(null);
       showFlow(flow);
@@ -91,14 +100,14 @@ async function poll() {
     if (status.edition && status.edition !== edition) {
       edition = status.edition;
       redraw();
-      refreshDetails();
+      refreshEdge();
+      showAnswer();
     }
   } catch (error) {
     showProblems([`No answer from Ripstop, so this page may be out of date: ${error.message}`]);
-    edition = -1;
-  } finally {
-    setTimeout(poll, edition ? POLL_MS : FIRST_POLLS_MS);
+    edition = "unknown";
   }
+  if (!saved) nextPoll = setTimeout(poll, edition ? POLL_MS : FIRST_POLLS_MS);
 }
 
 function close() {
@@ -106,23 +115,34 @@ function close() {
   closeDetails();
 }
 
+function search() {
+  typing = null;
+  focusOn(byId("focus").value, searchEntry === location.hash);
+  searchEntry = location.hash;
+}
+
 addEventListener("hashchange", () => {
   showChoices();
-  if (edition) redraw();
+  if (!edition) return;
+  if (askedFor !== view().toString()) redraw();
+  showAnswer();
 });
-addEventListener("keydown", (event) => event.key === "Escape" && close());
+document.addEventListener("visibilitychange", poll);
+addEventListener("keydown", ({ key, target }) => key === "Escape" && target.type !== "search" && close());
 byId("close").addEventListener("click", close);
-byId("reset").addEventListener("click", () => focusOn(""));
-byId("focus").addEventListener("input", (event) => {
+byId("question").addEventListener("input", ({ target }) => target.list && deselect());
+byId("reset").addEventListener("click", () => {
+  byId("focus").focus();
+  focusOn("");
+});
+byId("focus").addEventListener("input", () => {
   clearTimeout(typing);
-  typing = setTimeout(() => {
-    typing = null;
-    focusOn(event.target.value);
-  }, TYPING_MS);
+  typing = setTimeout(search, TYPING_MS);
 });
+byId("focus").addEventListener("focus", () => (searchEntry = null));
 byId("legend").addEventListener("change", () => {
-  const hidden = kinds.filter((box) => !box.checked).map((box) => box.value);
-  choose((chosen) => setAll(chosen, "hide", hidden));
+  choose({ hide: kinds.filter((box) => !box.checked).map((box) => box.value) });
 });
+document.body.classList.toggle("is-saved", Boolean(saved));
 showChoices();
 poll();

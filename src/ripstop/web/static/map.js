@@ -1,12 +1,9 @@
-// Draws the two columns and the edges between them.
-import { byId, html, show, svg } from "./dom.js";
+// The map: two columns of rows, and what the reader can do with them.
+import { byId, count, html, replace, show } from "./dom.js";
+import { LANE, density, drawEdges, laneCounts, nameOf } from "./edges.js";
 
-const FEW_EDGES = 40;
-const MANY_EDGES = 200;
-const LONGEST_LABEL = 24;
-const [LOWEST_ROW, HIGHEST_ROW, HEAD] = [21, 72, 46];
-
-export const nameOf = (id) => id.slice(id.indexOf(":") + 1);
+const [MIN_ROW, MAX_ROW, HEAD] = [21, 72, 46];
+const TAIL = 6;
 
 export class TrafficMap {
   #actions;
@@ -15,7 +12,8 @@ export class TrafficMap {
   #drawn = [];
   #selected = null;
 
-  // actions: focus(text), toggle(group, open) and select(edge).
+  // actions: select(edge); and with a server focus(text), toggle(group, open), more(group) and
+  // pick(field, end).
   constructor(actions) {
     this.#actions = actions;
     new ResizeObserver(() => this.#drawEdges()).observe(byId("scroller"));
@@ -44,17 +42,19 @@ export class TrafficMap {
       class: "toggle",
       "aria-expanded": String(open),
       "aria-label": `${open ? "Close" : "Open"} ${group}`,
+      "data-key": `toggle ${side} ${group}`,
       click: () => this.#actions.toggle(group, !open),
     });
-    const head = open ? { label: group, in_focus: false } : rows[0];
+    const head = open ? { label: group } : rows[0];
     return html(
       "div",
       { class: "card" },
       html(
         "div",
-        { ...this.#rowAttributes(head, side), class: `row head${head.in_focus ? " focus" : ""}` },
-        group && toggle,
-        this.#name(head.label, group),
+        this.#rowAttributes(head, side, "row head"),
+        group && this.#actions.toggle && toggle,
+        group ? this.#name(group, group, `${group}/`, side) : this.#more(head, side),
+        leftOut(head),
         html("span", { class: "count" }, String(total)),
       ),
       open ? rows.map((row) => this.#row(row, side)) : [],
@@ -62,19 +62,36 @@ export class TrafficMap {
   }
 
   #row(row, side) {
-    const target = row.id.startsWith("place:") && nameOf(row.id);
-    const attributes = { ...this.#rowAttributes(row, side), class: `row${row.in_focus ? " focus" : ""}` };
-    return html("div", attributes, this.#name(row.label, target));
+    const name = nameOf(row.id);
+    const text = row.id.startsWith("place:") ? this.#name(row.label, name, name, side) : this.#more(row, side);
+    return html("div", this.#rowAttributes(row, side, "row"), text, leftOut(row), this.#picker(row, side));
   }
 
-  #name(label, target) {
-    if (!target) return html("span", { class: "name rest" }, label);
-    return html("button", { class: "name", title: target, click: () => this.#actions.focus(target) }, label);
+  // A long name loses its middle, as names often differ only at the end.
+  #name(label, title, search, side) {
+    const parts = [html("span", {}, label.slice(0, -TAIL)), html("span", {}, label.slice(-TAIL))];
+    if (!this.#actions.focus) return html("span", { class: "name", title }, parts);
+    const click = () => this.#actions.focus(search);
+    return html("button", { class: "name", title, "aria-label": label, "data-key": `name ${side} ${search}`, click }, parts);
   }
 
-  #rowAttributes({ id }, side) {
-    if (!id) return {};
+  #more({ id, label }, side) {
+    if (!this.#actions.more) return html("span", { class: "name rest" }, label);
+    const click = () => this.#actions.more(nameOf(id));
+    return html("button", { class: "name rest", "data-key": `more ${side} ${id}`, click }, label);
+  }
+
+  #picker({ end }, side) {
+    if (!end || !this.#actions.pick) return null;
+    const title = `Ask about traffic ${side} ${end}`;
+    const click = () => this.#actions.pick(side === "from" ? "source" : "destination", end);
+    return html("button", { class: "pick", title, "aria-label": title, "data-key": title, click }, "?");
+  }
+
+  #rowAttributes({ id, in_focus }, side, kind) {
+    if (!id) return { class: kind };
     return {
+      class: in_focus ? `${kind} focus` : kind,
       "data-id": id,
       pointerenter: () => this.#light((edge) => edge[side] === id),
       pointerleave: () => this.#light(null),
@@ -83,10 +100,8 @@ export class TrafficMap {
 
   #light(isLit) {
     const ends = { senders: new Set(), receivers: new Set() };
-    for (const { edge, node, caption } of this.#drawn) {
-      const lit = Boolean(isLit?.(edge));
-      for (const part of [node, caption]) part.classList.toggle("lit", lit);
-      if (lit) {
+    for (const { edge, node } of this.#drawn) {
+      if (node.classList.toggle("lit", Boolean(isLit?.(edge)))) {
         ends.senders.add(edge.from);
         ends.receivers.add(edge.to);
       }
@@ -98,60 +113,31 @@ export class TrafficMap {
   }
 
   #drawEdges() {
-    fitRows();
+    fitRows(laneCounts(this.#edges));
     const { top, width } = byId("gap").getBoundingClientRect();
     const [starts, ends] = ["senders", "receivers"].map((column) => middles(column, top));
-    const edges = this.#edges;
-    const taken = [];
-    const sharing = (side, edge) => edges.filter((other) => other[side] === edge[side]).length;
-    // The list has what happened first, and what is drawn last lies on top.
-    this.#drawn = edges
-      .map((edge) => {
-        const curve = { width, start: starts.get(edge.from), end: ends.get(edge.to) };
-        const text = edge.label && label(edge.label, curve, sharing("from", edge) < sharing("to", edge), taken);
-        const attributes = { class: `caption is-${edge.kinds.at(-1)}`, click: () => this.#actions.select(edge) };
-        return { edge, node: this.#edge(edge, curve), caption: svg("g", attributes, text) };
-      })
-      .reverse();
-    const density = edges.length > MANY_EDGES ? "dense" : edges.length > FEW_EDGES ? "busy" : "";
-    byId("edges").setAttribute("class", density);
-    const captions = this.#drawn.filter(({ edge }) => edge.label).map(({ caption }) => caption);
-    byId("edges").replaceChildren(...this.#drawn.map(({ node }) => node), ...captions);
+    this.#drawn = drawEdges(this.#edges, width, starts, ends, this.#actions.select);
+    byId("edges").setAttribute("class", density(this.#edges));
+    replace(byId("edges"), this.#drawn.map(({ node }) => node));
     this.select(this.#selected);
   }
+}
 
-  #edge(edge, { width, start, end }) {
-    const d = `M0 ${start}C${width / 2} ${start} ${width / 2} ${end} ${width} ${end}`;
-    const choose = () => this.#actions.select(edge);
-    const title = `${nameOf(edge.from)} → ${nameOf(edge.to)}`;
-    const kinds = edge.kinds.filter((kind) => kind !== "may" || !edge.kinds.includes("seen"));
-    return svg(
-      "g",
-      {
-        class: `edge is-${edge.kinds.at(-1)}`,
-        role: "button",
-        "aria-label": title,
-        tabindex: this.#edges.length <= MANY_EDGES && 0,
-        click: choose,
-        keydown: (event) => event.key === "Enter" && choose(),
-      },
-      svg("title", {}, title),
-      svg("path", { class: "reach", d }),
-      kinds.map((kind) => svg("path", { class: kind, d })),
-    );
-  }
+function leftOut({ left_out }) {
+  return left_out && html("span", { class: "left-out", title: `${count(left_out, "edge")} not drawn` }, `+${left_out}`);
 }
 
 const rowsOf = (column) => byId(column).querySelectorAll("[data-id]");
 
 // A small map spreads out, and a large one closes up before it scrolls.
-function fitRows() {
+function fitRows(lanes) {
   const fitting = (column) => {
     const heads = byId(column).querySelectorAll(".head:not([data-id])").length;
     return (byId("scroller").clientHeight - heads * HEAD) / (rowsOf(column).length * 1.15);
   };
-  const height = Math.min(HIGHEST_ROW, fitting("senders"), fitting("receivers"));
-  byId("map").style.setProperty("--row", `${Math.floor(Math.max(LOWEST_ROW, height))}px`);
+  const height = Math.min(MAX_ROW, fitting("senders"), fitting("receivers"));
+  byId("map").style.setProperty("--row", `${Math.floor(Math.max(MIN_ROW, height))}px`);
+  for (const row of rowsOf("receivers")) row.style.minHeight = `${(lanes.get(row.dataset.id) ?? 0) * LANE + 4}px`;
 }
 
 function middles(column, origin) {
@@ -161,21 +147,4 @@ function middles(column, origin) {
     found.set(row.dataset.id, top + height / 2 - origin);
   }
   return found;
-}
-
-// Near the end that fewer edges share, at the first place where it covers no other label.
-function label(whole, { width, start, end }, nearStart, taken) {
-  const text = whole.length > LONGEST_LABEL ? `${whole.slice(0, LONGEST_LABEL - 1)}…` : whole;
-  const half = text.length * 3.3 + 5;
-  for (const step of [0.18, 0.26, 0.34, 0.42, 0.5, 0.6, 0.7, 0.82]) {
-    const t = nearStart ? step : 1 - step;
-    const x = width * (1.5 * t * (1 - t) + t ** 3);
-    const y = start + (end - start) * t * t * (3 - 2 * t);
-    const covers = (other) => Math.abs(other.x - x) < other.half + half && Math.abs(other.y - y) < 15;
-    if (x > half && x < width - half && !taken.some(covers)) {
-      taken.push({ x, y, half });
-      return svg("text", { x, y }, text);
-    }
-  }
-  return null;
 }
