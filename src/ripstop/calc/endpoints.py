@@ -13,7 +13,7 @@ from ripstop.messages import dataplane_pb2 as pb
 from ripstop.policy.base import Key
 from ripstop.policy.entities import Entity
 from ripstop.policy.inventory import HostEndpoint, PublishedPort, Workload
-from ripstop.policy.network import Address, protocol_name
+from ripstop.policy.network import TCP, Address, protocol_name
 from ripstop.policy.profiles import DEFAULT_ALLOW
 
 ORCHESTRATOR_ID = "ripstop"
@@ -144,6 +144,11 @@ def _host_message(host: HostEndpoint) -> pb.ToDataplane:
         expected_ipv4_addrs=_texts(host.addresses, 4),
         expected_ipv6_addrs=_texts(host.addresses, 6),
         generated=host.generated,
+        tcp_ports=[
+            pb.NamedPort(name=name, port=port)
+            for name, protocol, port in host.ports
+            if protocol == TCP
+        ],
     )
     update = pb.HostEndpointUpdate(
         id=pb.HostEndpointID(endpoint_id=host.key.name), endpoint=endpoint

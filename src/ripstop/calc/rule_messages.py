@@ -21,9 +21,11 @@ class RuleTranslation:
         self.needs = tuple(self._acquired.values())
 
     def _rule(self, rule: Rule) -> pb.Rule:
+        ports = rule.destination.ports + rule.destination.not_ports
         return pb.Rule(
             action=rule.action.lower(),
             number=rule.number,
+            dst_port_names=[port for port in ports if isinstance(port, str)],
             ip_version=rule.ip_version or 0,
             protocol=_protocol(rule.protocol),
             not_protocol=_protocol(rule.not_protocol),

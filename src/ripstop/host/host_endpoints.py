@@ -22,6 +22,8 @@ class HostPolicies:
     problem: str = ""
     generated: bool = False
     """By `up` or `join`."""
+    tcp_ports: tuple[tuple[str, int], ...] = ()
+    """The endpoint's named ports."""
 
     @classmethod
     def parse(cls, message: pb.HostEndpoint, closed: bool = False) -> Self:
@@ -33,6 +35,7 @@ class HostPolicies:
                 PolicyList.parse(message.pre_dnat_tiers)._replace(egress=()),
                 PolicyList.parse(message.forward_tiers),
                 generated=message.generated,
+                tcp_ports=tuple((each.name, each.port) for each in message.tcp_ports),
             )
         except ValueError as error:
             return cls(problem=str(error), generated=message.generated)

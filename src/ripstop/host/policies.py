@@ -1,7 +1,7 @@
 """Policies and profiles, checked so that every rule can be enforced exactly."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from ripstop.messages import dataplane_pb2 as pb
 _LAST_CONDITION = 113
 """Felix numbers a rule's conditions up to here, and after them what only describes the rule."""
 _PROTOCOLS = PORT_PROTOCOLS | {"icmp": 1, "icmpv6": 58, "udplite": 136}
+_TCP = _PROTOCOLS["tcp"]
 _ACTIONS = {"": "allow", "next-tier": "pass"} | {a: a for a in ("allow", "deny", "pass", "log")}
 
 
@@ -86,6 +87,24 @@ class PolicyRule(NamedTuple):
     icmp: tuple[Icmp, ...]
     source: EntityRule
     destination: EntityRule
+    singled_out: tuple[int | str, ...] = ()
+    """The destination's TCP ports that it lists one by one, by number or by name."""
+
+    @property
+    def names_sources(self) -> bool:
+        source = self.source
+        has_nets = bool(source.nets) and all(net.length for net in source.nets)
+        return has_nets or any((source.not_nets, source.sets, source.not_sets, source.named_ports))
+
+    def may_match_tcp(self, port: int) -> bool:
+        ranges, named = self.destination.ports, self.destination.named_ports
+        has_port = bool(named) or not ranges or any(low <= port <= high for low, high in ranges)
+        return has_port and self.protocol in (None, _TCP) and self.not_protocol != _TCP
+
+    def is_aimed_at(self, port: int, names: Collection[str]) -> bool:
+        """Whether, as a Deny, it beats SSH's failsafe on this port."""
+        names_port = any(each == port or each in names for each in self.singled_out)
+        return self.may_match_tcp(port) and (names_port or self.names_sources)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,16 +112,26 @@ class Policy:
     ingress: tuple[PolicyRule, ...] = ()
     egress: tuple[PolicyRule, ...] = ()
     problem: str = ""
+    taken_ports: frozenset[int | str] = field(default=frozenset(), compare=False)
+    """The TCP ports that an Allow or a Pass of its ingress singles out."""
+    aimed_denies: tuple[PolicyRule, ...] = field(default=(), compare=False)
+    """The denies of its ingress that single out a port or name sources."""
 
     @classmethod
     def parse(cls, message: pb.Policy | pb.Profile) -> "Policy":
         try:
-            return cls(
-                _rules(message.inbound_rules, Direction.INGRESS),
-                _rules(message.outbound_rules, Direction.EGRESS),
-            )
+            ingress = _rules(message.inbound_rules, Direction.INGRESS)
+            egress = _rules(message.outbound_rules, Direction.EGRESS)
         except ValueError as error:
             return cls(problem=str(error))
+        admitting = (rule for rule in ingress if rule.action in ("allow", "pass"))
+        denies = (rule for rule in ingress if rule.action == "deny")
+        return cls(
+            ingress,
+            egress,
+            taken_ports=frozenset(port for rule in admitting for port in rule.singled_out),
+            aimed_denies=tuple(rule for rule in denies if rule.singled_out or rule.names_sources),
+        )
 
     def rules(self, direction: Direction) -> tuple[PolicyRule, ...]:
         return self.ingress if direction is Direction.INGRESS else self.egress
@@ -157,7 +186,13 @@ def _rule(message: pb.Rule, number: int) -> PolicyRule:
         icmp,
         source,
         destination,
+        _singled_out(message) if protocol in (None, _TCP) else (),
     )
+
+
+def _singled_out(message: pb.Rule) -> tuple[int | str, ...]:
+    ranges = *message.dst_ports, *message.not_dst_ports
+    return *(each.first for each in ranges if each.first == each.last), *message.dst_port_names
 
 
 def _protocol(message: pb.Protocol) -> int | None:
@@ -202,9 +237,9 @@ def _ports(messages: Sequence[pb.PortRange]) -> tuple[tuple[int, int], ...]:
 
 
 _END_FIELDS: dict[str, tuple[str, str, Callable[[Any], Any]]] = {
-    template.format(side): (side, field, parse)
+    template.format(side): (side, name, parse)
     for side in ("src", "dst")
-    for template, field, parse in (
+    for template, name, parse in (
         ("{}_nets", "nets", _nets),
         ("not_{}_nets", "not_nets", _nets),
         ("{}_ip_set_ids", "sets", tuple),
@@ -222,6 +257,6 @@ def _ends(message: pb.Rule) -> tuple[EntityRule, EntityRule]:
     ends = {"src": _ANYTHING, "dst": _ANYTHING}
     for descriptor, value in message.ListFields():
         if descriptor.name in _END_FIELDS:
-            side, field, parse = _END_FIELDS[descriptor.name]
-            ends[side] = ends[side]._replace(**{field: parse(value)})
+            side, name, parse = _END_FIELDS[descriptor.name]
+            ends[side] = ends[side]._replace(**{name: parse(value)})
     return ends["src"], ends["dst"]

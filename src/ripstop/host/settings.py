@@ -27,6 +27,8 @@ class DataplaneSettings:
     failsafe_inbound: tuple[Failsafe, ...] = ()
     failsafe_outbound: tuple[Failsafe, ...] = ()
     """The compiler reads only these two. `FailsafeManager` adds the preset to them."""
+    ssh_ports: tuple[int, ...] = ()
+    """Their failsafe yields to rules aimed at it. With none, `FailsafeManager` finds them."""
     workload_to_host: Literal["accept", "drop", "return"] = "accept"
     """What becomes of a packet to the host that the workload's egress policy allowed."""
     mark_mask: int = 0xFFFF0000
@@ -81,7 +83,8 @@ class DataplaneSettings:
             raise ValueError(
                 f"workload_to_host is accept, drop or return, not {self.workload_to_host!r}"
             )
-        check_ports(self.vxlan_port, self.vxlan_port)
+        for port in (self.vxlan_port, *self.ssh_ports):
+            check_ports(port, port)
         if not 1 <= (rate := self.flow_log_rate) <= _MAX_LOG_RATE:
             raise ValueError(f"the flow log's rate is 1 to {_MAX_LOG_RATE} a second, not {rate}")
 

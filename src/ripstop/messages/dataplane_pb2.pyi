@@ -380,6 +380,7 @@ class Rule(_message.Message):
     NOT_DST_NAMED_PORT_IP_SET_IDS_FIELD_NUMBER: _builtins.int
     HTTP_MATCH_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
+    DST_PORT_NAMES_FIELD_NUMBER: _builtins.int
     action: _builtins.str
     """allow (or empty), deny, log, pass (or next-tier)"""
     ip_version: _builtins.int
@@ -432,6 +433,10 @@ class Rule(_message.Message):
     def not_src_named_port_ip_set_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def not_dst_named_port_ip_set_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def dst_port_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names among its destination's ports and notPorts."""
+
     def __init__(
         self,
         *,
@@ -462,10 +467,11 @@ class Rule(_message.Message):
         not_dst_named_port_ip_set_ids: _abc.Iterable[_builtins.str] | None = ...,
         http_match: _builtins.bytes | None = ...,
         number: _builtins.int = ...,
+        dst_port_names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_http_match", b"_http_match", "http_match", b"http_match", "icmp", b"icmp", "icmp_type", b"icmp_type", "icmp_type_code", b"icmp_type_code", "not_icmp", b"not_icmp", "not_icmp_type", b"not_icmp_type", "not_icmp_type_code", b"not_icmp_type_code", "not_protocol", b"not_protocol", "protocol", b"protocol"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_http_match", b"_http_match", "action", b"action", "dst_ip_port_set_ids", b"dst_ip_port_set_ids", "dst_ip_set_ids", b"dst_ip_set_ids", "dst_named_port_ip_set_ids", b"dst_named_port_ip_set_ids", "dst_nets", b"dst_nets", "dst_ports", b"dst_ports", "http_match", b"http_match", "icmp", b"icmp", "icmp_type", b"icmp_type", "icmp_type_code", b"icmp_type_code", "ip_version", b"ip_version", "not_dst_ip_set_ids", b"not_dst_ip_set_ids", "not_dst_named_port_ip_set_ids", b"not_dst_named_port_ip_set_ids", "not_dst_nets", b"not_dst_nets", "not_dst_ports", b"not_dst_ports", "not_icmp", b"not_icmp", "not_icmp_type", b"not_icmp_type", "not_icmp_type_code", b"not_icmp_type_code", "not_protocol", b"not_protocol", "not_src_ip_set_ids", b"not_src_ip_set_ids", "not_src_named_port_ip_set_ids", b"not_src_named_port_ip_set_ids", "not_src_nets", b"not_src_nets", "not_src_ports", b"not_src_ports", "number", b"number", "protocol", b"protocol", "src_ip_set_ids", b"src_ip_set_ids", "src_named_port_ip_set_ids", b"src_named_port_ip_set_ids", "src_nets", b"src_nets", "src_ports", b"src_ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_http_match", b"_http_match", "action", b"action", "dst_ip_port_set_ids", b"dst_ip_port_set_ids", "dst_ip_set_ids", b"dst_ip_set_ids", "dst_named_port_ip_set_ids", b"dst_named_port_ip_set_ids", "dst_nets", b"dst_nets", "dst_port_names", b"dst_port_names", "dst_ports", b"dst_ports", "http_match", b"http_match", "icmp", b"icmp", "icmp_type", b"icmp_type", "icmp_type_code", b"icmp_type_code", "ip_version", b"ip_version", "not_dst_ip_set_ids", b"not_dst_ip_set_ids", "not_dst_named_port_ip_set_ids", b"not_dst_named_port_ip_set_ids", "not_dst_nets", b"not_dst_nets", "not_dst_ports", b"not_dst_ports", "not_icmp", b"not_icmp", "not_icmp_type", b"not_icmp_type", "not_icmp_type_code", b"not_icmp_type_code", "not_protocol", b"not_protocol", "not_src_ip_set_ids", b"not_src_ip_set_ids", "not_src_named_port_ip_set_ids", b"not_src_named_port_ip_set_ids", "not_src_nets", b"not_src_nets", "not_src_ports", b"not_src_ports", "number", b"number", "protocol", b"protocol", "src_ip_set_ids", b"src_ip_set_ids", "src_named_port_ip_set_ids", b"src_named_port_ip_set_ids", "src_nets", b"src_nets", "src_ports", b"src_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__http_match: _TypeAlias = _typing.Literal["http_match"]  # noqa: Y015
     _WhichOneofArgType__http_match: _TypeAlias = _typing.Literal["_http_match", b"_http_match"]  # noqa: Y015
@@ -923,6 +929,28 @@ class HostEndpointID(_message.Message):
 Global___HostEndpointID: _TypeAlias = HostEndpointID  # noqa: Y015
 
 @_typing.final
+class NamedPort(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    port: _builtins.int
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        port: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "port", b"port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamedPort: _TypeAlias = NamedPort  # noqa: Y015
+
+@_typing.final
 class HostEndpoint(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -935,6 +963,7 @@ class HostEndpoint(_message.Message):
     PRE_DNAT_TIERS_FIELD_NUMBER: _builtins.int
     FORWARD_TIERS_FIELD_NUMBER: _builtins.int
     GENERATED_FIELD_NUMBER: _builtins.int
+    TCP_PORTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """an interface, "*", or empty to go by the expected addresses"""
     generated: _builtins.bool
@@ -953,6 +982,8 @@ class HostEndpoint(_message.Message):
     def pre_dnat_tiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___TierInfo]: ...
     @_builtins.property
     def forward_tiers(self) -> _containers.RepeatedCompositeFieldContainer[Global___TierInfo]: ...
+    @_builtins.property
+    def tcp_ports(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedPort]: ...
     def __init__(
         self,
         *,
@@ -965,10 +996,11 @@ class HostEndpoint(_message.Message):
         pre_dnat_tiers: _abc.Iterable[Global___TierInfo] | None = ...,
         forward_tiers: _abc.Iterable[Global___TierInfo] | None = ...,
         generated: _builtins.bool = ...,
+        tcp_ports: _abc.Iterable[Global___NamedPort] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_ipv4_addrs", b"expected_ipv4_addrs", "expected_ipv6_addrs", b"expected_ipv6_addrs", "forward_tiers", b"forward_tiers", "generated", b"generated", "name", b"name", "pre_dnat_tiers", b"pre_dnat_tiers", "profile_ids", b"profile_ids", "tiers", b"tiers", "untracked_tiers", b"untracked_tiers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected_ipv4_addrs", b"expected_ipv4_addrs", "expected_ipv6_addrs", b"expected_ipv6_addrs", "forward_tiers", b"forward_tiers", "generated", b"generated", "name", b"name", "pre_dnat_tiers", b"pre_dnat_tiers", "profile_ids", b"profile_ids", "tcp_ports", b"tcp_ports", "tiers", b"tiers", "untracked_tiers", b"untracked_tiers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

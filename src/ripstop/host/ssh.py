@@ -1,0 +1,38 @@
+"""What a host endpoint's policy leaves of SSH's failsafe.
+
+The failsafe is for people who forgot SSH. An Allow or a Pass that names its port takes the port
+over, and then there is no failsafe. Otherwise only a Deny that names the port, or the source's
+addresses, can stop SSH: other denies and the tiers' defaults are passed over.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from ripstop.host.host_endpoints import HostPolicies
+from ripstop.host.policies import Policy, PolicyKey
+
+
+class SshFailsafe(NamedTuple):
+    port: int
+    names: tuple[str, ...] = ()
+    """What the endpoint calls the port."""
+    is_narrowed: bool = False
+    """Some Deny beats it."""
+
+
+def ssh_failsafes(
+    ports: Iterable[int], host: HostPolicies, policies: Mapping[PolicyKey, Policy]
+) -> tuple[SshFailsafe, ...]:
+    """For the ports that are not taken over."""
+    tiers = host.untracked.ingress + host.pre_dnat.ingress + host.normal.ingress
+    governing = [policies[key] for tier in tiers for key in tier.policies]
+    profiles = [policies[key] for key in host.normal.profiles]
+    reachable = governing + profiles * all(tier.passes for tier in host.normal.ingress)
+    kept = []
+    for port in ports:
+        names = tuple(name for name, number in host.tcp_ports if number == port)
+        if all(policy.taken_ports.isdisjoint((port, *names)) for policy in reachable):
+            denies = (rule for policy in governing + profiles for rule in policy.aimed_denies)
+            is_narrowed = any(rule.is_aimed_at(port, names) for rule in denies)
+            kept.append(SshFailsafe(port, names, is_narrowed))
+    return tuple(kept)
