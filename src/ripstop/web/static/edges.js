@@ -25,9 +25,7 @@ export function drawEdges(edges, width, starts, ends, select) {
     const end = ends.get(edge.to) + (letters && (lane - (totals.get(edge.to) - 1) / 2) * LANE);
     const [start, bend] = [starts.get(edge.from), width - lanes];
     const d = `M0 ${start}C${bend / 2} ${start} ${bend / 2} ${end} ${bend} ${end}H${width}`;
-    const labels = edge.labels.map(({ kind, text }, line) =>
-      svg("text", { class: `is-${kind}`, x: width - lanes / 2, y: end + line * LANE }, fitted(text, lanes)),
-    );
+    const labels = edge.labels.flatMap((label, line) => drawLabel(label, width - lanes / 2, end + line * LANE, lanes));
     // Among many edges Tab stops once for each sender, and the arrows reach the rest.
     const isStop = edges.length <= MANY_EDGES || ordered[index - 1]?.from !== edge.from;
     return { edge, node: drawEdge(edge, d, labels, isStop, select) };
@@ -42,9 +40,14 @@ export function laneCounts(edges) {
 
 export const density = (edges) => (edges.length > MANY_EDGES ? "dense" : edges[0]?.labels.length ? "" : "busy");
 
-function fitted(text, room) {
+function drawLabel({ kind, text }, x, y, room) {
   const letters = Math.floor(room / LETTER);
-  return text.length > letters ? `${text.slice(0, letters - 1)}…` : text;
+  const fitted = text.length > letters ? `${text.slice(0, letters - 1)}…` : text;
+  const width = fitted.length * LETTER + 4;
+  return [
+    svg("rect", { x: x - width / 2, y: y - 6, width, height: 12, rx: 3 }),
+    svg("text", { class: `is-${kind}`, x, y }, fitted),
+  ];
 }
 
 function drawEdge(edge, d, labels, isStop, select) {
