@@ -1,6 +1,7 @@
 """The rules come back first, whatever else is broken."""
 
 import json
+import time
 from contextlib import suppress
 
 import pytest
@@ -76,6 +77,10 @@ def test_up_boots_before_the_network_and_adds_no_revision(box):
     up = box.start(line)
     eventually(lambda: len(box.status().get("addresses", ())) == 2)
     revision = json.loads(box.admin("status --json"))["revision"]
+    # At a shutdown the network goes first, and `up` has time to see each step.
+    for version in (6, 4):
+        run(f"ip -{version} address flush dev eth0")
+        time.sleep(1.2)
     stop(up)
 
     box.reboot()
@@ -114,6 +119,29 @@ def test_damaged_state_falls_to_the_next_good_source(box):
     box.start("up")
     box.expect(81)
     assert (box.data / "store.db.damaged").exists()
+
+
+def test_nft_alone_can_close_the_host_until_ripstop_runs_again(box):
+    stop(protect(box))
+    box.reboot()
+    run(f"nft -f {box.of_unit}/agent.nft")
+    box.expect()
+    up = protect(box)
+    stop(up)
+    run(f"nft -f {box.of_unit}/agent.nft")
+    box.run("cleanup")
+    box.expect(80, 81, 82)
+
+
+def test_an_agent_without_its_state_closes_the_host_when_the_rules_vanish(box):
+    stop(protect(box))
+    ruin(box.data / "agent.db", box.of_unit / "agent.copy.db")
+    box.start(f"agent --controller unix:{box.folder}/absent")
+    box.expect(80)
+    assert "no policy is enforced yet" in box.run("doctor", 1)
+    run("nft flush ruleset")
+    eventually(lambda: dropped(box.outside, box.itself, 81, version=6))
+    box.expect()
 
 
 @pytest.mark.heavy

@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from ripstop.cli.output import BadInput
 
-AGENT, UP, RULES = "ripstop-agent.service", "ripstop-up.service", "ripstop-rules.service"
+AGENT, UP = "ripstop-agent.service", "ripstop-up.service"
 SYSTEMD_RUNS = Path("/run/systemd/system")
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ripstop.agent.engine import Engine
+from ripstop.agent.local.call import DEFAULT_SOCKET
 from ripstop.agent.sync.host_state import HostState
 from ripstop.agent.sync.saved_state import SavedState
 from ripstop.agent.sync.state_folder import StateFolder
@@ -16,6 +17,7 @@ from ripstop.host.addresses import FAMILIES
 from ripstop.host.protection import failsafes_only
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.updates import decode
+from ripstop.kernel import failsafe_table
 from ripstop.kernel.firewall.backends import is_enforced_elsewhere
 from ripstop.kernel.lock import LockHeld, running_agent
 from ripstop.messages.dataplane_pb2 import InSync, ToDataplane
@@ -66,11 +68,15 @@ def is_enforcing() -> bool:
     return all(is_enforced_elsewhere("", family) for family in FAMILIES)
 
 
-def restore_rules(folder: StateFolder) -> Restored:
-    """Rules that are in force are left alone: they may be newer than any on disk."""
+def restore_rules(folder: StateFolder, *, at_boot: bool = False) -> Restored:
+    """Rules that are in force are left alone: they may be newer than any on disk.
+
+    But before any daemon has run they are an old dump, such as `nftables.service` loads.
+    """
     if not folder.exists():
         return Restored("none")
-    if running_agent() or is_enforcing():
+    is_first = at_boot and not Path(DEFAULT_SOCKET).parent.exists()
+    if running_agent() or (not is_first and is_enforcing()):
         return Restored("kept")
     saved = SavedState(folder, read_only=True)
     faults = saved.faults or ["the saved state is missing"] * saved.is_lost
@@ -78,6 +84,7 @@ def restore_rules(folder: StateFolder) -> Restored:
     for outcome, share, settings in _attempts(folder, saved):
         try:
             _enforce(share, settings)
+            failsafe_table.remove()
             return Restored(outcome, faults)
         except LockHeld:
             return Restored("kept")

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from ripstop.agent.sync.agent import ADDRESS_WAIT_SECONDS, Agent
+from ripstop.agent.sync.agent import Agent
+from ripstop.agent.sync.announcer import ADDRESS_WAIT_SECONDS
 from ripstop.agent.sync.saved_state import SavedState
 from ripstop.controller.controller import Controller
 from ripstop.controller.store import StoreError
@@ -38,12 +39,6 @@ class UpOptions:
     labels: Mapping[str, str]
     host_endpoint: bool
 
-    def own_endpoint(self, also: Iterable[str] = ()) -> Document | None:
-        if not self.host_endpoint:
-            return None
-        addresses = sorted({*own_addresses(self.agent.dataplane.interface_prefixes), *also})
-        return wildcard_host_endpoint(self.agent.name, self.labels, addresses, OWN_ORIGIN)
-
 
 def run_up(options: UpOptions, monitoring: MonitorOptions) -> None:
     async def main(monitor: Monitor) -> None:
@@ -67,11 +62,22 @@ async def _notify_when_enforced(controller: Controller, agent: Agent) -> None:
 
 
 def _endpoint_source(options: UpOptions, controller: Controller) -> Callable[[], Document | None]:
-    """`up` starts before the network, so for a while the host's old addresses count too."""
-    stored = controller.catalog.objects.get(Key("HostEndpoint", "", options.agent.name))
-    former = list(map(str, stored.addresses)) if isinstance(stored, HostEndpoint) else []
-    until = time.monotonic() + ADDRESS_WAIT_SECONDS
-    return lambda: options.own_endpoint(former if time.monotonic() < until else ())
+    """`up` starts before the network and outlives it, so an address counts for a while longer."""
+    agent = options.agent
+    stored = controller.catalog.objects.get(Key("HostEndpoint", "", agent.name))
+    former = map(str, stored.addresses) if isinstance(stored, HostEndpoint) else ()
+    last_seen = dict.fromkeys(former, time.monotonic())
+
+    def endpoint() -> Document | None:
+        nonlocal last_seen
+        if not options.host_endpoint:
+            return None
+        now = time.monotonic()
+        last_seen = {each: at for each, at in last_seen.items() if now - at < ADDRESS_WAIT_SECONDS}
+        last_seen |= dict.fromkeys(own_addresses(agent.dataplane.interface_prefixes), now)
+        return wildcard_host_endpoint(agent.name, options.labels, sorted(last_seen), OWN_ORIGIN)
+
+    return endpoint
 
 
 async def _fall_back_to_files(options: UpOptions) -> None:

@@ -1,5 +1,6 @@
-"""Replacing a file atomically."""
+"""Replacing a file atomically, and with a checksum."""
 
+import hashlib
 import os
 import tempfile
 from pathlib import Path
@@ -21,3 +22,16 @@ def replace_file(path: Path, content: bytes, mode: int = 0o600, keep_owner: bool
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_checksummed(path: Path, content: bytes) -> None:
+    """The first line is the SHA-256 of the rest."""
+    replace_file(path, hashlib.sha256(content).hexdigest().encode() + b"\n" + content)
+
+
+def read_checksummed(path: Path) -> bytes:
+    """Raises ValueError if it is damaged."""
+    checksum, _, content = path.read_bytes().partition(b"\n")
+    if checksum != hashlib.sha256(content).hexdigest().encode():
+        raise ValueError("its checksum is wrong")
+    return content

@@ -5,27 +5,22 @@ import logging
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
-
 from ripstop import rpc
 from ripstop.messages import hosts_pb2 as pb
-from ripstop.plumbing.files import replace_file
+from ripstop.plumbing.files import read_checksummed, write_checksummed
 from ripstop.protocols.errors import NotYet, Refused
 from ripstop.protocols.hosts import HostsProtocol
 
 log = logging.getLogger(__name__)
 
 _RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
+_VERSION = b"ripstop-claims 1\n"
 
 
 class KeptClaims:
     def __init__(self, path: Path) -> None:
         self._path = path
-        try:
-            claims = list(pb.ClaimsResponse.FromString(path.read_bytes()).claims)
-        except (OSError, DecodeError):
-            claims = []
-        self._claims = {claim.interface: claim for claim in claims}
+        self._claims = {claim.interface: claim for claim in _read(path)}
         self._changed = asyncio.Event()
         self.refusals: dict[str, str] = {}
         """By interface: which workload the controller would not take over, and why."""
@@ -46,12 +41,15 @@ class KeptClaims:
     def keep_only(self, interfaces: Collection[str]) -> None:
         self.forget([name for name in self._claims if name not in interfaces])
 
+    def running(self, links: Collection[str]) -> list[pb.Claim]:
+        return [claim for name, claim in self._claims.items() if name in links]
+
     async def claim_again(self, hosts: HostsProtocol, node: str, links: Collection[str]) -> bool:
         """Claims for those links what the controller lacks, and says whether it got any.
 
         Raises `rpc.RpcError`.
         """
-        running = [claim for name, claim in self._claims.items() if name in links]
+        running = self.running(links)
         if not running:
             return False
         found = await hosts.claims.with_options(retry=_RETRY).aio(pb.ClaimsRequest(node=node))
@@ -78,6 +76,20 @@ class KeptClaims:
             self._changed.clear()
             content = pb.ClaimsResponse(claims=self._claims.values()).SerializeToString()
             try:
-                await asyncio.to_thread(replace_file, self._path, content)
+                await asyncio.to_thread(write_checksummed, self._path, _VERSION + content)
             except OSError as error:
                 log.warning("cannot note the workloads' claims in %s: %s", self._path, error)
+
+
+def _read(path: Path) -> Iterable[pb.Claim]:
+    """What cannot be read is learnt again from the controller."""
+    try:
+        content = read_checksummed(path)
+        if not content.startswith(_VERSION):
+            raise ValueError("its format is newer")
+    except FileNotFoundError:
+        return ()
+    except (OSError, ValueError) as error:
+        log.warning("ignoring %s: %s", path, error)
+        return ()
+    return pb.ClaimsResponse.FromString(content.removeprefix(_VERSION)).claims

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 
 from ripstop import __version__, rpc
@@ -12,6 +11,7 @@ from ripstop.agent.attach.attacher import Attacher
 from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.dataplane import Dataplane
 from ripstop.agent.sync.announcer import Announcer
+from ripstop.agent.sync.failsafe_script import FailsafeScript
 from ripstop.agent.sync.follower import FeedFollower
 from ripstop.agent.sync.host_state import HostState
 from ripstop.agent.sync.reporter import Reporter
@@ -20,6 +20,7 @@ from ripstop.agent.sync.state_folder import StateFolder
 from ripstop.agent.sync.takeover import Takeover
 from ripstop.hadoop import NodeHealth, NodeId, NodeStatusUpdater, RMProxy
 from ripstop.host.settings import DataplaneSettings
+from ripstop.kernel import failsafe_table
 from ripstop.messages.dataplane_pb2 import FromDataplane, ToDataplane
 from ripstop.messages.feed_pb2 import EndpointReport
 from ripstop.protocols.feed import FeedProtocol
@@ -29,9 +30,7 @@ from ripstop.rpc.server.metrics import Timing
 
 log = logging.getLogger(__name__)
 
-ADDRESS_WAIT_SECONDS = 60.0
-"""How long after a start the addresses that the host had are expected to come back."""
-_ADDRESS_LOOK_SECONDS = 0.1
+_LOOK_SECONDS = 0.1
 _DISK_RETRY_SECONDS = 1.0
 _HEARTBEAT_RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
 
@@ -47,7 +46,7 @@ class Agent:
         addresses = list(target.addresses)
         saved = self._saved = SavedState(folder)
         self._folder = folder
-        self._saved_addresses = {
+        saved_addresses = {
             address
             for host in (message.host_update for message in saved.messages())
             for address in (host.ipv4_addr, host.ipv6_addr)
@@ -57,7 +56,7 @@ class Agent:
         self._feed = rpc.get_proxy(FeedProtocol, addresses, **target.proxy_options)
         self._tracker = RMProxy(addresses, retry=_HEARTBEAT_RETRY, **target.proxy_options)
         self._hosts = rpc.get_proxy(HostsProtocol, addresses, **target.proxy_options)
-        self._announcer = Announcer(self._hosts, node)
+        self._announcer = Announcer(self._hosts, node, saved_addresses)
         settings = self._settings = replace(settings, node=node)
         self.dataplane = Dataplane(settings, self._on_status, self._announcer.on_host_network)
         self.apply_time = Timing()
@@ -129,7 +128,8 @@ class Agent:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.dataplane.run())
                 await self._state.restore()
-                tasks.create_task(self._save_settings())
+                tasks.create_task(self._prepare_next_boot())
+                tasks.create_task(self._close_if_rules_vanish())
                 tasks.create_task(self._state.end_unconfirmed_trials())
                 tasks.create_task(self._follower.run())
                 tasks.create_task(self._reporter.run())
@@ -169,21 +169,26 @@ class Agent:
     async def _announce(self) -> None:
         """Not before running workloads are claimed again: the tunnel might get one's address."""
         await self._takeover.has_batch.wait()
-        # At boot the addresses come one by one, and announcing each step would add revisions.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(ADDRESS_WAIT_SECONDS):
-                while self._addresses() < self._saved_addresses:
-                    await asyncio.sleep(_ADDRESS_LOOK_SECONDS)
         await self._announcer.run()
 
-    def _addresses(self) -> set[str]:
-        network = self.dataplane.host_network
-        return {network.ipv4_address, network.ipv6_address} - {""}
+    async def _close_if_rules_vanish(self) -> None:
+        """With its state lost, the agent leaves the kernel's rules alone, but cannot mend them."""
+        while self._saved.is_lost and not self.dataplane.health.in_sync:
+            if self.dataplane.health.repairs:
+                await self._state.enforce_stand_in()
+                return
+            await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _save_settings(self) -> None:
+    async def _prepare_next_boot(self) -> None:
         """Only settings with which the kernel took the rules are fit for the next boot."""
         await self.dataplane.submit([])
         self._membership.heartbeat_now()
+        await asyncio.to_thread(failsafe_table.remove)
+        script = FailsafeScript(self._folder.failsafe_script, self._settings)
+        await asyncio.to_thread(script.update)
+        await asyncio.gather(script.run(), self._save_settings())
+
+    async def _save_settings(self) -> None:
         while True:
             try:
                 await asyncio.to_thread(self._folder.write_settings, self._settings)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from ripstop import rpc
 from ripstop.agent.overlay.manager import HostNetwork
@@ -11,12 +12,17 @@ from ripstop.protocols.hosts import HostsProtocol
 
 log = logging.getLogger(__name__)
 
+ADDRESS_WAIT_SECONDS = 60.0
+"""How long a missing address is expected back. They go one by one at a shutdown, and come so."""
 _RETRY_SECONDS = 1.0
 _RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
 
 
 class Announcer:
-    def __init__(self, hosts: HostsProtocol, node: str) -> None:
+    """`known`: the addresses that the controller last had."""
+
+    def __init__(self, hosts: HostsProtocol, node: str, known: set[str]) -> None:
+        self._known = known
         self._hosts = hosts
         self._node = node
         self._request: AnnounceRequest | None = None
@@ -43,6 +49,12 @@ class Announcer:
             self._due.clear()
             if self._request is None:
                 continue
+            with suppress(TimeoutError):
+                async with asyncio.timeout(ADDRESS_WAIT_SECONDS):
+                    while _addresses(self._request) < self._known:
+                        await self._due.wait()
+                        self._due.clear()
+            self._known = _addresses(self._request)
             try:
                 await self._hosts.announce.with_options(retry=_RETRY).aio(self._request)
                 self.problem = ""
@@ -52,3 +64,7 @@ class Announcer:
                     log.error("%s", self.problem)
                 await asyncio.sleep(_RETRY_SECONDS)
                 self._due.set()
+
+
+def _addresses(request: AnnounceRequest) -> set[str]:
+    return {request.ipv4_address, request.ipv6_address} - {""}

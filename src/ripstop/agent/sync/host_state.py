@@ -90,6 +90,12 @@ class HostState:
         log.info("restoring revision %d from disk", position.cursor.revision)
         self._enforce(await self._on_disk(self._saved.messages), snapshot=True)
 
+    async def enforce_stand_in(self) -> None:
+        """Enforces what stands in for a lost state, unless a controller has been heard."""
+        async with self._changing:
+            if not self._has_batch:
+                self._enforce(await self._on_disk(self._saved.messages), snapshot=True)
+
     async def take(self, batch: FeedBatch) -> None:
         async with self._changing:
             if self.needs_snapshot and not batch.snapshot:

@@ -1,6 +1,5 @@
 """The files from which a host's rules come back. `docs/formats.md` describes them."""
 
-import hashlib
 import json
 import os
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.settings import DataplaneSettings
-from ripstop.plumbing.files import replace_file
+from ripstop.plumbing.files import read_checksummed, write_checksummed
 
 _SETTINGS_VERSION = 1
 
@@ -49,11 +48,10 @@ class Copy:
         return self._file("behind")
 
     def read_settings(self) -> SavedSettings | None:
-        """None if they are missing or damaged. Those of a later release are left out."""
+        """None if they are missing, damaged or in a newer format. Unknown ones are left out."""
         with suppress(OSError, ValueError, TypeError):
-            checksum, _, text = self.settings.read_bytes().partition(b"\n")
-            if checksum == _checksum(text):
-                saved = json.loads(text)
+            saved = json.loads(read_checksummed(self.settings))
+            if saved["version"] == _SETTINGS_VERSION:
                 names = {field.name for field in fields(DataplaneSettings)} & set(saved["settings"])
                 values = {name: _from_json(saved["settings"][name]) for name in names}
                 return SavedSettings(
@@ -81,6 +79,10 @@ class StateFolder:
     def claims(self) -> Path:
         return self.second / "agent.claims"
 
+    @property
+    def failsafe_script(self) -> Path:
+        return self.second / "agent.nft"
+
     def exists(self) -> bool:
         files = (file for copy in self.copies for file in (copy.state, copy.protected))
         return any(map(os.path.lexists, files))
@@ -102,11 +104,12 @@ class StateFolder:
         text = json.dumps(body, indent=1).encode()
         for copy in self.copies:
             if copy.read_settings() != saved:
-                replace_file(copy.settings, _checksum(text) + b"\n" + text)
+                write_checksummed(copy.settings, text)
 
     def forget(self) -> list[Path]:
         """Returns the files that it removed. Raises OSError."""
-        files = [self.claims, *(file for copy in self.copies for file in copy.files())]
+        files = [self.claims, self.failsafe_script]
+        files += (file for copy in self.copies for file in copy.files())
         found = list(filter(os.path.lexists, files))
         for file in found:
             file.unlink()
@@ -132,10 +135,6 @@ def _sync(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def _checksum(text: bytes) -> bytes:
-    return hashlib.sha256(text).hexdigest().encode()
 
 
 def _from_json(value: Any) -> Any:

@@ -12,6 +12,7 @@ from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.daemons.defaults import DEFAULT_DATA
 from ripstop.daemons.restore import find_state
+from ripstop.kernel import failsafe_table
 from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.lock import LockHeld
 from ripstop.plumbing.text import printable
@@ -40,6 +41,7 @@ def command(data: Path, interface_prefixes: tuple[str, ...], as_json: bool) -> N
         saved = filter(None, (folder.read_settings() for folder in folders))
         prefixes = (prefix for each in saved for prefix in each.dataplane.interface_prefixes)
         removed = remove_everything((*interface_prefixes, *prefixes))
+        removed += [f"the table {failsafe_table.TABLE}"] * failsafe_table.remove()
         removed += (f"the file {file}" for folder in folders for file in folder.forget())
     except LockHeld as error:
         raise BadInput(f"{error.strerror}, and would put everything back; stop it first") from error

@@ -16,8 +16,11 @@ from ripstop.plumbing.text import printable
 
 @click.command()
 @data_option
+@click.option(
+    "--at-boot", is_flag=True, help="Replace the rules too, if no daemon has run since the boot."
+)
 @json_option
-def command(data: Path, as_json: bool) -> None:
+def command(data: Path, at_boot: bool, as_json: bool) -> None:
     """Put this host's saved rules back, as ripstop-rules.service does at boot.
 
     It needs nothing but the saved state, and leaves rules that are in force alone. The exit status
@@ -27,11 +30,11 @@ def command(data: Path, as_json: bool) -> None:
     Example:
       sudo ripstop restore-rules
     """
-    restored = restore_rules(find_state(data))
+    restored = restore_rules(find_state(data), at_boot=at_boot)
     if restored.outcome == "none" and data == DEFAULT_DATA:
         # An agent that the units did not start has left no word of its folder.
         named = data_in_settings(os.environ.get("RIPSTOP_CONFIG", ""), ["agent", "up"])
-        restored = restore_rules(find_state(named))
+        restored = restore_rules(find_state(named), at_boot=at_boot)
     if as_json:
         print_json(asdict(restored))
     else:
