@@ -65,7 +65,7 @@ class Engine:
             EndpointManager(kernel, callbacks, self._reporter),
             IpvsManager(kernel.rules),
             FailsafeManager(kernel.rules),
-            ForwardingManager(kernel, callbacks),
+            ForwardingManager(kernel, callbacks, settings),
             PublishedPortManager(kernel, callbacks),
             self._overlay,
             self._names,

@@ -11,6 +11,7 @@ from ripstop.controller.ipam.state import addresses_of
 from ripstop.controller.pod_annotations import with_pod_annotations
 from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document, ManifestError
+from ripstop.manifests.calico_inventory import RUNTIME
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.policy.base import Key
 from ripstop.policy.entities import tunnel_key
@@ -19,7 +20,7 @@ from ripstop.policy.network import Address, host_network
 from ripstop.policy.profiles import namespace_profile
 from ripstop.protocols.errors import NotYet, Refused
 
-_ID, _RUNTIME = "ripstop/id", "ripstop/runtime"
+_ID = "ripstop/id"
 
 
 def owner_for(node: str) -> str:
@@ -145,9 +146,7 @@ class Claims:
                 continue
             for mine in new.published:
                 for theirs in other.published:
-                    hosts = {mine.host_address, theirs.host_address}
-                    same = (mine.protocol, mine.host_port) == (theirs.protocol, theirs.host_port)
-                    if same and (None in hosts or len(hosts) == 1):
+                    if mine.clashes_with(theirs):
                         raise Refused(
                             f"port {mine.host_port} of {new.node} is already published by "
                             f"{other.key.path}; choose another"
@@ -159,7 +158,7 @@ def _claim(item: Workload | Attachment, document: str, revision: int) -> pb.Clai
     annotations = dict(body["metadata"].get("annotations") or {})
     workload = pb.WorkloadSpec(
         id=annotations.pop(_ID, ""),
-        runtime=annotations.pop(_RUNTIME, ""),
+        runtime=annotations.pop(RUNTIME, ""),
         namespace=item.key.namespace,
         name=item.key.name,
         declared=isinstance(item, Attachment),
@@ -203,7 +202,7 @@ def _manifest(key: Key, request: pb.ClaimRequest, addresses: Sequence[Address]) 
     metadata = {
         "name": key.name,
         "namespace": key.namespace,
-        "annotations": {**workload.annotations, _ID: workload.id, _RUNTIME: workload.runtime},
+        "annotations": {**workload.annotations, _ID: workload.id, RUNTIME: workload.runtime},
     }
     spec: dict[str, Any] = {
         "node": request.node,

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ripstop.calc.shares import Broadcast, Shares
+from ripstop.controller.host_addresses import HostAddresses
 from ripstop.controller.notes import Notes
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch, Unavailable
@@ -30,7 +31,11 @@ _WATCH_SECONDS = 4.0
 
 
 class Nodes(NodeListener):
-    def __init__(self, replica: Replica, shares: Shares, broadcast: Broadcast) -> None:
+    def __init__(
+        self, replica: Replica, shares: Shares, broadcast: Broadcast, addresses: HostAddresses
+    ) -> None:
+        self._declared = addresses
+        addresses.listeners.append(lambda name: self._announce(name, self.members.get(name)))
         self._replica = replica
         self._shares = shares
         self._broadcast = broadcast
@@ -57,8 +62,12 @@ class Nodes(NodeListener):
         found = (name for name, record in self.members.items() if address in _addresses(record))
         return next(found, "")
 
+    def _announce(self, name: str, record: NodeRecord | None) -> None:
+        declared = sorted(map(str, self._declared.expected(name)))
+        self._broadcast.put(PREFIX + name, _host_message(name, record, declared))
+
     def _set_member(self, name: str, record: NodeRecord | None) -> None:
-        self._broadcast.put(PREFIX + name, _host_message(name, record))
+        self._announce(name, record)
         if record is not None:
             self.members[name] = record
             self._unsaved.discard(name)
@@ -193,8 +202,9 @@ def _addresses(record: NodeRecord) -> list[str]:
     return [address for address in (record.ipv4_address, record.ipv6_address) if address]
 
 
-def _host_message(name: str, record: NodeRecord | None) -> ToDataplane | None:
+def _host_message(name: str, record: NodeRecord | None, declared: list[str]) -> ToDataplane | None:
     if record is None or not _addresses(record):
         return None
     host = HostUpdate(hostname=name, ipv4_addr=record.ipv4_address, ipv6_addr=record.ipv6_address)
+    host.declared_addrs.extend(declared)
     return ToDataplane(host_update=host)

@@ -19,6 +19,8 @@ _OUTSIDE_POLICY = {
     "closed": "the interface has no working endpoint; see `ripstop status`",
     "invalid": "connection tracking calls the packet invalid",
     "tunnel": "only the cluster's hosts may use the tunnel, and only for workloads",
+    "transit": "the host forwards only for its workloads, since it was no router before",
+    "unpublished": "no policy selects it, so the outside reaches only its published ports",
     "to-host": "the agent runs with --workload-to-host drop",
 }
 _PREFIXES = {"staged": "staged: ", "audit": "audit mode: "}

@@ -17,6 +17,15 @@ class Bridge(Enum):
     OTHER = auto()
 
 
+BRIDGE_PREFIXES = {
+    "docker": Bridge.DOCKER,
+    "br-": Bridge.DOCKER,
+    "virbr": Bridge.LIBVIRT,
+    "podman": Bridge.CONTAINERS,
+    "cni-podman": Bridge.CONTAINERS,
+}
+
+
 @dataclass(frozen=True, slots=True)
 class HostInterfaces:
     addresses: Mapping[bytes, str] = field(default_factory=dict)

@@ -15,6 +15,8 @@ class Marks:
             raise ValueError(f"the mark mask {mask:#x} needs {FLAG_BITS} to 32 bits set")
         self.allowed, self.passed, self.admitted, *self.banks = bits[-FLAG_BITS:]
         self.verdict = self.allowed | self.passed
+        self.tunnel = self.passed
+        """Borrowed between prerouting and the choice of a route, when no policy is being walked."""
         self.flags = sum(bits[-FLAG_BITS:])
         self._endpoint_bits = bits[:-FLAG_BITS]
         self.endpoint = sum(self._endpoint_bits)

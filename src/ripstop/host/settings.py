@@ -31,6 +31,8 @@ class DataplaneSettings:
     """Their failsafe yields to rules aimed at it. With none, `FailsafeManager` finds them."""
     workload_to_host: Literal["accept", "drop", "return"] = "accept"
     """What becomes of a packet to the host that the workload's egress policy allowed."""
+    transit: bool = False
+    """Turning forwarding on makes the host a router for everybody, as it does in Calico."""
     mark_mask: int = 0xFFFF0000
     cut_established: bool = False
     """Judge every packet, not only a connection's first."""

@@ -6,12 +6,14 @@ from typing import Generic, TypeVar
 
 from ripstop.host.addresses import Cidr, pack
 from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
+from ripstop.host.interfaces import HostInterfaces
 from ripstop.host.ip_sets import Edits, IpSet
 from ripstop.host.marks import Marks
 from ripstop.host.packets import is_interface
 from ripstop.host.policies import Policy, PolicyKey
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.workloads import Workload
+from ripstop.messages.names import INTERNAL_ADDRESSES
 
 Used = TypeVar("Used", bound=Hashable)
 User = TypeVar("User", bound=Hashable)
@@ -43,7 +45,7 @@ class Dirty:
     policies: set[PolicyKey] = field(default_factory=set)
     members: dict[str, Edits] = field(default_factory=dict)
     host: bool = False
-    """Pools, overlay peers, IPVS or DNS."""
+    """Pools, overlay peers, the host's interfaces, IPVS or DNS."""
 
 
 class DesiredState:
@@ -59,6 +61,7 @@ class DesiredState:
         self.workloads: dict[str, Workload] = {}
         self.hosts: dict[str, HostPolicies] = {}
         self.pools: dict[Cidr, bool] = {}
+        self.interfaces = HostInterfaces()
         self.vxlan_peers: frozenset[bytes] | None = None
         self.ipvs_host_addresses: frozenset[bytes] | None = None
         self.has_resolver = False
@@ -134,8 +137,12 @@ class DesiredState:
         self._dirty.host |= addresses != self.ipvs_host_addresses
         self.ipvs_host_addresses = addresses
 
+    def set_interfaces(self, interfaces: HostInterfaces) -> None:
+        self._dirty.host |= interfaces != self.interfaces
+        self.interfaces = interfaces
+
     def set_pools(self, pools: Mapping[str, bool]) -> None:
-        """Every pool, and whether its traffic to places outside all pools is masqueraded."""
+        """Every pool and host address, and whether its traffic to elsewhere is masqueraded."""
         parsed = {Cidr.parse(net): masquerade for net, masquerade in pools.items()}
         self._dirty.host |= parsed != self.pools
         self.pools = parsed
@@ -194,6 +201,7 @@ class DesiredState:
         return name == ANY_INTERFACE or (is_interface(name) and not is_workloads)
 
     def _edit_set(self, name: str) -> None:
+        self._dirty.host |= name == INTERNAL_ADDRESSES
         if name not in self._earlier_shapes:
             self._earlier_shapes[name] = self.ip_sets[name].shape if name in self.ip_sets else None
 

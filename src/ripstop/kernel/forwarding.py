@@ -21,19 +21,17 @@ _SEEN, _FORWARDED = 1 << 24, 1 << 27
 _OURS = {4: 1 << 25, 6: 1 << 26}
 _ALL_BITS = 0xF << 24
 
-_SETTINGS_FILES = (
-    "etc/sysctl.conf",
-    "etc/ufw/sysctl.conf",
-    *(f"{folder}/sysctl.d/*.conf" for folder in ("etc", "run", "usr/local/lib", "usr/lib")),
-)
-_SETTING_NAMES = {4: r"ipv4.(ip_forward|conf.all.forwarding)", 6: r"ipv6.conf.all.forwarding"}
+_SYSCTL_FOLDERS = ("usr/lib", "usr/local/lib", "run", "etc")
+"""Of files with one name, the last counts."""
+_SETTING_NAMES = {4: r"ipv4.(?:ip_forward|conf.all.forwarding)", 6: r"ipv6.conf.all.forwarding"}
 
 
 class Forwarding:
-    def __init__(self, network: Network, root: Path = Path("/")) -> None:
+    def __init__(self, network: Network, root: Path | None = None) -> None:
+        """`root` has the files of settings. The machine's own apply only to its first namespace."""
         self._network = network
         self._sysctls = network.sysctls
-        self._root = root
+        self._root = root or (Path("/") if _is_first_namespace() else None)
 
     def is_on(self, family: Family) -> bool:
         return self._sysctls.exists(SYSCTLS[family]) and self._sysctls.read(SYSCTLS[family]) != "0"
@@ -42,7 +40,7 @@ class Forwarding:
         """The families in which the host would not forward but for us."""
         if not self._tag("lo") & _SEEN:
             self._add_tag("lo", _SEEN | sum(_OURS[family] for family in self._left_on()))
-        return {family for family in FAMILIES if self._tag("lo") & _OURS[family]}
+        return {f for f in FAMILIES if self._tag("lo") & _OURS[f] and not self._is_configured(f)}
 
     def forwarded_before(self, interface: str) -> bool:
         """IPv4 can be on for single interfaces."""
@@ -72,15 +70,14 @@ class Forwarding:
         """By a release that kept no record. Its routes tell that it had workloads."""
         routes = [each for each in self._network.routes.all() if each.protocol == RIPSTOP]
         used = {6 if ":" in route.destination else 4 for route in routes}
-        return [f for f in FAMILIES if f in used and self.is_on(f) and not self._is_configured(f)]
+        return [f for f in FAMILIES if f in used and self.is_on(f)]
 
     def _is_configured(self, family: Family) -> bool:
-        turns_on = re.compile(rf"^\s*-?net.{_SETTING_NAMES[family]}\s*=\s*1\s*$".encode(), re.M)
-        for path in (path for pattern in _SETTINGS_FILES for path in self._root.glob(pattern)):
-            with suppress(OSError):
-                if turns_on.search(path.read_bytes()):
-                    return True
-        return False
+        """Whether the next boot will turn it on. Writing 1 over our 1 would leave no trace."""
+        setting = re.compile(rf"^\s*-?net.{_SETTING_NAMES[family]}\s*=\s*(\d+)".encode(), re.M)
+        files = _settings_files(self._root) if self._root else []
+        values = [value for path in files for value in setting.findall(_read(path))]
+        return bool(values and int(values[-1]))
 
     def _tag(self, interface: str) -> int:
         try:
@@ -90,6 +87,29 @@ class Forwarding:
 
     def _add_tag(self, interface: str, bits: int) -> None:
         self._sysctls.write(_tag_path(interface), str(self._tag(interface) | bits))
+
+
+def _is_first_namespace() -> bool:
+    try:
+        return Path("/proc/1/ns/net").samefile("/proc/thread-self/ns/net")
+    except OSError:
+        return False
+
+
+def _settings_files(root: Path) -> list[Path]:
+    """In the order in which they are applied."""
+    found = {p.name: p for each in _SYSCTL_FOLDERS for p in root.glob(f"{each}/sysctl.d/*.conf")}
+    files = [*(found[name] for name in sorted(found)), root / "etc/sysctl.conf"]
+    if re.search(rb"^ENABLED=yes", _read(root / "etc/ufw/ufw.conf"), re.M):
+        files.append(root / "etc/ufw/sysctl.conf")
+    return files
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
 
 
 def _tag_path(interface: str) -> str:

@@ -35,6 +35,7 @@ class Reconciler:
             self._opened = opened.pop_all()
         self.rules = rules
         self.routes = OwnedEntries(self.network.routes)
+        self.route_rules = OwnedEntries(self.network.route_rules)
         self.neighbours = OwnedEntries(self.network.neighbours)
         self.tunnel = OwnedTunnel(self.network)
         self.sysctls = OwnedSysctls(self.network.sysctls)
@@ -59,6 +60,7 @@ class Reconciler:
         """Read what the kernel has, if that is not known: at first, and after lost events."""
         if self._stale:
             self.routes.reload()
+            self.route_rules.reload()
             self.neighbours.reload()
             self.sysctls.reload()
             self._stale = False
@@ -76,12 +78,14 @@ class Reconciler:
         # Routes come out before their rules and go in after them. Connections are deleted in
         # between, when the old holder of an address can make no more and the new one has made none.
         failures = self.routes.withdraw() + self.neighbours.withdraw() + self.tunnel.withdraw()
+        failures += self.route_rules.withdraw()
         closed = self.firewall.commit()
         self._delete_revoked_connections()
         failures += self.sysctls.install(self._repairs)
         failures += self.tunnel.install(self._repairs)
         failures += self.neighbours.install(self._repairs)
         failures += self.routes.install(self._repairs)
+        failures += self.route_rules.install(self._repairs)
         return Outcome(closed, failures)
 
     def _delete_revoked_connections(self) -> None:
@@ -97,6 +101,8 @@ class Reconciler:
     def check(self) -> None:
         """Look for the tampering that the kernel does not announce."""
         self.sysctls.check()
+        if self.route_rules.installed:
+            self.route_rules.reload()
         self.tunnel.check()
         self._repairs += self.firewall.repair()
 

@@ -10,6 +10,3 @@ WORKLOAD_NAMES = "names:workloads"
 """The id of a set whose members are like `db.shop=10.0.0.1`."""
 INTERNAL_ADDRESSES = "names:inside"
 """The id of the set of those workloads' and hosts' addresses that no pool covers."""
-
-RESOLVER_SETS = (WORKLOAD_NAMES, INTERNAL_ADDRESSES)
-"""No rule names these."""

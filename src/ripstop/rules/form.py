@@ -61,6 +61,8 @@ class Reason(StrEnum):
     SPOOFED = auto()
     INVALID = auto()
     TUNNEL = auto()
+    TRANSIT = auto()
+    UNPUBLISHED = auto()
 
 
 class State(StrEnum):

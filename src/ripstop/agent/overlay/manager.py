@@ -8,21 +8,25 @@ from typing import TypeVar
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.overlay.plan import Cluster, Plan, make_plan
 from ripstop.agent.overlay.uplink import Uplink, find_uplinks
+from ripstop.host.marks import Marks
 from ripstop.host.settings import OVERLAY_DEVICE, DataplaneSettings
 from ripstop.kernel.links import Link
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.neighbours import Neighbour
 from ripstop.kernel.owned import OwnedEntries
 from ripstop.kernel.reconciler import Reconciler
-from ripstop.kernel.routes import RIPSTOP, Route
+from ripstop.kernel.route_rules import RouteRule
+from ripstop.kernel.routes import RIPSTOP, RT_TABLE_MAIN, Route
 from ripstop.kernel.tunnel import Tunnel, mac_of
 from ripstop.messages import dataplane_pb2 as pb
 
-Entry = TypeVar("Entry", Route, Neighbour)
+Entry = TypeVar("Entry", Route, RouteRule, Neighbour)
 
 # After a local workload's own route, should both name one address.
 METRIC = 83
 _LINK_LOCAL = 0xFE80 << 112
+_TABLES = {"Always": 4082, "CrossSubnet": 4083}
+"""For workloads' routes to other hosts. In the main table they would catch the tunnel itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,7 @@ class OverlayManager(Manager):
         self._uplinks: dict[int, Uplink] = {}
         self._device: Link | None = None
         self._routes: set[Route] = set()
+        self._route_rules: set[RouteRule] = set()
         self._neighbours: set[Neighbour] = set()
         self._uplinks_stale = self._plan_stale = True
 
@@ -66,6 +71,8 @@ class OverlayManager(Manager):
             case pb.RouteRemove():
                 self._cluster.routes.pop(update.dst, None)
             case InterfaceUpdate() if update.name == OVERLAY_DEVICE:
+                if self._device:
+                    self._kernel.sysctls.forget(self._device.index)
                 self._device = update.link
                 self._kernel.tunnel.check()
             case InterfaceUpdate() if not update.name.startswith(self._settings.interface_prefixes):
@@ -98,14 +105,29 @@ class OverlayManager(Manager):
         kernel.tunnel.set_desired(self._tunnel(plan))
         routes, neighbours = set(_plain_routes(plan)), set()
         if self._device and self._device.admin_up:
-            for destination, peer in plan.tunnelled.items():
-                index, gateway = self._device.index, _gateway(destination, peer)
-                routes.add(Route(destination, index, gateway, ":" not in gateway, METRIC, RIPSTOP))
-                neighbours.add(Neighbour(index, gateway, mac_of(peer), RIPSTOP))
+            index = self._device.index
+            tables = {_TABLES[mode]: hosts for mode, hosts in plan.tunnelled_hosts.items()}
+            for table, destinations in {RT_TABLE_MAIN: plan.tunnelled, **tables}.items():
+                for destination, peer in destinations.items():
+                    via = _gateway(destination, peer)
+                    onlink = ":" not in via
+                    routes.add(Route(destination, index, via, onlink, METRIC, RIPSTOP, table=table))
+                    neighbours.add(Neighbour(index, via, mac_of(peer), RIPSTOP))
+            # Another host answers through the tunnel from an address that is routed past it.
+            kernel.sysctls.set_desired(index, {f"ipv4/conf/{OVERLAY_DEVICE}/rp_filter": "2"})
+        self._route_rules = _exchange(kernel.route_rules, self._route_rules, self._rules(plan))
         self._routes = _exchange(kernel.routes, self._routes, routes)
         self._neighbours = _exchange(kernel.neighbours, self._neighbours, neighbours)
         self.host_network = self._host_network(plan)
         self._plan_stale = False
+
+    def _rules(self, plan: Plan) -> set[RouteRule]:
+        mark = Marks(self._settings.mark_mask).tunnel
+        return {
+            RouteRule(pool.cidr, mark, _TABLES[pool.vxlan_mode])
+            for pool in self._cluster.pools.values()
+            if pool.vxlan_mode in plan.tunnelled_hosts
+        }
 
     def _tunnel(self, plan: Plan) -> Tunnel | None:
         if not plan.underlay or not plan.tunnel_peers:

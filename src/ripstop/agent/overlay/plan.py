@@ -32,6 +32,8 @@ class Plan:
     direct: dict[str, tuple[str, Uplink]] = field(default_factory=dict)
     """By destination: the other host's address, on a subnet of ours."""
     tunnelled: dict[str, str] = field(default_factory=dict)
+    tunnelled_hosts: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By VXLAN mode: the hosts' own addresses that its workloads reach by the tunnel, and where."""
     own_blocks: list[str] = field(default_factory=list)
     tunnel_peers: set[str] = field(default_factory=set)
     tunnel_versions: set[int] = field(default_factory=set)
@@ -47,6 +49,8 @@ def make_plan(node: str, uplinks: Mapping[int, Uplink], cluster: Cluster) -> Pla
     for name, host in cluster.hosts.items():
         if name != node:
             _add_peer(plan, uplinks, host, cluster)
+    if cluster.pools:
+        _add_host_addresses(plan, node, uplinks, cluster)
     for route in cluster.routes.values():
         if route.dst_node_name != node:
             _add_remote_route(plan, uplinks, route, cluster)
@@ -94,10 +98,26 @@ def _add_peer(
     if versions and (vtep := _vtep_of(plan, host)):
         plan.tunnel_peers.add(vtep)
         plan.tunnel_versions |= versions
-    for version in {4, 6} - versions:
-        # It can answer a workload directly, so let its policy see who is really calling.
-        if cluster.pools and _is_same_subnet(uplinks, host, version):
-            plan.masquerade.setdefault(str(_network(_address_of(host, version))), False)
+
+
+def _add_host_addresses(
+    plan: Plan, node: str, uplinks: Mapping[int, Uplink], cluster: Cluster
+) -> None:
+    """A workload reaches a host the way it reaches that host's workloads: with its own address."""
+    owners: dict[str, list[pb.HostUpdate]] = {}
+    for host in cluster.hosts.values():
+        addresses = filter(None, (host.ipv4_addr, host.ipv6_addr, *host.declared_addrs))
+        for address in {str(_network(each)) for each in addresses}:
+            owners.setdefault(address, []).append(host)
+    for address, [host, *others] in owners.items():
+        plan.masquerade.setdefault(address, False)
+        # Only the network knows where an address is that floats between hosts.
+        if others or host.hostname == node or not (vtep := _vtep_of(plan, host)):
+            continue
+        for pool in cluster.pools.values():
+            is_same_family = _network(pool.cidr).version == _network(address).version
+            if is_same_family and _needs_tunnel(uplinks, host, pool):
+                plan.tunnelled_hosts.setdefault(pool.vxlan_mode, {})[address] = vtep
 
 
 def _add_remote_route(

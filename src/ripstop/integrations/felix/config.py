@@ -32,6 +32,7 @@ class FelixConfig:
                 "FailsafeOutboundHostPorts", PRESETS["calico"].outbound
             ),
             workload_to_host=cast(Any, self._word("DefaultEndpointToHostAction", "drop")),
+            transit=True,
             mark_mask=int(self._word(mask, "0xffff0000"), 0),
             vxlan_port=int(self._word("VXLANPort", "4789")),
             drop_workload_vxlan=self._word("AllowVXLANPacketsFromWorkloads", "") not in _TRUE,

@@ -7,6 +7,7 @@ from ripstop.host.host_endpoints import HostPolicies
 from ripstop.host.policies import PolicyKey
 from ripstop.host.state import DesiredState, Dirty
 from ripstop.host.workloads import Workload
+from ripstop.rules.compiler.containers import put_container_chains
 from ripstop.rules.compiler.dns import ResolverRules
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
 from ripstop.rules.compiler.hooks import Hooks
@@ -37,13 +38,15 @@ class Compiler:
         self._policies.begin(dirty)
 
         translated = dict(self._workloads.translated)
+        had_containers = self._workloads.has_containers
         workloads = {name: self._if_open(name) for name in sorted(dirty.interfaces)}
         spans_hooks = self._workloads.update(workloads) or self._hand_over
         if dirty.host or translated != self._workloads.translated:
             nat = nat_rules(self.ruleset, self._workloads.translated, desired.pools)
             nat[Hook.NAT_PREROUTING][:0] = ResolverRules(self.ruleset, desired).redirects()
             self._put(nat)
-        if dirty.host or self._concerns_hooks(dirty.interfaces):
+        containers_changed = had_containers != self._workloads.has_containers
+        if dirty.host or containers_changed or self._concerns_hooks(dirty.interfaces):
             self._put_hooks()
 
         self._policies.finish()
@@ -72,10 +75,12 @@ class Compiler:
     def _put_hooks(self) -> None:
         self._hosts = self._desired.policed_hosts()
         broken = self._hosts.keys() & self._desired.problems.keys()
-        hosts = Hosts(self.ruleset, self._chains, self._hosts, broken)
+        hosts = Hosts(self.ruleset, self._chains, self._desired, self._hosts, broken)
         hooks = Hooks(self.ruleset, self._desired, hosts)
         self._hand_over = hooks.hand_over
         self._put(hooks.rules())
+        if self._workloads.has_containers:
+            put_container_chains(self.ruleset, self._desired, hosts, hooks.not_admitted)
 
     def _put(self, rules: dict[Hook, list[Rule]]) -> None:
         for hook, chain in rules.items():

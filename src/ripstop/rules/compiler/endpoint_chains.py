@@ -4,6 +4,7 @@ It is named after the policies that it applies, so endpoints with equal lists sh
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from ripstop.host.addresses import Cidr
 from ripstop.host.marks import Marks
@@ -11,6 +12,7 @@ from ripstop.host.packets import port_protocol
 from ripstop.host.policies import Direction
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.tiers import PolicyList
+from ripstop.rules.compiler.original import as_original
 from ripstop.rules.compiler.policy_chains import PolicyChains, Use
 from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (
@@ -41,6 +43,9 @@ from ripstop.rules.ruleset import Ruleset
 NEIGHBOUR_DISCOVERY = (130, 131, 132, 133, 135, 136, 143)
 _ROUTER_ADVERTISEMENT = 134
 
+UNDECIDED = "container-undecided"
+"""The chain for what reaches a container when none of its policies has decided."""
+
 
 class EndpointChains:
     def __init__(
@@ -52,7 +57,7 @@ class EndpointChains:
         self._policies = policies
         self.drop = policies.outcomes.drop
 
-    def workload(self, policies: PolicyList, direction: Direction) -> str:
+    def workload(self, policies: PolicyList, direction: Direction, is_container: bool) -> str:
         replies: Action = Statement.RETURN
         if self._settings.cut_established:
             # A reply that leaves the workload belongs to a connection that entered it.
@@ -60,14 +65,20 @@ class EndpointChains:
             icmp = rule(Protocol(ICMP[self._ruleset.family]), Statement.RETURN)
             replies = Goto(self._put(use.stage, [icmp, *self._to_a_verdict(policies, use)]))
         use = Use(Stage.FILTER, direction)
-        return self._put(
-            use.stage, [*self._tracked(use.stage, replies), *self._to_a_verdict(policies, use)]
+        undecided = (
+            [rule(Jump(UNDECIDED))] if is_container and direction is Direction.INGRESS else []
         )
+        verdict = self._to_a_verdict(policies, use, *undecided)
+        return self._put(use.stage, [*self._tracked(use.stage, replies), *verdict])
 
-    def host(self, policies: PolicyList, direction: Direction, stage: Stage) -> str:
-        """For the host's own traffic."""
-        use = Use(stage, direction)
+    def host(
+        self, policies: PolicyList, direction: Direction, stage: Stage, before_dnat: bool = False
+    ) -> str:
+        """For the host's own traffic, or with `before_dnat` for a port that it publishes."""
+        use = Use(stage, direction, before_dnat=before_dnat)
         start = [*self._tracked(use.stage), *self._failsafes(direction)]
+        if before_dnat:
+            start = [replace(each, matches=tuple(map(as_original, each.matches))) for each in start]
         return self._put(stage, [*start, *self._to_a_verdict(policies, use)])
 
     def forwarded(self, policies: PolicyList, direction: Direction) -> str:
@@ -104,9 +115,10 @@ class EndpointChains:
         if cutting:
             yield rule(Connection(State.REPLY), replies)
 
-    def _to_a_verdict(self, policies: PolicyList, use: Use) -> Iterator[Rule]:
+    def _to_a_verdict(self, policies: PolicyList, use: Use, *undecided: Rule) -> Iterator[Rule]:
         allowed = self._allowed(use.stage)
         yield from self._tiers(policies, use, allowed, tiers_deny=True)
+        yield from undecided
         for profile in policies.profiles:
             yield rule(Jump(self._policies.policy(profile, use)))
             yield rule(self._is_allowed(), allowed)

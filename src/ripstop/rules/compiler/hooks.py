@@ -13,10 +13,18 @@ from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.host.state import DesiredState
 from ripstop.rules.compiler.dns import ResolverRules, WatchRules
 from ripstop.rules.compiler.endpoint_chains import NEIGHBOUR_DISCOVERY
+from ripstop.rules.compiler.forwarded import Forwarded
 from ripstop.rules.compiler.hosts import Hosts
 from ripstop.rules.compiler.ipvs import Ipvs
+from ripstop.rules.compiler.nat import in_cluster
 from ripstop.rules.compiler.outcomes import Outcomes
-from ripstop.rules.compiler.workloads import CHECK_SOURCE, FROM_WORKLOAD, OPEN_WORKLOAD, TO_WORKLOAD
+from ripstop.rules.compiler.workloads import (
+    CHECK_SOURCE,
+    FROM_CONTAINER,
+    FROM_WORKLOAD,
+    OPEN_WORKLOAD,
+    TO_WORKLOAD,
+)
 from ripstop.rules.form import (
     ICMP,
     IPIP,
@@ -61,7 +69,9 @@ class Hooks:
         self._ruleset = ruleset
         self._settings = desired.settings
         self._vxlan_peers = desired.vxlan_peers
+        self._pools = desired.pools
         self._hosts = hosts
+        self._forwarded = Forwarded(ruleset, desired)
         self._drop = Outcomes(ruleset, desired.settings).drop
         self._resolver = ResolverRules(ruleset, desired)
         self._watch = WatchRules(ruleset, desired)
@@ -69,9 +79,10 @@ class Hooks:
         self._untracked = {direction: hosts.untracked(direction) for direction in Direction}
         self._pre_dnat = hosts.pre_dnat()
 
-        self._admitted = Marks(self._settings.mark_mask).admitted
+        self._marks = Marks(self._settings.mark_mask)
+        self._admitted = self._marks.admitted
         admits = self._pre_dnat or any(self._untracked.values())
-        self._not_admitted = (Mark(0, self._admitted),) if admits else ()
+        self.not_admitted = (Mark(0, self._admitted),) if admits else ()
         self._forget_admission = [rule(SetMark(0, self._admitted))] if admits else []
         self.hand_over = bool(admits or self._ipvs)
         """Whether one hook leaves part of a packet's verdict to another."""
@@ -80,17 +91,18 @@ class Hooks:
         return {
             Hook.RAW_PREROUTING: [
                 *self._workloads(Side.SOURCE, Goto(CHECK_SOURCE)),
-                *_call(self._untracked[_IN]),
+                *self._except_vxlan(_IN, _call(self._untracked[_IN])),
             ],
             Hook.RAW_OUTPUT: [
                 *self._watch.sent_on(Statement.NOTRACK),
                 *self._watch.questions(),
-                *_call(self._untracked[_OUT]),
+                *self._except_vxlan(_OUT, _call(self._untracked[_OUT])),
             ],
             Hook.MANGLE_PREROUTING: [
                 *self._watch.sent_on(Statement.RETURN, Interface(Side.SOURCE, "lo")),
-                *_call(self._pre_dnat, *self._not_admitted),
+                *self._except_vxlan(_IN, _call(self._pre_dnat, *self.not_admitted)),
                 *self._watch.questions(),
+                *self._mark_for_tunnel(),
             ],
             Hook.INPUT: list(self._input()),
             Hook.FORWARD: list(self._forward()),
@@ -100,20 +112,21 @@ class Hooks:
 
     def _input(self) -> Iterator[Rule]:
         if self._vxlan_peers is not None:
+            yield rule(SetMark(0, self._marks.tunnel))
             vxlan = *self._vxlan(), Local(Side.DESTINATION)
             yield rule(*vxlan, self._is_peer(Side.SOURCE), Statement.RETURN)
             yield rule(*vxlan, self._drop(Reason.TUNNEL), note="VXLAN from a stranger")
         if self._ipvs:
             yield from self._ipvs.input_rules()
         if self._vxlan_peers is not None:
-            # The tunnel's address would be a way past the host endpoint on the real interface.
-            is_new = Connection(State.KNOWN, negated=True)
-            yield rule(Interface(Side.SOURCE, OVERLAY_DEVICE), is_new, self._drop(Reason.TUNNEL))
+            is_new = Interface(Side.SOURCE, OVERLAY_DEVICE), Connection(State.KNOWN, negated=True)
+            stranger = in_cluster(self._ruleset, self._pools, Side.SOURCE, negated=True)
+            yield rule(*is_new, stranger, self._drop(Reason.TUNNEL))
         to_host = self._chain("workload-to-host", *self._workload_to_host())
         yield from self._workloads(Side.SOURCE, Goto(to_host))
         yield from self._watch.sent_on(Statement.RETURN, Interface(Side.SOURCE, "lo"))
         yield from self._resolver.strangers()
-        yield from _call(self._hosts.normal(_IN, Stage.FILTER), *self._not_admitted)
+        yield from _call(self._hosts.normal(_IN, Stage.FILTER), *self.not_admitted)
         yield from self._forget_admission
         yield from self._watch.answers()
 
@@ -125,21 +138,28 @@ class Hooks:
         yield from self._tunnels()
         yield from self._resolver.admissions()
         yield rule(Jump(FROM_WORKLOAD))
+        yield rule(*self.not_admitted, Jump(FROM_CONTAINER))
         yield from self._watch.answers()
         yield rule(Connection(State.KNOWN), Statement.ACCEPT)
         yield rule(_TO_HOST.get(self._settings.workload_to_host) or self._drop(Reason.POLICY))
 
     def _forward(self) -> Iterator[Rule]:
-        yield from _call(self._hosts.forwarded(_IN), *self._not_admitted)
-        yield from self._forget_admission
+        if self._vxlan_peers is not None:
+            yield rule(SetMark(0, self._marks.tunnel))
+        yield from _call(self._hosts.forwarded(_IN), *self.not_admitted)
         egress = FROM_WORKLOAD
         if tunnels := list(self._tunnels()):
             egress = self._chain("workload-egress", *tunnels, rule(Goto(FROM_WORKLOAD)))
         yield from self._workloads(Side.SOURCE, Jump(egress))
         yield from self._onwards()
+        if docker := self._hosts.docker_ports():
+            inwards = Connection(State.REPLY, negated=True), *self.not_admitted
+            yield rule(*inwards, Jump(self._forwarded.published_ports(docker)))
+        yield from self._forget_admission
         yield from self._watch.answers()
         for side in Side:
             yield from self._workloads(side, Statement.ACCEPT)
+        yield from self._forwarded.transit()
 
     def _onwards(self) -> Iterator[Rule]:
         yield from self._workloads(Side.DESTINATION, Jump(TO_WORKLOAD))
@@ -160,7 +180,7 @@ class Hooks:
                 yield rule(*self._vxlan(), self._is_peer(Side.DESTINATION), Statement.RETURN)
             yield from self._watch.sent_on(Statement.RETURN, Interface(Side.DESTINATION, "lo"))
             yield rule(Connection(State.DNAT), Statement.RETURN, note="judged after routing")
-            yield rule(*self._not_admitted, Jump(egress))
+            yield rule(*self.not_admitted, Jump(egress))
         yield from self._forget_admission
 
     def _postrouting(self) -> Iterator[Rule]:
@@ -168,6 +188,22 @@ class Hooks:
         if egress := self._hosts.normal(_OUT, Stage.MANGLE):
             yield from self._workloads(Side.DESTINATION, Statement.RETURN)
             yield rule(Connection(State.DNAT), Local(Side.SOURCE), Jump(egress))
+
+    def _mark_for_tunnel(self) -> Iterator[Rule]:
+        """A routing rule sends what has this mark to other hosts' own addresses through VXLAN."""
+        if self._vxlan_peers is not None:
+            # A host that called a published port did so directly, and is answered that way.
+            answer = rule(Connection(State.DNAT), Connection(State.REPLY), Statement.RETURN)
+            mark = rule(SetMark(self._marks.tunnel, self._marks.tunnel))
+            chain = self._ruleset.put("mark-for-tunnel", Chain(Stage.MANGLE, (answer, mark)))
+            yield from self._workloads(Side.SOURCE, Jump(chain))
+
+    def _except_vxlan(self, direction: Direction, rules: list[Rule]) -> Iterator[Rule]:
+        """Policy judges what the tunnel carries, and not the tunnel."""
+        if rules and self._vxlan_peers is not None:
+            ends = self._is_peer(direction.peer), Local(direction.peer.other)
+            yield rule(*self._vxlan(), *ends, Statement.RETURN)
+        yield from rules
 
     def _tunnels(self) -> Iterator[Rule]:
         """Masqueraded, a workload's own tunnel would pass for the host's."""

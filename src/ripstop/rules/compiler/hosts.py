@@ -1,39 +1,113 @@
 """Host endpoints: for each flavour of policy, the dispatch by interface to their chains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
+from ripstop.host.addresses import Cidr, family_of
 from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
+from ripstop.host.interfaces import Bridge
 from ripstop.host.policies import Direction
+from ripstop.host.settings import OVERLAY_DEVICE
+from ripstop.host.state import DesiredState
 from ripstop.host.tiers import NO_POLICY
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
+from ripstop.rules.compiler.original import as_original
 from ripstop.rules.compiler.workloads import NOTHING
-from ripstop.rules.form import Action, Chain, Dispatch, Goto, Key, Stage, Statement
+from ripstop.rules.form import (
+    Action,
+    Chain,
+    Dispatch,
+    Goto,
+    Interface,
+    Jump,
+    Key,
+    Net,
+    Rule,
+    Side,
+    Stage,
+    Statement,
+    rule,
+)
 from ripstop.rules.ruleset import Ruleset
 
 _WORDS = {Direction.INGRESS: "in", Direction.EGRESS: "out"}
 
 
 class Hosts:
-    """Each method gives the name of a dispatch, or None if no endpoint has such policy."""
+    """Each method gives the name of a dispatch, or None if no endpoint has such policy.
+
+    What comes from a container or through the tunnel has passed none of the host's interfaces. It
+    meets the endpoint of the interface that has the address to which it was sent.
+    """
 
     def __init__(
         self,
         ruleset: Ruleset,
         chains: EndpointChains,
+        desired: DesiredState,
         hosts: dict[str, HostPolicies],
         broken: set[str],
     ) -> None:
         self._ruleset = ruleset
         self._chains = chains
+        self._desired = desired
         self._hosts = hosts
         self._broken = broken
 
     def normal(self, direction: Direction, stage: Stage) -> str | None:
-        def chain(interface: str, host: HostPolicies) -> str:
-            policies = NO_POLICY if interface in self._broken else host.normal
-            return self._chains.host(policies, direction, stage)
+        def chain(interface: str, _: HostPolicies) -> str:
+            return self._normal_chain(interface, direction, stage)
 
-        return self._dispatch("host" if stage is Stage.FILTER else "dnat", direction, stage, chain)
+        flavour = "host" if stage is Stage.FILTER else "dnat"
+        tunnelled = self.own_ports() if direction is Direction.INGRESS else None
+        return self._dispatch(flavour, direction, stage, chain, tunnelled)
+
+    def own_ports(self, before_dnat: bool = False) -> str | None:
+        """Ingress by address. With no wildcard, one that is on no uplink meets every endpoint."""
+        found = {
+            name: self._normal_chain(name, Direction.INGRESS, Stage.FILTER, before_dnat)
+            for name in sorted(self._hosts)
+        }
+        if not found:
+            return None
+        if found.keys() == {ANY_INTERFACE}:
+            return found[ANY_INTERFACE]
+        if wildcard := found.pop(ANY_INTERFACE, None):
+            known, otherwise = [], [rule(Goto(wildcard))]
+        else:
+            known, otherwise = self._uplinks(), [rule(Jump(chain)) for chain in found.values()]
+        rules = self._by_address(dict.fromkeys(known) | found, Side.DESTINATION, before_dnat)
+        name = "published-by-address" if before_dnat else "host-by-address"
+        return self._ruleset.put(name, Chain(Stage.FILTER, (*rules, *otherwise)))
+
+    def published_ports(self) -> str | None:
+        """Judges a connection as if it had not been translated, and had gone to the host."""
+
+        def chain(interface: str, _: HostPolicies) -> str:
+            return self._normal_chain(interface, Direction.INGRESS, Stage.FILTER, before_dnat=True)
+
+        by_address = self.own_ports(before_dnat=True)
+        dispatch = self._dispatch("published", Direction.INGRESS, Stage.FILTER, chain, by_address)
+        if not dispatch or not by_address:
+            return None
+        prefixes = self._desired.settings.interface_prefixes
+        rules = (rule(Interface(Side.SOURCE, start, True), Goto(by_address)) for start in prefixes)
+        return self._ruleset.put("published", Chain(Stage.FILTER, (*rules, rule(Goto(dispatch)))))
+
+    def docker_ports(self) -> str | None:
+        """Likewise, but only on the endpoints that are not bound to Calico's verdicts."""
+
+        def chain(interface: str, host: HostPolicies) -> str | None:
+            if not host.generated:
+                return None
+            return self._normal_chain(interface, Direction.INGRESS, Stage.FILTER, before_dnat=True)
+
+        return self._dispatch("docker", Direction.INGRESS, Stage.FILTER, chain)
+
+    def _normal_chain(
+        self, interface: str, direction: Direction, stage: Stage, before_dnat: bool = False
+    ) -> str:
+        policies = NO_POLICY if interface in self._broken else self._hosts[interface].normal
+        return self._chains.host(policies, direction, stage, before_dnat)
 
     def untracked(self, direction: Direction) -> str | None:
         def chain(interface: str, host: HostPolicies) -> str | None:
@@ -78,6 +152,7 @@ class Hosts:
         direction: Direction,
         stage: Stage,
         chain: Callable[[str, HostPolicies], str | None],
+        tunnelled: str | None = None,
     ) -> str | None:
         found = {interface: chain(interface, host) for interface, host in self._hosts.items()}
         if not any(found.values()):
@@ -90,5 +165,26 @@ class Hosts:
             for interface in found.keys() - targets.keys() - {ANY_INTERFACE}:
                 name = NOTHING if stage is Stage.FILTER else f"{NOTHING}-{stage}"
                 targets[interface] = self._ruleset.put(name, Chain(stage, ()))
+        name = f"{flavour}-{_WORDS[direction]}"
+        has_named = bool(found.keys() - {ANY_INTERFACE})
+        if self._desired.vxlan_peers is not None and has_named and OVERLAY_DEVICE not in found:
+            rules = *self._by_address(found, direction.peer.other), rule(otherwise)
+            by_address = tunnelled or self._ruleset.put(f"{name}-vxlan", Chain(stage, rules))
+            targets[OVERLAY_DEVICE] = by_address
         dispatch = Dispatch(stage, Key.INTERFACE, direction.peer, otherwise, targets)
-        return self._ruleset.put(f"{flavour}-{_WORDS[direction]}", dispatch)
+        return self._ruleset.put(name, dispatch)
+
+    def _by_address(
+        self, chains: Mapping[str, str | None], side: Side, before_dnat: bool = False
+    ) -> Iterator[Rule]:
+        for address, interface in sorted(self._desired.interfaces.addresses.items()):
+            if interface in chains and family_of(address) == self._ruleset.family:
+                match, chain = Net(side, Cidr.of(address)), chains[interface]
+                action = Goto(chain) if chain else Statement.RETURN
+                yield rule(as_original(match) if before_dnat else match, action)
+
+    def _uplinks(self) -> list[str]:
+        """The interfaces that lead to other machines."""
+        interfaces = self._desired.interfaces
+        inner = {name for name, kind in interfaces.bridges.items() if kind is not Bridge.OTHER}
+        return sorted(set(interfaces.addresses.values()) - inner - {"lo", OVERLAY_DEVICE})

@@ -23,6 +23,8 @@ from ripstop.rules.form import (
     Mark,
     Match,
     Net,
+    OriginalNet,
+    OriginalPorts,
     Ports,
     Protocol,
     Rule,
@@ -39,7 +41,7 @@ MAX_INLINE_NETS, MAX_INLINE_PORTS = 4, 8
 MAX_INLINE_COMBINATIONS, MAX_INLINE_MATCHES = 64, 12
 """A larger rule becomes a chain. nftables takes 128 expressions a rule, and a match has up to 4."""
 
-Choice = Sequence[Net | Ports | InSet]
+Choice = Sequence[Net | Ports | InSet | OriginalNet | OriginalPorts]
 """One of these must hold; so an empty choice never does."""
 
 _SET_KINDS = {Key.ADDRESS: "hosts", Key.NET: "nets", Key.ADDRESS_AND_PORT: "ports"}
@@ -93,7 +95,7 @@ class Matcher:
         self._family = ruleset.family
         self._ip_sets = ip_sets
 
-    def conditions(self, rule: PolicyRule) -> Conditions:
+    def conditions(self, rule: PolicyRule, *more: Choice) -> Conditions:
         if rule.family not in (0, self._family):
             return _NEVER
         if rule.protocol is not None and rule.protocol == rule.not_protocol:
@@ -109,6 +111,7 @@ class Matcher:
         choices = [
             *self._choices(rule.source, Side.SOURCE, has_ports),
             *self._choices(rule.destination, Side.DESTINATION, has_ports),
+            *more,
         ]
         return Conditions(start, choices)
 
@@ -136,7 +139,7 @@ class Matcher:
         # A list with nothing of this family, even a negated one, is a rule for the other family.
         if end.nets:
             yield self._nets(end.nets, side)
-        excluded: list[Net | Ports | InSet] = []
+        excluded: list[Net | Ports | InSet | OriginalNet | OriginalPorts] = []
         if end.not_nets:
             excluded += self._nets(end.not_nets, side)
             if not excluded:

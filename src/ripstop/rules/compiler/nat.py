@@ -56,6 +56,12 @@ def nat_rules(
     }
 
 
+def in_cluster(ruleset: Ruleset, pools: Iterable[Cidr], side: Side, negated: bool = False) -> InSet:
+    """The address is in a pool, or is that of a host with an agent."""
+    ours = disjoint(net for net in pools if net.family == ruleset.family)
+    return InSet(ruleset.put("pools", Set(Key.NET, dict.fromkeys(ours))), Key.NET, side, negated)
+
+
 def _is(side: Side, address: bytes) -> Net:
     return Net(side, Cidr.of(address))
 
@@ -96,10 +102,9 @@ def _outgoing(ruleset: Ruleset, pools: Mapping[Cidr, bool]) -> Iterator[Rule]:
     ours = [net for net in pools if net.family == ruleset.family]
     if masqueraded := disjoint(net for net in ours if pools[net]):
         sources = ruleset.put("nat-pools", Set(Key.NET, dict.fromkeys(masqueraded)))
-        inside = ruleset.put("pools", Set(Key.NET, dict.fromkeys(disjoint(ours))))
         yield rule(
             InSet(sources, Key.NET, _SOURCE),
-            InSet(inside, Key.NET, _DESTINATION, negated=True),
+            in_cluster(ruleset, pools, _DESTINATION, negated=True),
             Statement.MASQUERADE,
             note="outgoing NAT",
         )

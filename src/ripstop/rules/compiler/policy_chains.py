@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ripstop.host.marks import Marks
-from ripstop.host.policies import Direction, PolicyKey
+from ripstop.host.policies import Direction, PolicyKey, PolicyRule
 from ripstop.host.state import DesiredState, Dirty, ReverseIndex
-from ripstop.rules.compiler.matches import Conditions, Matcher
+from ripstop.rules.compiler.matches import Choice, Conditions, Matcher
+from ripstop.rules.compiler.original import OriginalDestinations
 from ripstop.rules.compiler.outcomes import PLAIN, Outcomes
 from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (
@@ -40,6 +41,8 @@ class Use(NamedTuple):
     direction: Direction
     to_replies: bool = False
     """The packet goes the other way than the one that the rules describe."""
+    before_dnat: bool = False
+    """The rules describe the destination that the connection had at first."""
 
     @property
     def peer(self) -> Side:
@@ -50,7 +53,9 @@ class Use(NamedTuple):
         return Side.SOURCE if self.to_replies else Side.DESTINATION
 
     def __repr__(self) -> str:
-        return f"{self.stage} {self.direction} {self.to_replies}"
+        return (
+            f"{self.stage} {self.direction} {self.to_replies}" + " before DNAT" * self.before_dnat
+        )
 
 
 class PolicyChains:
@@ -67,6 +72,7 @@ class PolicyChains:
         self._users: ReverseIndex[PolicyKey, str] = ReverseIndex()
         self._names: dict[tuple[PolicyKey, Use], str] = {}
         self._stale_tiers: set[str] = set()
+        self._before_dnat: set[PolicyKey] = set()
 
     def policy(self, key: PolicyKey, use: Use) -> str:
         if name := self._names.get((key, use)):
@@ -74,6 +80,8 @@ class PolicyChains:
         name = self._names[key, use] = name_for("policy", key, use)
         self._policies[name] = key, use
         self._users.move(name, (), [key])
+        if use.before_dnat:
+            self._before_dnat.add(key)
         return self._ruleset.put(name, Chain(use.stage, tuple(self._rules(key, use))))
 
     def tier(self, keys: tuple[PolicyKey, ...], use: Use) -> str:
@@ -103,7 +111,7 @@ class PolicyChains:
             for name, addresses in self._matcher.members_changed(ip_set, edits):
                 if self._optimiser:
                     self._stale_tiers |= self._optimiser.members_changed(name, addresses)
-        for name in self._users.of(dirty.policies):
+        for name in self._users.of(dirty.policies | self._outdated_lookups(dirty)):
             if name in self._tiers:
                 self._stale_tiers.add(name)
                 continue
@@ -111,11 +119,23 @@ class PolicyChains:
             if not self._desired.policy_problem(key):
                 self._ruleset.put(name, Chain(use.stage, tuple(self._rules(key, use))))
 
+    def _outdated_lookups(self, dirty: Dirty) -> set[PolicyKey]:
+        """The policies in whose rules `OriginalDestinations` may now find other addresses."""
+        policies = self._desired.policies
+        self._before_dnat &= policies.keys()
+        return {
+            key
+            for key in self._before_dnat
+            if dirty.host or any(name in dirty.members for name, _ in policies[key].sets())
+        }
+
     def finish(self) -> None:
         self._collect()
         if self._optimiser:
             for name in sorted(self._stale_tiers & self._tiers.keys()):
                 keys, use = self._tiers[name]
+                if use.before_dnat:
+                    continue
                 policies = [self.policy(key, use) for key in keys]
                 walk = self._walk(policies, use)
                 search = self._optimiser.optimise(name, walk, policies, use.peer, use.server)
@@ -141,10 +161,7 @@ class PolicyChains:
 
     def _rules(self, key: PolicyKey, use: Use) -> Iterable[Rule]:
         owner = owner_label(key.kind, key.name, key.namespace)
-        for asked in self._desired.policies[key].rules(use.direction):
-            if use.to_replies:
-                asked = asked._replace(source=asked.destination, destination=asked.source)
-            conditions = self._matcher.conditions(asked)
+        for asked, conditions in self._conditions(key, use):
             note = sanitise(f"{key} rule {asked.number}")
             if asked.action != "log":
                 action = self.outcome(
@@ -153,6 +170,17 @@ class PolicyChains:
                 yield from self._if(conditions, action, use, note, is_log=False)
             elif not use.to_replies:
                 yield from self._if(conditions, Log(_KERNEL_LOG_PREFIX), use, note, is_log=True)
+
+    def _conditions(self, key: PolicyKey, use: Use) -> Iterator[tuple[PolicyRule, Conditions]]:
+        desired = self._desired
+        for asked in desired.policies[key].rules(use.direction):
+            cases: Iterable[tuple[PolicyRule, list[Choice]]] = [(asked, [])]
+            if use.before_dnat:
+                cases = OriginalDestinations(self._ruleset.family, desired).cases(asked)
+            for case, more in cases:
+                if use.to_replies:
+                    case = case._replace(source=case.destination, destination=case.source)
+                yield asked, self._matcher.conditions(case, *more)
 
     def _if(
         self, conditions: Conditions, action: Action, use: Use, note: str, is_log: bool

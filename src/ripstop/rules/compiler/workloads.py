@@ -26,6 +26,7 @@ from ripstop.rules.form import (
 from ripstop.rules.ruleset import ABSENT, Ruleset
 
 FROM_WORKLOAD, TO_WORKLOAD, OPEN_WORKLOAD = "from-workload", "to-workload", "open-workload"
+FROM_CONTAINER, CONTAINER_TO_HOST = "from-container", "container-to-host"
 CHECK_SOURCE = "check-source"
 NOTHING = "nothing"
 _SOURCES = "sources"
@@ -48,8 +49,14 @@ class Workloads:
         ruleset.put(FROM_WORKLOAD, Dispatch(Stage.FILTER, Key.INTERFACE, Side.SOURCE, closed))
         for name in (TO_WORKLOAD, OPEN_WORKLOAD):
             ruleset.put(name, Dispatch(Stage.FILTER, Key.INTERFACE, Side.DESTINATION, closed))
+        others = Statement.RETURN
+        ruleset.put(FROM_CONTAINER, Dispatch(Stage.FILTER, Key.INTERFACE, Side.SOURCE, others))
         ruleset.put(_SOURCES, Set(Key.INTERFACE_AND_ADDRESS))
         self._put_source_check()
+
+    @property
+    def has_containers(self) -> bool:
+        return bool(self._ruleset.elements(FROM_CONTAINER))
 
     def update(self, workloads: dict[str, Workload | None]) -> bool:
         """None closes an interface. Returns whether an open one may send from less than before."""
@@ -83,9 +90,11 @@ class Workloads:
         self,
         interface: str,
         workload: Workload | None,
-        judge: Callable[[PolicyList, Direction], str],
+        judge: Callable[[PolicyList, Direction, bool], str],
     ) -> None:
         ruleset = self._ruleset
+        is_container = workload is not None and workload.is_container
+        ruleset.assign(FROM_CONTAINER, interface, CONTAINER_TO_HOST if is_container else ABSENT)
         if workload is None:
             for name in (FROM_WORKLOAD, TO_WORKLOAD, OPEN_WORKLOAD):
                 ruleset.assign(name, interface, ABSENT)
@@ -97,7 +106,7 @@ class Workloads:
             (FROM_WORKLOAD, Direction.EGRESS),
             (TO_WORKLOAD, Direction.INGRESS),
         ):
-            ruleset.assign(name, interface, judge(workload.policies, direction))
+            ruleset.assign(name, interface, judge(workload.policies, direction, is_container))
         ruleset.assign(OPEN_WORKLOAD, interface, ruleset.put(NOTHING, Chain(Stage.FILTER, ())))
 
     def _put_source_check(self) -> None:

@@ -22,7 +22,7 @@ _DROP_CHAINS = {
     for stage, reasons in {
         Stage.RAW: (Reason.POLICY, Reason.SPOOFED),
         Stage.MANGLE: (Reason.POLICY, Reason.INVALID),
-        Stage.FILTER: (Reason.POLICY, Reason.INVALID, Reason.CLOSED, Reason.TUNNEL),
+        Stage.FILTER: tuple(reason for reason in Reason if reason is not Reason.SPOOFED),
     }.items()
     for reason in reasons
 }
