@@ -15,11 +15,15 @@ _DEFAULT_ALLOW = "projectcalico-default-allow"
 _SET_FIELDS = [field.name for field in pb.Rule.DESCRIPTOR.fields if field.name.endswith("set_ids")]
 
 
+def is_default_allow(profile: str) -> bool:
+    return profile.removeprefix(_HELD) == _DEFAULT_ALLOW
+
+
 def policed_directions(share: Iterable[pb.ToDataplane]) -> set[str]:
     """Those of "ingress" and "egress" in which some host endpoint does not simply allow all."""
     directions = set()
     for update in _host_endpoints(share):
-        if _DEFAULT_ALLOW not in (name.removeprefix(_HELD) for name in update.endpoint.profile_ids):
+        if not any(map(is_default_allow, update.endpoint.profile_ids)):
             directions |= {"ingress", "egress"}
         for tier in _tiers(update.endpoint):
             if any(map(_is_enforced, tier.ingress_policies)):

@@ -34,7 +34,7 @@ def logged(netns, caplog):
 
 def listing():
     """nft's reading of what the kernel holds, with the chains and sets in one order."""
-    text = re.sub(r" expires \w+", "", run("nft list ruleset"))
+    text = re.sub(r" expires \w+|\tflags owner\n", "", run("nft list ruleset"))
     return sorted(re.findall(r"^\t\w.*?^\t}", text, re.MULTILINE | re.DOTALL))
 
 
@@ -66,6 +66,7 @@ def test_every_form_means_the_same_as_text(logged, family):
     write(ruleset)
     assert listing_after("\n".join(logged())) == listing()
     undigested = [re.sub(r' comment "rs:.{8}"|rs:.{8} ', "", each) for each in listing()]
+    undigested = [each for each in undigested if "chain witness-" not in each]
     assert listing_after(nft_syntax.script(ruleset)) == undigested
 
 
@@ -91,8 +92,8 @@ def test_the_debug_log_of_random_edits_can_be_replayed(logged, seed, monkeypatch
                 seen = len(logged())
             for _ in range(4):
                 state.edit()
-    assert len(listing()) > 50
-    assert listing_after(*scripts) == listing()
+        assert len(listing()) > 50
+        assert listing_after(*scripts) == listing()
 
 
 def test_expiring_members_are_printed(logged):

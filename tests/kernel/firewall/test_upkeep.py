@@ -54,6 +54,8 @@ DAMAGE = {
     "nftables": [
         "nft flush ruleset",
         "nft flush table ip ripstop",
+        "nft flush map ip ripstop witness",
+        "nft delete chain ip ripstop witness-forward",
         "nft flush set ip ripstop a-sources; nft flush set ip ripstop b-sources",
         "nft insert rule ip ripstop filter-forward accept",
         "nft add table ip ripstop '{ flags dormant; }'",
@@ -140,6 +142,7 @@ def test_cleaning_up_leaves_what_is_not_ours(desired, firewall, backend):
     before = run(everything)
     desired.set_pools({"10.0.0.0/16": True})
     firewall.commit()
+    firewall.close()
     assert remove_firewall()
     assert run(everything) == before
     assert remove_firewall() == []
@@ -166,7 +169,8 @@ def test_nft_can_load_what_it_lists(wire, start):
     firewall = start(state.desired)
     firewall.commit()
     firewall.settle()
-    run("nft -f -", "flush ruleset\n" + run("nft list ruleset"))
+    listed = run("nft list table ip ripstop; nft list table ip6 ripstop")
+    run("nft -f -", "flush ruleset\n" + listed)
     for probe in [state.packet() for _ in range(200)]:
         assert bool(wire.forward(*probe)) == state.allows(*probe)
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.diagnosis.finding import Finding, Level
+from ripstop.kernel.firewall.nftables.shield import SHIELD_TABLE
+from ripstop.rules.render.nft_syntax import TABLE
 
 _CHECK = "other firewalls"
 _TABLE = re.compile(r"^table (\w+) (\S+) \{.*?^\}", re.MULTILINE | re.DOTALL)
@@ -39,7 +41,7 @@ def _output(*command: str) -> str:
 def _check_nftables(settings: DataplaneSettings) -> Iterator[Finding]:
     for table in _TABLE.finditer(_output("nft", "--terse", "list", "ruleset")):
         text, family, name = table[0], table[1], table[2]
-        if name == "ripstop" or family not in ("ip", "ip6", "inet"):
+        if name in (TABLE, SHIELD_TABLE) or family not in ("ip", "ip6", "inet"):
             continue
         chains = [found for found in _CHAIN.findall(text) if not found[0].startswith("RS-")]
         if name == "calico" or any(chain.startswith("cali-") for chain, _ in chains):

@@ -9,12 +9,16 @@ brings the other bank up to date. These always hold:
 - Which bank is active is recorded in the kernel alone, so a new process can carry on at any step.
 - `_pending` holds what each bank lacks. After a failure or another program's write it is not
   trusted, and `_resync` works it out again from what the kernel has.
+
+If the active bank turns out to have been flushed, `resync` first puts the rules of
+`rules.compiler.closed` in the base chains. They stay until `reopen`, which follows `switch`.
 """
 
 from ripstop.host.marks import Marks
 from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
 from ripstop.rules.bank_switch import FIRST_HOOKS, SWITCHES, USE_B, Bank, base_chains, hooks_in_use
+from ripstop.rules.compiler.closed import ClosedRules
 from ripstop.rules.form import Chain, Hook
 from ripstop.rules.ruleset import ABSENT, Changes, Ruleset
 
@@ -56,6 +60,8 @@ class Banks:
         self._base = Ruleset(ruleset.family)
         self._base_pending = Changes()
         self._in_sync = False
+        self._is_closed = False
+        self.closed_rules: ClosedRules = {}
         self.drift: list[str] = []
         """What was found wrong in the kernel; for the caller to empty."""
 
@@ -77,9 +83,12 @@ class Banks:
         if self._tables.may_be_disturbed():
             self.invalidate()
 
-    def prepare(self) -> None:
+    def resync(self) -> None:
+        """Comes before `prepare`. It reads the kernel only if that may not be as we left it."""
         if not self._in_sync:
             self._resync()
+
+    def prepare(self) -> None:
         self._tables.expiring.ensure(self._ruleset.expiring)
         if self._pending[active_bank(self._on)]:
             self._catch_up()
@@ -94,6 +103,15 @@ class Banks:
         else:
             self._set_switch(USE_B, active.other is Bank.B)
         self._grace.start()
+
+    def reopen(self) -> None:
+        if self._is_closed:
+            self._grace.wait()
+            self._base_pending.items.update(hook.value for hook in self.closed_rules)
+            self._write_base(self._hooks)
+            self._is_closed = False
+        if self._tables.shield(self.closed_rules, self._marks, self._grace) and not self.drift:
+            self._note_drift("the shield's witnesses")
 
     def settle(self) -> None:
         if self.unsettled:
@@ -131,6 +149,7 @@ class Banks:
             self._ensure_entry_chains(bank)
         self._tables.write(_BASE, self._base, changes)
         self._base_pending = Changes()
+        self._grace.start()
 
     def _build_base(self, hooks: set[Hook]) -> None:
         self._hooks = hooks
@@ -150,16 +169,40 @@ class Banks:
         found = self._tables.read()
         if self._tables.prepare():
             self._note_drift("the tables or their counters")
+        if self._is_closed or self._was_flushed(found):
+            self._close(found)
         if self._tables.expiring.resync(self._tables.expiring_found):
             self._note_drift("the addresses that domains resolved to")
         self._on = switched_on(found)
         self._build_base({hook for hook in Hook if hook in self._tables.present})
         self._build_base(self._hooks | self._needed_hooks())
         self._base_pending = self._compare(found, _BASE, self._base)
+        if self._is_closed:
+            self._base_pending.items -= {hook.value for hook in self.closed_rules}
         self._pending = {bank: self._compare(found, bank, self._ruleset) for bank in Bank}
         # A switch may have been thrown just now, by the process before this one.
         self._grace.start()
         self._in_sync = True
+
+    def _was_flushed(self, found: dict[Part, Content]) -> bool:
+        """Whether something that we had put in force is now empty or gone."""
+        bank = active_bank(self._on)
+        unwritten = self._pending[bank].items | self._pending[bank].elements.keys()
+        filled = {part.owner for part, content in found.items() if content}
+        return any(
+            bank + name not in filled and (item.rules if isinstance(item, Chain) else item.elements)
+            for name, item in self._ruleset.items.items()
+            if name not in unwritten
+        )
+
+    def _close(self, found: dict[Part, Content]) -> None:
+        self._is_closed = True
+        closed = Ruleset(self._ruleset.family)
+        for hook, rules in self.closed_rules.items():
+            closed.put(hook.value, Chain(hook.stage, rules, hook))
+        self._tables.write(_BASE, closed, closed.take_changes())
+        for name, chain in closed.items.items():
+            found.update(self._tables.expected(_BASE, name, chain))
 
     def _note_drift(self, what: str) -> None:
         if (finding := f"IPv{self._ruleset.family}: {what}") not in self.drift:

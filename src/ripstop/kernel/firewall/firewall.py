@@ -22,6 +22,7 @@ from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.kernel.firewall.refusals import find_refused
 from ripstop.kernel.firewall.tables import FirewallError
 from ripstop.kernel.netns import NetNamespace
+from ripstop.rules.compiler.closed import closed_rules
 from ripstop.rules.compiler.compiler import Compiler
 
 _RETRY_REFUSED_SECONDS = 60.0
@@ -105,6 +106,7 @@ class Firewall:
         try:
             for family, compiler in self._compilers.items():
                 self._banks[family].add_changes(compiler.compile(dirty))
+                self._banks[family].closed_rules = closed_rules(self._desired, family)
         except BaseException:
             # A ruleset that is half edited must never reach the kernel.
             self._banks, self._compiled_for, self._may_have_leftovers = {}, None, False
@@ -151,6 +153,7 @@ class Firewall:
         compiler = Compiler(desired, family, is_nftables=self.backend == NFTABLES)
         marks = Marks(desired.settings.mark_mask)
         self._banks[family] = Banks(self._tables[family], compiler.ruleset, marks, self._grace)
+        self._banks[family].closed_rules = closed_rules(desired, family)
         return compiler
 
     def _start_compiling(self) -> None:
@@ -161,10 +164,9 @@ class Firewall:
         self._compilers = {f: self._new_compiler(self._desired, f) for f in FAMILIES}
 
     def _enforce(self) -> None:
-        for family in self._banks.values():
-            family.prepare()
-        for family in self._banks.values():
-            family.switch()
+        for step in (Banks.resync, Banks.prepare, Banks.switch, Banks.reopen):
+            for family in self._banks.values():
+                step(family)
 
     def _settle(self) -> None:
         self._enforce()

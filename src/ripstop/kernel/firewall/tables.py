@@ -5,7 +5,10 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ripstop.host.addresses import Family
+from ripstop.host.marks import Marks
 from ripstop.kernel.firewall.expiring import ExpiringSets, ExpiringStore
+from ripstop.kernel.firewall.grace import GracePeriod
+from ripstop.rules.compiler.closed import ClosedRules
 from ripstop.rules.dns import EXPIRING
 from ripstop.rules.form import Item
 from ripstop.rules.names import digest
@@ -85,6 +88,13 @@ class Tables(ABC):
     @abstractmethod
     def write(self, prefix: str, ruleset: Ruleset, changes: Changes) -> None:
         """In any number of steps, but a small change to the base chains takes one a table."""
+
+    def shield(self, closed: ClosedRules, marks: Marks, grace: GracePeriod) -> bool:
+        """Has a flush put these rules in force, if the backend can. Call it once ours are whole.
+
+        True if the shield had to be repaired.
+        """
+        return False
 
     @abstractmethod
     def may_be_disturbed(self) -> bool:

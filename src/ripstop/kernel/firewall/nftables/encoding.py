@@ -1,13 +1,15 @@
 """Rendered rules and elements as netlink attributes, and elements back."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from ripstop.host.addresses import Family
+from ripstop.kernel.firewall.nftables.session import Command
 from ripstop.kernel.firewall.tables import comment
 from ripstop.kernel.netlink import codec
 from ripstop.kernel.netlink.codec import NLA_F_NESTED, NLATTR
 from ripstop.rules.form import Action, Chain, Dispatch, Match, Rule
+from ripstop.rules.render import nft_syntax
 from ripstop.rules.render import nftables as render
 from ripstop.rules.render import uapi as nf
 from ripstop.rules.render.nftables import Attributes, Expression
@@ -79,6 +81,19 @@ def rules(
 def _comment(encoded: bytes, prefix: str, note: str) -> str:
     """The same in both banks, whose rules differ only in the prefixes of names."""
     return comment(encoded.replace(b"\0b-", b"\0a-") if prefix else encoded, note)
+
+
+def add_rules(name: str, item: Chain | Dispatch, family: Family, prefix: str) -> Iterator[Command]:
+    for index, (expressions, note) in enumerate(rules(name, item, family, prefix)):
+        text = partial(nft_syntax.rule, name, item, family, prefix, index, note)
+        yield Command("add rule", prefix + name, rule_attributes(expressions, note), text)
+
+
+def base_chain(base: render.BaseChain) -> bytes:
+    hook = {nf.NFTA_HOOK_HOOKNUM: base.hooknum, nf.NFTA_HOOK_PRIORITY: base.priority}
+    return encode(
+        {nf.NFTA_CHAIN_HOOK: hook, nf.NFTA_CHAIN_POLICY: base.policy, nf.NFTA_CHAIN_TYPE: base.type}
+    )
 
 
 def rule_attributes(expressions: bytes, comment: str) -> bytes:

@@ -53,10 +53,10 @@ class Command(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def _message(verb: str, name: str) -> tuple[int, int, bytes]:
+def _message(in_table: bytes, verb: str, name: str) -> tuple[int, int, bytes]:
     """A command's type, flags and first attributes. All the rules of a chain share them."""
     kind, flags, attribute = _MESSAGES[verb]
-    names = IN_TABLE + (codec.text(attribute, name) if attribute else b"")
+    names = in_table + (codec.text(attribute, name) if attribute else b"")
     return _SUBSYSTEM | kind, flags | NLM_F_REQUEST, names
 
 
@@ -70,9 +70,10 @@ def _enlarge_buffer(opened: socket.socket) -> bool:
 
 
 class Session:
-    def __init__(self, family: int) -> None:
+    def __init__(self, family: int, table: str = TABLE) -> None:
+        self._in_table = codec.text(nf.NFTA_TABLE_NAME, table)
         self._header = NFGENMSG.pack(family, 0)
-        self._table = f"{'ip6' if family == nf.NFPROTO_IPV6 else 'ip'} {TABLE}"
+        self._table = f"{'ip6' if family == nf.NFPROTO_IPV6 else 'ip'} {table}"
         self._queries = Channel(NETLINK_NETFILTER)
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, NETLINK_NETFILTER)
         self._socket.setsockopt(channel.SOL_NETLINK, channel.NETLINK_CAP_ACK, 1)
@@ -85,7 +86,8 @@ class Session:
         return int.from_bytes(codec.decode_attributes(answer.body, NFGENMSG.size)[nf.NFTA_GEN_ID])
 
     def dump(self, kind: int, attributes: bytes = b"") -> Iterator[dict[int, bytes]]:
-        for answer in self._queries.dump(_SUBSYSTEM | kind, self._header + IN_TABLE + attributes):
+        body = self._header + self._in_table + attributes
+        for answer in self._queries.dump(_SUBSYSTEM | kind, body):
             yield codec.decode_attributes(answer.body, NFGENMSG.size)
 
     def elements(self, name: str) -> Iterator[bytes]:
@@ -99,7 +101,7 @@ class Session:
         batch: list[Command] = []
         messages: list[bytes] = []
         for command in commands:
-            kind, flags, names = _message(command.verb, command.name)
+            kind, flags, names = _message(self._in_table, command.verb, command.name)
             body = self._header + names + command.attributes
             length = codec.NLMSGHDR.size + len(body)
             if batch and size + length > self._max_batch:

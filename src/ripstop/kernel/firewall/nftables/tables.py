@@ -6,13 +6,17 @@ from itertools import islice
 from typing import Any
 
 from ripstop.host.addresses import Family
-from ripstop.kernel.firewall.nftables import encoding
+from ripstop.host.marks import Marks
+from ripstop.kernel.firewall.grace import GracePeriod
+from ripstop.kernel.firewall.nftables import encoding, witness
 from ripstop.kernel.firewall.nftables.encoding import encode
 from ripstop.kernel.firewall.nftables.expiring import NftablesExpiringStore
 from ripstop.kernel.firewall.nftables.session import Command, Session
+from ripstop.kernel.firewall.nftables.shield import Shield
 from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
 from ripstop.kernel.netlink import codec
+from ripstop.rules.compiler.closed import ClosedRules
 from ripstop.rules.form import RANGED, Chain, Dispatch, Hook, Item, Key, Reason, Set
 from ripstop.rules.render import nft_syntax, nftables_sets
 from ripstop.rules.render import nftables as render
@@ -33,15 +37,20 @@ class Nftables(Tables):
         self._disturbances_when_read: int | None = None
         self._base_chains: dict[str, render.BaseChain] = {}
         self._maps: set[str] = set()
+        self._shield = Shield(family, self._watch)
+        self._witnesses: witness.Found = {}
+        self._witnessing = 0
+        """The flags that the witnesses are known to set."""
 
     def may_be_disturbed(self) -> bool:
         return self._watch.disturbances(self._session.generation) != self._disturbances_when_read
 
     def _read(self) -> dict[Part, Content]:
         self._disturbances_when_read = self._watch.disturbances(self._session.generation)
+        self._witnesses, self._witnessing = {}, 0
+        self._base_chains, self._maps = {}, set()
         if self._table_flags() is None:
             return {}
-        self._base_chains, self._maps = {}, set()
         chains: dict[str, list[object]] = {}
         for chain in self._ours(nf.NFT_MSG_GETCHAIN):
             name = codec.decode_text(chain[nf.NFTA_CHAIN_NAME])
@@ -63,6 +72,8 @@ class Nftables(Tables):
             fills_itself = flags & nf.NFT_SET_EVAL or part.expires
             lists = () if fills_itself else self._session.elements(part.name)
             found[part] = {element for some in lists for element in encoding.decode_elements(some)}
+        for part in [part for part in found if part.name.startswith(witness.PREFIX)]:
+            self._witnesses[part.name] = found.pop(part)
         return found
 
     def _ours(self, kind: int) -> Iterator[dict[int, bytes]]:
@@ -83,16 +94,35 @@ class Nftables(Tables):
 
     def prepare(self) -> bool:
         missing = sorted(set(Reason) - self.drop_counts().keys())
-        if not missing and self._table_flags() == 0:
+        unhooked = {
+            name: hook
+            for name, hook in witness.HOOKED.items()
+            if self._base_chains.get(name) != witness.base_chain(hook)
+        }
+        if not missing and not unhooked and self._table_flags() == 0:
             return False
         # A dormant table is woken by the same command, which must then be on its own.
         self._run([Command("add table", attributes=encode({nf.NFTA_TABLE_FLAGS: 0}))])
         counter = encode({nf.NFTA_OBJ_TYPE: nf.NFT_OBJECT_COUNTER, nf.NFTA_OBJ_DATA: {}})
-        self._run(Command("add counter", render.counter(reason), counter) for reason in missing)
+        commands = [Command("add counter", render.counter(reason), counter) for reason in missing]
+        commands += [Command("delete chain", name) for name in unhooked if name in self._witnesses]
+        self._run([*commands, *(witness.add_base_chain(*each) for each in unhooked.items())])
+        self._base_chains |= {name: witness.base_chain(hook) for name, hook in unhooked.items()}
         return True
 
     def write(self, prefix: str, ruleset: Ruleset, changes: Changes) -> None:
         self._run(self._commands(prefix, ruleset, changes))
+
+    def shield(self, closed: ClosedRules, marks: Marks, grace: GracePeriod) -> bool:
+        is_wrong = False
+        if self._witnessing != marks.verdict:
+            expected = witness.expected(self.family, marks)
+            if is_wrong := self._witnesses != expected:
+                grace.wait()
+                self._run(witness.fill(self.family, marks))
+            self._witnesses, self._witnessing = expected, marks.verdict
+        self._shield.put(closed, marks)
+        return is_wrong
 
     def _commands(self, prefix: str, ruleset: Ruleset, changes: Changes) -> Iterator[Command]:
         """In an order in which nothing is named before it exists, or deleted while it is named."""
@@ -105,11 +135,7 @@ class Nftables(Tables):
         yield from sorted(first, key=lambda command: command.verb == "add map")
         for name, item in items.items():
             if isinstance(item, Chain | Dispatch):
-                rules = encoding.rules(name, item, self.family, prefix)
-                for index, (expressions, comment) in enumerate(rules):
-                    attributes = encoding.rule_attributes(expressions, comment)
-                    text = partial(nft_syntax.rule, name, item, self.family, prefix, index, comment)
-                    yield Command("add rule", prefix + name, attributes, text)
+                yield from encoding.add_rules(name, item, self.family, prefix)
             if isinstance(item, Set | Dispatch):
                 yield from self._edit("add element", prefix, name, item.key, item.elements)
         for name, removed, added in changes.edits(ruleset):
@@ -156,7 +182,7 @@ class Nftables(Tables):
         self._base_chains.pop(name, None)
         if base:
             self._base_chains[name] = base
-        attributes = _encode_base_chain(base) if base else b""
+        attributes = encoding.base_chain(base) if base else b""
         yield Command("add chain", name, attributes, partial(nft_syntax.chain, hook))
 
     def _edit(
@@ -193,15 +219,9 @@ class Nftables(Tables):
         return [f"the nftables table {nft_syntax.FAMILIES[self.family]} {TABLE}"]
 
     def close(self) -> None:
+        self._shield.close()
         self._session.close()
         self._watch.close()
-
-
-def _encode_base_chain(base: render.BaseChain) -> bytes:
-    hook = {nf.NFTA_HOOK_HOOKNUM: base.hooknum, nf.NFTA_HOOK_PRIORITY: base.priority}
-    return encode(
-        {nf.NFTA_CHAIN_HOOK: hook, nf.NFTA_CHAIN_POLICY: base.policy, nf.NFTA_CHAIN_TYPE: base.type}
-    )
 
 
 def _decode_base_chain(chain: dict[int, bytes]) -> render.BaseChain:
