@@ -58,6 +58,44 @@ def test_only_its_own_names_are_served(page):
         assert fetch(page.port, "/", Host=name).status in (400, 421)
 
 
+def socket_of(user, family=socket.AF_INET):
+    try:
+        os.seteuid(user)
+    except OSError:
+        pytest.skip("only root can make another user's socket")
+    try:
+        return socket.socket(family)
+    finally:
+        os.seteuid(os.getuid())
+
+
+@pytest.mark.parametrize("path", ["/", "/api/map"])
+def test_another_user_of_the_machine_is_refused(page, path):
+    for user, status in ((12345, b"403"), (0, b"200")):
+        with socket_of(user) as client:
+            client.connect(("127.0.0.1", page.port))
+            client.sendall(f"GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
+            assert client.recv(100).split()[1] == status
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1", "::ffff:127.0.0.1"])
+def test_its_own_user_is_admitted_and_others_need_the_password(address, monkeypatch):
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with (
+        socket.create_server(("::", 0), family=socket.AF_INET6, dualstack_ipv6=True) as listener,
+        socket_of(12345, family) as client,
+    ):
+        client.connect((address, listener.getsockname()[1]))
+        with listener.accept()[0] as accepted:
+            ends = accepted.getpeername()[:2], accepted.getsockname()[:2]
+            assert Guard().user_refusal(*ends)[0] == 403
+            assert not Guard(password=PASSWORD).user_refusal(*ends)
+            monkeypatch.setattr(os, "geteuid", lambda: 12345)
+            assert not Guard().user_refusal(*ends)
+            client.close()
+            assert Guard().user_refusal(*ends)
+
+
 @given(st.text(), st.text())
 def test_no_header_passes_or_breaks_the_guard(name, authorization):
     headers = {"Host": name, "Authorization": f"Basic {authorization}"}

@@ -52,6 +52,11 @@ class WebOptions:
                 f"{self.web} is not loopback, and the page shows the whole policy; give both "
                 f"--{prefix}password-file and --{prefix}certificate, or use an SSH tunnel"
             )
+        if not guard.can_admit:
+            raise DaemonError(
+                "this system cannot tell which user a connection is from, and the page shows the "
+                f"whole policy; give --{prefix}password-file"
+            )
         return guard
 
     def as_arguments(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import os
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,6 +10,8 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from ipaddress import ip_address
 from urllib.parse import urlsplit
+
+from ripstop.web.local_user import SOCKET_TABLES, End, user_of
 
 MIN_PASSWORD = 16
 
@@ -36,6 +39,18 @@ class Guard:
 
     def may_listen_on(self, host: str) -> bool:
         return ip_address(host).is_loopback or bool(self.password and self.tls)
+
+    @property
+    def can_admit(self) -> bool:
+        """Only Linux tells whose a connection is."""
+        return bool(self.password) or SOCKET_TABLES[0].exists()
+
+    def user_refusal(self, client: End, server: End) -> tuple[HTTPStatus, str] | None:
+        """With no password, only the user who serves the page may read it, and root."""
+        if self.password or user_of(client, server) in (0, os.geteuid()):
+            return None
+        cure = "to let others in, serve it with a password file"
+        return HTTPStatus.FORBIDDEN, f"this page is for the user who serves it, and root; {cure}"
 
     def refusal(
         self, method: str, path: str, headers: Mapping[str, str]

@@ -55,7 +55,11 @@ async def serving(
 def _application(api: "_Api", guard: Guard) -> web.Application:
     @web.middleware
     async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if refusal := guard.refusal(request.method, request.path, request.headers):
+        client, server = (request.get_extra_info(end) for end in ("peername", "sockname"))
+        if not (client and server):
+            raise web.HTTPForbidden  # It has hung up.
+        refusal = await asyncio.to_thread(guard.user_refusal, client[:2], server[:2])
+        if refusal := refusal or guard.refusal(request.method, request.path, request.headers):
             status, text = refusal
             headers = _CHALLENGE if status == HTTPStatus.UNAUTHORIZED else None
             return web.Response(status=status, text=text, headers=headers)
