@@ -148,6 +148,8 @@ def test_an_agent_without_its_state_closes_the_host_when_the_rules_vanish(box):
 def test_cleanup_ends_protection_across_reboots(box):
     up = protect(box)
     assert "the agent protects this host" in box.run("doctor")
+    (box.folder / "deaf.sock").touch()
+    assert "cannot be asked" in box.run(f"doctor --socket {box.folder}/deaf.sock", 1)
     assert "stop it first" in box.run("cleanup", 2)
     stop(up)
     box.run("cleanup")

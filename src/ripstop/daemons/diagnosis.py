@@ -36,6 +36,8 @@ def _ask_agent(agent_socket: Path) -> list[Finding]:
         health = json.loads(call(str(agent_socket), "health", b""))
     except AgentError as error:
         text = f"an agent runs, but cannot be asked whether it protects this host: {error}"
+        if agent_socket.exists():
+            return [Finding(_CHECK, Level.PROBLEM, text, "restart the agent")]
         return [Finding(_CHECK, Level.WARNING, text, "give doctor the agent's --socket")]
     does = "protects" if health["protected"] else "does NOT protect"
     findings = [Finding(_CHECK, Level.OK, f"the agent {does} this host's own traffic")]
