@@ -120,9 +120,14 @@ WARNED = {
     "only denies": (Code.CLOSES_ALL, "only denies", [ingress(tcp("Deny", 22))]),
     "dashed range": (Code.RANGE_AS_NAME, '"80:90"', [ingress(tcp("Allow", "80-90"))]),
     "unknown port": (Code.UNKNOWN_PORT, "'http'", [ingress(tcp("Allow", "htp"))]),
-    "denied ssh": (
+    "denied dhcp": (
         Code.FAILSAFE,
-        "tcp/22",
+        "udp/68",
+        [HOST, on_hosts(f"ingress: [{tcp('Deny', 68).replace('TCP', 'UDP')}, {ALLOW}]")],
+    ),
+    "denied ssh": (
+        Code.LOCK_OUT,
+        "nobody can log in",
         [HOST, on_hosts(f"ingress: [{tcp('Deny', 22)}, {ALLOW}]")],
     ),
     "lock-out": (Code.LOCK_OUT, "SSH", [HOST, on_hosts(f"ingress: [{tcp('Allow', 443)}]")]),

@@ -1,12 +1,16 @@
-"""Keeps the failsafes up to date with where SSH and the controller listen."""
+"""Keeps the failsafes up to date with where SSH and the controller listen, and tells them."""
 
 from dataclasses import replace
 
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.ssh import SshPorts
+from ripstop.host.addresses import FAMILIES
 from ripstop.host.failsafes import PRESETS, on_ports
+from ripstop.host.packets import port_protocol
+from ripstop.host.ssh import ssh_failsafes
 from ripstop.host.state import DesiredState
 from ripstop.kernel.controller_ports import ControllerPorts
+from ripstop.messages import feed_pb2 as pb
 
 
 class FailsafeManager(Manager):
@@ -16,7 +20,10 @@ class FailsafeManager(Manager):
         settings = rules.settings
         preset = PRESETS[settings.failsafe_preset]
         self._rules = rules
-        self._ssh = None if settings.failsafe_preset == "none" else SshPorts()
+        self._preset = settings.failsafe_preset
+        self._given_ssh_ports = settings.ssh_ports
+        self._ssh = SshPorts()
+        self._ssh_ports: tuple[int, ...] = ()
         self._controller_ports = ControllerPorts()
         self._inbound = preset.inbound + settings.failsafe_inbound
         self._outbound = preset.outbound + settings.failsafe_outbound
@@ -28,12 +35,47 @@ class FailsafeManager(Manager):
     def complete_deferred_work(self) -> None:
         if not self._due:
             return
-        ports = {"in": sorted(self._ssh.current()) if self._ssh else [], "out": []}
+        ssh = self._given_ssh_ports
+        if not ssh and self._preset != "none":
+            ssh = tuple(sorted(self._ssh.current()))
+        self._ssh_ports = ssh
+        ports: dict[str, list[int]] = {"in": [], "out": []}
+        if self._preset == "calico":  # Calico's failsafes yield to nothing.
+            ports["in"], ssh = list(ssh), ()
         for direction, port in sorted(self._controller_ports.current()):
             ports[direction].append(port)
         inbound = tuple(dict.fromkeys(on_ports("tcp", *ports["in"]) + self._inbound))
         outbound = tuple(dict.fromkeys(on_ports("tcp", *ports["out"]) + self._outbound))
+        settings = replace(self._rules.settings, ssh_ports=ssh)
         self._rules.set_settings(
-            replace(self._rules.settings, failsafe_inbound=inbound, failsafe_outbound=outbound)
+            replace(settings, failsafe_inbound=inbound, failsafe_outbound=outbound)
         )
         self._due = False
+
+    def facts(self) -> pb.HostFacts:
+        """As last applied."""
+        rules, settings = self._rules, self._rules.settings
+        kept = [
+            {each.port: each for each in ssh_failsafes(rules, interface)}
+            for interface in rules.policed_hosts()
+            if interface != "lo"
+        ]
+        routes = (family for family in FAMILIES if family not in rules.interfaces.no_transit)
+        facts = pb.HostFacts(ssh_ports=self._ssh_ports, routes=routes)
+        for port in settings.ssh_ports:
+            facts.failsafes.add(
+                is_inbound=True,
+                protocol=port_protocol("tcp"),
+                port=port,
+                is_ssh=True,
+                is_narrowed=any(port not in each or each[port].is_narrowed for each in kept),
+                is_taken_over=bool(kept) and all(port not in each for each in kept),
+            )
+        ways = (True, settings.failsafe_inbound), (False, settings.failsafe_outbound)
+        for is_inbound, failsafes in ways:
+            for each in failsafes:
+                protocol = port_protocol(each.protocol)
+                facts.failsafes.add(
+                    is_inbound=is_inbound, protocol=protocol, port=each.port, net=each.net
+                )
+        return facts

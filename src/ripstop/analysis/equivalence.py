@@ -199,5 +199,5 @@ def _net_lists(clusters: Sequence[Cluster]) -> set[tuple[Network, ...]]:
         lists.update(entity.nets for entity in cluster.entities if not entity.endpoint)
         if any(end.is_container or cluster.routing.has_tunnel(end) for end in _ends(cluster)):
             lists.update((pool.cidr,) for pool in cluster.routing.pools)
-        lists.update((failsafe.net,) for failsafe in cluster.failsafes if failsafe.net)
+        lists.update((failsafe.net,) for failsafe in cluster.all_failsafes if failsafe.net)
     return lists

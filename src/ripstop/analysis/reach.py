@@ -126,6 +126,8 @@ class _Paths:
 
     def _within_a_host(self, source: int, destination: int) -> int:
         sender, receiver = self._end(source), self._end(destination)
+        if self._cluster.is_dropped_by_own_host(sender, receiver):
+            return 0
         shape = sender.node, sender.is_host, sender.is_container, receiver.is_host and destination
         if (key := (*shape, receiver.is_host)) not in self._local_paths:
             # A copy, or a class's pair with itself would be taken for one pod's loopback.

@@ -29,7 +29,7 @@ def with_staged_enforced(cluster: Cluster) -> Cluster:
             objects[key] = replace(item, staged=False)
             if item.replaces:
                 objects.pop(key._replace(kind=key.kind.removeprefix("Staged")), None)
-    return Cluster(objects.values(), cluster.failsafes)
+    return Cluster(objects.values(), cluster.failsafes, cluster.facts)
 
 
 class Replay:

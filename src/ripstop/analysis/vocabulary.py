@@ -50,8 +50,7 @@ def mirrored(rule: Rule) -> Rule:
 
 def traffic_space(clusters: Sequence[Cluster]) -> TrafficSpace:
     rules = rules_of(clusters)
-    failsafes = [_as_rule(failsafe) for cluster in clusters for failsafe in cluster.failsafes]
-    rules += failsafes
+    rules += (_as_rule(failsafe) for cluster in clusters for failsafe in cluster.all_failsafes)
     rules += (rule for cluster in clusters for rule in _published_ports(cluster))
     # Untracked policy makes rules judge replies, in which the two ports have changed places.
     if any(map(_has_untracked_hosts, clusters)):
@@ -74,7 +73,7 @@ def _has_untracked_hosts(cluster: Cluster) -> bool:
 
 
 def _as_rule(failsafe: Failsafe) -> Rule:
-    _, protocol, port, _ = failsafe
+    protocol, port = failsafe.protocol, failsafe.port
     if protocol in ICMP_VERSIONS:
         return Rule(Action.ALLOW, protocol, icmp=Icmp(port))
     return Rule(Action.ALLOW, protocol, destination=Peer(ports=(PortRange(port, port),)))

@@ -7,7 +7,7 @@ it, which the tests check.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from itertools import groupby
 from typing import NamedTuple
@@ -18,10 +18,11 @@ from ripstop.analysis.rule_matching import Masks, RuleMatcher
 from ripstop.analysis.traffic import VERSIONS
 from ripstop.policy.base import Key
 from ripstop.policy.checkpoints import Checkpoint
+from ripstop.policy.failsafes import Failsafe
 from ripstop.policy.flow import Stage
 from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.network import ICMP_VERSIONS, Icmp
-from ripstop.policy.policies import Action, Direction, Policy, RuleHolder
+from ripstop.policy.policies import Action, Direction, Policy, Rule
 
 EARLY_STAGES = (Stage.UNTRACKED, Stage.PRE_DNAT)
 
@@ -96,11 +97,10 @@ class Walker:
         entity, direction, stage = point
         assert entity.endpoint
         if isinstance(entity.endpoint, HostEndpoint) and stage is not Stage.FORWARD:
-            yield from self._failsafes(point, reply)
-        governing = (p for p in self._policies[entity.key] if _governs(p, direction, stage))
-        for name, policies in groupby(governing, key=lambda policy: policy.tier):
+            yield from self._failsafes(point, near, outward, reply)
+        for name, policies in self._tiers(point):
             for policy in policies:
-                yield from self._rules(policy, direction, near, outward, reply)
+                yield from self._rules(policy.rules(direction), near, outward, reply)
             if stage not in EARLY_STAGES:
                 yield _Step(self._cluster.tier(name).default_action)
             yield _Step(_Control.RESUME)
@@ -108,17 +108,27 @@ class Walker:
         if is_container and direction is Direction.INGRESS:
             yield _Step(Action.DENY, peers=shut_out)
         if stage is Stage.NORMAL:
-            for profile in map(self._cluster.profile, entity.endpoint.profiles):
-                if profile is None:
-                    break
-                yield from self._rules(profile, direction, near, outward, reply)
+            for rules in self._profiles(point):
+                yield from self._rules(rules, near, outward, reply)
                 yield _Step(_Control.RESUME)
             yield _Step(Action.DENY)
 
+    def _tiers(self, point: Checkpoint) -> Iterator[tuple[str, Iterator[Policy]]]:
+        entity, direction, stage = point
+        governing = (p for p in self._policies[entity.key] if _governs(p, direction, stage))
+        return groupby(governing, key=lambda policy: policy.tier)
+
+    def _profiles(self, point: Checkpoint) -> Iterator[tuple[Rule, ...]]:
+        assert point.entity.endpoint
+        for profile in map(self._cluster.profile, point.entity.endpoint.profiles):
+            if profile is None:
+                break
+            yield profile.rules(point.direction)
+
     def _rules(
-        self, holder: RuleHolder, direction: Direction, near: int, outward: bool, reply: bool
+        self, rules: Iterable[Rule], near: int, outward: bool, reply: bool
     ) -> Iterator[_Step]:
-        for rule in holder.rules(direction):
+        for rule in rules:
             if rule.action is not Action.LOG:
                 sources, destinations = self._matcher.of(rule, reply=reply)
                 own, far = (sources, destinations) if outward else (destinations, sources)
@@ -126,10 +136,26 @@ class Walker:
                     for mask, peers in far.items():
                         yield _Step(rule.action, mask & own_mask, peers)
 
-    def _failsafes(self, point: Checkpoint, reply: bool) -> Iterator[_Step]:
+    def _before_ssh(
+        self, point: Checkpoint, ssh: Failsafe, traffic: int, near: int, outward: bool, reply: bool
+    ) -> Iterator[_Step]:
+        """What the rules make of SSH, with no defaults and only the denies aimed at it."""
+        tiers = [[rule for p in each for rule in p.ingress] for _, each in self._tiers(point)]
+        for rules in (*tiers, *(self._profiles(point) if point.stage is Stage.NORMAL else ())):
+            heeded = (rule for rule in rules if not ssh.passes_over(rule, point.entity))
+            for action, mask, peers in self._rules(heeded, near, outward, reply):
+                stays_tracked = (point.stage, action) == (Stage.UNTRACKED, Action.ALLOW)
+                if mask & traffic:
+                    yield _Step(_Control.EXEMPT if stays_tracked else action, mask & traffic, peers)
+            yield _Step(_Control.RESUME)
+
+    def _failsafes(
+        self, point: Checkpoint, near: int, outward: bool, reply: bool
+    ) -> Iterator[_Step]:
         space = self._space
         action = Action.ALLOW if point.stage is Stage.NORMAL else _Control.EXEMPT
-        for direction, protocol, port, net in self._cluster.failsafes:
+        for failsafe in self._cluster.failsafes_of(point.entity):
+            direction, protocol, port, net, is_ssh = failsafe
             # Before connection tracking, a failsafe's replies are told by their source port.
             is_back = direction is not point.direction
             if is_back and (point.stage is not Stage.UNTRACKED or protocol in ICMP_VERSIONS):
@@ -139,6 +165,9 @@ class Walker:
             else:
                 ports = space.from_ports if reply != is_back else space.to_ports
                 cells = ports(protocol, [(port, port)])
+            if is_ssh and not is_back:
+                traffic = space.over(VERSIONS, cells)
+                yield from self._before_ssh(point, failsafe, traffic, near, outward, reply)
             if net:
                 peers = self._matcher.within([net], net.version) & ~self._matcher.unaddressed
                 yield _Step(action, space.over([net.version], cells), peers)

@@ -5,11 +5,10 @@ over, and then there is no failsafe. Otherwise only a Deny that names the port, 
 addresses, can stop SSH: other denies and the tiers' defaults are passed over.
 """
 
-from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ripstop.host.host_endpoints import HostPolicies
-from ripstop.host.policies import Policy, PolicyKey
+from ripstop.host.policies import PolicyRule
+from ripstop.host.state import DesiredState
 
 
 class SshFailsafe(NamedTuple):
@@ -19,11 +18,17 @@ class SshFailsafe(NamedTuple):
     is_narrowed: bool = False
     """Some Deny beats it."""
 
+    def heeds(self, rule: PolicyRule) -> bool:
+        if rule.action == "deny":
+            return rule.is_aimed_at(self.port, self.names)
+        return rule.action != "log" and rule.may_match_tcp(self.port)
 
-def ssh_failsafes(
-    ports: Iterable[int], host: HostPolicies, policies: Mapping[PolicyKey, Policy]
-) -> tuple[SshFailsafe, ...]:
-    """For the ports that are not taken over."""
+
+def ssh_failsafes(desired: DesiredState, interface: str) -> tuple[SshFailsafe, ...]:
+    """Of a host endpoint, for the ports that are not taken over. A broken one has no rules."""
+    ports, host, policies = desired.settings.ssh_ports, desired.hosts[interface], desired.policies
+    if not ports or interface in desired.problems:
+        return tuple(map(SshFailsafe, ports))
     tiers = host.untracked.ingress + host.pre_dnat.ingress + host.normal.ingress
     governing = [policies[key] for tier in tiers for key in tier.policies]
     profiles = [policies[key] for key in host.normal.profiles]

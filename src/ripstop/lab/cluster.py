@@ -22,7 +22,7 @@ from ripstop.protocols.admin import AdminClient, Refused
 from ripstop.rpc import RpcError
 
 _TIMEOUT = 120.0
-_AS_THE_EVALUATOR_ASSUMES = ("--workload-to-host=accept", "--failsafe-inbound=tcp:22")
+_AS_THE_EVALUATOR_ASSUMES = ("--workload-to-host=accept", "--ssh-port=22")
 
 
 class Lab(ExitStack):

@@ -197,6 +197,204 @@ class EndpointReport(_message.Message):
 Global___EndpointReport: _TypeAlias = EndpointReport  # noqa: Y015
 
 @_typing.final
+class Failsafe(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IS_INBOUND_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    NET_FIELD_NUMBER: _builtins.int
+    IS_SSH_FIELD_NUMBER: _builtins.int
+    IS_NARROWED_FIELD_NUMBER: _builtins.int
+    IS_TAKEN_OVER_FIELD_NUMBER: _builtins.int
+    is_inbound: _builtins.bool
+    protocol: _builtins.int
+    port: _builtins.int
+    net: _builtins.str
+    is_ssh: _builtins.bool
+    """it yields to the rules that are aimed at it"""
+    is_narrowed: _builtins.bool
+    """by a Deny, or on some of the host's endpoints"""
+    is_taken_over: _builtins.bool
+    """on all of them"""
+    def __init__(
+        self,
+        *,
+        is_inbound: _builtins.bool = ...,
+        protocol: _builtins.int = ...,
+        port: _builtins.int = ...,
+        net: _builtins.str = ...,
+        is_ssh: _builtins.bool = ...,
+        is_narrowed: _builtins.bool = ...,
+        is_taken_over: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_inbound", b"is_inbound", "is_narrowed", b"is_narrowed", "is_ssh", b"is_ssh", "is_taken_over", b"is_taken_over", "net", b"net", "port", b"port", "protocol", b"protocol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Failsafe: _TypeAlias = Failsafe  # noqa: Y015
+
+@_typing.final
+class Listener(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    IS_DUAL_STACK_FIELD_NUMBER: _builtins.int
+    PROCESS_FIELD_NUMBER: _builtins.int
+    PID_FIELD_NUMBER: _builtins.int
+    CONTAINER_FIELD_NUMBER: _builtins.int
+    FORWARDS_TO_ADDRESS_FIELD_NUMBER: _builtins.int
+    FORWARDS_TO_PORT_FIELD_NUMBER: _builtins.int
+    SERVES_FIELD_NUMBER: _builtins.int
+    protocol: _builtins.int
+    address: _builtins.str
+    port: _builtins.int
+    is_dual_stack: _builtins.bool
+    process: _builtins.str
+    pid: _builtins.int
+    container: _builtins.str
+    forwards_to_address: _builtins.str
+    """for a port that Docker publishes"""
+    forwards_to_port: _builtins.int
+    serves: _builtins.str
+    """hosts or workloads, for a socket that the agent opens to those alone"""
+    def __init__(
+        self,
+        *,
+        protocol: _builtins.int = ...,
+        address: _builtins.str = ...,
+        port: _builtins.int = ...,
+        is_dual_stack: _builtins.bool = ...,
+        process: _builtins.str = ...,
+        pid: _builtins.int = ...,
+        container: _builtins.str = ...,
+        forwards_to_address: _builtins.str = ...,
+        forwards_to_port: _builtins.int = ...,
+        serves: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "container", b"container", "forwards_to_address", b"forwards_to_address", "forwards_to_port", b"forwards_to_port", "is_dual_stack", b"is_dual_stack", "pid", b"pid", "port", b"port", "process", b"process", "protocol", b"protocol", "serves", b"serves"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Listener: _TypeAlias = Listener  # noqa: Y015
+
+@_typing.final
+class Login(_message.Message):
+    """By SSH."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SOURCE_PORT_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    source: _builtins.str
+    source_port: _builtins.int
+    address: _builtins.str
+    port: _builtins.int
+    def __init__(
+        self,
+        *,
+        user: _builtins.str = ...,
+        source: _builtins.str = ...,
+        source_port: _builtins.int = ...,
+        address: _builtins.str = ...,
+        port: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "port", b"port", "source", b"source", "source_port", b"source_port", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Login: _TypeAlias = Login  # noqa: Y015
+
+@_typing.final
+class HostFacts(_message.Message):
+    """What the controller cannot know of a host by itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class InterfacesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FAILSAFES_FIELD_NUMBER: _builtins.int
+    SSH_PORTS_FIELD_NUMBER: _builtins.int
+    ROUTES_FIELD_NUMBER: _builtins.int
+    AUDITS_FIELD_NUMBER: _builtins.int
+    DROPS_WORKLOADS_FIELD_NUMBER: _builtins.int
+    INTERFACES_FIELD_NUMBER: _builtins.int
+    LISTENERS_FIELD_NUMBER: _builtins.int
+    LOGINS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    audits: _builtins.bool
+    drops_workloads: _builtins.bool
+    """--workload-to-host drop"""
+    problem: _builtins.str
+    """why they may be incomplete"""
+    @_builtins.property
+    def failsafes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Failsafe]: ...
+    @_builtins.property
+    def ssh_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def routes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """the IP versions in which it routes between other machines"""
+
+    @_builtins.property
+    def interfaces(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """by address"""
+
+    @_builtins.property
+    def listeners(self) -> _containers.RepeatedCompositeFieldContainer[Global___Listener]: ...
+    @_builtins.property
+    def logins(self) -> _containers.RepeatedCompositeFieldContainer[Global___Login]: ...
+    def __init__(
+        self,
+        *,
+        failsafes: _abc.Iterable[Global___Failsafe] | None = ...,
+        ssh_ports: _abc.Iterable[_builtins.int] | None = ...,
+        routes: _abc.Iterable[_builtins.int] | None = ...,
+        audits: _builtins.bool = ...,
+        drops_workloads: _builtins.bool = ...,
+        interfaces: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        listeners: _abc.Iterable[Global___Listener] | None = ...,
+        logins: _abc.Iterable[Global___Login] | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits", "drops_workloads", b"drops_workloads", "failsafes", b"failsafes", "interfaces", b"interfaces", "listeners", b"listeners", "logins", b"logins", "problem", b"problem", "routes", b"routes", "ssh_ports", b"ssh_ports"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostFacts: _TypeAlias = HostFacts  # noqa: Y015
+
+@_typing.final
 class NodeReport(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -204,6 +402,7 @@ class NodeReport(_message.Message):
     APPLIED_FIELD_NUMBER: _builtins.int
     ENDPOINTS_FIELD_NUMBER: _builtins.int
     PROTECTED_FIELD_NUMBER: _builtins.int
+    FACTS_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     protected: _builtins.bool
     """the kernel polices the host's own traffic"""
@@ -213,6 +412,8 @@ class NodeReport(_message.Message):
 
     @_builtins.property
     def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___EndpointReport]: ...
+    @_builtins.property
+    def facts(self) -> Global___HostFacts: ...
     def __init__(
         self,
         *,
@@ -220,10 +421,11 @@ class NodeReport(_message.Message):
         applied: Global___Cursor | None = ...,
         endpoints: _abc.Iterable[Global___EndpointReport] | None = ...,
         protected: _builtins.bool = ...,
+        facts: Global___HostFacts | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "facts", b"facts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "endpoints", b"endpoints", "node", b"node", "protected", b"protected"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "endpoints", b"endpoints", "facts", b"facts", "node", b"node", "protected", b"protected"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

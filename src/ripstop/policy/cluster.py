@@ -1,20 +1,23 @@
 """A whole set of objects, arranged for asking questions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import groupby
 
 from ripstop.policy.base import Key, Object
 from ripstop.policy.directory import Directory, UnknownEnd
 from ripstop.policy.entities import Entity, entity_of
+from ripstop.policy.facts import HostFacts
 from ripstop.policy.failsafes import DEFAULT_FAILSAFES, Failsafe
 from ripstop.policy.flow import End, Stage
 from ripstop.policy.inventory import NetworkSet
 from ripstop.policy.network import Address, domain_matches
 from ripstop.policy.policies import (
+    Action,
     Direction,
     Policy,
     Profile,
+    Rule,
     Tier,
     find_tier,
     policy_sort_key,
@@ -33,13 +36,20 @@ class Cluster:
     """An immutable set of objects. Each index is built when it is first needed."""
 
     def __init__(
-        self, objects: Iterable[Object], failsafes: Iterable[Failsafe] = DEFAULT_FAILSAFES
+        self,
+        objects: Iterable[Object],
+        failsafes: Iterable[Failsafe] = DEFAULT_FAILSAFES,
+        facts: Mapping[str, HostFacts] | None = None,
     ) -> None:
         self.objects: dict[Key, Object] = {item.key: item for item in objects}
         self.failsafes = tuple(failsafes)
+        """Those of a host that has told no facts."""
+        self.facts = facts or {}
+        """By node. Only a live cluster has any."""
         self.routers: frozenset[str] = frozenset()
         """The nodes that route between other machines. By default a host does not."""
         self._selecting: dict[Key, list[Policy]] = {}
+        self._in_force: dict[Key, tuple[Failsafe, ...]] = {}
         self._profiles: dict[str, Profile | None] = {}
         self._at: dict[Address, tuple[Entity, ...]] = {}
 
@@ -63,7 +73,7 @@ class Cluster:
 
     @cached_property
     def directory(self) -> Directory:
-        return Directory(self.objects, self.entities)
+        return Directory(self.objects, self.entities, self.facts)
 
     @cached_property
     def routing(self) -> Routing:
@@ -76,6 +86,14 @@ class Cluster:
             return True
         holders = self.entities_at(address) if address else ()
         return any(each.endpoint or each.key.kind == "Node" for each in holders)
+
+    def is_dropped_by_own_host(self, source: End, destination: End) -> bool:
+        is_own = destination.is_host and not source.is_host and source.node == destination.node
+        return is_own and source.node in self.facts and self.facts[source.node].drops_workloads
+
+    def routes(self, node: str, ip_version: int) -> bool:
+        facts = self.facts.get(node)
+        return ip_version in facts.routes if facts else node in self.routers
 
     @property
     def workloads(self) -> dict[str, End]:
@@ -119,6 +137,35 @@ class Cluster:
         )
         by_tier = groupby(governing, key=lambda policy: policy.tier)
         return [(self.tier(name), list(policies)) for name, policies in by_tier]
+
+    @cached_property
+    def all_failsafes(self) -> set[Failsafe]:
+        return set(self.failsafes).union(*(host.failsafes for host in self.facts.values()))
+
+    def failsafes_of(self, host: Entity) -> tuple[Failsafe, ...]:
+        """Of a host endpoint: all but SSH's, if a rule has taken that over. SSH's come last."""
+        if host.key not in self._in_force:
+            facts = self.facts.get(host.endpoint.node) if host.endpoint else None
+            rules = self._ingress_rules(host)
+            self._in_force[host.key] = tuple(
+                each
+                for each in sorted((facts or self).failsafes, key=lambda each: each.is_ssh)
+                if not each.is_ssh or not any(each.is_taken_by(rule, host) for rule in rules)
+            )
+        return self._in_force[host.key]
+
+    def _ingress_rules(self, host: Entity) -> list[Rule]:
+        """With its profiles', unless a tier keeps those from ever being asked."""
+        untracked, pre_dnat, normal = (
+            self.tiers_for(host, Direction.INGRESS, stage)
+            for stage in (Stage.UNTRACKED, Stage.PRE_DNAT, Stage.NORMAL)
+        )
+        tiers = untracked + pre_dnat + normal
+        rules = [rule for _, policies in tiers for policy in policies for rule in policy.ingress]
+        if host.endpoint and all(tier.default_action is Action.PASS for tier, _ in normal):
+            profiles = filter(None, map(self.profile, host.endpoint.profiles))
+            rules += (rule for profile in profiles for rule in profile.ingress)
+        return rules
 
     def entities_at(self, address: Address) -> tuple[Entity, ...]:
         if address not in self._at:

@@ -8,6 +8,7 @@ from ipaddress import ip_address
 
 from ripstop.policy.base import Key, Object
 from ripstop.policy.entities import Entity, attached
+from ripstop.policy.facts import HostFacts
 from ripstop.policy.flow import End
 from ripstop.policy.inventory import (
     ALL_INTERFACES,
@@ -28,8 +29,14 @@ class UnknownEnd(ValueError):
 
 
 class Directory:
-    def __init__(self, objects: Mapping[Key, Object], entities: Iterable[Entity]) -> None:
+    def __init__(
+        self,
+        objects: Mapping[Key, Object],
+        entities: Iterable[Entity],
+        facts: Mapping[str, HostFacts],
+    ) -> None:
         self._objects = objects
+        self._facts = facts
         self._entities = {entity.key: entity for entity in entities}
         self._host_endpoints: dict[str, list[HostEndpoint]] = {}
         self.hosts: dict[str, End] = {}
@@ -63,16 +70,28 @@ class Directory:
         """The host endpoint that other machines' traffic to this address passes.
 
         Files hold no routes, so this takes the interface that lists the address (by default the
-        Node's), then a named one that may have it, then the one for all interfaces.
+        Node's), then a named one that may have it, then the one for all interfaces. A running
+        host tells which interface has the address.
         """
         candidates = self._host_endpoints.get(node)
         if not candidates:
             return None
         address = address or next(iter(self._node_addresses(node)), None)
         named = [host for host in candidates if host.interface_name != ALL_INTERFACES]
+        facts = self._facts.get(node)
+        if facts and address and (interface := facts.interfaces.get(address)):
+            beside = {each for each, name in facts.interfaces.items() if name == interface}
+            for host in named:
+                has_address = not host.interface_name and not beside.isdisjoint(host.addresses)
+                if has_address or host.interface_name == interface:
+                    return self._entities[host.key]
+            return self.wildcard(node)
         likely = [host for host in named if address in host.addresses]
         likely += [host for host in named if address is None or not host.addresses]
         return self._entities[likely[0].key] if likely else self.wildcard(node)
+
+    def host_at(self, node: str, address: Address) -> End:
+        return self._host(str(address), node, (address,))
 
     def wildcard(self, node: str) -> Entity | None:
         """The host endpoint for all the interfaces that have none of their own."""
@@ -97,6 +116,9 @@ class Directory:
                 name, own = f"host:{staged.key.name}", staged.endpoint
                 if own.node not in self._host_endpoints:
                     self.hosts.setdefault(name, self._host(name, own.node, own.addresses))
+        for node in sorted(self._facts.keys() - self._host_endpoints.keys()):
+            if self._facts[node].addresses:
+                self.hosts.setdefault(f"host:{node}", self._host(f"host:{node}", node))
 
     def _add_workloads(self) -> None:
         workloads = [o for o in self._objects.values() if isinstance(o, Workload)]
@@ -123,7 +145,9 @@ class Directory:
 
     def _node_addresses(self, name: str) -> tuple[Address, ...]:
         node = self._objects.get(Key("Node", "", name))
-        return node.addresses if isinstance(node, Node) else ()
+        if isinstance(node, Node):
+            return node.addresses
+        return self._facts[name].addresses if name in self._facts else ()
 
     def _at(self, address: Address) -> End:
         name = str(address)
@@ -135,7 +159,9 @@ class Directory:
         for node in self._host_endpoints:
             if address in self._node_addresses(node):
                 return self._host(name, node, (address,))
-        return End(name, (address,))
+        # Many hosts may have one address, as they have Docker's.
+        holders = [node for node, facts in self._facts.items() if address in facts.interfaces]
+        return self.host_at(holders[0], address) if len(holders) == 1 else End(name, (address,))
 
     def _hint(self, name: str) -> str:
         for known in (name, *self.workloads) if name in self.workloads else self.workloads:

@@ -32,6 +32,9 @@ class Routing:
             for port in workload.published if end.node else ():
                 self._published.setdefault(end.node, []).append((port, end))
 
+    def published_on(self, node: str) -> list[tuple[PublishedPort, End]]:
+        return self._published.get(node, [])
+
     def published(self, host: End, ip_version: int) -> list[tuple[PublishedPort, End]]:
         """The ports at this address of a host that lead to workloads."""
         address = host.address(ip_version)

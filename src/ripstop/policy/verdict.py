@@ -7,10 +7,11 @@ from ripstop.policy.base import Key
 from ripstop.policy.checkpoints import Checkpoint, around_dnat, checkpoints, in_transit
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
+from ripstop.policy.failsafes import Failsafe
 from ripstop.policy.flow import End, Flow, Stage
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.labels import NO_LABELS
-from ripstop.policy.matching import misses
+from ripstop.policy.matching import Miss, misses
 from ripstop.policy.network import (
     ICMP_VERSIONS,
     MAX_PORT,
@@ -31,6 +32,7 @@ from ripstop.policy.trace import Check, PolicyTrace, RuleTrace, TierTrace, Verdi
 
 _EARLY_STAGES = (Stage.UNTRACKED, Stage.PRE_DNAT)
 _VERBS = {Action.ALLOW: "allowed", Action.DENY: "denied"}
+_NOT_AIMED = Miss("SSH's failsafe", "a Deny that names the port or the source", "this one")
 
 
 def explain(
@@ -65,13 +67,18 @@ def verdict(cluster: Cluster, flow: Flow) -> Verdict:
         sent = replace(flow, source=source, ip_version=flow.version)
     checks = _walk(cluster, checkpoints(cluster, source, destination, tunnelled), sent)
     nodes = [destination.node, source.node]
-    delivered = cluster.routing.translated(sent)
+    published = cluster.routing.translated(sent)
+    delivered = published or _to_docker(cluster, sent)
     # What is not tracked is not translated either, and goes to the host itself.
     if delivered and not any(_is_untracked(check, destination.node) for check in checks):
-        checks = _published(cluster, sent, delivered, tunnelled)
+        follow = _published if published else _through_docker
+        checks = follow(cluster, sent, delivered, tunnelled)
         nodes = [node for node in nodes if node != destination.node]
     else:
         delivered = sent
+        if cluster.is_dropped_by_own_host(source, destination):
+            reason = "its agent runs with --workload-to-host drop"
+            checks.append(_by_the_host(destination, Stage.NORMAL, Action.DENY, reason))
     for node in dict.fromkeys(filter(None, nodes)) if flow.protocol == TCP else ():
         checks += [
             replace(check, is_reply=True, reason=f"its reply: {check.reason}")
@@ -87,10 +94,44 @@ def _verdict_of(flow: Flow, checks: list[Check], delivered: Flow) -> Verdict:
 
 def _transit(cluster: Cluster, flow: Flow, host: End) -> list[Check]:
     checks = _walk(cluster, in_transit(cluster, host), flow)
-    if host.node not in cluster.routers:
-        entity = host.entity or Entity(Key("Node", "", host.node), NO_LABELS)
+    if not cluster.routes(host.node, flow.version):
         reason = "the host routes only for its workloads, since it was no router before"
-        checks.append(Check(entity, Direction.INGRESS, Stage.FORWARD, Action.DENY, reason))
+        checks.append(_by_the_host(host, Stage.FORWARD, Action.DENY, reason))
+    return checks
+
+
+def _by_the_host(host: End, stage: Stage, action: Action, reason: str) -> Check:
+    entity = host.entity or Entity(Key("Node", "", host.node), NO_LABELS)
+    return Check(entity, Direction.INGRESS, stage, action, reason)
+
+
+def _to_docker(cluster: Cluster, flow: Flow) -> Flow | None:
+    """The flow after Docker's DNAT, if it comes from another machine to a port of Docker's."""
+    host, version = flow.destination, flow.version
+    facts = cluster.facts.get(host.node) if host.is_host and host.node != flow.source.node else None
+    for each in facts.listeners if facts else ():
+        is_asked = (each.protocol, each.port) == (flow.protocol, flow.port)
+        if is_asked and each.forwards_to and each.is_at(host.address(version), version):
+            address, port = each.forwards_to
+            # Between families, Docker's proxy takes the connection as any server would.
+            if address.version == version:
+                return replace(flow, destination=End(str(address), (address,)), port=port)
+    return None
+
+
+def _through_docker(cluster: Cluster, sent: Flow, delivered: Flow, tunnelled: bool) -> list[Check]:
+    host = sent.destination
+    before, after = around_dnat(cluster, sent.source, host, delivered.destination, tunnelled)
+    checks = _walk(cluster, before, sent)
+    checks += [_check(cluster, each, delivered) for each in after if not _is_skipped(each, checks)]
+    own = host.entity and host.entity.endpoint
+    if host.entity and isinstance(own, HostEndpoint) and own.generated:
+        own_port = Checkpoint(host.entity, Direction.INGRESS, Stage.NORMAL)
+        if not _is_skipped(own_port, checks):
+            checks.append(_check(cluster, own_port, sent))
+    elif host.entity and not any(_node_of(check) == host.node for check in checks):
+        reason = "Docker forwards it, and no applyOnForward policy selects the host"
+        checks.append(_by_the_host(host, Stage.FORWARD, Action.ALLOW, reason))
     return checks
 
 
@@ -181,14 +222,15 @@ def _node_of(place: Checkpoint | Check) -> str:
     return place.entity.endpoint.node if place.entity.endpoint else ""
 
 
-def _is_failsafe(cluster: Cluster, point: Checkpoint, flow: Flow) -> bool:
+def _failsafe(cluster: Cluster, point: Checkpoint, flow: Flow) -> Failsafe | None:
     if not isinstance(point.entity.endpoint, HostEndpoint) or point.stage is Stage.FORWARD:
-        return False
+        return None
     views = [(point.direction, flow)]
     # Before connection tracking, a failsafe's replies can only be told by their source port.
     if point.stage is Stage.UNTRACKED and flow.protocol in PORT_PROTOCOLS:
         views.append((point.direction.opposite, flow.reply()))
-    return any(failsafe.covers(*view) for failsafe in cluster.failsafes for view in views)
+    failsafes = cluster.failsafes_of(point.entity)
+    return next((each for each in failsafes for view in views if each.covers(*view)), None)
 
 
 def _check(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
@@ -198,7 +240,9 @@ def _check(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
 def _judge(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
     entity, direction, stage = point
     result = partial(Check, entity, direction, stage)
-    if _is_failsafe(cluster, point, flow):
+    if failsafe := _failsafe(cluster, point, flow):
+        if failsafe.is_ssh and direction is Direction.INGRESS:
+            return _judge_ssh(cluster, point, flow, failsafe)
         action = Action.ALLOW if stage is Stage.NORMAL else Action.PASS
         return result(action, "a failsafe, which no policy can deny")
 
@@ -218,21 +262,50 @@ def _judge(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
     return replace(_walk_profiles(cluster, point, flow), tiers=tiers)
 
 
+def _judge_ssh(cluster: Cluster, point: Checkpoint, flow: Flow, ssh: Failsafe) -> Check:
+    """The usual walk, but past every default and every Deny that is not aimed at SSH."""
+    tiers: tuple[TierTrace, ...] = ()
+    action = Action.ALLOW if point.stage is Stage.NORMAL else Action.PASS
+    reason = f"SSH's failsafe, since no rule takes port {ssh.port} over or denies this source"
+    for tier, policies in cluster.tiers_for(*point, with_staged=True):
+        trace = _walk_tier(cluster, tier, policies, point, flow, ssh)
+        tiers += (trace,)
+        # Untracked, its replies would need a rule of their own.
+        if (point.stage, trace.action) == (Stage.UNTRACKED, Action.ALLOW):
+            break
+        if trace.action is not Action.PASS:
+            return replace(_decided(point, trace.policies[-1]), tiers=tiers)
+    if point.stage is Stage.NORMAL:
+        check = _walk_profiles(cluster, point, flow, ssh)
+        # An Allow of a profile that is otherwise never asked would be a misleading reason.
+        is_asked = all(each.tier.default_action is Action.PASS for each in tiers)
+        if check.decided_by and (is_asked or check.action is Action.DENY):
+            return replace(check, tiers=tiers)
+    return Check(*point, action, reason, tiers=tiers)
+
+
 def _walk_tier(
-    cluster: Cluster, tier: Tier, policies: list[Policy], point: Checkpoint, flow: Flow
+    cluster: Cluster,
+    tier: Tier,
+    policies: list[Policy],
+    point: Checkpoint,
+    flow: Flow,
+    ssh: Failsafe | None = None,
 ) -> TierTrace:
     traces = []
     for policy in policies:
-        trace = _walk_rules(cluster, policy, point.direction, flow)
+        trace = _walk_rules(cluster, policy, point, flow, ssh)
         traces.append(trace)
         if trace.action and trace.counts:
             return TierTrace(tier, tuple(traces), trace.action, by_default=False)
     has_default = point.stage not in _EARLY_STAGES and not all(p.staged for p in policies)
-    action = tier.default_action if has_default else Action.PASS
+    action = tier.default_action if has_default and not ssh else Action.PASS
     return TierTrace(tier, tuple(traces), action, by_default=True)
 
 
-def _walk_profiles(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
+def _walk_profiles(
+    cluster: Cluster, point: Checkpoint, flow: Flow, ssh: Failsafe | None = None
+) -> Check:
     endpoint = point.entity.endpoint
     assert endpoint
     traces: tuple[PolicyTrace, ...] = ()
@@ -244,7 +317,7 @@ def _walk_profiles(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
         if profile is None:
             reason = f"its profile {name} does not exist"
             break
-        trace = _walk_rules(cluster, profile, point.direction, flow)
+        trace = _walk_rules(cluster, profile, point, flow, ssh)
         traces += (trace,)
         if trace.action in _VERBS:
             return replace(_decided(point, trace), profiles=traces)
@@ -252,11 +325,13 @@ def _walk_profiles(cluster: Cluster, point: Checkpoint, flow: Flow) -> Check:
 
 
 def _walk_rules(
-    cluster: Cluster, holder: Policy | Profile, direction: Direction, flow: Flow
+    cluster: Cluster, holder: Policy | Profile, point: Checkpoint, flow: Flow, ssh: Failsafe | None
 ) -> PolicyTrace:
     traces = []
-    for rule in holder.rules(direction):
+    for rule in holder.rules(point.direction):
         trace = RuleTrace(rule, misses(cluster, rule, flow))
+        if ssh and not trace.misses and ssh.passes_over(rule, point.entity):
+            trace = RuleTrace(rule, (_NOT_AIMED,))
         traces.append(trace)
         if not trace.misses and rule.action is not Action.LOG:
             return PolicyTrace(holder, tuple(traces), rule.action)

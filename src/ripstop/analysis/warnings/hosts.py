@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ripstop.analysis.bitsets import union
+from ripstop.analysis.bitsets import members, union
 from ripstop.analysis.warnings.context import (
     CheckContext,
     admits_port,
@@ -12,7 +12,7 @@ from ripstop.analysis.warnings.context import (
 from ripstop.analysis.warnings.findings import Code, Finding
 from ripstop.analysis.wording import some_of
 from ripstop.policy.base import Object
-from ripstop.policy.network import TCP, protocol_name
+from ripstop.policy.network import TCP, PortRange, protocol_name
 from ripstop.policy.policies import Action, Direction, Policy, Rule
 
 _SSH_PORT = 22
@@ -36,6 +36,7 @@ def denied_failsafes(context: CheckContext) -> Iterator[Finding]:
             f"{protocol_name(each.protocol)}/{each.port}": None
             for each in context.cluster.failsafes
             if each.direction is direction
+            and not each.is_ssh
             and admits_port(rule, each.protocol, each.port)
             and (not each.net or not nets or any(each.net.overlaps(net) for net in nets))
         }
@@ -58,6 +59,15 @@ def _must_match_ssh(rule: Rule) -> bool:
     return any_address and admits_port(rule, TCP, _SSH_PORT)
 
 
+def _denies_ssh(culprit: Object) -> bool:
+    """By name, and from everywhere."""
+    return isinstance(culprit, Policy) and any(
+        rule.action is Action.DENY and _must_match_ssh(rule)
+        for rule in culprit.ingress
+        if PortRange(_SSH_PORT, _SSH_PORT) in rule.destination.ports
+    )
+
+
 def lock_outs(context: CheckContext) -> Iterator[Finding]:
     admitted_early = union(
         context.subjects(policy)
@@ -76,10 +86,14 @@ def lock_outs(context: CheckContext) -> Iterator[Finding]:
     for culprit, victims in denied:
         if victims and context.cluster.policies:
             cause = f"with {culprit.key}" if isinstance(culprit, Policy) else "in these files"
+            endpoints = (context.entities[index] for index in members(victims))
+            failsafes = (each for one in endpoints for each in context.cluster.failsafes_of(one))
+            is_closed = not any(each.is_ssh for each in failsafes) or _denies_ssh(culprit)
+            outcome = "only the failsafe keeps you from being locked out"
             yield Finding(
                 culprit.origin,
                 Code.LOCK_OUT,
                 f"{cause}, no rule allows SSH (tcp/{_SSH_PORT}) into host endpoint "
-                f"{context.names(victims)}; only the failsafe keeps you from being locked out",
+                f"{context.names(victims)}; {'nobody can log in' if is_closed else outcome}",
                 "allow the port from the addresses that you manage the host from",
             )

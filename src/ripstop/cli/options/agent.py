@@ -71,6 +71,15 @@ AGENT_OPTIONS = (
         multiple=True,
         help="The same, going out.",
     ),
+    click.option(
+        "--ssh-port",
+        "ssh_ports",
+        metavar="PORT",
+        type=click.IntRange(1, 65535),
+        multiple=True,
+        show_default="those of the running server",
+        help="Where this host takes SSH logins; may be repeated.",
+    ),
     mark_mask_option,
     click.option(
         "--cut-established", is_flag=True, help="Cut open connections that a new policy denies."

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from ripstop.host.addresses import Family
 from ripstop.host.host_endpoints import HostPolicies
 from ripstop.host.policies import PolicyKey
+from ripstop.host.ssh import SshFailsafe, ssh_failsafes
 from ripstop.host.state import DesiredState, Dirty
 from ripstop.host.workloads import Workload
 from ripstop.rules.compiler.containers import put_container_chains
@@ -29,6 +30,7 @@ class Compiler:
         self._chains = EndpointChains(self.ruleset, desired.settings, self._policies)
         self._workloads = Workloads(self.ruleset, self._chains)
         self._hosts: dict[str, HostPolicies] = {}
+        self._ssh: dict[str, tuple[SshFailsafe, ...]] = {}
         self._hand_over = False
 
     def compile(self, dirty: Dirty) -> Changes:
@@ -46,7 +48,12 @@ class Compiler:
             nat[Hook.NAT_PREROUTING][:0] = ResolverRules(self.ruleset, desired).redirects()
             self._put(nat)
         containers_changed = had_containers != self._workloads.has_containers
-        if dirty.host or containers_changed or self._concerns_hooks(dirty.interfaces):
+        if (
+            dirty.host
+            or containers_changed
+            or self._concerns_hooks(dirty.interfaces)
+            or (dirty.policies and self._ssh_changed())
+        ):
             self._put_hooks()
 
         self._policies.finish()
@@ -72,10 +79,14 @@ class Compiler:
             return bool(interfaces)
         return any(name in self._hosts or name in self._desired.hosts for name in interfaces)
 
+    def _ssh_changed(self) -> bool:
+        return any(ssh_failsafes(self._desired, name) != was for name, was in self._ssh.items())
+
     def _put_hooks(self) -> None:
         self._hosts = self._desired.policed_hosts()
         broken = self._hosts.keys() & self._desired.problems.keys()
         hosts = Hosts(self.ruleset, self._chains, self._desired, self._hosts, broken)
+        self._ssh = hosts.ssh
         hooks = Hooks(self.ruleset, self._desired, hosts)
         self._hand_over = hooks.hand_over
         self._put(hooks.rules())

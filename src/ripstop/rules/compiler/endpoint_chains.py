@@ -3,7 +3,7 @@
 It is named after the policies that it applies, so endpoints with equal lists share it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ripstop.host.addresses import Cidr
@@ -11,6 +11,7 @@ from ripstop.host.marks import Marks
 from ripstop.host.packets import port_protocol
 from ripstop.host.policies import Direction
 from ripstop.host.settings import DataplaneSettings
+from ripstop.host.ssh import SshFailsafe
 from ripstop.host.tiers import PolicyList
 from ripstop.rules.compiler.original import as_original
 from ripstop.rules.compiler.policy_chains import PolicyChains, Use
@@ -72,11 +73,17 @@ class EndpointChains:
         return self._put(use.stage, [*self._tracked(use.stage, replies), *verdict])
 
     def host(
-        self, policies: PolicyList, direction: Direction, stage: Stage, before_dnat: bool = False
+        self,
+        policies: PolicyList,
+        direction: Direction,
+        stage: Stage,
+        ssh: Sequence[SshFailsafe],
+        before_dnat: bool = False,
     ) -> str:
         """For the host's own traffic, or with `before_dnat` for a port that it publishes."""
         use = Use(stage, direction, before_dnat=before_dnat)
         start = [*self._tracked(use.stage), *self._failsafes(direction)]
+        start += self._ssh(policies, use, ssh)
         if before_dnat:
             start = [replace(each, matches=tuple(map(as_original, each.matches))) for each in start]
         return self._put(stage, [*start, *self._to_a_verdict(policies, use)])
@@ -92,15 +99,19 @@ class EndpointChains:
             Stage.FILTER, [*self._tracked(Stage.FILTER), rule(self.drop(Reason.CLOSED))]
         )
 
-    def pre_dnat(self, policies: PolicyList) -> str:
+    def pre_dnat(self, policies: PolicyList, ssh: Sequence[SshFailsafe]) -> str:
         use = Use(Stage.MANGLE, Direction.INGRESS)
         start = [*self._tracked(use.stage), *self._failsafes(use.direction)]
+        start += self._ssh(policies, use, ssh)
         tiers = self._tiers(policies, use, self._admitted(use.stage), tiers_deny=False)
         return self._put(use.stage, [*start, *tiers])
 
-    def untracked(self, policies: PolicyList, direction: Direction) -> str:
+    def untracked(
+        self, policies: PolicyList, direction: Direction, ssh: Sequence[SshFailsafe]
+    ) -> str:
         use = Use(Stage.RAW, direction)
         start = [*self._failsafes(direction), *self._failsafes(direction.other, replies=True)]
+        start += self._ssh(policies, use, ssh)
         admitted = self._admitted(use.stage, rule(Statement.NOTRACK))
         return self._put(use.stage, [*start, *self._tiers(policies, use, admitted, False)])
 
@@ -152,6 +163,33 @@ class EndpointChains:
         marks = self._marks
         chain = Chain(stage, (rule(SetMark(marks.admitted, marks.admitted | marks.verdict)), *more))
         return Goto(self._ruleset.put(f"admitted-{stage}", chain))
+
+    def _ssh(
+        self, policies: PolicyList, use: Use, failsafes: Sequence[SshFailsafe]
+    ) -> Iterator[Rule]:
+        """`host.ssh` says how these failsafes differ from the others."""
+        for ssh in failsafes:
+            side = use.server
+            action: Action = Statement.RETURN
+            if use.direction is Direction.EGRESS:
+                if use.stage is not Stage.RAW:
+                    return
+                side = side.other  # Before connection tracking, replies are told by their port.
+            elif ssh.is_narrowed or use.stage is Stage.MANGLE:
+                walk = self._ssh_walk(policies, use._replace(ssh=ssh))
+                action = Goto(self._put(use.stage, walk))
+            tcp = Protocol(port_protocol("tcp"))
+            yield rule(tcp, Ports(side, ssh.port, ssh.port), action, note="failsafe")
+
+    def _ssh_walk(self, policies: PolicyList, use: Use) -> Iterator[Rule]:
+        """What no rule denies gets in. An untracked Allow leaves it tracked, for its replies."""
+        is_pre_dnat = use.stage is Stage.MANGLE
+        allowed = self._admitted(use.stage) if is_pre_dnat else self._allowed(use.stage)
+        yield from self._tiers(policies, use, allowed, tiers_deny=False)
+        for profile in policies.profiles:
+            yield rule(Jump(self._policies.policy(profile, use)))
+            yield rule(self._is_allowed(), allowed)
+        yield rule(self._allowed(use.stage), note="failsafe")
 
     def _failsafes(self, direction: Direction, replies: bool = False) -> Iterator[Rule]:
         family = self._ruleset.family

@@ -1,12 +1,14 @@
 """Host endpoints: for each flavour of policy, the dispatch by interface to their chains."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from ripstop.host.addresses import Cidr, family_of
 from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
 from ripstop.host.interfaces import Bridge
 from ripstop.host.policies import Direction
 from ripstop.host.settings import OVERLAY_DEVICE
+from ripstop.host.ssh import ssh_failsafes
 from ripstop.host.state import DesiredState
 from ripstop.host.tiers import NO_POLICY
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
@@ -52,6 +54,7 @@ class Hosts:
         self._desired = desired
         self._hosts = hosts
         self._broken = broken
+        self.ssh = {interface: ssh_failsafes(desired, interface) for interface in hosts}
 
     def normal(self, direction: Direction, stage: Stage) -> str | None:
         def chain(interface: str, _: HostPolicies) -> str:
@@ -107,13 +110,13 @@ class Hosts:
         self, interface: str, direction: Direction, stage: Stage, before_dnat: bool = False
     ) -> str:
         policies = NO_POLICY if interface in self._broken else self._hosts[interface].normal
-        return self._chains.host(policies, direction, stage, before_dnat)
+        return self._chains.host(policies, direction, stage, self.ssh[interface], before_dnat)
 
     def untracked(self, direction: Direction) -> str | None:
         def chain(interface: str, host: HostPolicies) -> str | None:
             if interface in self._broken or not host.untracked.tiers(direction):
                 return None
-            return self._chains.untracked(host.untracked, direction)
+            return self._chains.untracked(host.untracked, direction, self.ssh[interface])
 
         return self._dispatch("untracked", direction, Stage.RAW, chain)
 
@@ -121,7 +124,7 @@ class Hosts:
         def chain(interface: str, host: HostPolicies) -> str | None:
             if interface in self._broken or not host.pre_dnat.ingress:
                 return None
-            return self._chains.pre_dnat(host.pre_dnat)
+            return self._chains.pre_dnat(host.pre_dnat, self.ssh[interface])
 
         return self._dispatch("pre-dnat", Direction.INGRESS, Stage.MANGLE, chain)
 
@@ -139,7 +142,10 @@ class Hosts:
             # Forwarded traffic is only its concern if it has, or may have had, policy for that.
             return (
                 None
-                if host == HostPolicies(host.normal, generated=host.generated)
+                if host
+                == replace(
+                    host, untracked=NO_POLICY, pre_dnat=NO_POLICY, forward=NO_POLICY, problem=""
+                )
                 else self._chains.nothing_new()
             )
         if not host.forward.tiers(direction):

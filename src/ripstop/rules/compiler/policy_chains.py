@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction, PolicyKey, PolicyRule
+from ripstop.host.ssh import SshFailsafe
 from ripstop.host.state import DesiredState, Dirty, ReverseIndex
 from ripstop.rules.compiler.matches import Choice, Conditions, Matcher
 from ripstop.rules.compiler.original import OriginalDestinations
@@ -43,6 +44,8 @@ class Use(NamedTuple):
     """The packet goes the other way than the one that the rules describe."""
     before_dnat: bool = False
     """The rules describe the destination that the connection had at first."""
+    ssh: SshFailsafe | None = None
+    """Only the rules that this failsafe heeds apply."""
 
     @property
     def peer(self) -> Side:
@@ -53,9 +56,8 @@ class Use(NamedTuple):
         return Side.SOURCE if self.to_replies else Side.DESTINATION
 
     def __repr__(self) -> str:
-        return (
-            f"{self.stage} {self.direction} {self.to_replies}" + " before DNAT" * self.before_dnat
-        )
+        more = " before DNAT" * self.before_dnat + (f" {self.ssh}" if self.ssh else "")
+        return f"{self.stage} {self.direction} {self.to_replies}{more}"
 
 
 class PolicyChains:
@@ -174,6 +176,8 @@ class PolicyChains:
     def _conditions(self, key: PolicyKey, use: Use) -> Iterator[tuple[PolicyRule, Conditions]]:
         desired = self._desired
         for asked in desired.policies[key].rules(use.direction):
+            if use.ssh and not use.ssh.heeds(asked):
+                continue
             cases: Iterable[tuple[PolicyRule, list[Choice]]] = [(asked, [])]
             if use.before_dnat:
                 cases = OriginalDestinations(self._ruleset.family, desired).cases(asked)
