@@ -3,12 +3,16 @@
 import json
 import os
 import signal
+import struct
 import subprocess
+import sys
 import urllib.request
 from contextlib import ExitStack
 from ipaddress import IPv4Address
 from pathlib import Path
 
+from ripstop.agent.local.call import AgentError, call
+from ripstop.agent.sync.state_folder import StateFolder
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.daemon import RIPSTOP, Daemon, lab_environment
 from ripstop.lab.probes import NetnsAddress
@@ -21,6 +25,7 @@ from ripstop.protocols.trust.tokens import JoinToken
 ETCD = Path(__file__).resolve().parents[2] / ".cache/etcd/usr/bin/etcd"
 LINK_PORT, ETCD_PORT, PEER_PORT = 7643, 2379, 2380
 _DISK_SIZE = "8m"
+_CLOCK = Path(__file__).with_name("clock.py")
 
 
 class Machine:
@@ -31,19 +36,32 @@ class Machine:
         self.data = folder / name
         self.data.mkdir()
         self.command: list[str] = []
+        self.boots = 0
+        self._clock = self.data.with_suffix(".clock")
+        self._clock.touch()
+        self.set_clock(0)
         self._topology = topology
         self.daemon: Daemon | None = None
         self.plug_in()
 
     def plug_in(self) -> None:
         """A fresh namespace, as after a reboot."""
+        self.boots += 1
         self._topology.add_host(HostPlan(self.name, (Uplink("eth0", (self.address,)),)))
         self.namespace = self._topology.hosts[self.name].namespace
         self.place = NetnsAddress(self.namespace, self.address)
 
     def start(self) -> None:
-        self.daemon = Daemon(self.name, self.command, self.namespace, self.log_file)
+        self.daemon = Daemon(self.name, self._launch(self.command), self.namespace, self.log_file)
         self.daemon.start()
+
+    def _launch(self, arguments: list[str]) -> list[str]:
+        boot = f"{self.name}/{self.boots}"
+        return [sys.executable, "-P", str(_CLOCK), str(self._clock), boot, *arguments]
+
+    def set_clock(self, seconds_ahead: int) -> None:
+        with self._clock.open("r+b") as file:
+            file.write(struct.pack("q", seconds_ahead))
 
     def kill(self) -> None:
         if self.daemon:
@@ -58,6 +76,9 @@ class Machine:
 
 
 class Member(Machine):
+    def _launch(self, arguments: list[str]) -> list[str]:
+        return [str(ETCD), *arguments]
+
     @property
     def url(self) -> str:
         return f"http://{self.address}:{ETCD_PORT}"
@@ -83,7 +104,6 @@ class Host(Machine):
 
     def __init__(self, topology: Topology, folder: Path, number: int) -> None:
         self.resident_address = IPv4Address("10.147.0.1") + number
-        self.boots = 0
         super().__init__(topology, folder, f"host-{number}", f"192.0.2.{100 + number}")
         mount = ["mount", "-t", "tmpfs", "-o", f"size={_DISK_SIZE},mode=700", "tmpfs", self.data]
         subprocess.run(mount, check=True)
@@ -91,11 +111,28 @@ class Host(Machine):
 
     def plug_in(self) -> None:
         super().plug_in()
-        self.boots += 1
         addresses = (self.resident_address,)
         plan = WorkloadPlan(self.name, self.name, "caliresident", "02:00:00:00:00:03", addresses)
         self._topology.add_workload(plan)
         self.resident = self._topology.locate(self.resident_address)
+
+    def restore_rules(self) -> None:
+        """As its unit does at boot. The probes judge the outcome."""
+        command = self._launch(["restore-rules", f"--data={self.data}"])
+        with self.log_file.open("ab") as log, self.namespace.entered():
+            subprocess.run(command, env=lab_environment(), stdout=log, stderr=log)
+
+    def is_protected(self) -> bool:
+        """As its agent says. Only the agent sets up the overlay, so until then there is none."""
+        try:
+            return json.loads(call(str(self.socket), "health", b""))["protected"]
+        except AgentError:
+            return False
+
+    def saved_files(self) -> list[list[Path]]:
+        """Those of each copy of its state, but for the marks, which have no content to damage."""
+        copies = StateFolder(self.data, self.data).copies
+        return [[f for f in copy.files() if f.exists() and f.stat().st_size] for copy in copies]
 
 
 class Cluster(ExitStack):
@@ -125,7 +162,6 @@ class Cluster(ExitStack):
         peers = {each.name: f"http://{each.address}:{PEER_PORT}" for each in self.members}
         for member in self.members:
             member.command = [
-                str(ETCD),
                 f"--name={member.name}",
                 f"--data-dir={member.data}",
                 f"--listen-client-urls={member.url}",
@@ -138,7 +174,6 @@ class Cluster(ExitStack):
             member.start()
         for number, controller in enumerate(self.controllers):
             controller.command = [
-                *RIPSTOP,
                 "controller",
                 f"--config={os.devnull}",
                 f"--data={controller.data}",
@@ -159,7 +194,6 @@ class Cluster(ExitStack):
         for number, host in enumerate(self.hosts):
             join(self.addresses, token, host.name, host.data / "node.pem", {}, ())
             host.command = [
-                *RIPSTOP,
                 "agent",
                 f"--config={os.devnull}",
                 f"--data={host.data}",

@@ -5,6 +5,7 @@ from tests.support.documents import host_endpoint, host_policy, manifest, object
 
 ALLOW, PASS = {"action": "Allow"}, {"action": "Pass"}
 BAN = {"action": "Deny", "source": {"nets": ["198.51.100.0/24"]}}
+FROM_ANYWHERE = {"action": "Allow", "source": {"nets": ["0.0.0.0/0"]}}
 HOST, GUARD = host_endpoint("a"), host_policy("guard")
 BANS = host_policy("bans", ingress=[BAN], preDNAT=True, applyOnForward=True)
 EGRESS = host_policy("out", ingress=[], egress=[BAN], types=["Egress"])
@@ -43,6 +44,12 @@ def lost(before, after, hosts=None):
         ([HOST, GUARD], [HOST, host_policy("guard", preDNAT=True, applyOnForward=True)], UNPOLICED),
         ([HOST, GUARD], [HOST, GUARD, host_policy("all", ingress=[ALLOW])], UNPOLICED),
         ([HOST, GUARD], [HOST, host_policy("guard", ingress=[PASS])], UNPOLICED),
+        ([HOST, GUARD], [HOST, host_policy("guard", ingress=[FROM_ANYWHERE])], UNPOLICED),
+        (
+            [HOST, GUARD],
+            [HOST, GUARD, host_policy("a", ingress=[{**ALLOW, "ipVersion": 6}])],
+            UNPOLICED,
+        ),
         ([HOST, GUARD], [ETH0, GUARD], UNPOLICED),
         (
             [HOST, GUARD],

@@ -9,7 +9,6 @@ from pathlib import Path
 from benchmarks.faults.machines import Machine
 from benchmarks.faults.router import nft
 from ripstop import rpc
-from ripstop.lab.daemon import RIPSTOP
 from ripstop.lab.prober import Prober
 from ripstop.lab.probes import Probe
 from ripstop.lab.topology import Topology
@@ -48,8 +47,8 @@ class OneHost(ExitStack):
 
     def _build(self):
         folder = self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        topology = self.enter_context(Topology())
-        self.controller = Machine(topology, folder, "controller", "192.0.2.1")
+        topology = self.topology = self.enter_context(Topology())
+        self.client = self.controller = Machine(topology, folder, "controller", "192.0.2.1")
         self.host = Machine(topology, folder, "host", "192.0.2.2")
         self.enter_context(self.controller.namespace.entered())
         self.local = f"unix:{self.controller.data}/controller.sock"
@@ -65,7 +64,7 @@ class OneHost(ExitStack):
         self.until_open(1001)
 
     def _command(self, name, machine, *options):
-        return [*RIPSTOP, name, f"--config={os.devnull}", f"--data={machine.data}", *options]
+        return [name, f"--config={os.devnull}", f"--data={machine.data}", *options]
 
     def _end(self, machine):
         machine.kill()
@@ -100,7 +99,7 @@ class OneHost(ExitStack):
 
     def open_ports(self):
         # To repeat a probe, the prober would flush the translation of the agent's connections.
-        ends, source_port = (self.controller.place, self.host.place), next(_source_ports)
+        ends, source_port = (self.client.place, self.host.place), next(_source_ports)
         probes = [Probe(*ends, UDP, port, source_port) for port in PORTS]
         seen = self._prober.probe(probes)
         return tuple(port for port, one in zip(PORTS, seen, strict=True) if one.allowed)

@@ -22,6 +22,7 @@ from ripstop.controller.nodes import LIVE_SECONDS, Nodes
 from ripstop.controller.protection import Protection
 from ripstop.controller.removal import HostRemoval
 from ripstop.controller.replica import Replica
+from ripstop.controller.revoked_hosts import RevokedHosts
 from ripstop.controller.rollout import Rollout
 from ripstop.controller.store import Batch, Store
 from ripstop.controller.trials import Trials
@@ -60,7 +61,9 @@ class Controller:
         self.history = history = History(replica)
         self.trials = trials = Trials()
         addresses = HostAddresses(catalog)
-        self.nodes = nodes = Nodes(replica, calculation.shares, calculation.broadcast, addresses)
+        self.nodes = nodes = Nodes(
+            replica, calculation.shares, calculation.broadcast, addresses, credentials.revoked_hosts
+        )
         protection = Protection(replica, catalog, nodes.members)
         self.rollout = rollout = Rollout(replica, catalog, history, trials, protection)
         self.mirror = mirror = Mirror(replica, catalog, trials, protection)
@@ -72,6 +75,9 @@ class Controller:
         rollout.add_check(partial(address_conflicts, ipam))
         claims = Claims(catalog, Allocator(catalog, ipam, quarantine))
         removal = HostRemoval(replica, catalog, history, nodes, ipam, credentials)
+        self._revoked = revoked = RevokedHosts(replica, catalog, nodes, credentials)
+        replica.add_precommit_hook(revoked.before_commit)
+        rollout.add_check(revoked.check_edit)
 
         self._tracker = ResourceTrackerService(
             admit=self._admit,
@@ -81,7 +87,7 @@ class Controller:
         )
         self._feed = FeedService(replica, calculation.shares, claims, trials, nodes, access)
         replica.on_store_lost = self._feed.end_polls
-        self._hosts = HostsService(replica, nodes, addresses, ipam, claims, access)
+        self._hosts = HostsService(replica, nodes, addresses, ipam, claims, credentials, access)
         self._admin = AdminService(
             replica, catalog, history, trials, rollout, nodes, removal, mirror, access
         )
@@ -118,6 +124,7 @@ class Controller:
             tasks.create_task(self.nodes.watch_notes())
             tasks.create_task(self.rollout.undo_expired_trials())
             tasks.create_task(self.mirror.run())
+            tasks.create_task(self._revoked.deny_earlier())
             if self._flows:
                 tasks.create_task(self._flows.keep_pruning())
 

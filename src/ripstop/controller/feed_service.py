@@ -73,7 +73,7 @@ class FeedService:
         if EVERY_HOST in touched or self._trials.last_change == batch.revision:
             touched = set(self._waiting)
         # A poll whose certificate was revoked ends at once.
-        for host in changed_hosts(batch).union(touched):
+        for host in changed_hosts(batch.changes).union(touched):
             for waiter in self._waiting.get(host, ()):
                 _wake(waiter)
 

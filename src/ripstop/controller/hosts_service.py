@@ -4,12 +4,14 @@ from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address
 from typing import TypeVar
 
+from ripstop import rpc
 from ripstop.controller.claims import Claims
 from ripstop.controller.host_addresses import HostAddresses
 from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.trust.access import Access
+from ripstop.controller.trust.credentials import Credentials
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.protocols.errors import NotYet, Refused
@@ -25,6 +27,7 @@ class HostsService:
         addresses: HostAddresses,
         ipam: IpamState,
         claims: Claims,
+        credentials: Credentials,
         access: Access,
     ) -> None:
         self._replica = replica
@@ -32,10 +35,14 @@ class HostsService:
         self._addresses = addresses
         self._ipam = ipam
         self._claims = claims
+        self._credentials = credentials
         self._access = access
 
     async def announce(self, request: pb.AnnounceRequest) -> pb.Done:
+        certificate = rpc.current_caller().peer.certificate
+
         def plan(txn: Transaction) -> None:
+            self._credentials.readmit(txn, request.node, certificate)
             record = NodeRecord(
                 ipv4_address=self._own_address(request.node, request.ipv4_address, IPv4Address),
                 ipv6_address=self._own_address(request.node, request.ipv6_address, IPv6Address),

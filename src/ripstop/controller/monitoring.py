@@ -48,7 +48,7 @@ class ControllerMonitoring:
             "How far a host's rules are behind the newest revision.",
             labels=["host"],
         )
-        for host in hosts:
+        for host in (each for each in hosts if not each.revoked):
             behind.add_metric([host.name], revision - host.applied_revision)
         yield behind
         statuses = Counter(endpoint.status for host in hosts for endpoint in host.endpoints)

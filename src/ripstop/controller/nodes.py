@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from ripstop.calc.shares import Broadcast, Shares
@@ -32,8 +32,15 @@ _WATCH_SECONDS = 4.0
 
 class Nodes(NodeListener):
     def __init__(
-        self, replica: Replica, shares: Shares, broadcast: Broadcast, addresses: HostAddresses
+        self,
+        replica: Replica,
+        shares: Shares,
+        broadcast: Broadcast,
+        addresses: HostAddresses,
+        revoked: Collection[str],
     ) -> None:
+        self._revoked = revoked
+        self._withdrawn: set[str] = set()
         self._declared = addresses
         addresses.listeners.append(lambda name: self._announce(name, self.members.get(name)))
         self._replica = replica
@@ -53,16 +60,23 @@ class Nodes(NodeListener):
             if key.startswith(PREFIX):
                 record = None if value is None else NodeRecord.FromString(value)
                 self._set_member(key.removeprefix(PREFIX), record)
+        for name in self._withdrawn.symmetric_difference(self._revoked):
+            self._announce(name, self.members.get(name))
+        self._withdrawn = set(self._revoked)
 
     def put(self, txn: Transaction, name: str, record: NodeRecord | None) -> None:
         if record != self.members.get(name):
             txn.changes[PREFIX + name] = None if record is None else record.SerializeToString()
 
     def at_address(self, address: str) -> str:
-        found = (name for name, record in self.members.items() if address in _addresses(record))
+        found = (
+            name for name, record in self.members.items() if address in announced_addresses(record)
+        )
         return next(found, "")
 
     def _announce(self, name: str, record: NodeRecord | None) -> None:
+        if name in self._revoked:
+            record = None  # so the others route nothing to it, and take nothing from its tunnel
         declared = sorted(map(str, self._declared.expected(name)))
         self._broadcast.put(PREFIX + name, _host_message(name, record, declared))
 
@@ -100,7 +114,7 @@ class Nodes(NodeListener):
 
     def is_live(self, name: str) -> bool:
         is_recent = self._heartbeats.age_ms(name) < LIVE_SECONDS * 1000
-        return is_recent and not self._heartbeats.latest[name].stopped
+        return is_recent and not self._heartbeats.latest[name].stopped and name not in self._revoked
 
     def applied_revision(self, name: str) -> int:
         """A host also enforces every later revision that changed nothing of its share."""
@@ -116,8 +130,8 @@ class Nodes(NodeListener):
         return [self._status(name) for name in sorted(self._unsaved.union(self.members))]
 
     async def wait(self, revision: int, seconds: float, also: Iterable[str] = ()) -> list[str]:
-        """The hosts that do not enforce the revision by then."""
-        behind = self._unsaved.union(self.members, also)
+        """The hosts that do not enforce the revision by then. A revoked one never will."""
+        behind = self._unsaved.union(self.members, also).difference(self._revoked)
         loop = asyncio.get_running_loop()
         deadline, reread_at = loop.time() + seconds, loop.time() + _REREAD_SECONDS
         while True:
@@ -187,8 +201,9 @@ class Nodes(NodeListener):
         report = (self._reports.latest.get(name) or Report()).report
         return NodeStatus(
             name=name,
-            addresses=_addresses(self.members.get(name) or NodeRecord()),
+            addresses=announced_addresses(self.members.get(name) or NodeRecord()),
             live=self.is_live(name),
+            revoked=name in self._revoked,
             healthy=heartbeat.healthy,
             health_report=heartbeat.health_report,
             last_seen_ms=heartbeat.time_ms,
@@ -198,12 +213,12 @@ class Nodes(NodeListener):
         )
 
 
-def _addresses(record: NodeRecord) -> list[str]:
+def announced_addresses(record: NodeRecord) -> list[str]:
     return [address for address in (record.ipv4_address, record.ipv6_address) if address]
 
 
 def _host_message(name: str, record: NodeRecord | None, declared: list[str]) -> ToDataplane | None:
-    if record is None or not _addresses(record):
+    if record is None or not announced_addresses(record):
         return None
     host = HostUpdate(hostname=name, ipv4_addr=record.ipv4_address, ipv6_addr=record.ipv6_address)
     host.declared_addrs.extend(declared)

@@ -12,6 +12,8 @@ from ripstop.messages.items import key_of, rank_of
 
 _HELD = "held:"
 _DEFAULT_ALLOW = "projectcalico-default-allow"
+# The controller denies revoked hosts in it, on every endpoint. That polices no host.
+_REVOKED_TIER = "ripstop-revoked"
 _SET_FIELDS = [field.name for field in pb.Rule.DESCRIPTOR.fields if field.name.endswith("set_ids")]
 
 
@@ -26,6 +28,8 @@ def policed_directions(share: Iterable[pb.ToDataplane]) -> set[str]:
         if not any(map(is_default_allow, update.endpoint.profile_ids)):
             directions |= {"ingress", "egress"}
         for tier in _tiers(update.endpoint):
+            if tier.name == _REVOKED_TIER:
+                continue
             if any(map(_is_enforced, tier.ingress_policies)):
                 directions.add("ingress")
             if any(map(_is_enforced, tier.egress_policies)):

@@ -385,6 +385,7 @@ class NodeStatus(_message.Message):
     ENDPOINTS_FIELD_NUMBER: _builtins.int
     LAST_SEEN_MS_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int
+    REVOKED_FIELD_NUMBER: _builtins.int
     PROTECTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     live: _builtins.bool
@@ -393,6 +394,7 @@ class NodeStatus(_message.Message):
     applied_revision: _builtins.int
     last_seen_ms: _builtins.int
     """since 1970; 0 for never"""
+    revoked: _builtins.bool
     protected: _builtins.bool
     """as it last reported: the kernel polices the host's own traffic"""
     @_builtins.property
@@ -410,11 +412,12 @@ class NodeStatus(_message.Message):
         endpoints: _abc.Iterable[_feed_pb2.EndpointReport] | None = ...,
         last_seen_ms: _builtins.int = ...,
         addresses: _abc.Iterable[_builtins.str] | None = ...,
+        revoked: _builtins.bool = ...,
         protected: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "applied_revision", b"applied_revision", "endpoints", b"endpoints", "health_report", b"health_report", "healthy", b"healthy", "last_seen_ms", b"last_seen_ms", "live", b"live", "name", b"name", "protected", b"protected"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "applied_revision", b"applied_revision", "endpoints", b"endpoints", "health_report", b"health_report", "healthy", b"healthy", "last_seen_ms", b"last_seen_ms", "live", b"live", "name", b"name", "protected", b"protected", "revoked", b"revoked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -385,6 +385,7 @@ class CredentialRecord(_message.Message):
     ENDS_MS_FIELD_NUMBER: _builtins.int
     REVOKED_MS_FIELD_NUMBER: _builtins.int
     ISSUED_BY_FIELD_NUMBER: _builtins.int
+    READMITTED_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     name: _builtins.str
     grant: _builtins.str
@@ -396,6 +397,8 @@ class CredentialRecord(_message.Message):
     """no renewal reaches past this; 0 for no end"""
     revoked_ms: _builtins.int
     issued_by: _builtins.str
+    readmitted: _builtins.bool
+    """a revoked host has come back, with a later certificate of the user's CA"""
     def __init__(
         self,
         *,
@@ -407,10 +410,11 @@ class CredentialRecord(_message.Message):
         ends_ms: _builtins.int = ...,
         revoked_ms: _builtins.int = ...,
         issued_by: _builtins.str = ...,
+        readmitted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_ms", b"ends_ms", "expires_ms", b"expires_ms", "first_key_hash", b"first_key_hash", "grant", b"grant", "issued_by", b"issued_by", "name", b"name", "revoked_ms", b"revoked_ms", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_ms", b"ends_ms", "expires_ms", b"expires_ms", "first_key_hash", b"first_key_hash", "grant", b"grant", "issued_by", b"issued_by", "name", b"name", "readmitted", b"readmitted", "revoked_ms", b"revoked_ms", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,8 @@ from ripstop.policy.selector import ALL, Selector
 DEFAULT_TIER = "default"
 ADMIN_TIER = "kube-admin"
 BASELINE_TIER = "kube-baseline"
+REVOKED_TIER = "ripstop-revoked"
+"""The controller denies revoked hosts in it."""
 
 
 class Action(StrEnum):

@@ -17,7 +17,16 @@ from ripstop.policy.entities import Entity
 from ripstop.policy.flow import Stage
 from ripstop.policy.inventory import ALL_INTERFACES, HostEndpoint
 from ripstop.policy.network import Address
-from ripstop.policy.policies import Action, Direction, Policy, Profile, Rule, RuleHolder, Tier
+from ripstop.policy.policies import (
+    REVOKED_TIER,
+    Action,
+    Direction,
+    Policy,
+    Profile,
+    Rule,
+    RuleHolder,
+    Tier,
+)
 
 _BEARING = (HostEndpoint, Policy, Profile, Tier)
 _EARLY_STAGES = (Stage.UNTRACKED, Stage.PRE_DNAT)
@@ -139,6 +148,8 @@ class _Hosts:
             if stage is Stage.UNTRACKED and endpoint.interface_name == ALL_INTERFACES:
                 continue
             for tier, policies in self._cluster.tiers_for(entity, direction, stage):
+                if tier.key.name == REVOKED_TIER:
+                    continue  # its denials would hide the loss of the host's own
                 yield policies, Action.PASS if stage in _EARLY_STAGES else tier.default_action
         if not forwarded:
             for profile in map(self._cluster.profile, endpoint.profiles):
@@ -157,6 +168,13 @@ def _outline(rules: Iterable[Rule]) -> tuple[bool, Action | None]:
 
 
 def _matches_everything(rule: Rule) -> bool:
+    """To allow all of IPv4, or of IPv6, opens a host. To deny all of one does not close it."""
+    if rule.action is not Action.DENY:
+        source, destination = (
+            replace(peer, nets=()) if any(net.prefixlen == 0 for net in peer.nets) else peer
+            for peer in (rule.source, rule.destination)
+        )
+        rule = replace(rule, ip_version=None, source=source, destination=destination)
     return rule == Rule(rule.action)
 
 

@@ -13,7 +13,7 @@ from ripstop.protocols.target import Target
 
 __all__ = ["HOST_STATES", "AdminClient", "AdminProtocol", "Refused", "host_state", "write_options"]
 
-HOST_STATES = ("healthy", "unhealthy", "silent")
+HOST_STATES = ("healthy", "unhealthy", "silent", "revoked")
 
 _CALL_SECONDS = 120.0
 _WAIT_SLICE_SECONDS = 2.0
@@ -160,6 +160,8 @@ class AdminClient:
 
 
 def host_state(host: pb.NodeStatus) -> str:
+    if host.revoked:
+        return "revoked"
     if not host.live:
         return "silent"
     return "healthy" if host.healthy else "unhealthy"

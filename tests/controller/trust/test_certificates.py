@@ -8,10 +8,13 @@ import pytest
 
 from ripstop import rpc
 from ripstop.messages.admin_pb2 import StatusRequest
+from ripstop.messages.hosts_pb2 import AnnounceRequest
 from ripstop.protocols.admin import AdminProtocol
+from ripstop.protocols.hosts import HostsProtocol
 from ripstop.protocols.trust import tls
 from ripstop.protocols.trust.files import CredentialsError, CredentialsFile, write_secret
 from ripstop.protocols.trust.identity import CONTROLLER_NAME
+from tests.support.documents import host_endpoint
 from tests.support.peers import program
 from tests.support.secure import SecureCluster, run_command
 
@@ -136,3 +139,16 @@ def test_certificates_that_the_user_issues(tmp_path, openssl):
         cluster.admin("credentials revoke admin alice")
         with pytest.raises(rpc.AccessControlError, match="revoked"):
             first.status(StatusRequest())
+
+
+def test_a_revoked_host_is_back_once_it_shows_a_later_certificate(tmp_path, openssl, clock):
+    ca = openssl("ca", IS_CA)
+    server = openssl("server", f"subjectAltName=DNS:{CONTROLLER_NAME}", issuer=ca)
+    with SecureCluster(tmp_path, server_certificate=server) as cluster:
+        cluster.apply(host_endpoint("web", expectedIPs=["192.0.2.1"]))
+        clock(-60)
+        cluster.admin("credentials revoke node web")
+        assert "ripstop-revoked" in cluster.admin("get tier")
+        later = openssl("web", "subjectAltName=URI:ripstop:node:web", issuer=ca)
+        cluster.proxy(HostsProtocol, later).announce(AnnounceRequest(node="web"))
+        assert "revoked" not in cluster.admin("get tier") + cluster.admin("status")

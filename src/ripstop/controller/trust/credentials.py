@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ripstop import rpc
 from ripstop.controller.replica import Replica, Transaction
-from ripstop.controller.store import Batch
+from ripstop.controller.store import Batch, Changes
 from ripstop.messages.trust_pb2 import CredentialRecord, TokenRecord
 from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.trust.identity import Identity, Principal, Role
@@ -37,6 +37,7 @@ class Credentials:
         self._issued_outside = issued_outside
         self.records: dict[str, CredentialRecord] = {}
         self.tokens: dict[str, TokenRecord] = {}
+        self.revoked_hosts: set[str] = set()
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
         for key, value in batch.changes.items():
@@ -44,6 +45,12 @@ class Credentials:
                 _follow(self.records, key, CredentialRecord, value)
             elif key.startswith(TOKEN_PREFIX):
                 _follow(self.tokens, key.removeprefix(TOKEN_PREFIX), TokenRecord, value)
+        _follow_revoked(self.revoked_hosts, batch.changes)
+
+    def revoked_hosts_after(self, txn: Transaction) -> set[str]:
+        revoked = set(self.revoked_hosts)
+        _follow_revoked(revoked, txn.changes)
+        return revoked
 
     def find(self, principal: Principal) -> CredentialRecord | None:
         return self.records.get(_store_key(principal.role, principal.name))
@@ -67,9 +74,21 @@ class Credentials:
             return False
         record = CredentialRecord(role=principal.role, name=principal.name)
         record.MergeFrom(self.find(principal) or CredentialRecord())
-        record.revoked_ms = now_ms()
+        record.revoked_ms, record.readmitted = now_ms(), False
         self.put(txn, record)
         return True
+
+    def readmit(self, txn: Transaction, host: str, certificate: Mapping[str, Any] | None) -> None:
+        """The record of a revocation stays, since it must go on refusing earlier certificates."""
+        principal = Principal(Role.NODE, host)
+        if (
+            host in self.revoked_hosts
+            and certificate
+            and self.authenticate(certificate) == principal
+        ):
+            record = CredentialRecord(readmitted=True)
+            record.MergeFrom(self.records[_store_key(Role.NODE, host)])
+            self.put(txn, record)
 
     def authenticate(self, certificate: Mapping[str, Any]) -> Principal:
         """The holder of a certificate that TLS has verified. Raises unless it is still valid."""
@@ -97,9 +116,18 @@ class Credentials:
             raise _refusal(principal, "has expired")
 
 
-def changed_hosts(batch: Batch) -> set[str]:
+def changed_hosts(changes: Changes) -> set[str]:
     prefix = _store_key(Role.NODE, "")
-    return {key.removeprefix(prefix) for key in batch.changes if key.startswith(prefix)}
+    return {key.removeprefix(prefix) for key in changes if key.startswith(prefix)}
+
+
+def _follow_revoked(revoked: set[str], changes: Changes) -> None:
+    for host in changed_hosts(changes):
+        record = CredentialRecord.FromString(changes[_store_key(Role.NODE, host)] or b"")
+        if record.revoked_ms and not record.readmitted:
+            revoked.add(host)
+        else:
+            revoked.discard(host)
 
 
 def _follow(known: dict[str, Record], key: str, kind: type[Record], value: bytes | None) -> None:
