@@ -301,9 +301,9 @@ def test_host_policy_that_cannot_be_applied_without_a_node_is_noted():
 
 
 def test_what_is_not_read_is_a_warning_and_a_note():
-    write("kustomization.yaml", "resources: [pods.yaml, policy.yaml]\nnamespace: live\n")
-    assert "kustomization.yaml:2: warning: namespace" in run("check --strict .", 1).stdout
-    assert "kubectl kustomize" in run("matrix -f .").stderr
+    write("policy.yaml", POLICY + "    -\n")
+    assert "policy.yaml:9: warning: spec.ingress[1]" in run("check --strict .", 1).stdout
+    assert "allows everything" in run("matrix -f .").stderr
     run("check --strict --ignore not-read .")
 
 

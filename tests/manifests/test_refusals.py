@@ -46,7 +46,7 @@ MISTAKES = [
     (gnp("selector: !has(a) && has(b)"), "double quotes"),
     (gnp("selector: global()"), "as a rule's namespaceSelector"),
     (gnp("selector: {app: web}"), "must be text"),
-    (gnp("selector: app == '${APP}'"), "unrendered template"),
+    (gnp("selector: app == '${APP}'"), "envsubst"),
     (gnp("order: {{ .Values.order }}"), "f.yaml:5: this is an unrendered template"),
     (gnp("{{- if .Values.on }}\norder: 1\n{{- end }}"), "unrendered template"),
     (gnp("ingress: {action: Allow}"), "must be a list"),

@@ -37,13 +37,6 @@ def test_stray_labels_and_namespaces_are_noted(metadata, template, fields):
     assert [problem.field for problem in loads(text).unread] == fields
 
 
-@pytest.mark.parametrize("head", ["", "apiVersion: kustomize.config.k8s.io/v1\nkind: Component\n"])
-@pytest.mark.parametrize(("more", "count"), [("patches: []", 0), ("commonLabels: {a: b}", 1)])
-def test_a_kustomization_is_noted_if_it_changes_its_files(tmp_path, head, more, count):
-    (tmp_path / "kustomization.yml").write_text(f"{head}resources: [a.yaml]\n{more}\n")
-    assert len(load(tmp_path).unread) == count
-
-
 @pytest.mark.parametrize(("rule", "fields"), [("{}", []), ("", ["spec.ingress[1]"])])
 def test_a_blank_rule_is_noted(rule, fields):
     text = "apiVersion: networking.k8s.io/v1\nkind: NetworkPolicy\nmetadata: {name: p}\n"
@@ -73,3 +66,37 @@ def test_a_field_from_another_place_gets_one_error(spec, cure):
         loads(CALICO % spec)
     [problem] = caught.value.problems
     assert cure in problem.cure
+
+
+KYVERNO = "{apiVersion: kyverno.io/v1, kind: ClusterPolicy, spec: {rules: [%s]}}"
+RELEASE = "{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, spec: {values: %s}}"
+ARGO = "{apiVersion: argoproj.io/v1alpha1, kind: Application, spec: {source: {helm: %s}}}"
+
+
+@pytest.mark.parametrize(
+    ("text", "makes_one"),
+    [
+        (KYVERNO % "{generate: {kind: NetworkPolicy, data: {}}}", True),
+        (KYVERNO % "{generate: {cloneList: {kinds: [cilium.io/v2/CiliumNetworkPolicy]}}}", True),
+        (KYVERNO % "{match: {resources: {kinds: [NetworkPolicy]}}, mutate: {}}", True),
+        (KYVERNO % "{match: {resources: {kinds: [NetworkPolicy]}}, validate: {}}", False),
+        (KYVERNO % "{generate: {kind: ConfigMap}}", False),
+        (RELEASE % "{redis: {networkPolicy: {enabled: true}}}", True),
+        (RELEASE % "{networkpolicies: {main: {controller: main}}}", True),
+        (RELEASE % f"{{extraObjects: [{POLICY}]}}", True),
+        (RELEASE % '{extraDeploy: ["kind: NetworkPolicy\\nspec: {}"]}', True),
+        (RELEASE % "{networkPolicy: {enabled: false, ingress: [a]}}", False),
+        (RELEASE % "{networkPolicy: {}}", False),
+        (ARGO % "{values: 'networkPolicy: {create: true}'}", True),
+        (ARGO % "{parameters: [{name: networkPolicy.enabled, value: 'true'}]}", True),
+    ],
+)
+def test_what_visibly_makes_a_policy_is_unsupported(text, makes_one):
+    assert bool(loads(text, skip_unsupported=True).skipped) == makes_one
+
+
+def test_a_label_may_be_repeated_only_with_the_same_value():
+    pod = "{apiVersion: v1, kind: Pod, metadata: {name: p, labels: {a: b, a: %s}}}"
+    assert loads(pod % "'b'").documents[0].object.labels == {"a": "b"}
+    with pytest.raises(ManifestError, match="already given"):
+        loads(pod % "c")

@@ -148,7 +148,8 @@ class Kubernetes(ExitStack):
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         headers = {"Authorization": f"Bearer {token}", "Content-Type": content}
         with closing(http.client.HTTPSConnection("127.0.0.1", PORT, timeout=90, context=tls)) as to:
-            to.request(method, path, body and json.dumps(body), headers)
+            data = body if isinstance(body, bytes) else body and json.dumps(body)
+            to.request(method, path, data, headers)
             response = to.getresponse()
             return response.status, response.read()
 

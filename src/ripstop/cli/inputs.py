@@ -1,5 +1,8 @@
 """Reading the manifests that a command is given, or else the live cluster."""
 
+import functools
+import glob
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
@@ -7,18 +10,66 @@ from typing import Any, NoReturn
 import click
 from click.shell_completion import CompletionItem
 
+from ripstop.cli.options.common import each_of
 from ripstop.cli.options.target import ControllerTarget
 from ripstop.cli.output import BadInput
 from ripstop.cli.progress import progress
-from ripstop.manifests import Document, ManifestError, Manifests, load
+from ripstop.cli.reports import unjudged
+from ripstop.manifests import Document, ManifestError, Manifests, Problem, ReadOptions, load
 from ripstop.plumbing.text import printable
+from ripstop.policy.base import Origin
 from ripstop.policy.cluster import Cluster
 
-skip_unsupported_option = click.option(
+
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"([a-z0-9][a-z0-9-]{0,62})?", text):
+        raise ValueError(f"{text!r} is not a namespace; use lower-case letters, digits and '-'")
+    return text
+
+
+_SKIP_UNSUPPORTED = click.option(
     "--skip-unsupported",
     is_flag=True,
     help="Go on without the policies that Ripstop cannot enforce, and say so.",
 )
+_FOLDER_OPTIONS = (
+    click.option(
+        "--environment",
+        "--env",
+        metavar="NAME",
+        multiple=True,
+        help="Read only this overlay, cluster or folder of a repository. May repeat.",
+    ),
+    click.option(
+        "--namespace",
+        type=_namespace,
+        default="",
+        metavar="NAME",
+        help="The namespace of objects that name none.  [default: default]",
+    ),
+    click.option(
+        "--exclude",
+        metavar="PATTERN",
+        multiple=True,
+        help="Leave out the files and folders of this name or path. May repeat.",
+    ),
+    click.option("--fetch", is_flag=True, help="Let kustomize fetch remote resources and charts."),
+)
+
+
+def read_options(*, may_skip: bool = True) -> Callable[[Any], Any]:
+    """Gives the command `how`, a `ReadOptions`."""
+
+    def decorate(command: Callable[..., Any]) -> Any:
+        @each_of([*_FOLDER_OPTIONS, *[_SKIP_UNSUPPORTED] * may_skip])
+        @functools.wraps(command)
+        def with_options(*args: Any, **given: Any) -> Any:
+            how = {name: given.pop(name) for name in ReadOptions.__annotations__ if name in given}
+            return command(*args, how=how, **given)
+
+        return with_options
+
+    return decorate
 
 
 def complete_path(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -52,23 +103,52 @@ def reading(paths: Sequence[str]) -> AbstractContextManager[None]:
     return nullcontext() if "-" in paths else progress(f"reading {', '.join(paths)}")
 
 
-def read_manifests(paths: Sequence[str], skip_unsupported: bool = False) -> Manifests:
+def read_manifests(paths: Sequence[str], how: ReadOptions) -> Manifests:
     try:
         with reading(paths):
-            return load(*paths, skip_unsupported=skip_unsupported)
+            return load(*paths, **how)
     except ManifestError as error:
         refuse(error.problems)
 
 
-def read_documents(paths: Sequence[str]) -> list[Document]:
-    return read_manifests(paths).documents
+def read_sides(sides: Sequence[Sequence[str]], how: ReadOptions) -> list[Manifests]:
+    """The sides of a comparison.
+
+    A folder that one side includes and the other does not would pass there for a root of its
+    own, and hide the change. It is taken as not deployed.
+    """
+    read = [read_manifests(paths, how) for paths in sides]
+    selections = [each.selections[0] for each in read if each.selections]
+    if len(selections) != 2:
+        return read
+    for index, (own, other) in enumerate((selections, selections[::-1])):
+        orphans = sorted((set(own.roots) - set(other.roots)) & other.included)
+        if orphans and set(other.roots) <= set(own.roots):
+            exclude = [*how.get("exclude", ()), *(f"./{glob.escape(each)}" for each in orphans)]
+            read[index] = read_manifests(sides[index], {**how, "exclude": exclude})
+            cure = "the other side does, so it is taken as not deployed"
+            read[index].unread += [
+                Problem(Origin(f"{own.folder}/{each}"), "", "nothing includes this", cure)
+                for each in orphans
+            ]
+    return read
+
+
+def read_documents(paths: Sequence[str], how: ReadOptions | None = None) -> list[Document]:
+    """To be enforced."""
+    manifests = read_manifests(paths, how or {})
+    for note in unjudged.notes(manifests):
+        click.echo(f"note: {printable(note)}", err=True)
+    return manifests.documents
 
 
 def read_or_fetch(
-    paths: Sequence[str], skip_unsupported: bool, controller: ControllerTarget
+    paths: Sequence[str], how: ReadOptions, controller: ControllerTarget
 ) -> Manifests:
     if paths:
-        return read_manifests(paths, skip_unsupported)
+        return read_manifests(paths, how)
+    if given := [name for name, value in how.items() if value and name != "skip_unsupported"]:
+        raise click.UsageError(f"--{given[0]} is about files; add -f PATH")
     # With files, a command loads no RPC.
     from ripstop.cli.connection import connect
 
@@ -88,6 +168,7 @@ def populated_cluster(manifests: Manifests, paths: Sequence[str]) -> Cluster:
         raise BadInput(
             f"no workloads in {printable(', '.join(paths))}, so there is nothing to judge; add "
             "the files with your pods, controllers or endpoints with -f PATH"
+            + "".join(f"\nnote: {printable(note)}" for note in unjudged.notes(manifests))
         )
     return cluster
 

@@ -2,7 +2,7 @@
 
 from ripstop.manifests.document import Document
 from ripstop.manifests.kinds import KINDS, Kind, find_kinds
-from ripstop.manifests.loading import Manifests, load, loads
+from ripstop.manifests.loading import Manifests, ReadOptions, load, loads
 from ripstop.manifests.problems import ManifestError, Problem
 from ripstop.manifests.references import missing_references
 from ripstop.manifests.yaml_writer import to_yaml
@@ -14,6 +14,7 @@ __all__ = [
     "ManifestError",
     "Manifests",
     "Problem",
+    "ReadOptions",
     "find_kinds",
     "load",
     "loads",

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ripstop.manifests import values
+from ripstop.manifests.calico_metadata import STORED_VERSION
 from ripstop.manifests.calico_rules import HAS_NAMESPACE, rules, selector, written
 from ripstop.manifests.fields import Field
 from ripstop.manifests.scoping import DIRECTIONS, governing, in_namespace
@@ -49,6 +50,9 @@ def policy(key: Key, document: Field) -> Policy:
         origin=document.origin,
     )
     types = {item.choice(DIRECTIONS, Direction.INGRESS) for item in spec["types"].items()}
+    if document["apiVersion"].text() == STORED_VERSION and not result.pre_dnat:
+        # Only Calico's own API fills in types. Felix takes a policy with none to govern both.
+        types = types or set(Direction)
     types = types or {way for way in Direction if result.rules(way)} or {Direction.INGRESS}
     if not key.namespace:
         _check_host_options(result, types, spec)

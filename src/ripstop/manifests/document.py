@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from ripstop.manifests import values
+from ripstop.manifests import calico_metadata, values
 from ripstop.manifests.fields import Field
 from ripstop.manifests.kinds import Kind, identify
 from ripstop.manifests.problems import ManifestError, Problem
@@ -103,13 +103,17 @@ def _read_one(node: Node, file: str) -> Document:
     raise ManifestError(dict.fromkeys(root.problems))
 
 
-def read_document(kind: Kind, root: Field) -> Document | None:
+def read_document(kind: Kind, root: Field, default_namespace: str = "") -> Document | None:
     """None if it adds nothing to the model, or has problems, which are in `root.problems`."""
     metadata = root["metadata"].fold_case(*_METADATA)
+    if root["apiVersion"].text() == calico_metadata.STORED_VERSION:
+        calico_metadata.restore(metadata)
     if kind.strict:
         root.only("apiVersion", "kind", "metadata", "spec", "status")
         metadata.only(*_METADATA)
-    namespace = (values.namespace(metadata["namespace"]) or "default") if kind.namespaced else ""
+    namespace = ""
+    if kind.namespaced:
+        namespace = values.namespace(metadata["namespace"]) or default_namespace or "default"
     key = Key(kind.name, namespace, _name(kind, root))
     item = kind.read(key, root)
     resource_version = metadata["resourceVersion"].text() or None

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from ripstop.manifests.problems import RENDER_IT, TEMPLATE, Problem, quoted
+from ripstop.manifests.problems import Problem, quoted, unrendered
 from ripstop.manifests.tree import Node
 from ripstop.policy.base import Origin
 from ripstop.policy.spelling import did_you_mean
@@ -68,8 +68,8 @@ class Field:
             return
         self.failed = True
         value = self.node and self.node.value
-        if isinstance(value, str) and TEMPLATE.search(value):
-            message, cure = f"{quoted(value)} is an unrendered template", RENDER_IT
+        if isinstance(value, str):
+            message, cure = unrendered(value) or (message, cure)
         self.problems.append(Problem(self.origin, self.path, message, cure, unsupported))
 
     def is_accounted_for(self) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +43,7 @@ def find_sources(path: str | os.PathLike[str]) -> list[Source]:
     try:
         if not name or not Path(name).is_dir():
             return [Source(name, Path(name), asked_for=True)]
-        found = [Source(str(file), file, asked_for=False) for file in _search(Path(name), set())]
+        found = [Source(str(file), file, asked_for=False) for file in search(Path(name))]
     except OSError as error:
         raise _unreadable(str(error.filename or name), error) from None
     if not found:
@@ -61,7 +61,15 @@ def version_of_files(paths: Iterable[str | os.PathLike[str]]) -> object:
     return [(name, stat.st_ino, stat.st_size, stat.st_ctime_ns) for name, stat in stats]
 
 
-def _search(folder: Path, seen: set[Path]) -> Iterator[Path]:
+def search(folder: Path, also: Collection[str] = ()) -> list[Path]:
+    """The files with a manifest's suffix, or with one of these names."""
+    try:
+        return list(_search(folder, also, set()))
+    except OSError as error:
+        raise _unreadable(str(error.filename or folder), error) from None
+
+
+def _search(folder: Path, also: Collection[str], seen: set[Path]) -> Iterator[Path]:
     """Hidden entries are passed over. Links are followed, to each folder once."""
     if folder.resolve() in seen:
         return
@@ -70,9 +78,9 @@ def _search(folder: Path, seen: set[Path]) -> Iterator[Path]:
         if entry.name.startswith("."):
             continue
         if entry.is_dir():
-            yield from _search(entry, seen)
-        elif entry.suffix.lower() in SUFFIXES and (entry.is_file() or not entry.exists()):
-            yield entry
+            yield from _search(entry, also, seen)
+        elif entry.suffix.lower() in SUFFIXES or entry.name in also:
+            yield from [entry] if entry.is_file() or not entry.exists() else []
 
 
 def decode(data: str | bytes, file: str) -> str:

@@ -146,11 +146,15 @@ def identify(document: Field) -> Kind | None:
         version_field.error(f"there is no {name} in {quoted(version)}", f"use {versions}")
     elif is_ours and (meant := closest(name, (k.written for k in KINDS.values()), cutoff=0.85)):
         kind_field.error(f"{quoted(name)} is not a kind", f"did you mean {meant}?")
-    elif _FILTERS_TRAFFIC.search(f"{group}/{name}".lower()):
+    elif filters_traffic(version, name):
         kind_field.unsupported(f"the kind {name} of {version}")
     elif not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*", name) or (is_ours and _is_short_name(name)):
         kind_field.error(f"{quoted(name)} is not a kind", "write its whole name, such as Pod")
     return None
+
+
+def filters_traffic(api_version: str, kind: str) -> bool:
+    return bool(_FILTERS_TRAFFIC.search(f"{api_version.rpartition('/')[0]}/{kind}".lower()))
 
 
 def _known(version: str, name: str) -> Kind | None:

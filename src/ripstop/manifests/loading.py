@@ -3,22 +3,39 @@
 import gc
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypedDict, Unpack
 
 from ripstop.manifests import unread
+from ripstop.manifests.api_server import rejected_forms
 from ripstop.manifests.document import Document, read_document
 from ripstop.manifests.fields import Field
 from ripstop.manifests.files import Source, decode, find_sources
 from ripstop.manifests.kinds import identify
+from ripstop.manifests.policy_makers import refuse_made_policies
 from ripstop.manifests.problems import ManifestError, Problem
-from ripstop.manifests.tree import Node
+from ripstop.manifests.repository import entry_points
+from ripstop.manifests.repository.folder import Folder, Selection, folder_of
+from ripstop.manifests.repository.targets import Unrendered
+from ripstop.manifests.tree import Node, objects_in, text_at, to_data
 from ripstop.manifests.yaml_reader import Tree, read_trees
 from ripstop.policy.base import Key, Origin
 from ripstop.policy.cluster import Cluster
 
 OTHER_FILES = "other file"
+
+
+class ReadOptions(TypedDict, total=False):
+    skip_unsupported: bool
+    environment: str | Sequence[str]
+    namespace: str
+    """For objects that name none."""
+    exclude: Sequence[str]
+    fetch: bool
+    """kustomize may fetch remote resources and charts."""
 
 
 @dataclass
@@ -31,25 +48,38 @@ class Manifests:
     files: list[str] = field(default_factory=list)
     unread: list[Problem] = field(default_factory=list)
     """What was passed over, but looks as if it should have changed the result."""
+    unrendered: list[Unrendered] = field(default_factory=list)
+    rejected: list[Problem] = field(default_factory=list)
+    """What was read, though an API server would refuse it."""
+    selections: list[Selection] = field(default_factory=list)
+    """Which part was read of each folder that is not just files."""
+    unjudged: dict[str, str] = field(default_factory=dict)
+    """The content of what no verdict takes in, by name, so that a change to it can be told."""
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.skipped and not self.unrendered
 
     def cluster(self) -> Cluster:
         return Cluster(document.object for document in self.documents)
 
 
-def load(*paths: str | os.PathLike[str], skip_unsupported: bool = False) -> Manifests:
+def load(*paths: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> Manifests:
     """Reads files, folders and `-` together. Raises one `ManifestError` with all the problems."""
-    loader = _Loader(skip_unsupported)
+    loader = _Loader(options)
     with _no_cycle_collection():
         for path in dict.fromkeys(paths):
             with loader.collecting():
-                for source in find_sources(path):
-                    with loader.collecting():
-                        loader.add_source(source)
+                loader.add_path(path)
+    if options.get("environment") and not loader.manifests.selections and not loader.problems:
+        names = ", ".join(map(str, paths))
+        cure = "give the repository's folder, or leave out --environment"
+        loader.problems.append(Problem(Origin(names), "", "has no such environment", cure))
     return loader.result()
 
 
 def loads(text: str | bytes, file: str = "<text>", *, skip_unsupported: bool = False) -> Manifests:
-    loader = _Loader(skip_unsupported)
+    loader = _Loader({"skip_unsupported": skip_unsupported})
     with _no_cycle_collection():
         loader.add_file(text, file, asked_for=True)
     return loader.result()
@@ -68,8 +98,12 @@ def _no_cycle_collection() -> Iterator[None]:
 
 
 class _Loader:
-    def __init__(self, skip_unsupported: bool) -> None:
-        self.skip_unsupported = skip_unsupported
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = options
+        self.skip_unsupported = options.get("skip_unsupported", False)
+        self.namespace = options.get("namespace", "")
+        self.followed: Collection[int] | None = None
+        """The entry points whose targets are read too. None where none is followed."""
         self.manifests = Manifests()
         self.by_key: dict[Key, Document] = {}
         self.problems: list[Problem] = []
@@ -86,7 +120,39 @@ class _Loader:
         if self.problems:
             raise ManifestError(dict.fromkeys(self.problems))
         self.manifests.documents = list(self.by_key.values())
+        self.manifests.files = list(dict.fromkeys(self.manifests.files))
+        self.manifests.unrendered = list(dict.fromkeys(self.manifests.unrendered))
+        for each in self.manifests.unrendered:
+            self.manifests.unjudged[each.name] = each.content
         return self.manifests
+
+    def add_path(self, path: str | os.PathLike[str]) -> None:
+        self.namespace, self.followed = self.options.get("namespace", ""), None
+        if not (top := folder_of(path)):
+            self.add_sources(find_sources(path))
+            return
+        folder = Folder(top, self.options.get("exclude", ()), self.options.get("fetch", False))
+        wanted = self.options.get("environment", ())
+        folder.choose([wanted] if isinstance(wanted, str) else wanted)
+        if folder.selection:
+            self.manifests.selections.append(folder.selection)
+        if folder.is_plain:
+            self.add_sources(Source(name, Path(name), False) for name in folder.plain_files())
+            return
+        self.manifests.unread += folder.undeployed()
+        for rendered in folder.render(self.namespace):
+            self.namespace = rendered.target.namespace
+            self.followed = rendered.followed
+            self.manifests.unrendered += rendered.unrendered
+            for problem in rendered.problems:
+                self.add_problems([problem])
+            for file, trees in rendered.files:
+                self.add_trees(trees, file, asked_for=False)
+
+    def add_sources(self, sources: Iterable[Source]) -> None:
+        for source in sources:
+            with self.collecting():
+                self.add_source(source)
 
     def add_source(self, source: Source) -> None:
         before = self.trees_seen, len(self.problems)
@@ -96,15 +162,16 @@ class _Loader:
             self.problems.append(Problem(Origin(source.name), "", "holds no manifests", cure))
 
     def add_file(self, data: str | bytes, file: str, asked_for: bool) -> None:
+        self.add_trees(read_trees(decode(data, file), file), file, asked_for)
+
+    def add_trees(self, trees: Iterable[Tree], file: str, asked_for: bool) -> None:
         self.manifests.files.append(file)
         start = len(self.problems)
         # A folder may hold a chart's values, or other data. But beside a manifest, or in a file
         # that was named, a document with no kind is more likely a stray part of a policy.
         strays: list[Tree] = []
         has_manifests = asked_for
-        for tree in read_trees(decode(data, file), file):
-            if tree.root:
-                self.manifests.unread += unread.kustomize_changes(tree.root, file)
+        for tree in trees:
             if tree.root is None or _looks_like_manifests(tree.root):
                 has_manifests = True
                 self.add_tree(tree, file)
@@ -118,7 +185,7 @@ class _Loader:
         self.problems[start:] = sorted(self.problems[start:], key=lambda p: p.origin.line)
 
     def add_tree(self, tree: Tree, file: str) -> None:
-        is_read = [self.add_object(Field(node, file, [])) for node in _objects(tree.root)]
+        is_read = [self.add_object(Field(node, file, [])) for node in objects_in(tree.root)]
         self.trees_seen += bool(tree.root and not tree.root.is_null)
         if any(is_read) or not is_read:
             self.problems += tree.problems
@@ -127,30 +194,51 @@ class _Loader:
         """False if it is ignored."""
         if not root.node or not isinstance(root.node.value, dict):
             root.error("this is not a manifest", "start it with apiVersion, kind and metadata")
+        rejected = rejected_forms(root.node, root.file) if root.node else []
         kind = None if root.problems else identify(root)
-        document = kind and read_document(kind, root)
+        document = kind and read_document(kind, root, self.namespace)
         if not kind and not root.problems:
-            unread.refuse_wrapped_policies(root)
+            self.add_other(root)
         if document:
             self.add_document(document)
+            self.manifests.rejected += rejected
             if kind and not kind.strict:
                 self.manifests.unread += unread.stray_metadata(root)
             elif kind and kind.name.endswith("KubernetesNetworkPolicy"):
                 self.manifests.unread += unread.blank_rules(root)
         elif not root.problems:
-            self.manifests.ignored[root["kind"].text()] += 1
+            if not _is_entry_point(root.node):
+                self.manifests.ignored[root["kind"].text()] += 1
             return False
-        elif self.skip_unsupported and all(problem.unsupported for problem in root.problems):
-            self.manifests.skipped += root.problems
         else:
-            self.problems += root.problems
+            self.add_problems(root.problems)
+            if root.node and isinstance(item := to_data(root.node), dict):
+                self.manifests.unjudged[entry_points.name_of(item)] = repr(item)
         return True
+
+    def add_other(self, root: Field) -> None:
+        assert root.node
+        if self.followed is None and _is_entry_point(root.node):
+            item = to_data(root.node)
+            name = entry_points.name_of(item)
+            self.manifests.unrendered.append(Unrendered(root.origin, name, "remote", repr(item)))
+        if id(root.node) not in (self.followed or ()):
+            refuse_made_policies(root)
+
+    def add_problems(self, problems: list[Problem]) -> None:
+        """Those of one document."""
+        if self.skip_unsupported and all(problem.unsupported for problem in problems):
+            self.manifests.skipped += problems
+        else:
+            self.problems += problems
 
     def add_document(self, document: Document) -> None:
         first = self.by_key.setdefault(document.key, document)
         if first.object != document.object:
             message = f"a different {document.key} is already defined at {first.origin}"
             cure = "rename or remove one of the two"
+            if Path(first.origin.file).parent != Path(document.origin.file).parent:
+                cure += ", or leave out one's folder with --exclude"
             self.problems.append(Problem(document.origin, "metadata.name", message, cure))
 
 
@@ -163,24 +251,5 @@ def _looks_like_manifests(node: Node) -> bool:
     return "spec" in keys or len(keys & {"apiversion", "kind", "metadata", "items"}) > 1
 
 
-def _objects(node: Node | None) -> Iterator[Node]:
-    """Unwraps arrays and List kinds. The items of a PodList need not say that they are pods."""
-    if node is None or node.is_null:
-        return
-    if isinstance(node.value, list):
-        for item in node.value:
-            yield from _objects(item)
-        return
-    fields = node.value if isinstance(node.value, dict) else {}
-    kind = fields["kind"].value if "kind" in fields else ""
-    items = fields.get("items")
-    is_list = isinstance(kind, str) and kind.lower().endswith("list")
-    if not is_list or items is None or not (items.is_null or isinstance(items.value, list)):
-        yield node
-        return
-    for item in _objects(items):
-        if isinstance(item.value, dict) and (item_kind := str(kind)[:-4]):
-            item.value.setdefault("kind", Node(item_kind, item.line))
-            if "apiVersion" in fields:
-                item.value.setdefault("apiVersion", Node(fields["apiVersion"].value, item.line))
-        yield item
+def _is_entry_point(node: Node | None) -> bool:
+    return entry_points.is_entry_point(text_at(node, "apiVersion"), text_at(node, "kind"))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 MAX_DEPTH = 64
@@ -40,6 +41,36 @@ class Node:
     @property
     def is_null(self) -> bool:
         return self.plain and self.value in _NULLS
+
+
+def text_at(node: Node | None, *path: str) -> str:
+    """Empty if there is no scalar there."""
+    for name in path:
+        node = node.value.get(name) if node and isinstance(node.value, dict) else None
+    return node.value if node and isinstance(node.value, str) and not node.is_null else ""
+
+
+def objects_in(node: Node | None) -> Iterator[Node]:
+    """Unwraps arrays and List kinds. The items of a PodList need not say that they are pods."""
+    if node is None or node.is_null:
+        return
+    if isinstance(node.value, list):
+        for item in node.value:
+            yield from objects_in(item)
+        return
+    fields = node.value if isinstance(node.value, dict) else {}
+    kind = fields["kind"].value if "kind" in fields else ""
+    items = fields.get("items")
+    is_list = isinstance(kind, str) and kind.lower().endswith("list")
+    if not is_list or items is None or not (items.is_null or isinstance(items.value, list)):
+        yield node
+        return
+    for item in objects_in(items):
+        if isinstance(item.value, dict) and (item_kind := str(kind)[:-4]):
+            item.value.setdefault("kind", Node(item_kind, item.line))
+            if "apiVersion" in fields:
+                item.value.setdefault("apiVersion", Node(fields["apiVersion"].value, item.line))
+        yield item
 
 
 def too_deep(line: int) -> TreeError:

@@ -175,6 +175,8 @@ class _Builder:
             if name == "<<" and key.plain:
                 merged = self.merge(value) | merged
             elif name in entries:
+                if isinstance(value.value, str) and value.value == entries[name].value:
+                    continue  # Charts often repeat a label, and either reading is the same.
                 cure = "merge the two into one" if depth > 1 else "put --- between documents"
                 message = f"the key {quoted(name)} is already given on line {entries[name].line}"
                 self.report(key.line, message, cure)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from ripstop.manifests import Document, Manifests, load
+from ripstop.manifests import Document, Manifests, ReadOptions, load
 from ripstop.manifests.files import version_of_files
 from ripstop.protocols.admin import AdminClient, host_state
 
@@ -31,10 +31,12 @@ class Source(Protocol):
 
 
 class Files:
-    def __init__(self, paths: Sequence[str], first: Callable[[], Manifests], skip: bool) -> None:
+    def __init__(
+        self, paths: Sequence[str], first: Callable[[], Manifests], how: ReadOptions
+    ) -> None:
         """`first` reads them now, and so may refuse them before the page is served."""
         self.title = ", ".join(paths)
-        self._paths, self._skip_unsupported = paths, skip
+        self._paths, self._how = paths, how
         self._can_reread = not any(path == "-" or _is_pipe(path) for path in paths)
         self._version = self.summary().version
         self._manifests = first()
@@ -44,7 +46,7 @@ class Files:
 
     def manifests(self) -> Manifests:
         if (version := self.summary().version) != self._version:
-            self._manifests = load(*self._paths, skip_unsupported=self._skip_unsupported)
+            self._manifests = load(*self._paths, **self._how)
             self._version = version
         return self._manifests
 

@@ -20,6 +20,8 @@ class Code(StrEnum):
     LOCK_OUT = "host-lock-out"
     MISSING = "missing-reference"
     UNREAD = "not-read"
+    UNJUDGED = "not-judged"
+    REJECTED = "api-server-rejects"
 
 
 MEANINGS = {
@@ -36,6 +38,8 @@ MEANINGS = {
     Code.LOCK_OUT: "Only the failsafe keeps SSH to a host open.",
     Code.MISSING: "An object is named, but is not in the files.",
     Code.UNREAD: "A field is not read as it seems to be meant: it is misplaced, or blank.",
+    Code.UNJUDGED: "Something is deployed that could not be rendered, or a rule has a condition.",
+    Code.REJECTED: "Ripstop reads a form that a Kubernetes API server rejects.",
 }
 
 

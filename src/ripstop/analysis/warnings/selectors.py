@@ -140,11 +140,12 @@ class _SelectorCheck:
 
 
 def _typo(selector: Selector, index: LabelIndex) -> str | None:
+    used = _keys(selector)
     for term in terms(selector):
         if not isinstance(term, Has | In) or index.select(term):
             continue
         if not (values := index.values(term.key)):
-            if near := _nearest(term.key, index.keys()):
+            if near := _nearest(term.key, sorted(set(index.keys()) - used)):
                 return f"did you mean the label {near.removeprefix(labels.NAMESPACE_PREFIX)!r}?"
         elif isinstance(term, In) and (near := _nearest(min(term.values, default=""), values)):
             return f"did you mean {near!r}?"
@@ -154,11 +155,21 @@ def _typo(selector: Selector, index: LabelIndex) -> str | None:
 def _nearest(word: str, candidates: list[str]) -> str | None:
     if len(candidates) > _MAX_CANDIDATES:
         return None
-    by_spelling = {each.lower().removeprefix(labels.NAMESPACE_PREFIX): each for each in candidates}
+    # A pod's label is no cure for a namespace's, and would read as the very one that was typed.
+    of_namespace = word.startswith(labels.NAMESPACE_PREFIX)
+    by_spelling = {
+        each.lower().removeprefix(labels.NAMESPACE_PREFIX): each
+        for each in candidates
+        if each != word and each.startswith(labels.NAMESPACE_PREFIX) == of_namespace
+    }
     word = word.lower().removeprefix(labels.NAMESPACE_PREFIX)
     near = difflib.get_close_matches(word, by_spelling, n=1, cutoff=0.65 if len(word) < 5 else 0.8)
     # Names that differ only in their numbers are siblings, not slips.
     if not near or (near[0] != word and re.sub(r"\d", "", near[0]) == re.sub(r"\d", "", word)):
+        return None
+    # A long prefix that they share does not make two labels alike.
+    (prefix, _, name), (other_prefix, _, other) = word.rpartition("/"), near[0].rpartition("/")
+    if prefix and prefix == other_prefix and not _nearest(name, [other]) and name != other:
         return None
     return by_spelling[near[0]]
 

@@ -4,17 +4,19 @@ import click
 
 from ripstop.cli.changes import ChangeOptions, change_options, make_change
 from ripstop.cli.connection import connect
-from ripstop.cli.inputs import files_option, read_documents
+from ripstop.cli.inputs import files_option, read_documents, read_options
 from ripstop.cli.output import BadInput
 from ripstop.daemons.pods_only import pods_only_warning
+from ripstop.manifests import ReadOptions
 from ripstop.plumbing.text import printable
 
 
 @click.command()
 @files_option()
 @click.option("--prune", is_flag=True, help="Also delete what was applied before and is not here.")
+@read_options(may_skip=False)
 @change_options
-def command(paths: tuple[str, ...], prune: bool, options: ChangeOptions) -> None:
+def command(paths: tuple[str, ...], prune: bool, how: ReadOptions, options: ChangeOptions) -> None:
     """Create or change objects: all of them in one revision, or none.
 
     \b
@@ -22,7 +24,7 @@ def command(paths: tuple[str, ...], prune: bool, options: ChangeOptions) -> None
       ripstop apply -f policies/ --dry-run
       ripstop apply -f policies/ --prune --wait --confirm-within 60s
     """
-    documents = read_documents(paths)
+    documents = read_documents(paths, how)
     if not documents:
         raise BadInput(f"nothing to apply in {', '.join(paths)}; `ripstop delete` removes objects")
     if warning := pods_only_warning(documents):

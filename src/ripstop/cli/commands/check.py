@@ -7,12 +7,13 @@ import click
 
 from ripstop.analysis.warnings import find_warnings
 from ripstop.analysis.warnings.findings import Code
-from ripstop.cli.inputs import complete_path, files_option, reading, refuse, skip_unsupported_option
+from ripstop.cli.inputs import complete_path, files_option, read_options, reading, refuse
 from ripstop.cli.output import BadInput, json_option, print_json, write_report
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import check as report
+from ripstop.cli.reports import unjudged
 from ripstop.cli.reports.check import Diagnostic, from_finding, from_problem
-from ripstop.manifests import ManifestError, Manifests, load, missing_references
+from ripstop.manifests import ManifestError, Manifests, ReadOptions, load, missing_references
 
 
 @click.command()
@@ -26,7 +27,7 @@ from ripstop.manifests import ManifestError, Manifests, load, missing_references
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="Also write the errors and warnings as SARIF; - prints only that.",
 )
-@skip_unsupported_option
+@read_options()
 @json_option
 def command(
     arguments: tuple[str, ...],
@@ -34,7 +35,7 @@ def command(
     strict: bool,
     ignore: tuple[str, ...],
     sarif: Path | None,
-    skip_unsupported: bool,
+    how: ReadOptions,
     as_json: bool,
 ) -> None:
     """Validate manifests, and warn of likely mistakes.
@@ -52,7 +53,7 @@ def command(
     errors = []
     try:
         with reading(paths):
-            manifests = load(*paths, skip_unsupported=skip_unsupported)
+            manifests = load(*paths, **how)
         with progress("looking for mistakes"):
             diagnostics = [each for each in _warnings(manifests) if each.code not in ignore]
     except ManifestError as error:
@@ -81,7 +82,9 @@ def _warnings(manifests: Manifests) -> list[Diagnostic]:
     absent = missing_references(cluster.objects.values(), cluster.objects.get)
     return sorted(
         [
-            *(from_problem(problem, "warning") for problem in manifests.skipped),
+            *(from_problem(problem, "warning") for problem in unjudged.skipped(manifests)),
+            *(from_problem(each, "warning", Code.UNJUDGED) for each in unjudged.others(manifests)),
+            *(from_problem(problem, "warning", Code.REJECTED) for problem in manifests.rejected),
             *(from_problem(problem, "warning", Code.UNREAD) for problem in manifests.unread),
             *(from_problem(problem, "warning", Code.MISSING) for problem in absent),
             *map(from_finding, find_warnings(cluster)),

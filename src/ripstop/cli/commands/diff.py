@@ -10,8 +10,8 @@ from ripstop.cli.inputs import (
     complete_path,
     files_option,
     populated_cluster,
-    read_manifests,
-    skip_unsupported_option,
+    read_options,
+    read_sides,
 )
 from ripstop.cli.options.common import choice_option, log_option, since_option
 from ripstop.cli.options.scope import check_scope, scope_options
@@ -22,6 +22,7 @@ from ripstop.cli.reports import diff as report
 from ripstop.cli.reports import edges
 from ripstop.cli.reports import notes as caveats
 from ripstop.cli.reports.page import WORDING
+from ripstop.manifests import ReadOptions
 from ripstop.web.export import as_html
 from ripstop.web.graph import Graph
 
@@ -44,7 +45,7 @@ from ripstop.web.graph import Graph
 @since_option("all")
 @controller_options
 @scope_options
-@skip_unsupported_option
+@read_options()
 @json_option
 def command(
     old: str,
@@ -56,7 +57,7 @@ def command(
     since: float | None,
     controller: ControllerTarget,
     scope: Scope,
-    skip_unsupported: bool,
+    how: ReadOptions,
     as_json: bool,
 ) -> None:
     """List the connections that a change opens and closes.
@@ -78,8 +79,8 @@ def command(
     if replays and form == "html":
         raise click.UsageError("-o html draws the policy's change; with --flows, use -o markdown")
     sides = []
-    for side in ((each, *paths) for each in (old, new) if each is not None):
-        manifests = read_manifests(side, skip_unsupported)
+    given = [(each, *paths) for each in (old, new) if each is not None]
+    for side, manifests in zip(given, read_sides(given, how), strict=True):
         # The flow log tells of the workloads that the files lack.
         cluster = manifests.cluster() if replays else populated_cluster(manifests, side)
         sides.append((manifests, cluster))

@@ -6,14 +6,15 @@ from ripstop.analysis.questions import Questions
 from ripstop.cli.inputs import (
     complete_end,
     files_option,
+    read_options,
     read_or_fetch,
-    skip_unsupported_option,
 )
 from ripstop.cli.options.scope import ip_version_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.reports import explain as report
 from ripstop.cli.reports import notes as caveats
+from ripstop.manifests import ReadOptions
 from ripstop.plumbing.text import printable
 from ripstop.policy.unaddressed import depends_on_address
 from ripstop.policy.verdict import verdict
@@ -38,7 +39,7 @@ from ripstop.policy.verdict import verdict
     help="Ask whether this host routes between two outside addresses.",
 )
 @ip_version_option
-@skip_unsupported_option
+@read_options()
 @controller_options
 @json_option
 def command(
@@ -49,7 +50,7 @@ def command(
     source_port: int | None,
     via: str,
     ip_version: int | None,
-    skip_unsupported: bool,
+    how: ReadOptions,
     controller: ControllerTarget,
     as_json: bool,
 ) -> None:
@@ -63,7 +64,7 @@ def command(
     Example:
       ripstop explain -f manifests/ shop/web shop/db tcp/5432
     """
-    manifests = read_or_fetch(paths, skip_unsupported, controller)
+    manifests = read_or_fetch(paths, how, controller)
     cluster = manifests.cluster()
     try:
         flow = Questions(cluster, ip_version, via).typed(source, destination, traffic, source_port)

@@ -11,7 +11,7 @@ from ripstop.cli.options.common import choice_option, log_option, since_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.reports.notes import print_notes
-from ripstop.manifests import Document, ManifestError, to_yaml
+from ripstop.manifests import Document, ManifestError, ReadOptions, to_yaml
 from ripstop.policy.policies import Direction
 
 
@@ -59,7 +59,8 @@ def command(
     if hosts and form == "kubernetes":
         raise click.UsageError("Kubernetes has no policy for hosts; leave out --hosts or --form")
     flows, notes = passed_flows(log, controller, since)
-    inventory = read_or_fetch(paths, True, controller).cluster() if paths or not log else None
+    how = ReadOptions(skip_unsupported=True)
+    inventory = read_or_fetch(paths, how, controller).cluster() if paths or not log else None
     directions = [way for way in Direction if direction in ("both", way)]
     options = LearnOptions(form == "kubernetes", staged, namespaces, hosts, directions, ignored)
     learned = learn(flows, inventory, options)

@@ -10,19 +10,18 @@ from ripstop.analysis.scope import Scope
 from ripstop.cli.inputs import (
     files_option,
     populated_cluster,
+    read_options,
     read_or_fetch,
-    skip_unsupported_option,
 )
 from ripstop.cli.options.common import choice_option
 from ripstop.cli.options.scope import check_scope, scope_options
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import as_bad_input, json_option
 from ripstop.cli.progress import progress
-from ripstop.cli.reports import dot, edges, svg
+from ripstop.cli.reports import dot, edges, svg, unjudged
 from ripstop.cli.reports import matrix as report
 from ripstop.cli.reports import notes as caveats
-
-_INCOMPLETE = "incomplete: unsupported policies were left out"
+from ripstop.manifests import ReadOptions
 
 
 @click.command()
@@ -35,14 +34,14 @@ _INCOMPLETE = "incomplete: unsupported policies were left out"
     help_text="The form of the result; tsv is what `ripstop test` reads.",
 )
 @scope_options
-@skip_unsupported_option
+@read_options()
 @controller_options
 @json_option
 def command(
     paths: tuple[str, ...],
     form: str,
     scope: Scope,
-    skip_unsupported: bool,
+    how: ReadOptions,
     controller: ControllerTarget,
     as_json: bool,
 ) -> None:
@@ -55,7 +54,7 @@ def command(
       ripstop matrix -f manifests/ --to shop/db
       ripstop matrix -f manifests/ -o svg > matrix.svg
     """
-    manifests = read_or_fetch(paths, skip_unsupported, controller)
+    manifests = read_or_fetch(paths, how, controller)
     cluster = populated_cluster(manifests, paths)
     check_scope(scope, [cluster])
     with progress(f"judging every pair of {len(cluster.workloads)} workloads"):
@@ -64,14 +63,15 @@ def command(
     if as_json or form == "json":
         click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))
         return
+    incomplete = "" if manifests.is_complete else f"incomplete: {unjudged.lacking(manifests)}"
     if form == "tsv":
         sys.stdout.writelines(report.as_tsv(result))
-        sys.stdout.write(f"# {_INCOMPLETE}\n" if manifests.skipped else "")
+        sys.stdout.write(f"# {incomplete}\n" if incomplete else "")
         sys.stdout.flush()
     elif form == "table":
         click.echo(report.as_text(result))
     else:
-        title = "Who may reach whom" + (f" ({_INCOMPLETE})" if manifests.skipped else "")
+        title = "Who may reach whom" + (f" ({incomplete})" if incomplete else "")
         with as_bad_input(TooManyGroups):
             click.echo((svg.as_svg if form == "svg" else dot.as_dot)(result, title).encode())
     caveats.print_notes(notes)

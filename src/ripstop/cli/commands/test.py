@@ -13,8 +13,8 @@ from ripstop.cli.inputs import (
     files_option,
     populated_cluster,
     read_manifests,
+    read_options,
     refuse,
-    skip_unsupported_option,
 )
 from ripstop.cli.options.lab import backend_option, hosts_option, lab_errors
 from ripstop.cli.options.scope import ip_version_option
@@ -22,7 +22,7 @@ from ripstop.cli.output import json_option, print_json, write_report
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import notes as caveats
 from ripstop.cli.reports.results import ResultsReport
-from ripstop.manifests import Document
+from ripstop.manifests import Document, ReadOptions
 from ripstop.policy.flow import Flow
 
 
@@ -39,7 +39,7 @@ from ripstop.policy.flow import Flow
     help="Also write the results as JUnit XML; - prints only that.",
 )
 @ip_version_option
-@skip_unsupported_option
+@read_options()
 @json_option
 def command(
     paths: tuple[str, ...],
@@ -49,7 +49,7 @@ def command(
     hosts: int,
     junit: Path | None,
     ip_version: int | None,
-    skip_unsupported: bool,
+    how: ReadOptions,
     as_json: bool,
 ) -> None:
     """Check a table of expected verdicts.
@@ -62,11 +62,11 @@ def command(
       ripstop test -f manifests/ expected.tsv
       ripstop test -f manifests/ expected.tsv --packets --hosts 2
     """
-    _check_usage(packets, skip_unsupported)
+    _check_usage(packets, how)
     name = getattr(table, "name", "<stdin>")
     if name == "<stdin>" and "-" in paths:
         raise click.UsageError("standard input can be read once, so only -f or EXPECTED may be -")
-    manifests = read_manifests(paths, skip_unsupported)
+    manifests = read_manifests(paths, how)
     cluster = populated_cluster(manifests, paths)
     try:
         rows = expectations.read_rows(table.read(expectations.MAX_BYTES + 1))
@@ -93,12 +93,12 @@ def command(
     raise SystemExit(1 if report.failures else 0)
 
 
-def _check_usage(packets: bool, skip_unsupported: bool) -> None:
+def _check_usage(packets: bool, how: ReadOptions) -> None:
     context = click.get_current_context()
     for option in ("backend", "hosts"):
         if not packets and context.get_parameter_source(option) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{option} is about the lab; add --packets")
-    if packets and skip_unsupported:
+    if packets and how.get("skip_unsupported"):
         raise click.UsageError("a policy is never enforced in part: drop --skip-unsupported")
 
 

@@ -14,7 +14,7 @@ from ripstop.cli.inputs import (
     files_option,
     populated_cluster,
     read_manifests,
-    skip_unsupported_option,
+    read_options,
 )
 from ripstop.cli.options.common import each_of, since_option
 from ripstop.cli.options.daemon import LOG_OPTIONS, http_address
@@ -27,6 +27,7 @@ from ripstop.daemons.web import attach_to_controller, run_web
 from ripstop.flows.archive import Archive
 from ripstop.flows.reader import FlowReader
 from ripstop.flows.reader import Source as FlowSource
+from ripstop.manifests import ReadOptions
 from ripstop.protocols.admin import AdminClient
 from ripstop.protocols.flows import FlowsClient
 from ripstop.web.cache import PageCache
@@ -63,7 +64,7 @@ _LIVE_WINDOW_SECONDS = 3600
 )
 @each_of([*access_options(), *LOG_OPTIONS])
 @click.option("--attached", is_flag=True, hidden=True)
-@skip_unsupported_option
+@read_options()
 @controller_options
 @as_bad_input(DaemonError)
 def command(
@@ -72,7 +73,7 @@ def command(
     flow_log: Path | None,
     since: float | None,
     attached: bool,
-    skip_unsupported: bool,
+    how: ReadOptions,
     controller: ControllerTarget,
     **given: Any,
 ) -> None:
@@ -98,7 +99,7 @@ def command(
     with ExitStack() as stack:
         sides = [(each, *paths) for each in change] if change else [paths]
         if any(sides):
-            sources, flows = [_files(side, skip_unsupported) for side in sides], None
+            sources, flows = [_files(side, how) for side in sides], None
         else:
             source, flows = _live_cluster(stack, controller)
             sources = [source]
@@ -109,8 +110,8 @@ def command(
         run_web(cache, WORDING, options, guard)
 
 
-def _files(paths: Sequence[str], skip_unsupported: bool) -> Source:
-    source = Files(paths, lambda: read_manifests(paths, skip_unsupported), skip_unsupported)
+def _files(paths: Sequence[str], how: ReadOptions) -> Source:
+    source = Files(paths, lambda: read_manifests(paths, how), how)
     populated_cluster(source.manifests(), paths)
     return source
 

@@ -11,10 +11,12 @@ import click
 from ripstop import __version__
 from ripstop.analysis.warnings.findings import MEANINGS, Finding
 from ripstop.analysis.wording import count
+from ripstop.cli.reports import unjudged
 from ripstop.manifests import Manifests, Problem
 from ripstop.plumbing.text import printable
 from ripstop.policy.base import Origin
 
+MAX_KINDS_NAMED = 6
 INVALID, UNSUPPORTED = "invalid-manifest", "unsupported"
 _MEANINGS: dict[str, str] = {
     INVALID: "A manifest cannot be read, or is not valid.",
@@ -51,9 +53,13 @@ def as_text(manifests: Manifests, warnings: Sequence[Diagnostic]) -> str:
         f"{count(len(manifests.documents), 'object')} in {count(len(manifests.files), 'file')}"
     )
     if manifests.ignored:
-        kinds = ", ".join(f"{number} {kind}" for kind, number in sorted(manifests.ignored.items()))
+        most = sorted(manifests.ignored.most_common(MAX_KINDS_NAMED))
+        kinds = ", ".join(f"{number} {kind}" for kind, number in most)
+        if others := len(manifests.ignored) - len(most):
+            kinds += f" and {count(others, 'other kind')}"
         summary += f"; ignored, as they filter no traffic: {printable(kinds)}"
-    incomplete = ", but unsupported policies were left out" if manifests.skipped else ""
+    incomplete = "" if manifests.is_complete else f", but {unjudged.lacking(manifests)}"
+    lines += [f"note: {printable(note)}" for note in unjudged.about_selections(manifests)]
     found = count(len(warnings), "warning") if warnings else "no warnings"
     return "\n".join([*lines, summary, f"valid, with {found}{incomplete}"])
 
@@ -68,7 +74,12 @@ def as_json(manifests: Manifests, diagnostics: Sequence[Diagnostic]) -> dict[str
 
     return {
         "valid": not of_level("error"),
-        "complete": not manifests.skipped,
+        "complete": manifests.is_complete,
+        "read": [root for each in manifests.selections for root in each.roots],
+        "unrendered": [
+            {**each.origin._asdict(), "name": each.name, "reason": each.reason}
+            for each in manifests.unrendered
+        ],
         "objects": Counter(document.key.kind for document in manifests.documents),
         "ignored": manifests.ignored,
         "errors": of_level("error"),

@@ -7,6 +7,7 @@ import click
 from ripstop.analysis import caveats
 from ripstop.analysis.expectations import Row
 from ripstop.analysis.wording import count, some_of
+from ripstop.cli.reports import unjudged
 from ripstop.manifests import Manifests, missing_references
 from ripstop.plumbing.text import printable
 from ripstop.policy.base import Origin
@@ -17,7 +18,7 @@ from ripstop.policy.unaddressed import depends_on_address
 
 def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
     absent = missing_references(cluster.objects.values(), cluster.objects.get)
-    notes = [f"incomplete: left out {problem}" for problem in manifests.skipped]
+    notes = unjudged.notes(manifests)
     notes += map(str, manifests.unread)
     if absent:
         more = f" (and {len(absent) - 1} more such)" if len(absent) > 1 else ""
@@ -33,7 +34,7 @@ def about_whole(sides: Sequence[tuple[Manifests, Cluster]]) -> list[str]:
     clusters = [cluster for _, cluster in sides]
     notes = [note for side in sides for note in about_input(*side)] + about_addresses(clusters)
     if clusters[1:]:
-        notes += about_unjudged(*clusters)
+        notes += about_unjudged(*clusters) + unjudged.about_changes(sides[0][0], sides[1][0])
     return list(dict.fromkeys(notes))
 
 

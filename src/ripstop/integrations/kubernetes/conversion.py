@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ripstop.integrations.kubernetes.resources import Json
 from ripstop.manifests import Document, ManifestError, Problem
+from ripstop.manifests.calico_metadata import STORED_VERSION
 
 ORIGIN = "(kubernetes)"
 STANDS_IN = "ripstop/stands-in"
@@ -37,7 +38,7 @@ def convert(kind: str, body: Json) -> Converted:
     first = problems[0]
     reason = f"{first.field}: {first.message}" + ("" if first.unsupported else f"; {first.cure}")
     if kind in _CLOSED_SPECS:
-        spec = _CLOSED_SPECS[kind](_Spec(body.get("spec"), problems))
+        spec = _CLOSED_SPECS[kind](_Spec(body, problems))
         stand_in = {**body, "spec": spec}
         outcome = "it closes what it selects until that is corrected"
     else:
@@ -56,7 +57,9 @@ def convert(kind: str, body: Json) -> Converted:
 class _Spec:
     """The top fields of a policy that has problems, in any letter case."""
 
-    def __init__(self, spec: object, problems: Sequence[Problem]) -> None:
+    def __init__(self, body: Json, problems: Sequence[Problem]) -> None:
+        spec = body.get("spec")
+        self._is_stored_form = body.get("apiVersion") == STORED_VERSION
         given = spec if isinstance(spec, dict) else {}
         self._given = {name.lower(): value for name, value in given.items()}
         paths = ([*_steps(problem.field), "", ""] for problem in problems)
@@ -83,6 +86,8 @@ class _Spec:
         if self.has(field) and not self.is_bad(field):
             return sorted({each.strip().capitalize() for each in self._given[field.lower()]})
         if self.is_ambiguous or self.is_bad(field):
+            return ["Ingress", "Egress"]
+        if self._is_stored_form and not self.has("preDNAT"):
             return ["Ingress", "Egress"]
         return [each for each in ("Ingress", "Egress") if self.has(each)] or ["Ingress"]
 

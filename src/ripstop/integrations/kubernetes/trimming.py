@@ -6,11 +6,13 @@ So a change to anything else is no change, and a pod's environment is never stor
 from collections.abc import Callable
 
 from ripstop.integrations.kubernetes.resources import Json, Resource
-from ripstop.manifests import pod_annotations
+from ripstop.manifests import calico_metadata, pod_annotations
 from ripstop.manifests.hosts import UNPROTECT
 
 
 def trim(resource: Resource, item: Json) -> Json:
+    if resource.api_version == calico_metadata.STORED_VERSION:
+        item = {**item, "metadata": _restored(item["metadata"])}
     metadata = _only(item["metadata"], "name", "namespace", "labels")
     annotations = item["metadata"].get("annotations")
     if resource.kind in ("Pod", "Namespace"):
@@ -18,8 +20,22 @@ def trim(resource: Resource, item: Json) -> Json:
     elif "namespace" not in metadata and resource.kind not in _PARTS:
         # Whoever may write only in one namespace, or only a Node, has no say over hosts.
         metadata |= _filled(annotations=_only(annotations, UNPROTECT))
+    if resource.api_version == calico_metadata.STORED_VERSION:
+        # If it is still there it is damaged, and reading the object will say so.
+        damaged = _only(annotations, calico_metadata.ANNOTATION)
+        metadata |= _filled(annotations=metadata.get("annotations", {}) | damaged)
     rest = _PARTS.get(resource.kind, lambda item: _only(item, "spec"))(item)
     return {**resource.header, "metadata": metadata, **rest}
+
+
+def _restored(metadata: Json) -> Json:
+    annotations = dict(metadata.get("annotations") or {})
+    try:
+        stored = calico_metadata.unpack(annotations.pop(calico_metadata.ANNOTATION, "{}"))
+    except ValueError:
+        return metadata
+    labels = (metadata.get("labels") or {}) | stored["labels"]
+    return {**metadata, "labels": labels, "annotations": annotations | stored["annotations"]}
 
 
 def with_uid(body: Json, pod: Json) -> Json:
