@@ -1,6 +1,7 @@
 """What can go wrong with a call, sorted by whose fault it is and whether the call may have run."""
 
 from enum import IntEnum
+from functools import partial
 from typing import ClassVar
 
 
@@ -57,6 +58,7 @@ class RemoteError(RpcError):
 
     A handler raises one to choose the class that its caller sees. A subclass declared with
     ``java_class=`` is what clients raise for that name; no name from the wire ever loads code.
+    If several are declared for one name, the error is an instance of them all.
     """
 
     java_class = "org.apache.hadoop.ipc.RemoteException"
@@ -65,7 +67,8 @@ class RemoteError(RpcError):
     def __init_subclass__(cls, java_class: str | None = None) -> None:
         if java_class is not None:
             cls.java_class = java_class
-            _BY_JAVA_CLASS[java_class] = cls
+            earlier = _BY_JAVA_CLASS.get(java_class, RemoteError)
+            _BY_JAVA_CLASS[java_class] = cls if issubclass(cls, earlier) else _both(cls, earlier)
 
     def __init__(
         self, message: str, *, java_class: str | None = None, code: ErrorCode | None = None
@@ -79,6 +82,17 @@ class RemoteError(RpcError):
 
     def __str__(self) -> str:
         return f"{self.java_class}: {self.message}"
+
+
+def _both(later: type[RemoteError], earlier: type[RemoteError]) -> type[RemoteError]:
+    """Retries, and other parts of the program, still have to catch the earlier class."""
+
+    def reduce(error: RemoteError) -> tuple[object, ...]:  # pickle cannot find this class by name
+        rebuild = partial(rebuild_remote_error, fatal=error.fatal)
+        return rebuild, (error.java_class, error.message, error.code), vars(error)
+
+    members = {"__module__": later.__module__, "__reduce__": reduce}
+    return type(later.__name__, (later, earlier), members)
 
 
 def rebuild_remote_error(java_class: str, text: str, code: int, *, fatal: bool) -> RemoteError:
@@ -153,3 +167,13 @@ class NoSuchProtocolError(
 
 class VersionMismatchError(RpcServerError, java_class="org.apache.hadoop.ipc.RPC$VersionMismatch"):
     default_code = ErrorCode.PROTOCOL_VERSION_MISMATCH
+
+
+# Only a name crosses the wire, so Hadoop's subclasses of the classes above have to be listed.
+_BY_JAVA_CLASS |= {
+    "org.apache.hadoop.ipc.ObserverRetryOnActiveException": StandbyError,
+    "org.apache.hadoop.hdfs.protocol.SnapshotAccessControlException": AccessControlError,
+    "org.apache.hadoop.hdfs.server.namenode.FSPermissionChecker$TraverseAccessControlException": (
+        AccessControlError
+    ),
+}

@@ -101,7 +101,20 @@ def test_ways_to_name_the_server(secured, alice, expected):
     assert connect(alice(expected), secured()).caller.user == "alice"
 
 
-@pytest.mark.parametrize("expected", [SERVER, "nn/*", "other/elsewhere"])
+@pytest.mark.parametrize(
+    "pattern", ["*@REALM", "{hdfs,nn}/*@REALM", "{a/b,n{m,n}/_HOST}", "n?/local*@{OTHER,REALM}"]
+)
+def test_hadoops_patterns(secured, alice, pattern):
+    assert connect(alice(pattern.replace("REALM", REALM)), secured()).caller.user == "alice"
+
+
+@pytest.mark.parametrize("pattern", ["{nn/*", "nn/" + "{a,b}" * 40, "{nn,hdfs/*}"])
+def test_a_bad_pattern_is_refused(pattern):
+    with pytest.raises(ValueError, match=r"braces|choices|no host part"):
+        KerberosAuth(pattern)
+
+
+@pytest.mark.parametrize("expected", [SERVER, "nn/*", "other/elsewhere", "{nn,hdfs}/*", "n*"])
 def test_a_server_with_another_principal_is_refused(secured, alice, expected):
     with pytest.raises(rpc.AuthenticationError, match=f"says that it is other/localhost@{REALM}"):
         connect(alice(expected), secured("other/localhost"))

@@ -3,12 +3,13 @@
 import asyncio
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ripstop.plumbing.backoff import Backoff
 from ripstop.rpc.calls.retry import RetryAction, RetryPolicy
+from ripstop.rpc.client.background import background
 from ripstop.rpc.client.channel import Channel
 from ripstop.rpc.client.client import Client
 from ripstop.rpc.client.connection import Call
@@ -62,9 +63,19 @@ class Invoker:
         call = Call(call_id, method, self._kind, body, options.caller_context, deadline, deadline)
         if options.retry.attempt_timeout is not None:
             _limit_attempt(call, options.retry, now)
+        if options.retry.hedge_after is not None and len(self._channels) > 1:
+            call.hedge_after = min(options.retry.hedge_after, options.timeout / len(self._channels))
         return call
 
     def invoke(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
+        if call.hedge_after < math.inf and call.method.repeatable:
+            # A blocking caller can read only one socket.
+            attempts = self._invoke_hedged(call, stub, policy)
+            future = asyncio.run_coroutine_threadsafe(attempts, background.future_loop())
+            try:
+                return future.result()
+            finally:
+                future.cancel()
         while True:
             channel = self._current
             try:
@@ -75,6 +86,8 @@ class Invoker:
                     raise
 
     async def invoke_async(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
+        if call.hedge_after < math.inf and call.method.repeatable:
+            return await self._invoke_hedged(call, stub, policy)
         while True:
             channel = self._current
             try:
@@ -83,6 +96,51 @@ class Invoker:
                 await asyncio.sleep(self._plan_retry(call, channel, error, policy))
                 if self._closed or self._client.closed:
                     raise
+
+    async def _invoke_hedged(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
+        """A slow server looks like a frozen one, so it is waited for while the others are asked.
+
+        Only one of them is active, and a server never has two attempts of the call at once.
+        """
+        waiting: dict[asyncio.Task[bytes], Channel] = {}
+        turn, resume = self._current, 0.0
+        try:
+            while True:
+                if call.failures and (self._closed or self._client.closed):
+                    raise _final_error(call)
+                if (now := time.monotonic()) >= resume:
+                    free = [each for each in self._from(turn) if each not in waiting.values()]
+                    resume = math.inf
+                    if free and (now < call.deadline or not waiting):
+                        waiting[asyncio.create_task(free[0].call_async(replace(call)))] = free[0]
+                        resume = now + call.hedge_after
+                attempt = await _first_done(waiting, min(resume - now, call.hedge_after))
+                if attempt is None:
+                    continue
+                channel = waiting.pop(attempt)
+                try:
+                    result = stub.decode(attempt.result())
+                except RpcError as error:
+                    action = policy.action(error, call.method)
+                    answered = action is RetryAction.FAIL and isinstance(error, RemoteError)
+                    if answered:
+                        self._current = channel
+                    try:
+                        resume = time.monotonic() + self._plan_retry(call, channel, error, policy)
+                    except RpcError:
+                        if answered or not waiting:
+                            raise
+                        resume = math.inf
+                    turn = channel if action is RetryAction.RETRY else self._from(channel)[1]
+                else:
+                    self._current = channel
+                    return result
+        finally:
+            _give_up(waiting)
+
+    def _from(self, first: Channel) -> list[Channel]:
+        index = self._channels.index(first)
+        return self._channels[index:] + self._channels[:index]
 
     def wait_for_server(self, wait: float) -> None:
         deadline = time.monotonic() + wait
@@ -121,16 +179,34 @@ class Invoker:
         call.failures = (*call.failures, error)[-servers:]
         call.may_have_run |= not isinstance(error, ConnectError | RemoteError)
         call.retry_count += 1
+        call.attempts_used += not isinstance(error, policy.until_deadline)
         rounds, within_round = divmod(call.retry_count, servers)
         untried_server = action is RetryAction.FAIL_OVER and within_round
         pause = 0.0 if untried_server else policy.pause(max(rounds - 1, 0))
         resume = time.monotonic() + pause
         if action is RetryAction.FAIL:
             raise error
-        if rounds == policy.attempts or resume >= call.deadline:
+        used_up = call.attempts_used >= (policy.attempts or math.inf) * servers
+        if used_up or resume >= call.deadline:
             raise _final_error(call)
         _limit_attempt(call, policy, resume)
         return pause
+
+
+async def _first_done(
+    attempts: Collection[asyncio.Task[bytes]], seconds: float
+) -> asyncio.Task[bytes] | None:
+    if not attempts:
+        await asyncio.sleep(seconds)
+        return None
+    done, _ = await asyncio.wait(attempts, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    return next(iter(done), None)
+
+
+def _give_up(attempts: Collection[asyncio.Task[bytes]]) -> None:
+    for attempt in attempts:
+        if not attempt.cancel() and not attempt.cancelled():
+            attempt.exception()  # or asyncio would log it as never retrieved
 
 
 def _limit_attempt(call: Call, policy: RetryPolicy, start: float) -> None:

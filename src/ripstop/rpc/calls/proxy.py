@@ -7,15 +7,13 @@ from typing import TypedDict, TypeVar, Unpack
 from ripstop.rpc.calls.invoker import CallOptions, Invoker
 from ripstop.rpc.calls.protocol import Protocol, spec_of
 from ripstop.rpc.calls.remote_method import RemoteMethod
-from ripstop.rpc.calls.retry import RetryPolicy
+from ripstop.rpc.calls.retry import DEFAULT_RETRY, RetryPolicy
 from ripstop.rpc.client.client import DEFAULT_CLIENT, Client
 from ripstop.rpc.client.dial import ConnectionId
 from ripstop.rpc.transport.address import Address, AddressLike
 from ripstop.rpc.transport.handshake import Credentials, SimpleUser
 
 T = TypeVar("T", bound=Protocol)
-
-_DEFAULT_RETRY = RetryPolicy()
 
 
 class ProxyOptions(TypedDict, total=False):
@@ -37,7 +35,7 @@ def get_proxy(
     tls: ssl.SSLContext | None = None,
     server_name: str | None = None,
     timeout: float = 60.0,
-    retry: RetryPolicy = _DEFAULT_RETRY,
+    retry: RetryPolicy = DEFAULT_RETRY,
     client: Client | None = None,
 ) -> T:
     """A proxy for any number of threads and event loops. It connects when it is first called.
@@ -49,8 +47,11 @@ def get_proxy(
     """
     spec = spec_of(protocol)
     credentials = credentials or SimpleUser()
+    addresses = _parse(address)
+    negotiate = retry.hedge_after is not None and len(addresses) > 1
     targets = [
-        ConnectionId(each, spec.name, credentials, tls, server_name) for each in _parse(address)
+        ConnectionId(each, spec.name, credentials, tls, server_name, negotiate)
+        for each in addresses
     ]
     proxy = object.__new__(protocol)
     options = CallOptions(timeout, retry)

@@ -34,10 +34,19 @@ class RetryPolicy:
     max_delay: float = 5.0
     attempt_timeout: float | None = None
     """How long a server may stay silent before a call that is safe to repeat tries the next."""
+    hedge_after: float | None = None
+    """As `attempt_timeout`, but the call also keeps waiting for the silent server.
+
+    Any call, safe to repeat or not, passes over a server that takes this long to say hello.
+    """
+    until_deadline: tuple[type[RpcError], ...] = ()
+    """The errors that use up none of the `attempts`."""
 
     def __post_init__(self) -> None:
         if self.attempts is not None and self.attempts < 1:
             raise ValueError("attempts must be at least 1, or None to try until the deadline")
+        if self.hedge_after is not None and not self.hedge_after > 0:
+            raise ValueError("hedge_after must be a positive number of seconds, or None")
 
     def action(self, error: RpcError, method: MethodSpec) -> RetryAction:
         if isinstance(error, ConnectError | StandbyError):
@@ -52,6 +61,9 @@ class RetryPolicy:
         """Spread at random, so that the clients of a restarted server do not return together."""
         return Backoff(self.delay, self.max_delay).pause_after(earlier_pauses)
 
+
+DEFAULT_RETRY = RetryPolicy(until_deadline=(RetriableError,))
+"""Soon gives up on a server that is not there, but waits for one that is busy."""
 
 NO_RETRY = RetryPolicy(attempts=1)
 """Tries each address once."""

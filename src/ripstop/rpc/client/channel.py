@@ -46,7 +46,7 @@ class Channel:
                 return connection.call(call)
             except StaleConnectionError:
                 pass
-        return self.connect(call.attempt_deadline).call(call)
+        return self.connect(call.dial_deadline()).call(call)
 
     async def call_async(self, call: Call) -> bytes:
         loop = asyncio.get_running_loop()
@@ -56,7 +56,7 @@ class Channel:
         except StaleConnectionError:
             reply = None
         if connection is None or reply is None:
-            connection = await self._connect_async(loop, call.attempt_deadline)
+            connection = await self._connect_async(loop, call.dial_deadline())
             reply = connection.start(call)
         try:
             return await reply

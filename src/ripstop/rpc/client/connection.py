@@ -9,6 +9,7 @@ subclasses in `blocking` and `asynchronous` differ only in how a caller waits.
 - The first error closes it, and goes to every call that still waits.
 """
 
+import math
 import select
 import socket
 from abc import ABC, abstractmethod
@@ -55,11 +56,17 @@ class Call:
     caller_context: str | None
     deadline: float
     attempt_deadline: float
+    hedge_after: float = math.inf
+    """How long to wait for one server's connection or reply before another is tried."""
     retry_count: int = 0
+    attempts_used: int = 0
     sent_at: float = 0.0
     failures: tuple[RpcError, ...] = ()
     """The latest, one for each address."""
     may_have_run: bool = False
+
+    def dial_deadline(self) -> float:
+        return min(self.attempt_deadline, monotonic() + self.hedge_after)
 
 
 class StaleConnectionError(ConnectError):

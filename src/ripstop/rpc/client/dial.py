@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ripstop.rpc.errors import ConnectError, RemoteError, RpcError
 from ripstop.rpc.transport.address import Address
 from ripstop.rpc.transport.client_session import ClientSession
-from ripstop.rpc.transport.handshake import Credentials
+from ripstop.rpc.transport.handshake import Credentials, negotiated
 from ripstop.rpc.transport.tls import Tls
 
 
@@ -21,6 +21,11 @@ class ConnectionId:
     credentials: Credentials
     tls: ssl.SSLContext | None
     server_name: str | None
+    negotiate: bool = False
+    """Hear from the server before any call is sent, even under SIMPLE.
+
+    The kernel accepts connections for a frozen process, and a call sent there may yet run.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +47,9 @@ def dial(
     try:
         sock = _connect(address, settings.connect_timeout)
         server_name = target.server_name or address.host or "localhost"
+        handshake = target.credentials.handshake(address, target.protocol)
         session = ClientSession(
-            target.credentials.handshake(address, target.protocol),
+            negotiated(handshake) if target.negotiate else handshake,
             target.protocol,
             client_id,
             limit=settings.max_response_size,

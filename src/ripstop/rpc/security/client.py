@@ -13,7 +13,7 @@ import logging
 import re
 import socket
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import fnmatchcase
@@ -22,11 +22,11 @@ from ripstop.rpc.errors import AuthenticationError
 from ripstop.rpc.security.digest import DigestClient
 from ripstop.rpc.security.kerberos import KerberosLogin
 from ripstop.rpc.security.mechanism import Mechanism
-from ripstop.rpc.security.principals import HOST_PLACEHOLDER, Principal
+from ripstop.rpc.security.principals import HOST_PLACEHOLDER, Principal, parse_pattern
 from ripstop.rpc.security.protection import STRONGEST_FIRST, LevelsLike, as_levels
 from ripstop.rpc.security.tokens import Token
 from ripstop.rpc.transport.address import Address
-from ripstop.rpc.transport.handshake import ClientHandshake, Credentials, login_name
+from ripstop.rpc.transport.handshake import ClientHandshake, Credentials, login_name, negotiated
 from ripstop.rpc.transport.headers_pb2 import SaslAuth, SaslMessage, UserInformation
 
 log = logging.getLogger(__name__)
@@ -36,20 +36,23 @@ log = logging.getLogger(__name__)
 class TokenAuth(Credentials):
     """Authenticates with a token.
 
+    :param token: or a function, which is asked for the current one at each new connection.
     :param protection: the levels to accept, the favourite first.
     :param allow_simple: go on unauthenticated and unprotected if the server takes no tokens.
+    :param fallback: how to authenticate instead if the server takes no tokens.
     """
 
-    token: Token
+    token: Token | Callable[[], Token]
     _: KW_ONLY
     protection: LevelsLike = STRONGEST_FIRST
     allow_simple: bool = False
+    fallback: Credentials | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "protection", as_levels(self.protection))
 
     def handshake(self, address: Address, protocol: str) -> ClientHandshake:
-        return _TokenHandshake(self, address)
+        return _TokenHandshake(self, address, protocol)
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class KerberosAuth(Credentials):
     """Authenticates with Kerberos, to a server that must prove to be `server_principal`.
 
     :param server_principal: ``service/host@REALM``. ``_HOST`` stands for the host that is dialled,
-        and ``*`` for any text.
+        ``*`` for any text, and ``{a,b}`` for either.
     :param protection: the levels to accept, the favourite first.
     :param proxy_user: the user to act for, which the server must allow.
     :param allow_simple: go on unauthenticated and unprotected if the server has no Kerberos.
@@ -72,7 +75,8 @@ class KerberosAuth(Credentials):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "protection", as_levels(self.protection))
-        if Principal.parse(self.server_principal).host is None and self.server_principal != "*":
+        choices = parse_pattern(self.server_principal)
+        if any(each.host is None and "*" not in each.name for each in choices):
             raise ValueError(
                 f"the server's principal {self.server_principal!r} has no host part: "
                 "write it as service/_HOST@REALM"
@@ -162,12 +166,29 @@ class _TokenHandshake(_SaslHandshake):
     method = "TOKEN"
     mechanism_name = "DIGEST-MD5"
 
-    def __init__(self, auth: TokenAuth, address: Address) -> None:
+    def __init__(self, auth: TokenAuth, address: Address, protocol: str) -> None:
         super().__init__(address, allow_simple=auth.allow_simple)
         self._auth = auth
+        self._protocol = protocol
+        self._instead: ClientHandshake | None = None
+
+    def step(self, message: SaslMessage) -> SaslMessage | None:
+        first = self._mechanism is None and self._instead is None
+        offered = any(offer.method == self.method for offer in message.auths)
+        if first and not offered and self._auth.fallback:
+            self._instead = negotiated(self._auth.fallback.handshake(self._address, self._protocol))
+        if (instead := self._instead) is None:
+            return super().step(message)
+        answer = instead.step(message)
+        self.user, self.wrapper, self.complete = instead.user, instead.wrapper, instead.complete
+        return answer
 
     def _start(self, offer: SaslAuth) -> Mechanism:
-        token, uri = self._auth.token, f"{offer.protocol}/{offer.server_id}"
+        try:
+            token = self._auth.token() if callable(self._auth.token) else self._auth.token
+        except (OSError, ValueError) as error:
+            raise AuthenticationError(f"cannot read the token: {error}") from error
+        uri = f"{offer.protocol}/{offer.server_id}"
         return DigestClient(token.identifier, token.password, uri, as_levels(self._auth.protection))
 
     def _simple_user(self) -> UserInformation:
@@ -192,17 +213,18 @@ class _KerberosHandshake(_SaslHandshake):
 
     def _expected_server(self, offer: SaslAuth, default_realm: str) -> str:
         """The offer is unprotected, so it may only choose among the principals that we expect."""
-        pattern = Principal.parse(self._auth.server_principal)
-        realm = pattern.realm if pattern.realm and "*" not in pattern.realm else default_realm
-        claimed = str(Principal(offer.protocol, offer.server_id, realm))
-        pattern = pattern._replace(realm=pattern.realm or realm)
-        hosts = _names_of(self._address) if pattern.host == HOST_PLACEHOLDER else [""]
+        choices = parse_pattern(self._auth.server_principal)
         expected: set[str] = set()
-        for host in hosts:
-            principal = str(pattern.on_host(host))
-            if fnmatchcase(claimed, principal):
-                return claimed
-            expected.add(principal)
+        # The offer names no realm. Of several, Java would take the default one.
+        for pattern in sorted(choices, key=lambda each: each.realm not in (None, default_realm)):
+            literal = pattern.realm and not {*"*?["} & {*pattern.realm}
+            realm = pattern.realm if literal else default_realm
+            claimed = str(Principal(offer.protocol, offer.server_id, realm))
+            for host in _names_of(self._address) if pattern.host == HOST_PLACEHOLDER else [""]:
+                principal = str(pattern._replace(realm=pattern.realm or realm).on_host(host))
+                if fnmatchcase(claimed, principal):
+                    return claimed
+                expected.add(principal)
         raise AuthenticationError(
             f"the server says that it is {claimed}, but {' or '.join(sorted(expected))} is expected"
         )

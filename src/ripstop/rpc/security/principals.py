@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from ripstop.rpc.errors import AuthenticationError
 
 HOST_PLACEHOLDER = "_HOST"
+MAX_PATTERN_CHOICES = 1000
 
 _PRINCIPAL = re.compile(r"([^/@\\]+)(?:/([^/@\\]+))?(?:@([^/@\\]+))?")
 _RULE = re.compile(
@@ -39,6 +40,23 @@ class Principal(NamedTuple):
     def __str__(self) -> str:
         host = f"/{self.host}" if self.host else ""
         return self.name + host + (f"@{self.realm}" if self.realm else "")
+
+
+def parse_pattern(text: str) -> list[Principal]:
+    """One principal, perhaps with wildcards, for each choice among the pattern's ``{a,b}``."""
+    pending, choices = [text], []
+    while pending:
+        pattern = pending.pop()
+        if group := re.search(r"\{([^{}]*)\}", pattern):
+            before, after = pattern[: group.start()], pattern[group.end() :]
+            pending += [before + choice + after for choice in reversed(group[1].split(","))]
+        elif "{" in pattern or "}" in pattern:
+            raise ValueError(f"the braces in the principal {text!r} do not match")
+        else:
+            choices.append(Principal.parse(pattern))
+        if len(pending) + len(choices) > MAX_PATTERN_CHOICES:
+            raise ValueError(f"{text!r} has over {MAX_PATTERN_CHOICES} choices; use a * instead")
+    return choices
 
 
 @dataclass(frozen=True)

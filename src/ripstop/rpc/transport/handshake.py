@@ -10,10 +10,15 @@ import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from ripstop.rpc.errors import AccessControlError
+from ripstop.rpc.errors import AccessControlError, AuthenticationError
 from ripstop.rpc.transport.address import Address
 from ripstop.rpc.transport.caller import Caller, Peer
-from ripstop.rpc.transport.headers_pb2 import ConnectionContext, SaslMessage, UserInformation
+from ripstop.rpc.transport.headers_pb2 import (
+    ConnectionContext,
+    SaslAuth,
+    SaslMessage,
+    UserInformation,
+)
 
 
 class Wrapper(ABC):
@@ -44,6 +49,28 @@ class ClientHandshake:
     def step(self, message: SaslMessage) -> SaslMessage | None:
         """Takes the server's message and gives the answer, if any. Raises AuthenticationError."""
         raise NotImplementedError
+
+
+class _NegotiatedSimple(ClientHandshake):
+    """SIMPLE, agreed on by SASL, as Java's client does it when it holds a token."""
+
+    complete = False
+
+    def step(self, message: SaslMessage) -> SaslMessage | None:
+        if message.state == SaslMessage.SUCCESS:
+            self.complete = True
+            return None
+        if message.state != SaslMessage.NEGOTIATE:
+            raise AuthenticationError("the server sent a SASL message out of turn")
+        # A server that does not offer it answers with its own refusal.
+        self.complete = any(offer.method == "SIMPLE" for offer in message.auths)
+        simple = SaslAuth(method="SIMPLE", mechanism="")
+        return SaslMessage(state=SaslMessage.INITIATE, auths=[simple])
+
+
+def negotiated(handshake: ClientHandshake) -> ClientHandshake:
+    """The same authentication, in a form that begins with NEGOTIATE."""
+    return _NegotiatedSimple(handshake.user) if handshake.complete else handshake
 
 
 class Credentials(ABC):

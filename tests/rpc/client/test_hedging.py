@@ -1,0 +1,128 @@
+"""Telling a slow server from a frozen one, and a busy one from a dead one."""
+
+import pickle
+import socket
+import threading
+
+import pytest
+
+from ripstop import rpc
+from ripstop.rpc import errors
+from ripstop.rpc.security import ServerSecurity, TokenIssuer
+from tests.support.rpc_demo import Demo, builder, text, until, unused_address
+
+HEDGED = rpc.RetryPolicy(attempts=None, delay=0.001, max_delay=0.01, hedge_after=0.1)
+
+
+class Refusing:
+    def __init__(self, error, times=10**9):
+        self.error, self.times, self.calls = error, times, 0
+
+    def read(self, request):
+        self.calls += 1
+        if self.calls <= self.times:
+            raise self.error
+        return text("second")
+
+    block = read
+
+
+@pytest.fixture
+def frozen():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        yield listening.getsockname()
+
+
+def test_a_slow_server_runs_the_call_once_and_is_waited_for(start, service, invoke):
+    standby = Refusing(rpc.StandbyError("not me"))
+    addresses = [start(builder(each)).address for each in (service, standby)] + [unused_address()]
+
+    def answer_late():
+        until(lambda: service.deferred)
+        asked = standby.calls
+        until(lambda: standby.calls > asked + 3)
+        service.deferred["hello"].set_result(text("slow"))
+
+    threading.Thread(target=answer_late).start()
+    with rpc.get_proxy(Demo, addresses, retry=HEDGED) as proxy:
+        assert invoke(proxy.read, text()) == text("slow")
+        assert rpc.current_address(proxy) == addresses[0]
+    assert service.seen == ["hello"]
+
+
+def test_a_server_that_freezes_in_a_call_is_left_for_the_new_active(start, service, invoke):
+    second = Refusing(rpc.StandbyError("not yet"), times=3)
+    addresses = [start(builder(each)).address for each in (service, second)]
+    with rpc.get_proxy(Demo, addresses, retry=HEDGED) as proxy:
+        assert invoke(proxy.read, text()) == text("second")
+        assert rpc.current_address(proxy) == addresses[1]
+
+
+def test_the_new_actives_error_ends_the_wait(start, service):
+    second = Refusing(rpc.AccessControlError("no"))
+    addresses = [start(builder(each)).address for each in (service, second)]
+    with rpc.get_proxy(Demo, addresses, retry=HEDGED) as proxy:
+        with pytest.raises(rpc.AccessControlError):
+            proxy.read(text())
+        assert rpc.current_address(proxy) == addresses[1]
+
+
+def test_silent_servers_end_at_the_deadline(start, service, frozen, invoke):
+    addresses = [start(builder(service)).address, frozen]
+    with (
+        rpc.get_proxy(Demo, addresses, retry=HEDGED, timeout=0.3) as proxy,
+        pytest.raises((rpc.DeadlineExceededError, rpc.ConnectError)),
+    ):
+        invoke(proxy.read, text())
+
+
+def test_stopping_the_proxy_ends_a_hedged_call():
+    with rpc.get_proxy(Demo, [unused_address(), unused_address()], retry=HEDGED) as proxy:
+        future = proxy.read.future(text())
+    assert isinstance(future.exception(30), rpc.ConnectError)
+
+
+def test_a_call_that_cannot_be_repeated_is_never_sent_to_a_frozen_server(start, frozen, invoke):
+    with rpc.get_proxy(Demo, [frozen, start(builder()).address], retry=HEDGED) as proxy:
+        assert invoke(proxy.echo_inline, text()) == text()
+
+
+def test_negotiated_simple_is_accepted_or_refused_as_plain_simple_is(start):
+    def call(**options):
+        security = ServerSecurity(tokens=TokenIssuer(bytes(16)), **options)
+        addresses = [unused_address(), start(builder().security(security)).address]
+        with rpc.get_proxy(Demo, addresses, retry=HEDGED) as proxy:
+            return proxy.echo(text())
+
+    assert call(simple=True) == text()
+    with pytest.raises(rpc.AccessControlError, match="SIMPLE authentication is not enabled"):
+        call()
+
+
+def test_by_default_a_busy_server_is_waited_for(start):
+    with rpc.get_proxy(Demo, start(builder(Refusing(rpc.RetriableError("busy"), 4))).address) as p:
+        assert p.block(text()) == text("second")
+
+
+def test_an_observer_is_a_standby(start):
+    name = "org.apache.hadoop.ipc.ObserverRetryOnActiveException"
+    services = Refusing(rpc.RemoteError("a write", java_class=name)), Refusing(None, 0)
+    with rpc.get_proxy(Demo, [start(builder(each)).address for each in services]) as proxy:
+        assert proxy.block(text()) == text("second")
+
+
+def test_declaring_a_class_for_a_built_in_name_keeps_failover(start, monkeypatch):
+    monkeypatch.setattr(errors, "_BY_JAVA_CLASS", dict(errors._BY_JAVA_CLASS))
+
+    class Mine(rpc.RemoteError, java_class=rpc.StandbyError.java_class):
+        pass
+
+    addresses = [start(builder(Refusing(Mine("not me"), times))).address for times in (99, 0)]
+    with rpc.get_proxy(Demo, addresses) as proxy:
+        assert proxy.block(text()) == text("second")
+    with rpc.get_proxy(Demo, addresses[0], retry=rpc.NO_RETRY) as proxy:
+        error = proxy.block.future(text()).exception()
+    for each in error, pickle.loads(pickle.dumps(error)):
+        assert isinstance(each, Mine)
+        assert isinstance(each, rpc.StandbyError)
+        assert each.message == "not me"
