@@ -111,6 +111,20 @@ def test_the_configured_servers_fail_over(call, server, closed_port, tmp_path):
     assert json.loads(result.stdout)["node_action"] == "RESYNC"
 
 
+def test_a_users_own_protocol_passes_over_a_frozen_server(call, server, monkeypatch):
+    monkeypatch.setattr("ripstop.hadoop.proxy.HEDGE_AFTER", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        settings = {
+            "ha.enabled": "true",
+            "ha.rm-ids": "a,b",
+            "admin.address.a": rpc.Address(*frozen.getsockname()),
+            "admin.address.b": server.address,
+        }
+        overrides = " ".join(f"-D yarn.resourcemanager.{k}={v}" for k, v in settings.items())
+        result = call(f"conf {ECHO} --service yarn-admin {overrides}", '{"text": "hi"}')
+    assert json.loads(result.stdout) == {"text": "hi, alice"}
+
+
 def test_a_failed_call_exits_with_1(call, server, closed_port):
     results = {
         r"example.Unlucky: no \x1b[2J luck": call(f"{server.address} {ECHO}", '{"text": "fail"}'),
@@ -125,9 +139,9 @@ def test_a_failed_call_exits_with_1(call, server, closed_port):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("AT hive getTable", "not one of the built-in protocols (hdfs, tracker, yarn)"),
+        ("AT hive getTable", "not one of the built-in protocols (ha, hdfs, tracker, yarn)"),
         ("AT yarn get_applications", "did you mean getApplications?"),
-        ("AT hdfs delete", "there are: getFileInfo, getListing"),
+        ("AT hdfs delete", "getFileInfo, getListing"),
         ("AT hdfs getFileInfo {", "not JSON: Expecting property name"),
         ("AT hdfs getFileInfo []", "must be a JSON object"),
         ("AT hdfs getFileInfo", "lacks the required src"),
@@ -143,7 +157,7 @@ def test_a_failed_call_exits_with_1(call, server, closed_port):
         (f'conf {ECHO} {{"text":""}}', "no address for this protocol"),
         (f'AT {ECHO} {{"text":""}} -D hadoop.security.authentication=kerberos', "--server-princ"),
         ("AT x.Y echo --proto echo.proto -I imports", "Echo and Shout all have echo"),
-        ("AT x.Y echo --proto echo.proto", "text.proto: File not found"),
+        ("AT x.Y echo --proto echo.proto", "imports text.proto, which cannot be found; name each"),
         ("AT x.Y echo --proto broken.proto", "broken.proto:2:9"),
         ("AT x.Y echo --proto imports/text.proto", "declares no service"),
         ("AT x.Y echo --proto notes.txt", "--descriptor_set_out"),

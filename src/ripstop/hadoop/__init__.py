@@ -1,14 +1,25 @@
 """Hadoop's own protocols: YARN's node membership, and small YARN and HDFS clients."""
 
 from ripstop.hadoop.conf.configuration import Configuration
+from ripstop.hadoop.conf.services import ConfiguredService
 from ripstop.hadoop.errors import (
     ApplicationNotFoundError,
     AttemptNotFoundError,
     ConfigurationError,
     ContainerNotFoundError,
+    HealthCheckFailedError,
+    ServiceFailedError,
     YarnError,
 )
-from ripstop.hadoop.hdfs.client import FileStatus, FileType, HdfsClient
+from ripstop.hadoop.ha.client import (
+    AsyncHAServiceClient,
+    HAServiceClient,
+    HAServiceProtocol,
+    HAServiceState,
+    HAServiceStatus,
+)
+from ripstop.hadoop.hdfs.client import AsyncHdfsClient, FileStatus, FileType, HdfsClient
+from ripstop.hadoop.proxy import get_proxy
 from ripstop.hadoop.tracker.records import (
     ContainerStatus,
     MasterKey,
@@ -23,7 +34,7 @@ from ripstop.hadoop.tracker.records import (
 from ripstop.hadoop.tracker.rm_proxy import RMProxy
 from ripstop.hadoop.tracker.service import NodeListener, ResourceTrackerService, TrackedNode
 from ripstop.hadoop.tracker.updater import NodeStatusUpdater
-from ripstop.hadoop.yarn.client import YarnClient
+from ripstop.hadoop.yarn.client import AsyncYarnClient, YarnClient
 from ripstop.hadoop.yarn.records import (
     ApplicationId,
     AttemptId,
@@ -48,12 +59,16 @@ __all__ = [
     "ApplicationNotFoundError",
     "ApplicationReport",
     "ApplicationState",
+    "AsyncHAServiceClient",
+    "AsyncHdfsClient",
+    "AsyncYarnClient",
     "AttemptId",
     "AttemptNotFoundError",
     "AttemptReport",
     "AttemptState",
     "Configuration",
     "ConfigurationError",
+    "ConfiguredService",
     "ContainerId",
     "ContainerNotFoundError",
     "ContainerReport",
@@ -62,7 +77,12 @@ __all__ = [
     "FileStatus",
     "FileType",
     "FinalStatus",
+    "HAServiceClient",
+    "HAServiceProtocol",
+    "HAServiceState",
+    "HAServiceStatus",
     "HdfsClient",
+    "HealthCheckFailedError",
     "MasterKey",
     "NodeAction",
     "NodeHealth",
@@ -79,7 +99,9 @@ __all__ = [
     "Resource",
     "ResourceTracker",
     "ResourceTrackerService",
+    "ServiceFailedError",
     "TrackedNode",
     "YarnClient",
     "YarnError",
+    "get_proxy",
 ]

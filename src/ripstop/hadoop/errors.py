@@ -9,6 +9,16 @@ class ConfigurationError(ValueError):
     """A configuration file cannot be read, or lacks what the client needs."""
 
 
+class HealthCheckFailedError(
+    rpc.RemoteError, java_class="org.apache.hadoop.ha.HealthCheckFailedException"
+):
+    """A server of a highly available service finds itself unwell."""
+
+
+class ServiceFailedError(rpc.RemoteError, java_class="org.apache.hadoop.ha.ServiceFailedException"):
+    """The server could not change to the state that was asked for."""
+
+
 class YarnError(rpc.RemoteError, java_class=f"{_YARN}.YarnException"):
     """YARN refused the call. Java clients do not retry this class."""
 

@@ -6,8 +6,8 @@ import pytest
 
 from ripstop import rpc
 from ripstop.hadoop import Configuration, ConfigurationError
-from ripstop.hadoop.conf.credentials import credentials_for
-from ripstop.hadoop.conf.services import NAME_NODE, RESOURCE_MANAGER, RESOURCE_TRACKER
+from ripstop.hadoop.conf.credentials import JobCredentials, credentials_for
+from ripstop.hadoop.conf.services import HA_SERVICE, NAME_NODE, RESOURCE_MANAGER, RESOURCE_TRACKER
 from ripstop.rpc.security import (
     KerberosAuth,
     KerberosLogin,
@@ -27,6 +27,7 @@ YARN_HA = {
 }
 HDFS_HA = {
     "fs.defaultFS": "hdfs://main/",
+    "dfs.nameservices": "main",
     "dfs.ha.namenodes.main": "a,b",
     "dfs.namenode.rpc-address.main.a": "127.0.0.1:9000",
     "dfs.namenode.rpc-address.main.b": "127.0.0.2",
@@ -42,13 +43,14 @@ KERBEROS = {
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
-    for name in "HADOOP_PROXY_USER", "HADOOP_TOKEN_FILE_LOCATION":
+    for name in "HADOOP_PROXY_USER", "HADOOP_TOKEN", "HADOOP_TOKEN_FILE_LOCATION":
         monkeypatch.delenv(name, raising=False)
 
 
 def choose(service, settings, login=None):
     conf = Configuration(overrides=settings)
-    return credentials_for(conf, service, service.locate(conf), login)
+    chosen = credentials_for(conf, service, service.locate(conf), login)
+    return chosen.current() if isinstance(chosen, JobCredentials) else chosen
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,12 @@ def choose(service, settings, login=None):
         (NAME_NODE, {"fs.default.name": "nn:9000"}, None, "nn:9000"),
         (NAME_NODE, HDFS_HA, None, "127.0.0.1:9000 127.0.0.2:8020"),
         (NAME_NODE, HDFS_HA, "hdfs://archive", "old:8021"),
+        (NAME_NODE, HDFS_HA, "hdfs://main:8020/data", "127.0.0.1:9000 127.0.0.2:8020"),
+        (HA_SERVICE, HDFS_HA | YARN_HA, "main/b", "127.0.0.2:8020"),
+        (HA_SERVICE, HDFS_HA, "a", "127.0.0.1:9000"),
+        (HA_SERVICE, HDFS_HA | {"dfs.namenode.servicerpc-address.main.a": "nn:1"}, "a", "nn:1"),
+        (HA_SERVICE, YARN_HA, "b", "rm-b:8033"),
+        (HA_SERVICE, {}, "x:1", "x:1"),
         (NAME_NODE, HDFS_HA, "x,y:1", "x:8020 y:1"),
     ],
 )
@@ -82,6 +90,7 @@ def test_addresses(tmp_path, service, settings, target, addresses):
         (RESOURCE_MANAGER, YARN_HA | {f"{RM}.ha.rm-ids": "c"}, "hostname.c is not set"),
         (RESOURCE_MANAGER, {f"{RM}.hostname": "${master}"}, r"uses \${master}, which has no"),
         (RESOURCE_MANAGER, {f"{RM}.address": "rm:http"}, "is 'rm:http'; write HOST:PORT"),
+        (NAME_NODE, HDFS_HA | {"fs.defaultFS": "hdfs://main:9000"}, "a port to a name service"),
         (NAME_NODE, {}, "is 'file:///', which does not name an HDFS"),
         (NAME_NODE, {"fs.defaultFS": "viewfs://all"}, "does not name an HDFS"),
         (NAME_NODE, HDFS_HA | {"dfs.ha.namenodes.main": "c"}, "rpc-address.main.c is not set"),
@@ -149,7 +158,49 @@ def test_a_job_token_goes_only_to_its_own_service(tmp_path, monkeypatch, kind, s
     assert type(choose(NAME_NODE, HDFS_HA | KERBEROS)) is (TokenAuth if used else KerberosAuth)
 
 
-def test_a_missing_token_file_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setenv("HADOOP_TOKEN_FILE_LOCATION", str(tmp_path / "gone"))
-    with pytest.raises(ConfigurationError, match=r"HADOOP_TOKEN_FILE_LOCATION: .*gone"):
-        choose(NAME_NODE, HDFS_HA | KERBEROS)
+def test_hadoops_sources_of_tokens_in_its_order(tmp_path, monkeypatch, caplog):
+    tokens = [Token(bytes([n]), b"secret", NAME_NODE.token_kind, "ha-hdfs:main") for n in range(4)]
+    settings = HDFS_HA | KERBEROS
+    monkeypatch.setenv("HADOOP_TOKEN_FILE_LOCATION", f"{tmp_path}/gone, {tmp_path}/1,")
+    assert type(choose(NAME_NODE, settings)) is KerberosAuth
+    assert f"there is no file {tmp_path}/gone" in caplog.text
+
+    write_token_file(tmp_path / "0", tokens[:1])
+    settings["hadoop.token.files"] = f"{tmp_path}/0"
+    assert choose(NAME_NODE, settings).token == tokens[0]
+    write_token_file(tmp_path / "1", tokens[1:2])
+    assert choose(NAME_NODE, settings).token == tokens[1]
+    settings["hadoop.tokens"] = tokens[2].to_url_string()
+    assert choose(NAME_NODE, settings).token == tokens[2]
+    monkeypatch.setenv("HADOOP_TOKEN", tokens[3].to_url_string())
+    assert choose(NAME_NODE, settings).token == tokens[3]
+
+    monkeypatch.setenv("HADOOP_TOKEN", "garbled!")
+    with pytest.raises(ConfigurationError, match="HADOOP_TOKEN: not a Hadoop token"):
+        choose(NAME_NODE, settings)
+
+
+def test_an_unclear_ha_member_lists_the_choices():
+    for target in None, "a", "c":
+        with pytest.raises(ValueError, match="one of a, b, main/a, main/b"):
+            HA_SERVICE.locate(Configuration(overrides=HDFS_HA | YARN_HA), target)
+
+
+@pytest.mark.parametrize(
+    ("by_name", "hosts"), [("true", ["nn-1", "nn-2"]), ("false", ["127.0.0.1", "127.0.0.2"])]
+)
+def test_one_dns_name_for_all_name_nodes(monkeypatch, by_name, hosts):
+    def records(host, port, **_):
+        assert host == "all"
+        return [(0, 0, 0, "", (f"127.0.0.{n}", port)) for n in (1, 2)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", records)
+    monkeypatch.setattr(socket, "getnameinfo", lambda address, _: (f"nn-{address[0][-1]}", ""))
+    settings = HDFS_HA | {
+        "dfs.ha.namenodes.main": "a",
+        "dfs.namenode.rpc-address.main.a": "all:9000",
+        "dfs.client.failover.resolve-needed.main": "true",
+        "dfs.client.failover.resolver.useFQDN.main": by_name,
+    }
+    location = NAME_NODE.locate(Configuration(overrides=settings))
+    assert location.addresses == tuple(rpc.Address(host, 9000) for host in hosts)

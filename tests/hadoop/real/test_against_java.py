@@ -7,17 +7,19 @@ from pathlib import Path
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 
+from ripstop.hadoop import HAServiceProtocol
 from ripstop.hadoop.hdfs.client import ClientProtocolPB
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
 from ripstop.hadoop.yarn.client import ApplicationClientProtocolPB
 from tests.support.hadoop import JVM_FLAGS, classpath
-from tests.support.hadoop_admin import java_services
+from tests.support.hadoop_admin import HA_PROTOCOL, java_services
 from tests.support.hadoop_conf import ENVIRONMENT, EXPECTED, write_awkward_files
 from tests.support.peers import program
 
 pytestmark = pytest.mark.heavy
 
 PROTOCOLS = {
+    HA_PROTOCOL: HAServiceProtocol,
     "hdfs": ClientProtocolPB,
     "tracker": ResourceTrackerPB,
     "yarn": ApplicationClientProtocolPB,

@@ -121,6 +121,15 @@ def test_filters(cluster, yarn, application):
     assert found(tags="etl") == found(types="SHELL") == [application]
     assert found(users="bob", tags="etl") == found(queues="other") == []
     assert len(found(limit=1)) == 1
+    assert found(tags="ETL") == found(states="accepted") == [application]
+    assert found(states=["UNKNOWN", "FAILED"], limit=1) == [failed]
+    assert found(states=[hadoop.ApplicationState.UNKNOWN]) == found(limit=0) == []
+    for name in "states", "users", "queues", "types", "tags":
+        assert found(**{name: iter([])}) == []
+    for wrong in "BUSY", hadoop.FinalStatus.FAILED, [7]:
+        with pytest.raises(ValueError, match="is no ApplicationState"):
+            found(states=wrong)
+    assert yarn.nodes(states=[]) == yarn.nodes(states="UNKNOWN") == []
 
 
 def test_what_yarn_does_not_know(yarn, application):
@@ -137,6 +146,20 @@ def test_a_listing_of_several_pages(hdfs):
     assert [entry.name for entry in hdfs.listing("/")] == ["data", "private", "user"]
     assert hdfs.listing("/user/empty") == []
     assert hdfs.listing("/data/a") == [hdfs.status("/data/a")]
+
+
+async def test_the_asyncio_forms(cluster, hdfs, yarn, application):
+    conf = Configuration(cluster.conf_dir)
+    async with (
+        hadoop.AsyncHdfsClient.from_configuration(conf) as files,
+        hadoop.AsyncYarnClient.from_configuration(conf) as jobs,
+    ):
+        assert await files.listing(f"hdfs://{cluster.nn}/data") == list(hdfs.scan("hdfs:///data"))
+        assert await jobs.containers(application) == yarn.containers(application)
+        with pytest.raises(ValueError, match="hdfs://other is not this client's"):
+            await files.status("hdfs://other/data")
+        with pytest.raises(rpc.AuthenticationError, match="issues no tokens"):
+            await files.get_delegation_token()
 
 
 def test_file_status(hdfs):

@@ -1,15 +1,16 @@
 """Our clients on two ResourceManagers and two NameNodes, with Kerberos and privacy."""
 
 import asyncio
-import base64
 import json
 import subprocess
 import sys
 import time
+from datetime import UTC, datetime
 
 import pytest
+from google.protobuf.wrappers_pb2 import StringValue
 
-from ripstop import rpc
+from ripstop import hadoop, rpc
 from ripstop.hadoop import (
     Configuration,
     HdfsClient,
@@ -19,7 +20,7 @@ from ripstop.hadoop import (
     RMProxy,
     YarnClient,
 )
-from ripstop.rpc.security import KerberosAuth, KerberosLogin, Token, write_token_file
+from ripstop.rpc.security import KerberosAuth, KerberosLogin, write_token_file
 from tests.support.hadoop import (
     Cluster,
     hdfs_settings,
@@ -48,6 +49,7 @@ def cluster(tmp_path_factory, kdc):
     directory = tmp_path_factory.mktemp("secure")
     settings = yarn_settings("rm1", "rm2") | hdfs_settings(directory, "nn1", "nn2")
     settings |= kerberos_settings(kdc)
+    settings["dfs.namenode.state.context.enabled"] = "true"
     with Cluster(directory, settings, kdc) as cluster:
         cluster.start_resource_manager("rm1")
         cluster.start_resource_manager("rm2")
@@ -117,25 +119,65 @@ def test_a_wrong_setting_names_its_cause(cluster, kdc, alice, monkeypatch, key, 
         hdfs.status("/")
 
 
-def test_a_job_needs_only_its_delegation_tokens(cluster, tmp_path, monkeypatch):
+def test_a_job_needs_only_its_delegation_tokens(cluster, alice, tmp_path, monkeypatch):
     rm_addresses = [cluster.settings[f"yarn.resourcemanager.address.rm{n}"] for n in (1, 2)]
-    issued = {
-        "ha-hdfs:main": cluster.admins["nn2"].call("hdfs", "getDelegationToken", renewer="alice"),
-        ",".join(rm_addresses).replace("localhost", "127.0.0.1"): Admin(
-            rm_addresses[1], cluster.operator
-        ).call("yarn", "getDelegationToken", renewer="alice"),
+    monkeypatch.setenv("HADOOP_TOKEN_FILE_LOCATION", f"{tmp_path}/gone,{tmp_path}/tokens")
+    for kind, service, look, expected in [
+        (HdfsClient, "ha-hdfs:main", lambda hdfs: hdfs.listing("hdfs://main/data"), "report"),
+        (YarnClient, ",".join(rm_addresses), YarnClient.applications, "first"),
+    ]:
+        with kind.from_configuration(cluster.conf, login=alice) as owner:
+            first, second = (owner.get_delegation_token("alice") for _ in range(2))
+            assert first.service == service.replace("localhost", "127.0.0.1")
+            assert owner.renew_delegation_token(first) > datetime.now(UTC)
+            write_token_file(tmp_path / "tokens", [first])
+            with kind.from_configuration(cluster.conf) as job:
+                assert names(look(job)) == [expected]
+
+            owner.cancel_delegation_token(first)
+            with kind.from_configuration(cluster.conf) as job:
+                with pytest.raises(rpc.InvalidTokenError):
+                    look(job)
+                write_token_file(tmp_path / "tokens", [second])
+                assert names(look(job)) == [expected]
+
+
+class Groups(rpc.Protocol, name="org.apache.hadoop.tools.GetUserMappingsProtocol"):
+    @rpc.method(idempotent=True)
+    def get_groups_for_user(self, request: StringValue) -> StringValue: ...
+
+
+@pytest.mark.parametrize("pattern", [f"*@{REALM}", f"{{nn,hdfs}}/*@{REALM}"])
+def test_a_users_own_protocol(cluster, alice, pattern):
+    settings = {
+        "fs.defaultFS": "hdfs://main:8020",
+        "dfs.namenode.kerberos.principal.pattern": pattern,
+        "dfs.client.failover.resolve-needed.main": "true",
     }
-    tokens = [
-        Token(*(base64.b64decode(t[part]) for part in ("identifier", "password")), t["kind"], name)
-        for name, reply in issued.items()
-        for t in [reply["token"]]
-    ]
-    write_token_file(tmp_path / "tokens", tokens)
-    monkeypatch.setenv("HADOOP_TOKEN_FILE_LOCATION", str(tmp_path / "tokens"))
-    with HdfsClient.from_configuration(cluster.conf) as hdfs:
-        assert names(hdfs.listing("/data")) == ["report"]
-    with YarnClient.from_configuration(cluster.conf) as yarn:
-        assert names(yarn.applications()) == ["first"]
+    conf = Configuration(cluster.conf_dir, settings)
+    with hadoop.get_proxy(Groups, "hdfs", conf=conf, login=alice) as groups:
+        assert groups.get_groups_for_user(StringValue(value="root")).value == "root"
+
+
+def test_the_states_of_servers_and_a_write_that_meets_an_observer(cluster):
+    def server(name):
+        login = cluster.operator.login
+        return hadoop.HAServiceClient.from_configuration(cluster.conf, address=name, login=login)
+
+    for name, state in {"rm1": "STANDBY", "rm2": "ACTIVE", "nn2": "ACTIVE"}.items():
+        with server(name) as each:
+            each.monitor_health()
+            assert each.status().state.name == state
+    with server("nn1") as first:
+        first.transition_to_observer()
+        try:
+            assert first.status().state is hadoop.HAServiceState.OBSERVER
+            with pytest.raises(hadoop.ServiceFailedError):
+                first.transition_to_active()
+            both = [cluster.settings[f"{RPC_ADDRESS}.nn{n}"] for n in (1, 2)]
+            Admin(both, cluster.operator).make_directory("/written")
+        finally:
+            first.transition_to_standby()
 
 
 # Last, since it leaves the cluster changed.

@@ -78,7 +78,7 @@ async def test_a_failover_is_a_resync(address, tmp_path):
 
 
 async def test_a_frozen_server_is_passed_over(address, monkeypatch):
-    monkeypatch.setattr(RMProxy, "_attempt_timeout", 0.3)
+    monkeypatch.setattr("ripstop.hadoop.proxy.HEDGE_AFTER", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         async with (
             serving(address) as service,

@@ -8,10 +8,11 @@ import click
 from ripstop import rpc
 from ripstop.cli.output import BadInput, print_json
 from ripstop.hadoop import Configuration
+from ripstop.hadoop.conf.services import SERVICES, find_service
 from ripstop.hadoop.dynamic import target
 from ripstop.hadoop.dynamic.json_method import find_method
 from ripstop.hadoop.dynamic.proto_files import load_services
-from ripstop.hadoop.service_client import retry_policy
+from ripstop.hadoop.proxy import retry_policy
 from ripstop.plumbing.text import printable
 from ripstop.rpc.security import KerberosLogin
 
@@ -44,6 +45,12 @@ def _parse_settings(_: click.Context, __: click.Parameter, pairs: list[str]) -> 
 @click.option("--proto", type=_FILE, help="A .proto file or descriptor set with the service.")
 @click.option(
     "-I", "import_paths", type=_FOLDER, multiple=True, help="Where --proto finds its imports."
+)
+@click.option(
+    "--service",
+    "service_name",
+    type=click.Choice([*SERVICES]),
+    help="Whose addresses, principal and tokens a protocol from --proto uses.",
 )
 @click.option(
     "--protocol-version",
@@ -82,6 +89,7 @@ def call(
     request: str,
     proto: Path | None,
     import_paths: tuple[Path, ...],
+    service_name: str | None,
     protocol_version: int,
     settings: dict[str, str],
     keytab: Path | None,
@@ -98,7 +106,7 @@ def call(
     ADDRESS is HOST:PORT (several with commas fail over), unix:FILE, hdfs://NAMESERVICE, or
     `conf` for the servers in HADOOP_CONF_DIR, which also sets the security.
 
-    PROTOCOL is yarn, hdfs or tracker, or with --proto any protocol's name on the wire.
+    PROTOCOL is yarn, hdfs, ha or tracker, or with --proto any protocol's name on the wire.
 
     Exit status 1 means that the call failed.
 
@@ -118,11 +126,13 @@ def call(
         text = sys.stdin.buffer.read() if request == "-" else request
         message = chosen.parse_request(text)
         conf = Configuration.load(settings)
-        location = target.locate(conf, chosen.service, address)
+        service = find_service(service_name, chosen.protocol.spec.name, address)
+        location = target.locate(conf, service, address)
         login = KerberosLogin(principal, keytab) if principal or keytab else None
-        credentials = target.authenticate(conf, chosen.service, location, login, server_principal)
+        credentials = target.authenticate(conf, service, location, login, server_principal)
         servers = [*location.addresses]
-        retry = retry_policy(len(servers), attempt_timeout=timeout / len(servers))
+        # At a prompt, a lone server that is not there should be reported at once.
+        retry = retry_policy(len(servers), wait_for_restart=False)
         proxy = rpc.get_proxy(
             chosen.protocol,
             servers,

@@ -1,21 +1,38 @@
 """Choosing how to authenticate, as Hadoop's client does from its files and environment."""
 
 import os
-import socket
-from contextlib import suppress
+from dataclasses import dataclass
 
 from ripstop import rpc
 from ripstop.hadoop.conf.configuration import Configuration
+from ripstop.hadoop.conf.job_tokens import JobTokens
 from ripstop.hadoop.conf.services import Location, Service
-from ripstop.hadoop.errors import ConfigurationError
-from ripstop.rpc.security import (
-    KerberosAuth,
-    KerberosLogin,
-    Protection,
-    Token,
-    TokenAuth,
-    read_token_file,
-)
+from ripstop.rpc.security import KerberosAuth, KerberosLogin, Protection, TokenAuth
+from ripstop.rpc.transport.handshake import ClientHandshake
+
+
+@dataclass(frozen=True)
+class JobCredentials(rpc.Credentials):
+    """At each new connection, the job's token if it has one and the server takes tokens."""
+
+    tokens: JobTokens
+    otherwise: rpc.Credentials | None
+    protection: tuple[Protection, ...]
+    allow_simple: bool
+
+    def handshake(self, address: rpc.Address, protocol: str) -> ClientHandshake:
+        return self.current().handshake(address, protocol)
+
+    def current(self) -> rpc.Credentials:
+        if token := self.tokens.current():
+            return TokenAuth(
+                token,
+                protection=self.protection,
+                allow_simple=self.allow_simple,
+                fallback=self.otherwise,
+            )
+        assert self.otherwise, "there was a token at the start, and the last one is kept"
+        return self.otherwise
 
 
 def credentials_for(
@@ -27,11 +44,35 @@ def credentials_for(
         raise conf.error(
             "hadoop.security.authentication", "is simple, so a Kerberos login would go unused"
         )
-    if not kerberos:
-        return simple_user()
-    if login is None and (token := _job_token(service, location)):
-        return TokenAuth(token, protection=protection(conf), allow_simple=_may_fall_back(conf))
-    return kerberos_auth(conf, service.principal(conf), login)
+
+    def own() -> rpc.Credentials:
+        if not kerberos:
+            return simple_user()
+        return kerberos_auth(conf, _server_principal(conf, location.principal_key), login)
+
+    if login or not service.token_kind:
+        return own()
+    tokens = JobTokens(conf, service.token_kind, location)
+    if not tokens.may_appear:
+        return own()
+    try:
+        otherwise = own()
+    except ValueError:
+        # A job with a token need not know the server's principal.
+        if not tokens.current():
+            raise
+        otherwise = None
+    return JobCredentials(tokens, otherwise, protection(conf), _may_fall_back(conf))
+
+
+def _server_principal(conf: Configuration, key: str) -> str:
+    if not key:
+        raise ValueError(
+            "Kerberos needs the server's name for this protocol: say which service speaks it "
+            "(--service, or --server-principal), or set hadoop.security.authentication=simple"
+        )
+    # HDFS's default pattern is *, which would let any principal of the realm pose as the NameNode.
+    return conf.get(f"{key}.pattern") or conf.require(key, "a name such as service/_HOST@REALM")
 
 
 def uses_kerberos(conf: Configuration) -> bool:
@@ -75,26 +116,3 @@ def _proxy_user() -> str | None:
 
 def _may_fall_back(conf: Configuration) -> bool:
     return conf.get_bool("ipc.client.fallback-to-simple-auth-allowed")
-
-
-def _job_token(service: Service, location: Location) -> Token | None:
-    path = os.environ.get("HADOOP_TOKEN_FILE_LOCATION")
-    if not path:
-        return None
-    try:
-        tokens = [token for token in read_token_file(path) if token.kind == service.token_kind]
-    except (OSError, ValueError) as error:
-        raise ConfigurationError(f"HADOOP_TOKEN_FILE_LOCATION: {error}") from None
-    names = _token_names(location) if tokens else set()
-    # A token of highly available ResourceManagers lists them all.
-    return next((token for token in tokens if names & {*token.service.split(",")}), None)
-
-
-def _token_names(location: Location) -> set[str]:
-    """A token names its server by host or, which is Hadoop's default, by IP address."""
-    names = {location.logical_name} - {""}
-    for address in location.addresses:
-        names.add(f"{address.host.lower()}:{address.port}")
-        with suppress(OSError, UnicodeError):
-            names.add(f"{socket.gethostbyname(address.host)}:{address.port}")
-    return names

@@ -8,18 +8,20 @@ from typing import Any, cast
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.descriptor_pb2 import MethodOptions
 from google.protobuf.message import Message
 
 from ripstop import rpc
-from ripstop.hadoop.conf.services import NAME_NODE, RESOURCE_MANAGER, RESOURCE_TRACKER, Service
+from ripstop.hadoop.ha.client import HAServiceProtocol
 from ripstop.hadoop.hdfs.client import ClientProtocolPB
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
 from ripstop.hadoop.yarn.client import ApplicationClientProtocolPB
 
-_BUILT_IN: dict[str, tuple[type[rpc.Protocol], Service]] = {
-    "hdfs": (ClientProtocolPB, NAME_NODE),
-    "tracker": (ResourceTrackerPB, RESOURCE_TRACKER),
-    "yarn": (ApplicationClientProtocolPB, RESOURCE_MANAGER),
+_BUILT_IN: dict[str, type[rpc.Protocol]] = {
+    "ha": HAServiceProtocol,
+    "hdfs": ClientProtocolPB,
+    "tracker": ResourceTrackerPB,
+    "yarn": ApplicationClientProtocolPB,
 }
 
 
@@ -27,8 +29,6 @@ _BUILT_IN: dict[str, tuple[type[rpc.Protocol], Service]] = {
 class JsonMethod:
     protocol: type[rpc.Protocol]
     spec: rpc.MethodSpec
-    service: Service | None
-    """Which of Hadoop's services speaks the protocol, if we know."""
 
     def parse_request(self, text: str | bytes) -> Message:
         """Takes protobuf's JSON form, with field names as declared or in lowerCamelCase."""
@@ -62,11 +62,13 @@ def find_method(
     version: int = 1,
 ) -> JsonMethod:
     """Looks in `services` if there are any, and else in the built-in protocols."""
-    protocol, service = _built_in(protocol_name)
+    protocol = _built_in(protocol_name)
     if services:
         wire_name = protocol.spec.name if protocol else protocol_name
         declared = _choose_service(services, wire_name, method_name)
-        protocol = rpc.protocol_from_service(declared, name=wire_name, version=version)
+        protocol = rpc.protocol_from_service(
+            declared, name=wire_name, version=version, idempotent=_repeatable(declared, protocol)
+        )
     elif protocol is None:
         raise ValueError(
             f"{protocol_name!r} is not one of the built-in protocols ({', '.join(_BUILT_IN)}); "
@@ -77,14 +79,23 @@ def find_method(
     methods = {method.name: method for method in protocol.spec.methods}
     if method_name not in methods:
         raise _no_such_method(method_name, [*methods])
-    return JsonMethod(protocol, methods[method_name], service)
+    return JsonMethod(protocol, methods[method_name])
 
 
-def _built_in(name: str) -> tuple[type[rpc.Protocol], Service] | tuple[None, None]:
-    for alias, (protocol, service) in _BUILT_IN.items():
-        if name in (alias, protocol.spec.name):
-            return protocol, service
-    return None, None
+def _built_in(name: str) -> type[rpc.Protocol] | None:
+    known = (each for alias, each in _BUILT_IN.items() if name in (alias, each.spec.name))
+    return next(known, None)
+
+
+def _repeatable(service: ServiceDescriptor, built_in: type[rpc.Protocol] | None) -> list[str]:
+    """The methods that the file marks as safe to repeat, or that we know to be."""
+    known = {each.name for each in built_in.spec.methods if each.repeatable} if built_in else ()
+    return [
+        method.name
+        for method in service.methods
+        if method.name in known
+        or method.GetOptions().idempotency_level != MethodOptions.IDEMPOTENCY_UNKNOWN
+    ]
 
 
 def _choose_service(

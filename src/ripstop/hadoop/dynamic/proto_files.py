@@ -1,6 +1,7 @@
 """Reading a user's protobuf services, from ``.proto`` files or compiled descriptor sets."""
 
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
+
+_MAX_ERROR_LINES = 10
 
 
 def load_services(path: Path, import_paths: Sequence[Path] = ()) -> list[ServiceDescriptor]:
@@ -45,8 +48,21 @@ def _compile(path: Path, import_paths: Sequence[Path]) -> bytes:
         ]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode:
-            raise ValueError(f"{path} does not compile:\n{result.stderr.strip()}")
+            raise ValueError(_explain(path, result.stderr))
         return output.read_bytes()
+
+
+def _explain(path: Path, errors: str) -> str:
+    """After a missing import, protoc also reports every type that the import would have defined."""
+    if missing := dict.fromkeys(re.findall(r"^(.+): File not found\.$", errors, re.MULTILINE)):
+        return (
+            f"{path} imports {', '.join(missing)}, which cannot be found; "
+            "name each folder that holds its imports with -I FOLDER"
+        )
+    lines = errors.strip().splitlines()
+    if len(lines) > _MAX_ERROR_LINES:
+        lines[_MAX_ERROR_LINES:] = [f"and {len(lines) - _MAX_ERROR_LINES} more lines"]
+    return "\n".join([f"{path} does not compile:", *lines])
 
 
 def _protoc() -> list[str]:

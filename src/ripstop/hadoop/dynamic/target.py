@@ -12,36 +12,25 @@ from ripstop.rpc.security import KerberosLogin
 CONFIGURED = "conf"
 
 
-def locate(conf: Configuration, service: Service | None, address: str) -> Location:
+def locate(conf: Configuration, service: Service, address: str) -> Location:
     """:param address: HOST:PORT or a list of them, unix:FILE, hdfs://NAME, or `CONFIGURED`."""
-    if address.startswith("unix:"):
-        return Location((rpc.Address.parse(address),))
     if address.startswith("hdfs://"):
         return NAME_NODE.locate(conf, address)
-    if service:
-        return service.locate(conf, None if address == CONFIGURED else address)
-    if address == CONFIGURED:
-        raise ValueError("the configuration has no address for this protocol; give HOST:PORT")
-    return Location(tuple(map(rpc.Address.parse, address.split(","))))
+    if address.startswith("unix:"):
+        return Location((rpc.Address.parse(address),), service.principal_key)
+    return service.locate(conf, None if address == CONFIGURED else address)
 
 
 def authenticate(
     conf: Configuration,
-    service: Service | None,
+    service: Service,
     location: Location,
     login: KerberosLogin | None,
     server_principal: str | None,
 ) -> rpc.Credentials:
     if server_principal:
         return credentials.kerberos_auth(conf, server_principal, login)
-    if service:
-        return credentials.credentials_for(conf, service, location, login)
-    if login or credentials.uses_kerberos(conf):
-        raise ValueError(
-            "Kerberos needs the server's name for this protocol: give --server-principal, "
-            "or call without Kerberos by -D hadoop.security.authentication=simple"
-        )
-    return credentials.simple_user()
+    return credentials.credentials_for(conf, service, location, login)
 
 
 def tls_context(trusted: Path, certificate: Path | None, key: Path | None) -> ssl.SSLContext:

@@ -20,8 +20,7 @@ class RMProxy(ServiceClient[ResourceTrackerPB]):
 
     _protocol = ResourceTrackerPB
     _service = RESOURCE_TRACKER
-    # A node that waited long for a frozen server would expire on the one that took over.
-    _attempt_timeout = 5.0
+    _waits_for_restart = False  # The updater does, and logs the outage.
 
     async def register_node_manager(
         self, request: RegisterNodeManagerRequest

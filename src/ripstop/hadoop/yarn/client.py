@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 from ripstop import rpc
 from ripstop.hadoop.conf.services import RESOURCE_MANAGER
+from ripstop.hadoop.delegation import DelegationTokenClient, DelegationTokenProtocol
 from ripstop.hadoop.fields import read_text, read_time
-from ripstop.hadoop.service_client import ServiceClient
+from ripstop.hadoop.service_client import BlockingClient, blocking
 from ripstop.hadoop.yarn import client_pb2 as pb
 from ripstop.hadoop.yarn import translate
+from ripstop.hadoop.yarn.filters import read_names, read_states, state_names
 from ripstop.hadoop.yarn.records import ApplicationId, AttemptId, ContainerId, ContainerState
 from ripstop.hadoop.yarn.reports import (
     ApplicationReport,
@@ -20,11 +22,15 @@ from ripstop.hadoop.yarn.reports import (
     NodeState,
 )
 
+_LOWER_CASE_TAGS = "yarn.resourcemanager.application-tag-based-placement.force-lowercase"
+
 
 class ApplicationClientProtocolPB(
-    rpc.Protocol, name="org.apache.hadoop.yarn.api.ApplicationClientProtocolPB", version=1
+    DelegationTokenProtocol,
+    name="org.apache.hadoop.yarn.api.ApplicationClientProtocolPB",
+    version=1,
 ):
-    """The reading half of YARN's ApplicationClientProtocol, on the wire."""
+    """YARN's ApplicationClientProtocol, on the wire."""
 
     @rpc.method(idempotent=True)
     def get_applications(self, request: pb.GetApplicationsRequest) -> pb.GetApplicationsResponse:
@@ -57,73 +63,106 @@ class ApplicationClientProtocolPB(
         raise NotImplementedError
 
 
-class YarnClient(ServiceClient[ApplicationClientProtocolPB]):
-    """Blocking and read-only; safe to share among threads. An id may be given as its text."""
+class AsyncYarnClient(DelegationTokenClient[ApplicationClientProtocolPB]):
+    """An id may be given as its text, and so may a state."""
 
     _protocol = ApplicationClientProtocolPB
     _service = RESOURCE_MANAGER
 
-    def applications(
+    async def applications(
         self,
         *,
-        states: Iterable[ApplicationState] = (),
-        users: str | Iterable[str] = (),
-        queues: str | Iterable[str] = (),
-        types: str | Iterable[str] = (),
-        tags: str | Iterable[str] = (),
+        states: ApplicationState | str | Iterable[ApplicationState | str] | None = None,
+        users: str | Iterable[str] | None = None,
+        queues: str | Iterable[str] | None = None,
+        types: str | Iterable[str] | None = None,
+        tags: str | Iterable[str] | None = None,
         limit: int | None = None,
     ) -> list[ApplicationReport]:
-        """Those that pass every filter given, by matching any of its values."""
+        """Those that pass every filter given, by matching any of its values; so none if empty."""
+        if limit is not None and limit < 0:
+            raise ValueError(f"limit cannot be negative, as {limit} is; leave it out to get all")
+        wanted = read_states(ApplicationState, states)
+        users, queues, types, tags = map(read_names, (users, queues, types, tags))
+        if [] in (wanted, users, queues, types, tags):
+            return []
+        if tags and self._conf.get_bool(_LOWER_CASE_TAGS):
+            # Java's client lowers the tags that it submits. Others, and the server, do not.
+            tags = [*tags, *(tag.lower() for tag in tags)]
         request = pb.GetApplicationsRequest(
-            application_states=[pb.ApplicationReport.State.Value(state.name) for state in states],
-            users=_as_iterable(users),
-            queues=_as_iterable(queues),
-            application_types=_as_iterable(types),
-            application_tags=_as_iterable(tags),
-            limit=limit,
+            application_states=map(pb.ApplicationReport.State.Value, state_names(wanted)),
+            users=users,
+            queues=queues,
+            application_types=types,
+            application_tags=tags,
+            limit=None if ApplicationState.UNKNOWN in (wanted or ()) else limit,
         )
-        return [*map(_read_application, self._proxy.get_applications(request).applications)]
+        reply = await self._call(self._proxy.get_applications, request)
+        reports = map(_read_application, reply.applications)
+        return [report for report in reports if wanted is None or report.state in wanted][:limit]
 
-    def application(self, application: ApplicationId | str) -> ApplicationReport:
+    async def application(self, application: ApplicationId | str) -> ApplicationReport:
         request = pb.GetApplicationReportRequest(
             application_id=translate.write_application_id(_application_id(application))
         )
-        return _read_application(self._proxy.get_application_report(request).application_report)
+        reply = await self._call(self._proxy.get_application_report, request)
+        return _read_application(reply.application_report)
 
-    def attempts(self, application: ApplicationId | str) -> list[AttemptReport]:
+    async def attempts(self, application: ApplicationId | str) -> list[AttemptReport]:
         request = pb.GetApplicationAttemptsRequest(
             application_id=translate.write_application_id(_application_id(application))
         )
-        reply = self._proxy.get_application_attempts(request)
+        reply = await self._call(self._proxy.get_application_attempts, request)
         return [*map(_read_attempt, reply.application_attempts)]
 
-    def containers(self, owner: ApplicationId | AttemptId | str) -> list[ContainerReport]:
+    async def containers(self, owner: ApplicationId | AttemptId | str) -> list[ContainerReport]:
         """The live containers of an attempt, or of an application's current attempt."""
         if isinstance(owner, str) and owner.startswith("appattempt"):
             owner = AttemptId.parse(owner)
-        attempt = owner if isinstance(owner, AttemptId) else self.application(owner).current_attempt
+        attempt = (
+            owner
+            if isinstance(owner, AttemptId)
+            else (await self.application(owner)).current_attempt
+        )
         if attempt is None:
             return []
         request = pb.GetContainersRequest(
             application_attempt_id=translate.write_attempt_id(attempt)
         )
-        return [*map(_read_container, self._proxy.get_containers(request).containers)]
+        reply = await self._call(self._proxy.get_containers, request)
+        return [*map(_read_container, reply.containers)]
 
-    def container(self, container: ContainerId | str) -> ContainerReport:
+    async def container(self, container: ContainerId | str) -> ContainerReport:
         if isinstance(container, str):
             container = ContainerId.parse(container)
         request = pb.GetContainerReportRequest(container_id=translate.write_container_id(container))
-        return _read_container(self._proxy.get_container_report(request).container_report)
+        reply = await self._call(self._proxy.get_container_report, request)
+        return _read_container(reply.container_report)
 
-    def nodes(self, *, states: Iterable[NodeState] = ()) -> list[NodeReport]:
+    async def nodes(
+        self, *, states: NodeState | str | Iterable[NodeState | str] | None = None
+    ) -> list[NodeReport]:
+        wanted = read_states(NodeState, states)
         request = pb.GetClusterNodesRequest(
-            node_states=[pb.NodeReport.State.Value(state.name) for state in states]
+            node_states=map(pb.NodeReport.State.Value, state_names(wanted))
         )
-        return [*map(_read_node, self._proxy.get_cluster_nodes(request).node_reports)]
+        reply = await self._call(self._proxy.get_cluster_nodes, request)
+        reports = map(_read_node, reply.node_reports)
+        return [report for report in reports if wanted is None or report.state in wanted]
 
 
-def _as_iterable(values: str | Iterable[str]) -> Iterable[str]:
-    return [values] if isinstance(values, str) else values
+class YarnClient(BlockingClient[ApplicationClientProtocolPB], of=AsyncYarnClient):
+    """The blocking form of `AsyncYarnClient`; safe to share among threads."""
+
+    applications = blocking(AsyncYarnClient.applications)
+    application = blocking(AsyncYarnClient.application)
+    attempts = blocking(AsyncYarnClient.attempts)
+    containers = blocking(AsyncYarnClient.containers)
+    container = blocking(AsyncYarnClient.container)
+    nodes = blocking(AsyncYarnClient.nodes)
+    get_delegation_token = blocking(AsyncYarnClient.get_delegation_token)
+    renew_delegation_token = blocking(AsyncYarnClient.renew_delegation_token)
+    cancel_delegation_token = blocking(AsyncYarnClient.cancel_delegation_token)
 
 
 def _application_id(application: ApplicationId | str) -> ApplicationId:

@@ -44,7 +44,7 @@ def container_labels(yarn: YarnClient, container: ContainerId) -> dict[str, str]
 
 def connect_as_node_manager(conf: Configuration, account: str) -> YarnClient:
     """It waits a while for a ResourceManager that is restarting or failing over."""
-    retry = rpc.RetryPolicy(attempts=None, max_delay=1.0, attempt_timeout=_TIMEOUT / 3)
+    retry = rpc.RetryPolicy(attempts=None, max_delay=1.0, hedge_after=_TIMEOUT / 6)
     options = rpc.ProxyOptions(timeout=_TIMEOUT, retry=retry)
     if not uses_kerberos(conf):
         options["credentials"] = rpc.SimpleUser(account)

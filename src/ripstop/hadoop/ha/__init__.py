@@ -1,0 +1,1 @@
+"""HAServiceProtocol: the state of one NameNode or ResourceManager, and changing it."""
