@@ -74,7 +74,9 @@ def _as_database_errors(path: Path, form: Format) -> Iterator[None]:
             raise DatabaseError(
                 f"{path} is in use by another process: stop it, or choose another --data"
             ) from error
-        raise DatabaseError(f"cannot open {path}: {error}") from error
+        is_writable = os.access(path.parent, os.W_OK)
+        reason = error if is_writable else f"{error}; make its folder writable"
+        raise DatabaseError(f"cannot open {path}: {reason}") from error
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         raise Damaged(path, str(error), form) from error
     except OSError as error:

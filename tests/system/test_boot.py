@@ -69,6 +69,7 @@ def test_the_rules_come_back_from_folders_that_cannot_be_written(box):
     assert box.run("restore-rules") == "the saved rules are in force again\n"
     box.expect(80)
     assert "already" in box.run("restore-rules")
+    assert "make its folder writable" in box.run(f"up --config /dev/null --data {box.data}", 2)
 
 
 def test_up_boots_before_the_network_and_adds_no_revision(box):

@@ -90,6 +90,16 @@ def test_join_changes_nothing_while_a_workloads_address_is_taken(box):
     assert passes(box.outside, web, 8080)
 
 
+def test_join_waits_until_the_cluster_polices_the_workloads_too(box):
+    box.start("up")
+    run_workload(box)
+    _, cluster = box.start_controller("cluster", "--listen 0.0.0.0:7643")
+    join = joining(box, cluster)
+    assert "default/web: no policy of the cluster's selects its ingress" in join(2)
+    box.admin("apply -f -", cluster, stdin=WEB)
+    assert "run: ripstop agent" in join()
+
+
 def test_an_empty_controller_opens_nothing_until_it_is_meant(box):
     up = box.start("up")
     web = run_workload(box)

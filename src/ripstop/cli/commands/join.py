@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from ripstop import rpc
-from ripstop.agent.attach.kept_claims import KeptClaims
+from ripstop.agent.sync.handover import hand_over_workloads
 from ripstop.cli import units
 from ripstop.cli.commands import agent
 from ripstop.cli.connection import as_messages
@@ -26,7 +26,6 @@ from ripstop.daemons.host_addresses import uplink_addresses
 from ripstop.daemons.restore import find_state
 from ripstop.kernel.lock import running_agent
 from ripstop.plumbing.text import printable
-from ripstop.protocols.hosts import HostsProtocol
 from ripstop.protocols.renewal import renew
 from ripstop.protocols.target import Target
 from ripstop.protocols.trust.files import CredentialsError, CredentialsFile
@@ -90,7 +89,7 @@ def command(
             if labels and not addresses:
                 addresses = uplink_addresses(rpc.Address.parse(servers[0]).host)
             join(servers, token, name, path, labels, addresses)
-        asyncio.run(_hand_over_workloads(data, Target.secured(servers, path), name))
+        _hand_over_workloads(data, Target.secured(servers, path), name)
     is_staged = bool(labels) and not member
     started = start and _start_agent(restart=not member)
     if as_json:
@@ -140,19 +139,11 @@ def _require_settings_carried_over() -> None:
         )
 
 
-async def _hand_over_workloads(data: Path, target: Target, name: str) -> None:
-    """Has the cluster take over the running workloads, while `up` still serves them."""
-    kept = KeptClaims(find_state(data).claims)
-    links = [link for _, link in socket.if_nameindex()]
-    hosts = rpc.get_proxy(HostsProtocol, list(target.addresses), **target.proxy_options)
-    try:
-        await kept.claim_again(hosts, name, links)
-    finally:
-        rpc.stop_proxy(hosts)
-    if kept.refusals:
+def _hand_over_workloads(data: Path, target: Target, name: str) -> None:
+    if obstacles := asyncio.run(hand_over_workloads(find_state(data), target, name)):
         lines = [
             f"joined as {name}, but left the host as it was: the cluster cannot take over",
-            *(f"  {refusal}" for refusal in kept.refusals.values()),
+            *(f"  {obstacle}" for obstacle in obstacles),
             "Correct that or stop those workloads, then run this command again.",
         ]
         raise BadInput("\n".join(map(printable, lines)))
