@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ripstop.agent.callbacks import Callbacks
+from ripstop.agent.connections import ConnectionManager
 from ripstop.agent.endpoints.ipvs import IpvsManager
 from ripstop.agent.endpoints.manager import EndpointManager
 from ripstop.agent.endpoints.status import EndpointID, Status, StatusReporter
@@ -67,6 +68,7 @@ class Engine:
             FailsafeManager(kernel.rules),
             ForwardingManager(kernel, callbacks, settings),
             PublishedPortManager(kernel, callbacks),
+            ConnectionManager(kernel),
             self._overlay,
             self._names,
         ]

@@ -1,9 +1,30 @@
-"""How our part of the packet mark is shared out."""
+"""How our part of the packet mark, and of the connection's mark, is shared out."""
 
 import zlib
 from collections.abc import Iterable
 
 FLAG_BITS = 5
+_MAX_STAMP_BITS = 11
+
+
+def _spread(number: int, bits: Iterable[int]) -> int:
+    return sum(bit for place, bit in enumerate(bits) if number >> place & 1)
+
+
+class ConnectionMarks:
+    """One bit says that conntrack has the ends the wrong way round; the rest hold a stamp."""
+
+    def __init__(self, bits: list[int]) -> None:
+        self.reversed = bits[-1]
+        self._counter = bits[:-1][-_MAX_STAMP_BITS:]
+        self.stamp_mask = sum(self._counter)
+        self.generations = 1 << len(self._counter) - 1 if len(self._counter) > 1 else 0
+        """0 if the mask has no room for a stamp."""
+        self.stamped = self._counter.pop(max(0, len(self._counter) - 4)) if self._counter else 0
+        """Set in every stamp. By default it is 0x800000, which tells ours from Tailscale's."""
+
+    def stamp(self, generation: int) -> int:
+        return self.stamped | _spread(generation, self._counter)
 
 
 class Marks:
@@ -18,6 +39,8 @@ class Marks:
         self.tunnel = self.passed
         """Borrowed between prerouting and the choice of a route, when no policy is being walked."""
         self.flags = sum(bits[-FLAG_BITS:])
+        self.connection = ConnectionMarks(bits[: 1 - FLAG_BITS])
+        """Without the flags that last between hooks, as a program may copy it to the packet."""
         self._endpoint_bits = bits[:-FLAG_BITS]
         self.endpoint = sum(self._endpoint_bits)
         self.no_endpoint = self.endpoint
@@ -32,7 +55,4 @@ class Marks:
             while slot in owners:
                 slot = (slot + 1) % self.capacity
             owners[slot] = interface
-        return {interface: self._spread(slot + 1) for slot, interface in owners.items()}
-
-    def _spread(self, number: int) -> int:
-        return sum(bit for place, bit in enumerate(self._endpoint_bits) if number >> place & 1)
+        return {name: _spread(slot + 1, self._endpoint_bits) for slot, name in owners.items()}

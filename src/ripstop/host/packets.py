@@ -9,6 +9,8 @@ from ripstop.host.addresses import Family
 TCP, UDP, SCTP, IPIP = 6, 17, 132, 4
 ICMP: dict[Family, int] = {4: 1, 6: 58}
 PORT_PROTOCOLS = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
+FIRST_EPHEMERAL_PORT = 32768
+"""Linux gives clients their ports from here up, and other systems from higher still."""
 
 _INTERFACE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@=-]{0,14}")
 

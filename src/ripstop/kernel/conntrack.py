@@ -1,26 +1,33 @@
 """The kernel's table of connections."""
 
-import errno
 import socket
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from ripstop.kernel.netlink import codec
 from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
 from ripstop.kernel.netlink.codec import NFGENMSG
 
-NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE = 1, 1, 2
+NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_NEW, IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE = 1, 0, 1, 2
 CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_PROTOINFO, CTA_ID, CTA_ZONE = 1, 2, 4, 12, 18
+CTA_TIMEOUT, CTA_MARK, CTA_MARK_MASK = 7, 8, 21
 CTA_TUPLE_IP, CTA_TUPLE_PROTO = 1, 2
 CTA_IP_V4_SRC, CTA_IP_V4_DST, CTA_IP_V6_SRC, CTA_IP_V6_DST = 1, 2, 3, 4
 CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT = 1, 2, 3
 CTA_PROTOINFO_TCP, CTA_PROTOINFO_TCP_STATE = 1, 1
-TCP_CONNTRACK_TIME_WAIT, TCP_CONNTRACK_CLOSE = 7, 8
+CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, CTA_PROTOINFO_TCP_FLAGS_REPLY = 4, 5
+TCP_CONNTRACK_ESTABLISHED, TCP_CONNTRACK_TIME_WAIT, TCP_CONNTRACK_CLOSE = 3, 7, 8
+IP_CT_TCP_FLAG_SACK_PERM, IP_CT_TCP_FLAG_BE_LIBERAL = 2, 8
 
+CT_NEW = NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_NEW
+CT_GET = NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_GET
 CT_DELETE = NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_DELETE
-DUMP_REQUEST = NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_GET, NFGENMSG.pack(socket.AF_UNSPEC, 0)
+DUMP_REQUEST = CT_GET, NFGENMSG.pack(socket.AF_UNSPEC, 0)
 _TCP_ENDED = (TCP_CONNTRACK_TIME_WAIT, TCP_CONNTRACK_CLOSE)
 _MAX_FILTERS = 32
+_ESTABLISHED_SECONDS = 5 * 86_400
+"""The kernel's default for an idle TCP connection."""
 
 
 class Tuple(NamedTuple):
@@ -29,6 +36,12 @@ class Tuple(NamedTuple):
     source_port: int
     destination: str
     destination_port: int
+
+    @property
+    def inverse(self) -> "Tuple":
+        return Tuple(
+            self.protocol, self.destination, self.destination_port, self.source, self.source_port
+        )
 
 
 class Connection(NamedTuple):
@@ -53,6 +66,44 @@ def _decode_tuple(data: bytes) -> Tuple:
         codec.decode_ip(addresses.get(CTA_IP_V4_DST) or addresses[CTA_IP_V6_DST]),
         int.from_bytes(transport.get(CTA_PROTO_DST_PORT, b"")),
     )
+
+
+def _encode_tuple(kind: int, ends: Tuple) -> bytes:
+    is_ipv4 = codec.family_of(ends.source) == socket.AF_INET
+    kinds = (CTA_IP_V4_SRC, CTA_IP_V4_DST) if is_ipv4 else (CTA_IP_V6_SRC, CTA_IP_V6_DST)
+    return codec.nested(
+        kind,
+        codec.nested(CTA_TUPLE_IP, *map(codec.ip, kinds, (ends.source, ends.destination))),
+        codec.nested(
+            CTA_TUPLE_PROTO,
+            codec.attribute(CTA_PROTO_NUM, bytes([ends.protocol])),
+            codec.attribute(CTA_PROTO_SRC_PORT, ends.source_port.to_bytes(2)),
+            codec.attribute(CTA_PROTO_DST_PORT, ends.destination_port.to_bytes(2)),
+        ),
+    )
+
+
+def _encode_mark(value: int, mask: int) -> bytes:
+    mark = codec.attribute(CTA_MARK, value.to_bytes(4))
+    return mark + codec.attribute(CTA_MARK_MASK, mask.to_bytes(4))
+
+
+def _encode_picked_up() -> bytes:
+    """The state that conntrack itself gives a TCP connection which it finds in the middle."""
+    flags = bytes([IP_CT_TCP_FLAG_SACK_PERM | IP_CT_TCP_FLAG_BE_LIBERAL] * 2)  # and their mask
+    tcp = codec.nested(
+        CTA_PROTOINFO_TCP,
+        codec.attribute(CTA_PROTOINFO_TCP_STATE, bytes([TCP_CONNTRACK_ESTABLISHED])),
+        codec.attribute(CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, flags),
+        codec.attribute(CTA_PROTOINFO_TCP_FLAGS_REPLY, flags),
+    )
+    timeout = codec.attribute(CTA_TIMEOUT, _ESTABLISHED_SECONDS.to_bytes(4))
+    return timeout + codec.nested(CTA_PROTOINFO, tcp)
+
+
+def _was_picked_up(entry: dict[int, bytes]) -> bool:
+    tcp = codec.decode_attributes(codec.decode_attributes(entry[CTA_PROTOINFO])[CTA_PROTOINFO_TCP])
+    return bool(tcp[CTA_PROTOINFO_TCP_FLAGS_ORIGINAL][0] & IP_CT_TCP_FLAG_BE_LIBERAL)
 
 
 def has_ended(entry: dict[int, bytes]) -> bool:
@@ -88,12 +139,35 @@ class Conntrack:
         ends = {_decode_tuple(found[CTA_TUPLE_REPLY]).source for found in entries}
         return {as_text[end] for end in ends & as_text.keys()}
 
+    def clear_marks(self, family: int, value: int, mask: int, bits: int) -> None:
+        """Clears `bits` in the marks that have `value` under `mask`."""
+        request = NFGENMSG.pack(family, 0) + _encode_mark(value, mask)
+        for answer in self._channel.dump(CT_GET, request):
+            found = codec.decode_attributes(answer.body, NFGENMSG.size)
+            self._request(CT_NEW, family, found, _encode_mark(0, bits))
+
+    def track(self, original: Tuple, reversed_bit: int) -> None:
+        """Records the direction of an open TCP connection, unless conntrack saw it start."""
+        family = codec.family_of(original.source)
+        key = NFGENMSG.pack(family, 0) + _encode_tuple(CTA_TUPLE_ORIG, original)
+        whole = key + _encode_tuple(CTA_TUPLE_REPLY, original.inverse) + _encode_picked_up()
+        with suppress(FileExistsError):
+            self._channel.request(CT_NEW, whole, codec.NLM_F_CREATE | codec.NLM_F_EXCL)
+            return
+        with suppress(FileNotFoundError):
+            (answer,) = self._channel.request(CT_GET, key)  # It finds either direction.
+            found = codec.decode_attributes(answer.body, NFGENMSG.size)
+            if _was_picked_up(found):
+                is_reversed = _decode_tuple(found[CTA_TUPLE_ORIG]) == original.inverse
+                mark = _encode_mark(reversed_bit * is_reversed, reversed_bit)
+                self._request(CT_NEW, family, found, mark)
+
     def _delete(self, test: Callable[[Connection], bool], filters: Collection[bytes]) -> None:
         for family, found in self._entries(filters):
             if test(
                 Connection(*map(_decode_tuple, (found[CTA_TUPLE_ORIG], found[CTA_TUPLE_REPLY])))
             ):
-                self._delete_entry(family, found)
+                self._request(CT_DELETE, family, found)
 
     def _entries(self, filters: Collection[bytes]) -> Iterator[tuple[int, dict[int, bytes]]]:
         """One pass over the table. An entry whose bytes hold none of the filters is not decoded."""
@@ -103,16 +177,14 @@ class Conntrack:
             if not filters or any(pattern in answer.body for pattern in filters):
                 yield answer.body[0], codec.decode_attributes(answer.body, NFGENMSG.size)
 
-    def _delete_entry(self, family: int, found: dict[int, bytes]) -> None:
+    def _request(self, verb: int, family: int, found: dict[int, bytes], more: bytes = b"") -> None:
+        """About one entry, which may have gone."""
         body = NFGENMSG.pack(family, 0) + codec.nested(CTA_TUPLE_ORIG, found[CTA_TUPLE_ORIG])
         body += b"".join(
             codec.attribute(kind, found[kind]) for kind in (CTA_ID, CTA_ZONE) if kind in found
         )
-        try:
-            self._channel.request(CT_DELETE, body)
-        except OSError as error:
-            if error.errno != errno.ENOENT:
-                raise
+        with suppress(FileNotFoundError):
+            self._channel.request(verb, body + more)
 
     def close(self) -> None:
         self._channel.close()

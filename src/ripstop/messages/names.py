@@ -10,3 +10,6 @@ WORKLOAD_NAMES = "names:workloads"
 """The id of a set whose members are like `db.shop=10.0.0.1`."""
 INTERNAL_ADDRESSES = "names:inside"
 """The id of the set of those workloads' and hosts' addresses that no pool covers."""
+
+FREED = "freed:"
+"""Before an address that a workload has given up: the id of a set that holds only that address."""

@@ -76,6 +76,8 @@ class Ruleset:
     def __init__(self, family: Family) -> None:
         self.family = family
         self.items: dict[str, Item] = {}
+        self.generation = 0
+        """Set by `generations.set_generation`."""
         self.flow_sets: set[str] = set()
         self.expiring: set[str] = set()
         """The sets with `Key.EXPIRING` that rules name."""

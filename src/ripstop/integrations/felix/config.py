@@ -34,6 +34,8 @@ class FelixConfig:
             workload_to_host=cast(Any, self._word("DefaultEndpointToHostAction", "drop")),
             transit=True,
             mark_mask=int(self._word(mask, "0xffff0000"), 0),
+            cut_established=False,
+            flow_log="off",
             vxlan_port=int(self._word("VXLANPort", "4789")),
             drop_workload_vxlan=self._word("AllowVXLANPacketsFromWorkloads", "") not in _TRUE,
             drop_workload_ipip=self._word("AllowIPIPPacketsFromWorkloads", "") not in _TRUE,

@@ -16,6 +16,7 @@ If the active bank turns out to have been flushed, `resync` first puts the rules
 
 from ripstop.host.marks import Marks
 from ripstop.kernel.firewall.grace import GracePeriod
+from ripstop.kernel.firewall.stamps import Stamps
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
 from ripstop.rules.bank_switch import FIRST_HOOKS, SWITCHES, USE_B, Bank, base_chains, hooks_in_use
 from ripstop.rules.compiler.closed import ClosedRules
@@ -49,7 +50,10 @@ def is_enforcing(tables: Tables) -> bool:
 
 
 class Banks:
-    def __init__(self, tables: Tables, ruleset: Ruleset, marks: Marks, grace: GracePeriod) -> None:
+    def __init__(
+        self, tables: Tables, ruleset: Ruleset, marks: Marks, grace: GracePeriod, stamps: Stamps
+    ) -> None:
+        self.stamps = stamps
         self._tables = tables
         self._ruleset = ruleset
         self._marks = marks
@@ -91,6 +95,9 @@ class Banks:
     def prepare(self) -> None:
         self._tables.expiring.ensure(self._ruleset.expiring)
         if self._pending[active_bank(self._on)]:
+            self._grace.wait()
+            self.stamps.advance()
+            self.add_changes(self._ruleset.take_changes())
             self._catch_up()
         self._write_base(self._hooks | self._needed_hooks())
 
@@ -102,6 +109,7 @@ class Banks:
             self._set_switch(active.other.pin, True)
         else:
             self._set_switch(USE_B, active.other is Bank.B)
+        self.stamps.switched()
         self._grace.start()
 
     def reopen(self) -> None:
@@ -174,6 +182,8 @@ class Banks:
         if self._tables.expiring.resync(self._tables.expiring_found):
             self._note_drift("the addresses that domains resolved to")
         self._on = switched_on(found)
+        self.stamps.adopt(found, active_bank(self._on))
+        self.add_changes(self._ruleset.take_changes())
         self._build_base({hook for hook in Hook if hook in self._tables.present})
         self._build_base(self._hooks | self._needed_hooks())
         self._base_pending = self._compare(found, _BASE, self._base)

@@ -9,6 +9,7 @@ from ripstop.host.marks import Marks
 from ripstop.host.policies import PolicyKey
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState, Dirty
+from ripstop.kernel.conntrack import Conntrack
 from ripstop.kernel.firewall import banks
 from ripstop.kernel.firewall.backends import (
     NFTABLES,
@@ -20,6 +21,7 @@ from ripstop.kernel.firewall.banks import Banks
 from ripstop.kernel.firewall.expiring import ExpiringSets
 from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.kernel.firewall.refusals import find_refused
+from ripstop.kernel.firewall.stamps import Stamps
 from ripstop.kernel.firewall.tables import FirewallError
 from ripstop.kernel.netns import NetNamespace
 from ripstop.rules.compiler.closed import closed_rules
@@ -41,6 +43,7 @@ class Firewall:
         self.backend = backend
         self._desired = desired
         self._tables = open_both_families(backend)
+        self._conntrack = Conntrack()
         self._grace = GracePeriod()
         self._banks: dict[Family, Banks] = {}
         self._compilers: dict[Family, Compiler] = {}
@@ -140,6 +143,7 @@ class Firewall:
         """The rules stay in force."""
         for tables in self._tables.values():
             tables.close()
+        self._conntrack.close()
         self._home.close()
 
     def _take_drift(self) -> list[str]:
@@ -152,7 +156,10 @@ class Firewall:
     def _new_compiler(self, desired: DesiredState, family: Family) -> Compiler:
         compiler = Compiler(desired, family, is_nftables=self.backend == NFTABLES)
         marks = Marks(desired.settings.mark_mask)
-        self._banks[family] = Banks(self._tables[family], compiler.ruleset, marks, self._grace)
+        stamps = Stamps(compiler.ruleset, marks, self._conntrack)
+        self._banks[family] = Banks(
+            self._tables[family], compiler.ruleset, marks, self._grace, stamps
+        )
         self._banks[family].closed_rules = closed_rules(desired, family)
         return compiler
 
@@ -175,6 +182,8 @@ class Firewall:
         if self._may_have_leftovers:
             self._may_have_leftovers = False
             self._remove_leftovers()
+        for family in self._banks.values():
+            family.stamps.settle()
 
     def _remove_leftovers(self) -> None:
         """Rules of ours in another backend are out of date."""
