@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -16,7 +16,7 @@ from ripstop.cli.output import json_option, print_json
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import diff as report
 from ripstop.manifests import Document
-from ripstop.messages.admin_pb2 import ApplyResponse, ObjectChange
+from ripstop.messages.admin_pb2 import ApplyResponse, NodeStatus, ObjectChange
 from ripstop.plumbing.text import printable
 from ripstop.policy.base import Key
 from ripstop.policy.cluster import Cluster
@@ -46,7 +46,7 @@ def change_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option(
         "--wait",
         is_flag=True,
-        help="Return when every host enforces it; exit 1 and name those that do not.",
+        help="Return when every host enforces it; exit 1 for a late host or an endpoint error.",
     )
     @click.option(
         "--timeout",
@@ -93,11 +93,13 @@ def make_change(options: ChangeOptions, send: Callable[..., ApplyResponse]) -> N
         if options.wait:
             with progress(f"waiting for the hosts to enforce revision {response.revision}"):
                 result["behind"] = client.wait(response.revision, options.timeout)
+            nodes = client.status().nodes
+            result["errors"] = _endpoints_in_error(nodes)
             if not options.as_json:
-                _print_behind(client, response.revision, result["behind"])
+                _print_outcome(nodes, response.revision, result["behind"], result["errors"])
     if options.as_json:
         print_json(result)
-    if result.get("behind"):
+    if result.get("behind") or result.get("errors"):
         raise SystemExit(1)
 
 
@@ -138,15 +140,30 @@ def _send_after_open_trial(send: Callable[[], ApplyResponse], timeout: float) ->
             time.sleep(_TRIAL_POLL_SECONDS)
 
 
-def _print_behind(client: AdminClient, revision: int, behind: list[str]) -> None:
-    nodes = client.status().nodes
+def _endpoints_in_error(nodes: Sequence[NodeStatus]) -> list[dict[str, str]]:
+    """A host reports these together with its revision, so they are no older than that."""
+    return [
+        {"host": node.name, "kind": each.kind, "name": each.name, "reason": each.reason}
+        for node in nodes
+        for each in node.endpoints
+        if each.status == "error"
+    ]
+
+
+def _print_outcome(
+    nodes: Sequence[NodeStatus], revision: int, behind: list[str], errors: list[dict[str, str]]
+) -> None:
     if not nodes:
         click.echo("no host has joined yet, so nothing enforces it")
-    elif not behind:
+    elif not behind and not errors:
         click.echo(f"every host enforces revision {revision}")
     for node in (node for node in nodes if node.name in behind):
         cause = node.health_report or "it is slow" if node.live else "it is silent"
         click.echo(printable(f"{node.name} is still at revision {node.applied_revision}: {cause}"))
+    for error in errors:
+        click.echo(
+            printable("{host}: {kind} endpoint {name} is in error: {reason}".format(**error))
+        )
 
 
 def _preview(client: AdminClient, response: ApplyResponse, as_json: bool) -> None:

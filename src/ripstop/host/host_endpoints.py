@@ -1,16 +1,27 @@
 """A host endpoint, checked once on arrival: where it goes, and the policy that it brings."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 from ripstop.host.addresses import FAMILIES, parse_address
-from ripstop.host.packets import check_interface
 from ripstop.host.policies import PolicyKey
 from ripstop.host.tiers import NO_POLICY, PolicyList
 from ripstop.messages import dataplane_pb2 as pb
 
 ANY_INTERFACE = "*"
+
+_NAME_OR_ALTNAME = re.compile(r"[^\s/:]{1,127}")
+_MAX_NAME_BYTES = 15
+_SPECIAL = re.compile(r"""[ /:"'\\]|^!|[+*]$""")
+"""To Linux, or where iptables or nft read a name."""
+
+
+def can_match_interface(name: str) -> bool:
+    """Whether a rule can name this interface and no other, on every backend."""
+    is_plain = name.isprintable() and not _SPECIAL.search(name)
+    return is_plain and 0 < len(name.encode()) <= _MAX_NAME_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +60,7 @@ class HostPolicies:
 class HostEndpoint:
     id: str
     interface: str
-    """A name or `*`. If empty, the endpoint goes wherever its addresses are."""
+    """A name, an altname or `*`. If empty, the endpoint goes wherever its addresses are."""
     addresses: frozenset[bytes]
     policies: HostPolicies
     problem: str
@@ -75,8 +86,8 @@ class HostEndpoint:
 
 
 def _interface(name: str, prefixes: tuple[str, ...]) -> str:
-    if name not in ("", ANY_INTERFACE):
-        check_interface(name)
+    if name and not (name.isprintable() and _NAME_OR_ALTNAME.fullmatch(name)):
+        raise ValueError(f"{name[:64]!r} is not an interface name; `ip link` lists them")
     if name.startswith(prefixes):
         raise ValueError(f"{name} is a workload's interface, so it cannot be a host endpoint")
     return name

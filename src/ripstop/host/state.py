@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ripstop.host.addresses import Cidr, pack
-from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
+from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies, can_match_interface
 from ripstop.host.interfaces import HostInterfaces
 from ripstop.host.ip_sets import Edits, IpSet
 from ripstop.host.marks import Marks
-from ripstop.host.packets import is_interface
 from ripstop.host.policies import Policy, PolicyKey
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.workloads import Workload
@@ -123,10 +122,11 @@ class DesiredState:
         self._put_endpoint(self.workloads, interface, None)
 
     def set_host_endpoint(self, interface: str, policies: HostPolicies) -> None:
-        """`interface` is the name that the endpoint resolved to, or "*"."""
+        """`interface` is a name that the endpoint resolved to, "*", or a /32 or /128."""
         self._put_endpoint(self.hosts, interface, policies)
 
     def remove_host_endpoint(self, interface: str) -> None:
+        self._dirty.host |= _is_address(interface)
         self._put_endpoint(self.hosts, interface, None)
 
     def set_ipvs(self, host_addresses: Iterable[str] | None) -> None:
@@ -196,9 +196,13 @@ class DesiredState:
         """The host endpoints whose interface a rule can name."""
         return {name: host for name, host in self.hosts.items() if self._can_police(name)}
 
+    def policed_addresses(self) -> dict[str, HostPolicies]:
+        """The host endpoints that go by the host's address, on whichever interface."""
+        return {name: host for name, host in sorted(self.hosts.items()) if _is_address(name)}
+
     def _can_police(self, name: str) -> bool:
         is_workloads = name.startswith(self.settings.interface_prefixes)
-        return name == ANY_INTERFACE or (is_interface(name) and not is_workloads)
+        return name == ANY_INTERFACE or (can_match_interface(name) and not is_workloads)
 
     def _edit_set(self, name: str) -> None:
         self._dirty.host |= name == INTERNAL_ADDRESSES
@@ -253,7 +257,7 @@ class DesiredState:
         endpoint = self.hosts.get(interface) or self.workloads.get(interface)
         if endpoint is None:
             return ""
-        if interface in self.hosts and not self._can_police(interface):
+        if interface in self.hosts and not (self._can_police(interface) or _is_address(interface)):
             return f"{interface!r} is not an interface name that a host endpoint can have"
         problems = map(self.policy_problem, endpoint.keys())
         return endpoint.problem or next(filter(None, problems), "")
@@ -266,6 +270,7 @@ class DesiredState:
         claims = []
         if self.ipvs_host_addresses is not None:
             names = (self.workloads.keys() | self.hosts.keys()) - {ANY_INTERFACE}
+            names -= self.policed_addresses().keys()
             claims = sorted(
                 names - self.problems.keys(), key=lambda n: (n not in self.endpoint_marks, n)
             )
@@ -278,6 +283,11 @@ class DesiredState:
         dirty.interfaces.update(name for name, _ in allocated.items() ^ self.endpoint_marks.items())
         dirty.interfaces |= unmarked ^ self._unmarked
         self.endpoint_marks, self._unmarked = allocated, unmarked
+
+
+def _is_address(name: str) -> bool:
+    """No interface's name has a slash."""
+    return "/" in name
 
 
 _Endpoint = TypeVar("_Endpoint", Workload, HostPolicies)

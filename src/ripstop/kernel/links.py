@@ -14,6 +14,7 @@ IFINFOMSG = struct.Struct("=BxHiII")
 IFF_UP, IFF_RUNNING = 0x1, 0x40
 IFLA_ADDRESS, IFLA_IFNAME, IFLA_MTU, IFLA_MASTER, IFLA_LINKINFO = 1, 3, 4, 10, 18
 IFLA_IFALIAS, IFLA_NET_NS_FD, IFLA_EXT_MASK = 20, 28, 29
+IFLA_LINK, IFLA_LINK_NETNSID, IFLA_PROP_LIST = 5, 37, 52
 IFLA_INFO_KIND, IFLA_INFO_DATA = 1, 2
 VETH_INFO_PEER = 1
 IFLA_VXLAN_ID, IFLA_VXLAN_LOCAL, IFLA_VXLAN_LEARNING = 1, 4, 7
@@ -43,6 +44,9 @@ class Link:
     alias: str = ""
     master: int = 0
     """The index of the bridge, bond or VRF that it is a port of."""
+    parent: int = 0
+    """The index of the link that it rests on, as a VLAN does, if that is in this namespace."""
+    altnames: tuple[str, ...] = ()
 
 
 def decode_link(body: bytes) -> Link:
@@ -61,6 +65,8 @@ def decode_link(body: bytes) -> Link:
         vxlan=_decode_vxlan(info.get(IFLA_INFO_DATA, b"")) if kind == "vxlan" else None,
         alias=codec.decode_text(found.get(IFLA_IFALIAS, b"")),
         master=codec.decode_u32(found.get(IFLA_MASTER)),
+        parent=0 if IFLA_LINK_NETNSID in found else codec.decode_u32(found.get(IFLA_LINK)),
+        altnames=tuple(map(codec.decode_text, codec.decode_list(found.get(IFLA_PROP_LIST, b"")))),
     )
 
 

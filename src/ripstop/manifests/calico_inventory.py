@@ -145,7 +145,7 @@ def host_endpoint(key: Key, document: Field) -> HostEndpoint:
         ports,
         values.profiles(spec["profiles"]),
         values.name(spec["node"].required("host-1")),
-        ALL_INTERFACES if interface.text() == ALL_INTERFACES else values.interface(interface),
+        ALL_INTERFACES if interface.text() == ALL_INTERFACES else values.host_interface(interface),
         open_loopback=open_loopback,
         # The two together tell the endpoints of `up` and `join`, also once copied into files.
         generated=open_loopback and HOST_LABEL in labels,

@@ -13,6 +13,7 @@ _PROFILE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,320}")
 _NAMESPACE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _LABEL_KEY = re.compile(r"[A-Za-z0-9_./-]{1,512}")
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9_.-]*")
+_HOST_INTERFACE = re.compile(r"(?!\.\.?$)[A-Za-z0-9_.][A-Za-z0-9_.+-]{0,126}(?<!\+)")
 _INTERFACE = re.compile(r"(?!\.\.?$)[A-Za-z0-9_.][A-Za-z0-9_.-]{0,14}")
 _MAC = re.compile(r"[0-9A-Fa-f]{2}([:-][0-9A-Fa-f]{2}){5}")
 _CIDR = re.compile(r"[0-9A-Fa-f.:]{2,45}(/[0-9]{1,3})?")
@@ -36,6 +37,12 @@ def profiles(field: Field) -> tuple[str, ...]:
 
 def interface(field: Field) -> str:
     return field.matching(_INTERFACE, "an interface name", f"use at most 15 {_CHARACTERS}")
+
+
+def host_interface(field: Field) -> str:
+    """A name or an altname. One that ends in '+' would be taken for iptables' wildcard."""
+    cure = f'use at most 127 {_CHARACTERS}, or "*" for all interfaces'
+    return field.matching(_HOST_INTERFACE, "an interface name", cure)
 
 
 def mac(field: Field) -> str:

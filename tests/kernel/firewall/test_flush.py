@@ -15,7 +15,7 @@ from ripstop.messages import dataplane_pb2 as pb
 from ripstop.rules.render import uapi
 from tests.support import desired as say
 from tests.support.peers import ROOT
-from tests.support.wire import UDP, Packet, run
+from tests.support.wire import TCP, UDP, Packet, run
 
 HOST, PEER = "192.0.2.1", "10.9.0.1"
 DENIED = {"host", "host6", "out", "workload", "spoofed"}
@@ -91,6 +91,22 @@ def test_the_shield_follows_the_host_endpoints(wire, desired, firewall):
     firewall.commit()
     run("nft flush ruleset")
     assert passing(wire) == {"host", "host6", "out", "web", *NEVER_DROPPED}
+
+
+@nftables
+def test_ssh_stays_open_only_as_far_as_the_policy_left_it_to_all(wire, desired, firewall):
+    def is_answered_after_a_flush():
+        firewall.commit()
+        run("nft flush ruleset")
+        syn = Packet("10.9.0.66", HOST, TCP, 22).with_source_port()
+        wire.send("eth0", syn)
+        return wire.receive("eth0", b"") == syn.reply()
+
+    desired.set_settings(DataplaneSettings(ssh_ports=(22,)))
+    ban = say.rule("deny", src_nets=["10.9.0.66/32"])
+    for rules, is_open in (([], True), ([ban], False), ([say.rule("allow", "tcp", 22)], False)):
+        say.set_policy(desired, "web", rules)
+        assert is_answered_after_a_flush() == is_open
 
 
 @nftables

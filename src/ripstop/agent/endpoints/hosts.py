@@ -1,33 +1,12 @@
 """Host endpoints: which one governs each of the host's own interfaces, and how each is doing."""
 
-from collections.abc import Mapping
-
 from ripstop.agent.callbacks import Callbacks
+from ripstop.agent.endpoints.placement import Placement, Topology
 from ripstop.agent.endpoints.status import UP, Status, StatusReporter, down, error
-from ripstop.host.addresses import pack
 from ripstop.host.host_endpoints import ANY_INTERFACE, HostEndpoint
 from ripstop.host.state import DesiredState
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.reconciler import Outcome
-
-
-def find_candidates(
-    endpoints: Mapping[str, HostEndpoint], interfaces: Mapping[str, InterfaceUpdate]
-) -> dict[str, list[str]]:
-    """The interfaces that each endpoint asks for.
-
-    One that is asked for by name need not exist: it is then guarded from its first packet.
-    """
-    holders: dict[bytes, list[str]] = {}
-    for interface in interfaces.values():
-        for address in interface.addresses:
-            holders.setdefault(pack(address), []).append(interface.name)
-    return {
-        host.id: [host.interface]
-        if host.interface
-        else sorted({name for address in host.addresses for name in holders.get(address, ())})
-        for host in endpoints.values()
-    }
 
 
 class HostEndpoints:
@@ -39,7 +18,7 @@ class HostEndpoints:
         self._endpoints: dict[str, HostEndpoint] = {}
         self._interfaces: dict[str, InterfaceUpdate] = {}
         self._announced: dict[str, HostEndpoint] = {}
-        self._candidates: dict[str, list[str]] = {}
+        self._placements: dict[str, Placement] = {}
         self._in_force: dict[str, HostEndpoint] = {}
         self._reported: set[str] = set()
         self._dirty = False
@@ -62,16 +41,28 @@ class HostEndpoints:
         if not self._dirty:
             return
         self._announce_endpoints()
-        self._candidates = find_candidates(self._endpoints, self._interfaces)
-        winners: dict[str, HostEndpoint] = {}
-        # The lowest name wins, as in Felix; naming the interface gives no advantage.
-        for endpoint_id in sorted(self._candidates):
-            for name in self._candidates[endpoint_id]:
-                winners.setdefault(name, self._endpoints[endpoint_id])
+        topology = Topology(self._interfaces.values() if self._endpoints else ())
+        self._placements = {host.id: topology.place(host) for host in self._endpoints.values()}
+        winners = self._winners()
         for name in winners.keys() | self._in_force.keys():
             self._put_in_force(name, self._in_force.get(name), winners.get(name))
         self._in_force = winners
         self._dirty = False
+
+    def _winners(self) -> dict[str, HostEndpoint]:
+        """The nearest wins, and then the lowest name, as in Felix, whether it names the interface
+        or has its address. A wildcard that somebody wrote keeps the VLANs and the like."""
+        hosts = self._endpoints
+        has_wildcard = any(
+            host.interface == ANY_INTERFACE and not host.policies.generated
+            for host in hosts.values()
+        )
+        claims = ((place, id) for id, each in self._placements.items() for place in each.places)
+        winners: dict[str, HostEndpoint] = {}
+        for place, endpoint_id in sorted(claims):
+            if not (place.is_stacked and has_wildcard):
+                winners.setdefault(place.name, hosts[endpoint_id])
+        return winners
 
     def _announce_endpoints(self) -> None:
         for endpoint_id in self._endpoints.keys() | self._announced.keys():
@@ -98,19 +89,20 @@ class HostEndpoints:
     def _status(self, host: HostEndpoint, outcome: Outcome) -> Status:
         if host.problem:
             return error(host.problem)
-        asked = self._candidates[host.id]
-        if not asked:
-            return error("no interface has any of its expected addresses")
-        governed = [name for name in asked if self._in_force[name] is host]
-        if not governed:
-            return error(f"the interface {asked[0]} is governed by {self._in_force[asked[0]].id}")
-        for name in governed:
+        placement = self._placements[host.id]
+        needed = [place.name for place in placement.places if not place.is_stacked]
+        lost = [name for name in needed if self._in_force[name] is not host]
+        for name in lost:
+            # Two ports of one bond may each have an endpoint, as long as those agree.
+            if lost == needed or self._in_force[name].policies != host.policies:
+                what = "address" if name in self._rules.policed_addresses() else "interface"
+                return error(f"the {what} {name} is governed by {self._in_force[name].id}")
+        for name in needed:
             if name in outcome.closed:
                 return error(outcome.closed[name])
-        for name in governed:
-            interface = self._interfaces.get(name)
-            if interface is None and name != ANY_INTERFACE:
-                return error(f"there is no interface {name}")
-            if interface and interface.link and not interface.link.up:
-                return down(f"the interface {name} is down")
+        if placement.problem:
+            return error(placement.problem)
+        for link in placement.links:
+            if not link.up:
+                return down(f"the interface {link.name} is down")
         return UP

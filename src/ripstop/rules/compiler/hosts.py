@@ -17,6 +17,7 @@ from ripstop.rules.compiler.workloads import NOTHING
 from ripstop.rules.form import (
     Action,
     Chain,
+    Connection,
     Dispatch,
     Goto,
     Interface,
@@ -26,6 +27,7 @@ from ripstop.rules.form import (
     Rule,
     Side,
     Stage,
+    State,
     Statement,
     rule,
 )
@@ -39,6 +41,8 @@ class Hosts:
 
     What comes from a container or through the tunnel has passed none of the host's interfaces. It
     meets the endpoint of the interface that has the address to which it was sent.
+
+    The endpoint of an address, such as one on `lo`, judges first, and then that of the interface.
     """
 
     def __init__(
@@ -53,19 +57,31 @@ class Hosts:
         self._chains = chains
         self._desired = desired
         self._hosts = hosts
-        self._broken = broken
-        self.ssh = {interface: ssh_failsafes(desired, interface) for interface in hosts}
+        self._addresses = desired.policed_addresses()
+        self._all = hosts | self._addresses
+        self._broken = broken | (self._addresses.keys() & desired.problems.keys())
+        self.ssh = {interface: ssh_failsafes(desired, interface) for interface in self._all}
 
     def normal(self, direction: Direction, stage: Stage) -> str | None:
         def chain(interface: str, _: HostPolicies) -> str:
             return self._normal_chain(interface, direction, stage)
 
         flavour = "host" if stage is Stage.FILTER else "dnat"
-        tunnelled = self.own_ports() if direction is Direction.INGRESS else None
+        tunnelled = self._own_ports(before_dnat=False) if direction is Direction.INGRESS else None
         return self._dispatch(flavour, direction, stage, chain, tunnelled)
 
     def own_ports(self, before_dnat: bool = False) -> str | None:
         """Ingress by address. With no wildcard, one that is on no uplink meets every endpoint."""
+
+        def chain(address: str, _: HostPolicies) -> str:
+            return self._normal_chain(address, Direction.INGRESS, Stage.FILTER, before_dnat)
+
+        name, rest = "own" + "-published" * before_dnat, self._own_ports(before_dnat)
+        return self._addresses_first(
+            name, Direction.INGRESS, Stage.FILTER, chain, rest, before_dnat
+        )
+
+    def _own_ports(self, before_dnat: bool) -> str | None:
         found = {
             name: self._normal_chain(name, Direction.INGRESS, Stage.FILTER, before_dnat)
             for name in sorted(self._hosts)
@@ -109,7 +125,7 @@ class Hosts:
     def _normal_chain(
         self, interface: str, direction: Direction, stage: Stage, before_dnat: bool = False
     ) -> str:
-        policies = NO_POLICY if interface in self._broken else self._hosts[interface].normal
+        policies = NO_POLICY if interface in self._broken else self._all[interface].normal
         return self._chains.host(policies, direction, stage, self.ssh[interface], before_dnat)
 
     def untracked(self, direction: Direction) -> str | None:
@@ -135,7 +151,7 @@ class Hosts:
         return self._dispatch("forward", direction, Stage.FILTER, chain)
 
     def forward_chain(self, interface: str, direction: Direction) -> str | None:
-        host = self._hosts.get(interface)
+        host = self._all.get(interface)
         if host is None:
             return None
         if interface in self._broken:
@@ -159,6 +175,43 @@ class Hosts:
         stage: Stage,
         chain: Callable[[str, HostPolicies], str | None],
         tunnelled: str | None = None,
+    ) -> str | None:
+        rest = self._by_interface(flavour, direction, stage, chain, tunnelled)
+        is_forwarded = flavour in ("published", "docker", "forward")
+        if is_forwarded and direction is Direction.EGRESS:
+            return rest
+        return self._addresses_first(flavour, direction, stage, chain, rest, is_forwarded)
+
+    def _addresses_first(
+        self,
+        flavour: str,
+        direction: Direction,
+        stage: Stage,
+        chain: Callable[[str, HostPolicies], str | None],
+        rest: str | None,
+        before_dnat: bool,
+    ) -> str | None:
+        rules = []
+        for name, host in self._addresses.items():
+            match = Net(direction.peer.other, Cidr.parse(name))
+            if match.cidr.family == self._ruleset.family and (target := chain(name, host)):
+                original = as_original(match), Connection(State.REPLY, negated=True)
+                from_outside = Interface(direction.peer, "lo", negated=True)
+                rules.append(
+                    rule(*(original if before_dnat else (match,)), from_outside, Jump(target))
+                )
+        if not rules:
+            return rest
+        rules += [rule(Goto(rest))] if rest else []
+        return self._ruleset.put(f"{flavour}-{_WORDS[direction]}-at", Chain(stage, tuple(rules)))
+
+    def _by_interface(
+        self,
+        flavour: str,
+        direction: Direction,
+        stage: Stage,
+        chain: Callable[[str, HostPolicies], str | None],
+        tunnelled: str | None,
     ) -> str | None:
         found = {interface: chain(interface, host) for interface, host in self._hosts.items()}
         if not any(found.values()):

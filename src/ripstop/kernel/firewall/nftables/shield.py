@@ -38,10 +38,10 @@ class Shield:
 
     def put(self, closed: ClosedRules, marks: Marks) -> None:
         """A failure is only logged: the policy must be enforced all the same."""
-        if self._tried == (closed, marks.verdict):
+        if self._tried == (closed, flags := witness.flags(marks)):
             return
-        self._tried = closed, marks.verdict
-        commands = list(self._commands(closed, marks, is_new=self._session is None))
+        self._tried = closed, flags
+        commands = list(self._commands(closed, flags, is_new=self._session is None))
         self._session = session = self._session or Session(
             render.NFPROTO[self._family], SHIELD_TABLE
         )
@@ -55,10 +55,10 @@ class Shield:
                 error,
             )
 
-    def _commands(self, closed: ClosedRules, marks: Marks, is_new: bool) -> Iterator[Command]:
+    def _commands(self, closed: ClosedRules, flags: int, is_new: bool) -> Iterator[Command]:
         if is_new:
-            flags = encoding.encode({nf.NFTA_TABLE_FLAGS: nf.NFT_TABLE_F_OWNER})
-            yield Command("add table", "", flags, lambda: "# flags owner")
+            owned = encoding.encode({nf.NFTA_TABLE_FLAGS: nf.NFT_TABLE_F_OWNER})
+            yield Command("add table", "", owned, lambda: "# flags owner")
         for hook, rules in closed.items():
             base, target = hook.value, f"closed-{hook.point}"
             if is_new:
@@ -68,8 +68,8 @@ class Shield:
                 )
             else:
                 yield from (Command("flush chain", name) for name in (base, target))
-            unjudged = rule(Mark(marks.verdict, marks.verdict, negated=True), Goto(target))
-            yield from _add_rules(base, (unjudged, rule(SetMark(0, marks.verdict))), self._family)
+            unjudged = rule(Mark(flags, flags, negated=True), Goto(target))
+            yield from _add_rules(base, (unjudged, rule(SetMark(0, flags))), self._family)
             yield from _add_rules(target, rules, self._family)
 
     def close(self) -> None:

@@ -115,12 +115,12 @@ class Nftables(Tables):
 
     def shield(self, closed: ClosedRules, marks: Marks, grace: GracePeriod) -> bool:
         is_wrong = False
-        if self._witnessing != marks.verdict:
+        if self._witnessing != witness.flags(marks):
             expected = witness.expected(self.family, marks)
             if is_wrong := self._witnesses != expected:
                 grace.wait()
                 self._run(witness.fill(self.family, marks))
-            self._witnesses, self._witnessing = expected, marks.verdict
+            self._witnesses, self._witnessing = expected, witness.flags(marks)
         self._shield.put(closed, marks)
         return is_wrong
 

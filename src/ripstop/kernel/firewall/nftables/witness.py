@@ -36,12 +36,17 @@ def add_base_chain(name: str, hook: Hook, priority: int = PRIORITY) -> Command:
     return Command("add chain", name, encoding.base_chain(base_chain(hook, priority)), lambda: text)
 
 
+def flags(marks: Marks) -> int:
+    """No policy leaves both set. With no agent they stay on, so no route may heed them."""
+    return marks.allowed | marks.admitted
+
+
 def _items(marks: Marks) -> tuple[Dispatch, Chain]:
-    """The map has an element for every packet. No policy leaves both verdict flags set."""
+    """The map has an element for every packet."""
     always = dict.fromkeys((0, marks.allowed), _MARKER)
     return (
         Dispatch(Stage.FILTER, Key.MARK, Side.SOURCE, Statement.RETURN, always, marks.allowed),
-        Chain(Stage.FILTER, (rule(SetMark(marks.verdict, marks.verdict)),)),
+        Chain(Stage.FILTER, (rule(SetMark(flags(marks), flags(marks))),)),
     )
 
 
