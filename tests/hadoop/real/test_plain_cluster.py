@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -12,6 +13,7 @@ import pytest
 
 from ripstop import hadoop, rpc
 from ripstop.hadoop import Configuration, HdfsClient, YarnClient
+from ripstop.rpc.security import Token
 from tests.support.hadoop import Cluster, hdfs_settings, wait_until, yarn_settings
 from tests.support.hadoop_admin import Admin, descriptor_set
 from tests.support.peers import ROOT
@@ -160,6 +162,27 @@ async def test_the_asyncio_forms(cluster, hdfs, yarn, application):
             await files.status("hdfs://other/data")
         with pytest.raises(rpc.AuthenticationError, match="issues no tokens"):
             await files.get_delegation_token()
+
+
+def test_a_frozen_server_is_passed_over(cluster, hdfs, yarn, monkeypatch):
+    monkeypatch.setattr("ripstop.hadoop.proxy.HEDGE_AFTER", 0.2)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as frozen,
+        HdfsClient([frozen.getsockname(), cluster.nn]) as files,
+        YarnClient([frozen.getsockname(), cluster.rm]) as jobs,
+    ):
+        assert files.status("/data") == hdfs.status("/data")
+        assert len(jobs.nodes()) == 1
+
+
+def test_a_token_is_presented_even_without_kerberos(cluster, hdfs, monkeypatch):
+    token = Token(b"id", b"secret", "HDFS_DELEGATION_TOKEN", cluster.nn)
+    monkeypatch.setenv("HADOOP_TOKEN", token.to_url_string())
+    with (
+        HdfsClient.from_configuration(Configuration(cluster.conf_dir)) as job,
+        pytest.raises(rpc.RemoteError, match="Unknown version of delegation token"),
+    ):
+        job.status("/data")
 
 
 def test_file_status(hdfs):

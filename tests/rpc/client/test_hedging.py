@@ -82,6 +82,16 @@ def test_stopping_the_proxy_ends_a_hedged_call():
     assert isinstance(future.exception(30), rpc.ConnectError)
 
 
+def test_a_blocking_call_in_a_futures_callback_does_not_wait_for_itself(start, service):
+    replies = []
+    addresses = [start(builder(service)).address, unused_address()]
+    with rpc.get_proxy(Demo, addresses, retry=HEDGED) as proxy:
+        proxy.read.future(text()).add_done_callback(lambda _: replies.append(proxy.echo(text())))
+        until(lambda: service.deferred)
+        service.deferred["hello"].set_result(text())
+        until(lambda: replies == [text()])
+
+
 def test_a_call_that_cannot_be_repeated_is_never_sent_to_a_frozen_server(start, frozen, invoke):
     with rpc.get_proxy(Demo, [frozen, start(builder()).address], retry=HEDGED) as proxy:
         assert invoke(proxy.echo_inline, text()) == text()

@@ -68,8 +68,9 @@ class Invoker:
         return call
 
     def invoke(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
-        if call.hedge_after < math.inf and call.method.repeatable:
-            # A blocking caller can read only one socket.
+        hedged = call.hedge_after < math.inf and call.method.repeatable
+        # A blocking caller can read only one socket. But a future's callback would wait for itself.
+        if hedged and asyncio._get_running_loop() is not background.future_loop():
             attempts = self._invoke_hedged(call, stub, policy)
             future = asyncio.run_coroutine_threadsafe(attempts, background.future_loop())
             try:
