@@ -29,6 +29,7 @@ from tests.support.random_cluster import (
     random_edit,
     to_yaml,
 )
+from tests.support.random_policies import document
 from tests.support.whole_hosts import host_flows, tunnels, whole_hosts
 
 SEEDS = range(int(os.environ.get("RIPSTOP_SEEDS", "4")))
@@ -140,6 +141,21 @@ def test_matrix_agrees_on_whole_hosts(seed):
     for flow in host_flows(cluster, seed, 300):
         if not flow.via and is_pair(flow.source, flow.destination):
             assert is_listed(result, flow) == verdict(cluster, flow).allowed, describe(flow)
+
+
+@pytest.mark.parametrize("action", ["Allow", "Deny"])
+@pytest.mark.parametrize(("net", "is_cut"), [("192.0.2.0/24", True), ("100.96.0.0/16", False)])
+def test_untracked_policy_sees_the_hosts_address_in_a_masqueraded_reply(action, net, is_cut):
+    manifests = [each for each in whole_hosts(0) if not each["kind"].endswith("Policy")]
+    for each in manifests:
+        if each["kind"] == "HostEndpoint":
+            each["spec"]["interfaceName"] = "eth0"
+    spec = {"selector": "has(host)", "doNotTrack": True, "applyOnForward": True}
+    spec["ingress"] = [{"action": action, "destination": {"nets": [net]}}]
+    cluster = cluster_of([*manifests, document(CALICO, "GlobalNetworkPolicy", "raw", spec)])
+    flow = Flow(cluster.end("ns0/w0"), cluster.end("203.0.113.9"), TCP, 80)
+    assert verdict(cluster, flow).allowed != is_cut
+    assert is_listed(matrix(cluster), flow) != is_cut
 
 
 @pytest.mark.parametrize("seed", SEEDS[:2])

@@ -81,7 +81,7 @@ class Partition:
             self._add_stand_ins(view)
 
     def stand_in(self, view: int, end: End) -> int:
-        """The class of a workload behind a published port, or of a host in its tunnel."""
+        """The class of a workload behind a published port, or of a host in its tunnel or NAT."""
         return self._stand_ins[view, self._class_key(view, end)]
 
     def are_alike(self, view: int, end: End, other: End) -> bool:
@@ -89,16 +89,20 @@ class Partition:
 
     def _add_stand_ins(self, view: int) -> None:
         routing = self.clusters[view].routing
-        hosts = [end for each in self.classes if (end := each.examples[view]) and end.is_host]
+        examples = [end for each in self.classes if (end := each.examples[view])]
+        hosts = [end for end in examples if end.is_host]
         ends = [routing.through_tunnel(host) for host in hosts if routing.has_tunnel(host)]
         for host, version in product(hosts, self._scope.versions):
             ends += (workload for _, workload in routing.published(host, version))
+        if _has_untracked(self.clusters[view]):
+            pairs = product(examples, self._scope.versions)
+            ends += filter(None, (routing.masquerader(*pair) for pair in pairs))
         views = range(len(self.clusters))
         for end in ends:
             key, index = (view, self._class_key(view, end)), len(self.all_classes)
             if self._stand_ins.setdefault(key, index) == index:
-                examples = tuple(end if each == view else None for each in views)
-                parts = ((),) * len(views), examples, tuple(map(self._versions, examples))
+                alone = tuple(end if each == view else None for each in views)
+                parts = ((),) * len(views), alone, tuple(map(self._versions, alone))
                 self.all_classes.append(EquivalenceClass(*parts, (), False, False))
 
     def class_of(self, end: End) -> int:
@@ -191,13 +195,20 @@ def _ends(cluster: Cluster) -> Iterator[End]:
                 yield cluster.end(str(address))
 
 
+def _has_untracked(cluster: Cluster) -> bool:
+    return any(policy.do_not_track for policy in cluster.policies)
+
+
 def _net_lists(clusters: Sequence[Cluster]) -> set[tuple[Network, ...]]:
     """Two addresses that are in the same of these lists are the same to every rule."""
     peers = vocabulary.peers_of(vocabulary.rules_of(clusters))
     lists = {nets for peer in peers for nets in (peer.nets, peer.not_nets)}
     for cluster in clusters:
         lists.update(entity.nets for entity in cluster.entities if not entity.endpoint)
-        if any(end.is_container or cluster.routing.has_tunnel(end) for end in _ends(cluster)):
+        pools_matter = (
+            end.is_container or cluster.routing.has_tunnel(end) for end in _ends(cluster)
+        )
+        if _has_untracked(cluster) or any(pools_matter):
             lists.update((pool.cidr,) for pool in cluster.routing.pools)
         lists.update((failsafe.net,) for failsafe in cluster.all_failsafes if failsafe.net)
     return lists

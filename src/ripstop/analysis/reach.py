@@ -76,6 +76,8 @@ class _Paths:
         for destination in self._neighbours.get(sender.node, ()):
             row[destination] = self._within_a_host(source, destination)
         versions = self._classes[source].versions[self._view]
+        for version in versions if self._routing.pools else ():
+            self._correct_for_nat(row, source, version)
         changed = self._changed_by_tunnel
         for destination in self._in_tunnels if changed and self._routing.has_tunnel(sender) else ():
             for version in versions if source in changed or destination in changed else ():
@@ -87,6 +89,27 @@ class _Paths:
             if version in versions:
                 cells, passing = self._to_published(source, host, version, port, workload, behind)
                 row[host] = row[host] & ~cells | passing & cells
+
+    def _correct_for_nat(self, row: list[int], source: int, version: int) -> None:
+        """Untracked policy sees a reply before outgoing NAT is undone, and keeps it from that."""
+        sender = self._end(source)
+        back = checkpoints(self._cluster, _ELSEWHERE, sender)
+        is_seen = back and back[0].stage is Stage.UNTRACKED
+        if not is_seen or not (host := self._routing.masquerader(sender, version)):
+            return
+        stand_in = self._partition.stand_in(self._view, host)
+        path = checkpoints(self._cluster, sender, _ELSEWHERE)
+        tcp = self._space.over([version], self._space.protocol(TCP))
+        for index, end in enumerate(self._ends):
+            if (
+                end
+                and self._classes[index].is_destination
+                and self._routing.is_outside(end, version)
+            ):
+                there = [self._outcome(point, source, index) for point in path]
+                lost = union(self._outcome(back[0], stand_in, index, reply=True))
+                passing = self._families[index] & ~_denied(path, there) & ~lost
+                row[index] = row[index] & ~tcp | passing & tcp
 
     def _end(self, index: int) -> End:
         end = self._partition.all_classes[index].examples[self._view]

@@ -56,7 +56,7 @@ class Lab(ExitStack):
         return Cluster(document.object for document in self.documents.values())
 
     def probe(self, flows: Sequence[Flow]) -> list[Observation]:
-        return self.network.probe(flows)
+        return self.network.probe(flows, self.cluster.routing)
 
     def apply(self, documents: Sequence[Document], delete: Sequence[Key] = ()) -> None:
         """Returns when every host enforces the change."""

@@ -12,6 +12,7 @@ from ripstop.lab.prober import Prober
 from ripstop.lab.probes import NetnsAddress, Observation, Outcome, Probe
 from ripstop.lab.topology import Topology
 from ripstop.policy.flow import End, Flow
+from ripstop.policy.routing import Routing
 
 
 class _NoAddress(Exception):
@@ -36,7 +37,7 @@ class LabNetwork(ExitStack):
             self.hosts: dict[str, NetNamespace] = {
                 name: host.namespace for name, host in self.topology.hosts.items()
             }
-            self._prober = stack.enter_context(Prober(self.hosts))
+            self.prober = stack.enter_context(Prober(self.hosts))
             if plan.domains:
                 stack.enter_context(closing(NameServer(self.topology, plan.domains)))
             self.push(stack.pop_all())
@@ -58,19 +59,25 @@ class LabNetwork(ExitStack):
             raise _NoAddress(reason)
         return self.topology.locate(address)
 
-    def probe(self, flows: Sequence[Flow]) -> list[Observation]:
-        prepared = [self._prepare(flow) for flow in flows]
-        seen = iter(self._prober.probe([one for one in prepared if isinstance(one, Probe)]))
+    def probe(self, flows: Sequence[Flow], routing: Routing | None = None) -> list[Observation]:
+        """`routing` tells where published ports lead, so that something listens there."""
+        prepared = [self.prepare(flow, routing) for flow in flows]
+        seen = iter(self.prober.probe([one for one in prepared if isinstance(one, Probe)]))
         return [next(seen) if isinstance(one, Probe) else one for one in prepared]
 
-    def _prepare(self, flow: Flow) -> Probe | Observation:
+    def prepare(self, flow: Flow, routing: Routing | None) -> Probe | Observation:
+        published = None
         try:
             source = self.locate(flow.source, flow.version)
             destination = self.locate(flow.destination, flow.version)
             if source == destination and flow.source.name in self.plan.replicas:
                 destination = self.locate(self.plan.replicas[flow.source.name], flow.version)
+            if delivered := routing and routing.translated(flow):
+                published = self.locate(delivered.destination, flow.version), delivered.port
         except _NoAddress as reason:
             return Observation(Outcome.IMPOSSIBLE, str(reason))
         if domain := flow.destination.domain:
             look_up(source, domain, flow.version, is_host=flow.source.is_host)
-        return Probe(source, destination, flow.protocol, flow.port, flow.source_port, flow.icmp)
+        return Probe(
+            source, destination, flow.protocol, flow.port, flow.source_port, flow.icmp, published
+        )

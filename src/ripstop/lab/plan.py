@@ -55,7 +55,9 @@ def plan_lab(
 ) -> Plan:
     """Given flows, the plan has only what they need; otherwise everything."""
     cluster = Cluster(document.object for document in documents)
-    named = {end.name: end for flow in flows or () for end in (flow.source, flow.destination)}
+    delivered = filter(None, map(cluster.routing.translated, flows or ()))
+    every = (*(flows or ()), *delivered)
+    named = {end.name: end for flow in every for end in (flow.source, flow.destination)}
     ends = (*cluster.hosts.values(), *cluster.workloads.values(), *named.values())
     taken = {address for end in ends for address in end.addresses}
     versions = {4, *(address.version for address in taken), *(f.version for f in flows or ())}

@@ -47,6 +47,7 @@ class ProbeBatch(ExitStack):
         self._succeeded: set[FlowKey] = set()
         self._refusals: dict[FlowKey, str] = {}
         self._inside: defaultdict[FlowKey, Counter[tuple[str, str]]] = defaultdict(Counter)
+        self._before_dnat: dict[FlowKey, FlowKey] = {}
         for tracer in tracers:
             self._selector.register(tracer, selectors.EVENT_READ, self._event_handler(tracer))
 
@@ -54,6 +55,9 @@ class ProbeBatch(ExitStack):
         self._poll(0)
         self._inside.clear()
         for probe in probes:
+            if probe.published:
+                sent, delivered = flow_key(probe), flow_key(probe.delivered())
+                self._before_dnat |= {delivered: sent, delivered.reversed(): sent.reversed()}
             self._send(probe)
             self._poll(0)
         keys = [flow_key(probe) for probe in probes]
@@ -100,13 +104,15 @@ class ProbeBatch(ExitStack):
     def _event_handler(self, tracer: DropTracer) -> Callable[[], None]:
         def note() -> None:
             for key, host, hook, entering in tracer.events():
-                self._inside[key][host, hook] += 1 if entering else -1
+                self._inside[self._before_dnat.get(key, key)][host, hook] += 1 if entering else -1
 
         return note
 
     def _send(self, probe: Probe) -> None:
         target = str(probe.destination.address)
         try:
+            if probe.published:
+                self._socket(probe.published[0], probe.protocol, probe.published[1])
             if probe.protocol == TCP:
                 self._socket(probe.destination, TCP, probe.port)
                 self._connect(probe)
@@ -138,6 +144,7 @@ class ProbeBatch(ExitStack):
 
     def _socket(self, place: NetnsAddress, protocol: int, port: int = 0) -> socket.socket:
         """The one socket that listens there. Except for TCP it also sends from there."""
+        port = port if protocol in (TCP, UDP) else 0
         if found := self._shared.get((place, protocol, port)):
             return found
         if protocol == TCP:
@@ -191,4 +198,5 @@ class ProbeBatch(ExitStack):
     def _take_raw(self, place: NetnsAddress, protocol: int, data: bytes, peer: str, _: int) -> None:
         payload = packets.ipv4_payload(data) if place.address.version == 4 else data
         ends = (ip_address(peer).packed, place.address.packed)
-        self._succeeded.add(packets.payload_key(*ends, protocol, payload))
+        key = packets.payload_key(*ends, protocol, payload)
+        self._succeeded.add(self._before_dnat.get(key, key))

@@ -67,7 +67,7 @@ class Prober(ExitStack):
 
 def _connection(probe: Probe) -> FlowKey:
     """The same for two probes of which one could pass as part of the other's connection."""
-    key = flow_key(probe)
+    key = flow_key(probe.delivered())
     if probe.protocol not in PORT_PROTOCOLS:
         key = key._replace(selector=b"")
     return min(key, key.reversed())

@@ -1,6 +1,6 @@
 """What is asked of the prober, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -24,6 +24,14 @@ class Probe:
     source_port: int = 49152
     icmp: Icmp | None = None
     """For ICMP; an echo request if not given."""
+    published: tuple[NetnsAddress, int] | None = None
+    """Where the destination's port leads, if it is a published one."""
+
+    def delivered(self) -> "Probe":
+        """As it is after DNAT."""
+        if self.published is None:
+            return self
+        return replace(self, destination=self.published[0], port=self.published[1], published=None)
 
 
 class Outcome(StrEnum):

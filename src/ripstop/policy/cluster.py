@@ -82,7 +82,7 @@ class Cluster:
     def is_inside(self, end: End, ip_version: int) -> bool:
         """Whether it is a workload or a host, or has an address that one has or may be given."""
         address = end.address(ip_version)
-        if end.entity or end.is_host or self.routing.pool_of(address):
+        if not self.routing.is_outside(end, ip_version):
             return True
         holders = self.entities_at(address) if address else ()
         return any(each.endpoint or each.key.kind == "Node" for each in holders)

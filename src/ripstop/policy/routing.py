@@ -1,8 +1,4 @@
-"""What hosts do to a packet besides judging it: published ports, and VXLAN.
-
-Outgoing NAT needs no place here. It comes after the sender's policy, and is never applied on the
-way to a workload or a host, so no policy sees its result.
-"""
+"""What hosts do to a packet besides judging it: published ports, outgoing NAT and VXLAN."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -54,6 +50,19 @@ class Routing:
 
     def pool_of(self, address: Address | None) -> IPPool | None:
         return next((pool for pool in self.pools if address and address in pool.cidr), None)
+
+    def masquerader(self, source: End, ip_version: int) -> End | None:
+        """The host whose address a workload's packets get on their way out of the cluster.
+
+        That comes after the sender's policy, so only untracked policy sees it, in the replies.
+        """
+        pool = None if source.is_host else self.pool_of(source.address(ip_version))
+        if not (pool and pool.nat_outgoing and (uplink := self._directory.uplink(source.node))):
+            return None
+        return next((end for end in self._directory.hosts.values() if end.entity is uplink), None)
+
+    def is_outside(self, end: End, ip_version: int) -> bool:
+        return not (end.entity or end.is_host or self.pool_of(end.address(ip_version)))
 
     def is_tunnelled(self, source: End, destination: End, ip_version: int) -> bool:
         """Between two hosts' workloads, or a workload and another host."""

@@ -200,6 +200,9 @@ def _handshake_reply(cluster: Cluster, flow: Flow, node: str, asked: list[Check]
     back = checkpoints(cluster, flow.destination, flow.source, tunnelled)
     points = [point for point in back if _node_of(point) == node]
     if points and points[0].stage is Stage.UNTRACKED:
+        host = cluster.routing.masquerader(flow.source, flow.version)
+        if host and cluster.routing.is_outside(flow.destination, flow.version):
+            return _masqueraded_reply(cluster, points[0], replace(flow.reply(), destination=host))
         checks = _walk(cluster, points, flow.reply())
         if checks[0].action is not Action.PASS:
             return checks if checks[0].action is Action.ALLOW else checks[:1]
@@ -216,6 +219,14 @@ def _handshake_reply(cluster: Cluster, flow: Flow, node: str, asked: list[Check]
         for check in asked
         if _is_untracked(check, node)
     ]
+
+
+def _masqueraded_reply(cluster: Cluster, untracked: Checkpoint, reply: Flow) -> list[Check]:
+    check = _check(cluster, untracked, reply)
+    if check.action is Action.ALLOW:
+        reason = f"{check.reason}, so it is not tracked, and outgoing NAT is not undone"
+        check = replace(check, action=Action.DENY, reason=reason)
+    return [check] if check.action is Action.DENY else []
 
 
 def _node_of(place: Checkpoint | Check) -> str:

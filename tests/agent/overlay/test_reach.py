@@ -200,6 +200,37 @@ async def test_a_host_is_still_itself_to_policy_when_it_speaks_through_the_tunne
     assert await site.seen_as("on-a", "on-far", site.workload("far"))
 
 
+@pytest.mark.parametrize(("mode", "other"), [("Always", "b"), ("CrossSubnet", "far")])
+async def test_a_workload_is_never_taken_for_its_host(site, mode, other):
+    site.build()
+    site.admin.apply(pools(mode))
+    await site.start("a", other)
+    second = "192.168.9.9"
+    with site.spaces[other].entered():
+        subprocess.run(f"ip addr add {second} dev lo", shell=True, check=True)
+
+    async def admit(selector):
+        rule = {"action": "Allow", "source": {"selector": selector}}
+        documents = [
+            manifest("GlobalNetworkPolicy", "p", {"selector": "has(host)", "ingress": [rule]})
+        ]
+        for node in ("a", other):
+            own = [address(node), address(node, 6), *[second] * (node == other)]
+            spec = {"node": node, "interfaceName": "*", "expectedIPs": own}
+            spec["profiles"] = ["projectcalico-default-allow"]
+            documents.append(manifest("HostEndpoint", node, spec, labels={"host": "yes"}))
+        revision = site.admin.apply(texts(*documents)).revision
+        assert await asyncio.to_thread(site.admin.wait, revision, 60) == []
+
+    targets = {address(other): 4, address(other, 6): 6, second: 4}
+    await admit("!has(host)")
+    for target, version in targets.items():
+        assert await site.seen_as("on-a", other, target) == site.workload("a", version)
+    await admit("has(host)")
+    assert await site.seen_as("a", other, address(other)) == address("a")
+    assert [site.exchange("on-a", other, target) for target in targets] == [None] * 3
+
+
 async def test_vxlan_is_taken_only_from_the_clusters_hosts(site):
     site.build()
     await site.start("a", "far")
@@ -230,4 +261,5 @@ async def test_the_tunnel_is_put_back_follows_its_pool_and_is_cleaned_up(site):
     with site.spaces["a"].entered(), Network() as network:
         remove_everything(("cali",))
         assert network.links.find(OVERLAY_DEVICE) is None
-        assert [route for route in network.routes.all() if route.protocol == RIPSTOP] == []
+        left = (*network.routes.all(), *network.route_rules.all())
+        assert [each for each in left if each.protocol == RIPSTOP] == []
