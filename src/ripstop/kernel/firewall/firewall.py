@@ -197,9 +197,9 @@ class Firewall:
         if self._is_guarding:
             for family in set(FAMILIES) - self._banks.keys():
                 if self._needs_guard(family):
-                    self._new_compiler(DesiredState(self._desired.settings), family).compile(
-                        Dirty()
-                    )
+                    bare = DesiredState(self._desired.settings)
+                    bare.set_interfaces(self._desired.interfaces)
+                    self._new_compiler(bare, family).compile(Dirty())
         self._settle()
         for family_banks in self._banks.values():
             family_banks.check()
