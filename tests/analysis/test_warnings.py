@@ -196,6 +196,7 @@ def test_keeps_quiet(name):
         (calico(f"order: 5, ingress: [{tcp('Deny', 22)}]"), []),
         (ingress(LOG), [Code.CLOSES_ALL]),
         (k8s(WEB_EGRESS + f"[{TO_DB}]"), [Code.NO_DNS]),
+        (calico("types: [Egress]"), []),
     ],
 )
 def test_a_policy_without_its_workloads(policy, codes):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from ripstop.agent.dataplane import Dataplane
+from ripstop.agent.names.sockets import end_leftover_resolver
 from ripstop.host.settings import DataplaneSettings
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import DOMAIN
@@ -67,6 +68,8 @@ class NameHost(Host):
     def __init__(self, backend, folder):
         self._thread = None
         super().__init__(backend)
+        self.callback(end_leftover_resolver)
+        self.callback(self.stop)
         self.folder = folder
         self.outside.run("ip link set lo up")
         for net, gateway in zip(INTERNET, SERVERS.values(), strict=True):

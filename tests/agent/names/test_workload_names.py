@@ -1,5 +1,6 @@
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tests.support import updates
 from tests.support.dnsmasq import ask, client_socket
 from tests.support.host import run, wait_for
 from tests.support.name_host import MANY, SERVERS, domains, egress, far, limited
+from tests.support.processes import ended
 
 pytestmark = pytest.mark.heavy
 
@@ -105,7 +107,27 @@ def test_a_resolver_that_dies_is_replaced(host):
     assert host.look_up(web, "db")
 
 
-def test_while_the_agent_is_away_a_question_is_lost_and_not_refused(any_host):
+def test_a_restart_of_the_agent_loses_no_question(host):
+    web, late = host.plumb("web", 1), host.plumb("late", 2)
+    state = NAMES, domains("api.example"), egress(), limited(web)
+    host.start(*state)
+    assert host.look_up(web, "db")
+    for _ in range(2):
+        first = host.resolver_pid()
+        host.stop()
+        assert host.look_up(web, "db", 6) and host.look_up(web, "other.example")
+        with ThreadPoolExecutor() as pool:
+            held = pool.submit(host.look_up, web, "api.example", seconds=30)
+            host.start(*state, limited(late))
+            assert host.look_up(late, "db")
+            assert host.is_open(web, held.result()[0])
+        while host.resolver_pid() in (None, first):
+            assert host.look_up(web, "db")
+        assert ended([first])
+    assert host.dataplane.health.healthy
+
+
+def test_with_no_resolver_a_question_is_lost_and_not_refused(any_host):
     web = any_host.plumb("web", 1)
     any_host.start(denied(web))
     any_host.stop()

@@ -18,6 +18,7 @@ from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.daemon import RIPSTOP
 from tests.support.controller import eventually
 from tests.support.documents import manifest
+from tests.support.processes import descendants
 from tests.support.runtime_host import HOST_ADDRESS, OUTSIDE_ADDRESS
 
 ECHO = """
@@ -72,17 +73,26 @@ def test_it_has_its_own_address_and_resolvers_and_the_commands_status(host):
     assert Path("/etc/resolv.conf").read_text() == before
 
 
-def test_its_resolver_stays_when_the_host_replaces_a_linked_resolv_conf(host, tmp_path):
-    stub, etc = tmp_path / "stub", tmp_path / "etc"
-    stub.write_text("nameserver 127.0.0.53\n")
+@pytest.mark.parametrize("is_link", [True, False])
+def test_its_resolver_stays_when_the_host_replaces_resolv_conf(host, tmp_path, is_link):
+    etc = tmp_path / "etc"
     etc.mkdir()
-    (etc / "resolv.conf").symlink_to(stub)
-    with_link = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', etc]
-    process = start(host, "sh", "-c", "echo; read _; cat /etc/resolv.conf", wrapper=with_link)
-    assert process.stdout.readline(), process.stderr.read()
-    (tmp_path / "next").write_text("nameserver 127.0.0.54\n")
-    (tmp_path / "next").replace(stub)
-    assert "nameserver 169.254.1.1" in process.communicate(timeout=60)[0]
+    file = tmp_path / "stub" if is_link else etc / "resolv.conf"
+    file.write_text("nameserver 127.0.0.53\n")
+    if is_link:
+        (etc / "resolv.conf").symlink_to(file)
+    own_etc = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', etc]
+    script = "while echo && read _; do until grep 169.254.1.1 /etc/resolv.conf; do :; done; done"
+    process = start(host, "sh", "-c", script, wrapper=own_etc)
+    for _ in range(2):
+        assert process.stdout.readline() == "\n", process.stderr.read()
+        assert descendants(process.pid) == []
+        (tmp_path / "next").write_text("nameserver 127.0.0.54\n")
+        (tmp_path / "next").replace(file)
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == "nameserver 169.254.1.1\n"
+    process.communicate(timeout=60)
+    assert file.read_text() == "nameserver 127.0.0.54\n"
 
 
 def test_workloads_find_each_other_by_name(host):

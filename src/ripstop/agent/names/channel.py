@@ -1,8 +1,9 @@
 """The channel between the agent and its resolver: one JSON message a line. It never blocks.
 
-To the resolver go `["configure", upstream, domains, clients]`, `["opened", is_open]` and
-`["names", is_whole, added, removed]`.
-To the agent goes `[names, addresses, ttl]`, and each of those gets one `opened`, in order.
+To the resolver go `["configure", upstream, domains, clients]`, `["opened", is_open]`,
+`["names", is_whole, added, removed]` and `["retire"]`.
+To the agent go `["ready"]` and `[names, addresses, ttl]`, which each get one `opened`, in order.
+After an upgrade the resolver is for a moment of the release before, so only add to these.
 """
 
 import json

@@ -1,53 +1,29 @@
-"""Holds the resolver's sockets, and starts it when the first question comes."""
+"""Holds the resolver's sockets, and starts it when the first question comes.
 
-import errno
+After a restart the earlier agent's resolver still runs. It is told all that ours is, and is retired
+once ours is ready.
+"""
+
 import logging
 import select
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 from ripstop.agent.names.channel import Channel
+from ripstop.agent.names.sockets import open_listeners, take_over
 from ripstop.kernel.nflog import open_log
-from ripstop.rules.dns import LISTENER, LISTENER_PORT, LOG_GROUP
+from ripstop.rules.dns import LISTENER_PORT, LOG_GROUP
 
 log = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 1.0
 _MAX_BACKLOG = 64 << 20
-
-
-def _listener(family: int, kind: int) -> socket.socket:
-    with ExitStack() as on_failure:
-        opened = on_failure.enter_context(socket.socket(family, kind))
-        if kind == socket.SOCK_STREAM:
-            opened.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if family == socket.AF_INET6:
-            opened.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
-            opened.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
-        # Each workload's link has the IPv6 address, and a socket can be bound to only one link.
-        opened.bind((LISTENER[4] if family == socket.AF_INET else "::", LISTENER_PORT))
-        if kind == socket.SOCK_STREAM:
-            opened.listen()
-        on_failure.pop_all()
-    return opened
-
-
-def _listeners() -> list[socket.socket]:
-    opened: list[socket.socket] = []
-    for family in (socket.AF_INET, socket.AF_INET6):
-        try:
-            opened += (_listener(family, k) for k in (socket.SOCK_DGRAM, socket.SOCK_STREAM))
-        except OSError as error:
-            if error.errno != errno.EAFNOSUPPORT:
-                for each in opened:
-                    each.close()
-                raise
-    return opened
+_PORT = f"port {LISTENER_PORT}"
 
 
 class ResolverProcess:
@@ -62,6 +38,7 @@ class ResolverProcess:
         self._sockets: dict[str, list[socket.socket]] = {}
         self._process: subprocess.Popen[bytes] | None = None
         self._channel: Channel | None = None
+        self._predecessor: Channel | None = None
         self._is_waiting = False
         self._next_start = 0.0
 
@@ -70,15 +47,23 @@ class ResolverProcess:
 
     @property
     def is_running(self) -> bool:
-        return self._channel is not None
+        return bool(self._channel or self._predecessor)
 
     @property
     def is_ready(self) -> bool:
         """False during the pause after a failure."""
-        return self.is_running or self._is_waiting
+        return bool(self._channel) or self._is_waiting
 
     def listen(self) -> None:
-        self._open(f"port {LISTENER_PORT}", _listeners)
+        self._open(_PORT, self._listeners)
+
+    def _listeners(self) -> list[socket.socket]:
+        if not (found := take_over()):
+            return open_listeners()
+        self._predecessor = Channel(found[0])
+        self._events.register(found[0], select.EPOLLIN)
+        self._on_start()
+        return found[1]
 
     def tap(self) -> None:
         self._open(f"the NFLOG group {LOG_GROUP}", lambda: [open_log(LOG_GROUP)])
@@ -97,23 +82,33 @@ class ResolverProcess:
 
     def send(self, *message: object) -> None:
         """Only a running resolver is told; a new one hears everything from `on_start`."""
-        if self._channel:
-            self._channel.send(*message)
-            self._flush(self._channel)
+        for channel in filter(None, (self._channel, self._predecessor)):
+            channel.send(*message)
+            self._flush(channel)
 
     def serve(self) -> None:
         try:
             if self._channel:
-                channel = self._channel
-                for request in channel.receive():
-                    channel.send("opened", self._on_request(request))
-                self._flush(channel)
-            elif self._events.poll(0):
+                self._answer(self._channel)
+            elif self._is_waiting and self._events.poll(0):
                 self._start()
         except (OSError, ValueError, TypeError) as error:
             log.error("the resolver failed, and will be started again: %s", error)
             self._stop()
             self.revive()
+        try:
+            if self._predecessor:
+                self._answer(self._predecessor)
+        except (OSError, ValueError, TypeError):
+            self._drop_predecessor()
+
+    def _answer(self, channel: Channel) -> None:
+        for request in channel.receive():
+            if request != ["ready"]:
+                channel.send("opened", self._on_request(request))
+            elif self._predecessor and channel is self._channel:
+                self._predecessor.send("retire")
+        self._flush(channel)
 
     def revive(self) -> None:
         if self._sockets and not self._channel and time.monotonic() >= self._next_start:
@@ -123,9 +118,19 @@ class ResolverProcess:
         self._events.modify(
             channel.socket, select.EPOLLIN | select.EPOLLOUT * (not channel.flush())
         )
-        if channel.backlog > _MAX_BACKLOG:
+        if channel.backlog <= _MAX_BACKLOG:
+            return
+        if channel is self._predecessor:
+            self._drop_predecessor()
+        else:
             log.error("the resolver does not listen, and will be started again")
             self._stop()
+
+    def _drop_predecessor(self) -> None:
+        if self._predecessor:
+            self._events.unregister(self._predecessor.socket)
+            self._predecessor.socket.close()
+            self._predecessor = None
 
     def _start(self) -> None:
         self._await_questions(False)
@@ -151,6 +156,8 @@ class ResolverProcess:
         if is_waiting != self._is_waiting:
             self._is_waiting = is_waiting
             for each in self._all_sockets():
+                if each.family == socket.AF_UNIX:
+                    continue
                 if is_waiting:
                     self._events.register(each, select.EPOLLIN)
                 else:
@@ -159,19 +166,27 @@ class ResolverProcess:
     def _stop(self) -> None:
         self._await_questions(False)
         if self._channel:
+            self._channel.send("retire")
+            self._channel.flush()
             self._events.unregister(self._channel.socket)
             self._channel.socket.close()
         if self._process:
             try:
                 self._process.kill()
-            except PermissionError:  # It is another user by now, and ends when its channel does.
+            except PermissionError:  # It is another user by now, and ends as it was told to.
                 log.debug("cannot signal the resolver")
             else:
                 self._process.wait()
         self._channel = self._process = None
 
     def close(self) -> None:
-        self._stop()
+        """A resolver that workloads ask is left running, for the next agent to take over."""
+        if self._channel and self._process and _PORT in self._sockets:
+            self._channel.socket.close()
+            threading.Thread(target=self._process.wait, daemon=True).start()
+        else:
+            self._stop()
+        self._drop_predecessor()
         for each in self._all_sockets():
             each.close()
         self._events.close()

@@ -20,6 +20,8 @@ from ripstop.policy.selector import equals
 
 _DNS_NAMES = ("dns", "dns-udp", "domain")
 _ABOUT_DNS = re.compile(r"dns|kube-system", re.IGNORECASE)
+_ABOUT_KUBERNETES = re.compile(r"k8s|kube")
+_KUBERNETES_KINDS = ("Service", "ServiceAccount")
 _CLUSTER_DNS = {
     "k8s-app": "kube-dns",
     labels.NAMESPACE: "kube-system",
@@ -108,6 +110,16 @@ def _is_an_addition(policy: Policy) -> bool:
     return bool(policy.egress) and policy.key.kind != "KubernetesNetworkPolicy" and not tries_dns
 
 
+def _is_for_kubernetes(context: CheckContext) -> bool:
+    """Only pods need a rule for DNS. Other workloads ask their host's resolver."""
+    peers = (peer for _, _, rule in context.rules() for peer in (rule.source, rule.destination))
+    selectors = [policy.selector for policy in context.cluster.policies]
+    selectors += (peer.selector for peer in peers if peer.selector)
+    return any(key.kind in _KUBERNETES_KINDS for key in context.cluster.objects) or any(
+        _ABOUT_KUBERNETES.search(selector.text) for selector in selectors
+    )
+
+
 def cutting_off_dns(context: CheckContext) -> Iterator[Finding]:
     tiers = list(context.tiers(Direction.EGRESS))
     policies = [policy for _, group in tiers for policy in group]
@@ -121,7 +133,7 @@ def cutting_off_dns(context: CheckContext) -> Iterator[Finding]:
     in_need &= ~context.workloads_with_dns_names()
     denied = context.denied_endpoints(in_need, Direction.EGRESS, _may_reach_dns, _must_match_dns)
     found = [(each, context.names(bits)) for each, bits in denied if isinstance(each, Policy)]
-    if not context.workloads:
+    if not context.workloads and _is_for_kubernetes(context):
         found = [
             (policy, "what it selects")
             for default, group in tiers

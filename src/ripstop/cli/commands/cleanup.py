@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from ripstop.agent.names.sockets import end_leftover_resolver
 from ripstop.agent.sync.state_folder import StateFolder
 from ripstop.cli import units
 from ripstop.cli.options.daemon import data_option
@@ -42,6 +43,7 @@ def command(data: Path, interface_prefixes: tuple[str, ...], as_json: bool) -> N
         prefixes = (prefix for each in saved for prefix in each.dataplane.interface_prefixes)
         removed = remove_everything((*interface_prefixes, *prefixes))
         removed += [f"the table {failsafe_table.TABLE}"] * failsafe_table.remove()
+        end_leftover_resolver()
         removed += (f"the file {file}" for folder in folders for file in folder.forget())
     except LockHeld as error:
         raise BadInput(f"{error.strerror}, and would put everything back; stop it first") from error

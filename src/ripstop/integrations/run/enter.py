@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ripstop.agent.local.client import AgentClient, Lease
+from ripstop.integrations.run import resolv_conf
 from ripstop.kernel.libc import CLONE_NEWNS, MS_BIND, MS_REC, MS_SLAVE, mount, system_call
 from ripstop.kernel.netns import NetNamespace
-
-RESOLV_CONF = Path("/etc/resolv.conf")
 
 # The C library asks these daemons first, and they would answer from the host's network.
 _HOSTS_LOOKUP_SOCKETS = ("/run/systemd/resolve/io.systemd.Resolve", "/run/nscd/socket")
@@ -30,8 +29,7 @@ def enter_workload(agent: AgentClient, workload: Mapping[str, Any]) -> Lease:
     system_call("unshare", CLONE_NEWNS)
     # The host's later mounts still show here, and ours never show there.
     mount("none", "/", MS_REC | MS_SLAVE)
-    if os.path.lexists(RESOLV_CONF):
-        _mount_over(RESOLV_CONF, resolv_conf(lease))
+    resolv_conf.install(_resolvers(lease))
     for path in filter(os.path.exists, _HOSTS_LOOKUP_SOCKETS):
         mount(os.devnull, path, MS_BIND)
     with suppress(OSError):  # inside a container, /sys may be closed to this
@@ -53,22 +51,9 @@ def execute(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     os.execvpe(command[0], list(command), environment)
 
 
-def resolv_conf(lease: Lease) -> str:
+def _resolvers(lease: Lease) -> str:
     search = [f"search {' '.join(lease.search)}\n"] if lease.search else []
     return "".join([*(f"nameserver {address}\n" for address in lease.nameservers), *search])
-
-
-def _mount_over(path: Path, text: str) -> None:
-    """Over a symlink itself: a mount over its target would end when the host replaces that."""
-    place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-    try:
-        with tempfile.NamedTemporaryFile("w", prefix="ripstop-resolv-") as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(text)
-            file.flush()
-            mount(file.name, f"/proc/self/fd/{place}", MS_BIND)
-    finally:
-        os.close(place)
 
 
 def _show_own_interfaces() -> None:

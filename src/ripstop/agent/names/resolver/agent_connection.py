@@ -1,7 +1,6 @@
 """The resolver's end of the channel: it takes settings from the agent, and reports addresses."""
 
 import asyncio
-import os
 import socket
 from collections import deque
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from ripstop.agent.names.resolver.zone import WorkloadZone
 
 _TIMEOUT = 3.0
 """Seconds. Then the lookup fails, which a client takes better than an address that is closed."""
+_TIMEOUT_WITHOUT_AGENT = 10.0
 _MAX_REQUESTS = 4096
 
 
@@ -27,29 +27,49 @@ class Client(NamedTuple):
 class AgentConnection:
     def __init__(self, connected: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()
-        self._channel = Channel(connected)
-        self._requests: deque[asyncio.Future[bool]] = deque()
+        self._channel: Channel | None = None
+        self._requests: deque[tuple[tuple[object, ...], asyncio.Future[bool]]] = deque()
         self._cnames = CnameCache()
         self.configured: asyncio.Future[None] = self._loop.create_future()
         self.zone = WorkloadZone()
         self.clients: dict[str, Client] = {}
         self.upstream: Sequence[str] = ()
         self.domains = Domains()
+        self.is_retired = False
+        self.ended = asyncio.Event()
+        """The agent has gone, or has no more use for this resolver."""
+        self.connect(connected)
+
+    def connect(self, connected: socket.socket) -> None:
+        """A new agent is asked what the one before it did not answer."""
+        self._channel = Channel(connected)
+        self.ended.clear()
         self._loop.add_reader(connected, self.catch_up)
+        for request, _ in self._requests:
+            self.send(*request)
 
     def catch_up(self) -> None:
         """Before each question, since a workload may ask the moment that it is attached."""
+        if not (channel := self._channel):
+            return
         try:
-            for message in self._channel.receive(everything=True):
+            for message in channel.receive(everything=True):
                 self._take(message)
         except ConnectionError:
-            os._exit(0)
+            self._loop.remove_reader(channel.socket)
+            self._loop.remove_writer(channel.socket)
+            channel.socket.close()
+            self._channel = None
+            self.ended.set()
 
     def _take(self, message: list[Any]) -> None:
         match message:
             case ["opened", is_open]:
-                if not (request := self._requests.popleft()).done():
+                if not (request := self._requests.popleft()[1]).done():
                     request.set_result(is_open)
+            case ["retire"]:
+                self.is_retired = True
+                self.ended.set()
             case ["names", is_whole, added, removed]:
                 if is_whole:
                     self.zone = WorkloadZone()
@@ -82,16 +102,20 @@ class AgentConnection:
         if len(self._requests) >= _MAX_REQUESTS:
             return False
         opened: asyncio.Future[bool] = self._loop.create_future()
-        self._requests.append(opened)
-        self._channel.send(names, addresses, ttl)
-        if not self._channel.flush():
-            self._loop.add_writer(self._channel.socket, self._flush)
+        self._requests.append(((names, addresses, ttl), opened))
+        self.send(names, addresses, ttl)
         try:
-            async with asyncio.timeout(_TIMEOUT):
+            async with asyncio.timeout(_TIMEOUT if self._channel else _TIMEOUT_WITHOUT_AGENT):
                 return await opened
         except TimeoutError:
             return False
 
-    def _flush(self) -> None:
-        if self._channel.flush():
-            self._loop.remove_writer(self._channel.socket)
+    def send(self, *message: object) -> None:
+        if self._channel:
+            self._channel.send(*message)
+            if not self._channel.flush():
+                self._loop.add_writer(self._channel.socket, self._flush, self._channel)
+
+    def _flush(self, channel: Channel) -> None:
+        if channel.flush():
+            self._loop.remove_writer(channel.socket)

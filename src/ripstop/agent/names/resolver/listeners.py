@@ -27,6 +27,9 @@ class DatagramListener:
     async def start(self) -> None:
         asyncio.get_running_loop().add_reader(self._socket, self._read)
 
+    def stop(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._socket)
+
     def _read(self) -> None:
         """Reading is far cheaper than answering, so a flood is shed here and not in the kernel."""
         waiting: dict[str, list[_Datagram]] = {}
@@ -58,6 +61,9 @@ class StreamListener:
 
     async def start(self) -> None:
         self._server = await asyncio.start_server(self._on_connection, sock=self._socket)
+
+    def stop(self) -> None:
+        self._server.close()
 
     async def _on_connection(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -76,6 +76,11 @@ class Snooper:
     async def start(self) -> None:
         asyncio.get_running_loop().add_reader(self._log, self._read)
 
+    def stop(self) -> None:
+        """Only one socket can have the NFLOG group, and the next agent needs it."""
+        asyncio.get_running_loop().remove_reader(self._log)
+        self._log.close()
+
     def _read(self) -> None:
         for prefix, data in self._reader.read(_BURST):
             if not (packet := Packet.parse(data)):
