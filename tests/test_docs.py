@@ -30,6 +30,8 @@ LIMITS = [
     ("demo's tour", "lab.tour:MAX_WORKLOADS", 1),
     ("`history`", "controller.history:MAX_CHANGES", 1),
     ("`silent`", "controller.nodes:LIVE_SECONDS", 1),
+    ("sockets that a host", "agent.facts:MAX_LISTENERS", 1),
+    ("as logged in", "agent.facts:MAX_LOGINS", 1),
     ("a freed address", "controller.ipam.quarantine:QUARANTINE_SECONDS", 1),
     ("agent's socket", "agent.local.call:MAX_REQUEST", MIB),
     ("Felix", "integrations.felix.wire:MAX_FRAME", MIB),

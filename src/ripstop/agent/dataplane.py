@@ -14,12 +14,14 @@ from itertools import chain
 
 from ripstop.agent.endpoints.status import EndpointID, Status, status_message
 from ripstop.agent.engine import Engine, Health, Turn
+from ripstop.agent.failsafes import failsafe_facts
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.overlay.manager import HostNetwork
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.updates import decode
 from ripstop.kernel.lock import LockHeld
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.messages.feed_pb2 import HostFacts
 from ripstop.plumbing.backoff import Backoff
 
 __all__ = ["Dataplane", "DataplaneError", "Health"]
@@ -65,7 +67,9 @@ class _Worker:
     def close(self) -> None:
         os.close(self._wakeup)
 
-    def run(self, announce: Listener, deliver: Callable[[Turn, int], object]) -> None:
+    def run(
+        self, announce: Listener, deliver: Callable[[Turn, int, HostFacts | None], object]
+    ) -> None:
         with closing(_open_engine(self._settings)) as engine:
             next_check = time.monotonic() + self._settings.check_interval
             last_check, backoff = 0.0, Backoff(_FIRST_RETRY, _MAX_RETRY, jitter=False)
@@ -76,7 +80,8 @@ class _Worker:
                     announce(updates)
                 check = time.monotonic() >= next_check
                 turn = engine.turn(updates, check=check)
-                deliver(turn, len(batches))
+                facts = failsafe_facts(engine.kernel.rules) if turn.enforced else None
+                deliver(turn, len(batches), facts)
                 if check:
                     last_check = time.monotonic()
                     next_check = last_check + self._settings.check_interval
@@ -124,6 +129,8 @@ class Dataplane:
         self.listeners: list[Listener] = []
         """Each hears the decoded updates, in the event loop, as the dataplane takes them up."""
         self.host_network = HostNetwork()
+        self.facts: HostFacts | None = None
+        """Those that follow from the rules in force, once there are any."""
         self._on_host_network = on_host_network
         self._settings = settings
         self._on_status = on_status
@@ -190,7 +197,8 @@ class Dataplane:
         for listener in self.listeners:
             listener(updates)
 
-    def _deliver(self, turn: Turn, batches: int) -> None:
+    def _deliver(self, turn: Turn, batches: int, facts: HostFacts | None) -> None:
+        self.facts = facts or self.facts
         self.health = turn.health
         if turn.host_network != self.host_network:
             self.host_network = turn.host_network

@@ -23,7 +23,6 @@ class FailsafeManager(Manager):
         self._preset = settings.failsafe_preset
         self._given_ssh_ports = settings.ssh_ports
         self._ssh = SshPorts()
-        self._ssh_ports: tuple[int, ...] = ()
         self._controller_ports = ControllerPorts()
         self._inbound = preset.inbound + settings.failsafe_inbound
         self._outbound = preset.outbound + settings.failsafe_outbound
@@ -38,7 +37,6 @@ class FailsafeManager(Manager):
         ssh = self._given_ssh_ports
         if not ssh and self._preset != "none":
             ssh = tuple(sorted(self._ssh.current()))
-        self._ssh_ports = ssh
         ports: dict[str, list[int]] = {"in": [], "out": []}
         if self._preset == "calico":  # Calico's failsafes yield to nothing.
             ports["in"], ssh = list(ssh), ()
@@ -52,30 +50,31 @@ class FailsafeManager(Manager):
         )
         self._due = False
 
-    def facts(self) -> pb.HostFacts:
-        """As last applied."""
-        rules, settings = self._rules, self._rules.settings
-        kept = [
-            {each.port: each for each in ssh_failsafes(rules, interface)}
-            for interface in rules.policed_hosts()
-            if interface != "lo"
-        ]
-        routes = (family for family in FAMILIES if family not in rules.interfaces.no_transit)
-        facts = pb.HostFacts(ssh_ports=self._ssh_ports, routes=routes)
-        for port in settings.ssh_ports:
+
+def failsafe_facts(rules: DesiredState) -> pb.HostFacts:
+    """For the host's report, of rules that have just been applied."""
+    settings = rules.settings
+    kept = [
+        {each.port: each for each in ssh_failsafes(rules, interface)}
+        for interface in rules.policed_hosts()
+        if interface != "lo"
+    ]
+    routes = (family for family in FAMILIES if family not in rules.interfaces.no_transit)
+    facts = pb.HostFacts(ssh_ports=settings.ssh_ports, routes=routes)
+    for port in settings.ssh_ports:
+        facts.failsafes.add(
+            is_inbound=True,
+            protocol=port_protocol("tcp"),
+            port=port,
+            is_ssh=True,
+            is_narrowed=any(port not in each or each[port].is_narrowed for each in kept),
+            is_taken_over=bool(kept) and all(port not in each for each in kept),
+        )
+    ways = (True, settings.failsafe_inbound), (False, settings.failsafe_outbound)
+    for is_inbound, failsafes in ways:
+        for each in failsafes:
+            protocol = port_protocol(each.protocol)
             facts.failsafes.add(
-                is_inbound=True,
-                protocol=port_protocol("tcp"),
-                port=port,
-                is_ssh=True,
-                is_narrowed=any(port not in each or each[port].is_narrowed for each in kept),
-                is_taken_over=bool(kept) and all(port not in each for each in kept),
+                is_inbound=is_inbound, protocol=protocol, port=each.port, net=each.net
             )
-        ways = (True, settings.failsafe_inbound), (False, settings.failsafe_outbound)
-        for is_inbound, failsafes in ways:
-            for each in failsafes:
-                protocol = port_protocol(each.protocol)
-                facts.failsafes.add(
-                    is_inbound=is_inbound, protocol=protocol, port=each.port, net=each.net
-                )
-        return facts
+    return facts

@@ -15,6 +15,7 @@ from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import diff as report
+from ripstop.controller.facts import facts_of
 from ripstop.manifests import Document
 from ripstop.messages.admin_pb2 import ApplyResponse, NodeStatus, ObjectChange
 from ripstop.plumbing.text import printable
@@ -86,10 +87,9 @@ def make_change(options: ChangeOptions, send: Callable[..., ApplyResponse]) -> N
         result = describe(response)
         if not options.as_json:
             print_changes(response)
-            if options.confirm_within and response.changes:
-                click.echo(
-                    f"undone in {options.confirm_within:g} s, unless you run: ripstop confirm"
-                )
+            if response.confirm_within_ms:
+                seconds = response.confirm_within_ms / 1000
+                click.echo(f"undone in {seconds:g} s, unless you run: ripstop confirm")
         if options.wait:
             with progress(f"waiting for the hosts to enforce revision {response.revision}"):
                 result["behind"] = client.wait(response.revision, options.timeout)
@@ -115,7 +115,12 @@ def change_as_text(change: ObjectChange) -> str:
 
 def describe(response: ApplyResponse) -> dict[str, Any]:
     changes = [change_as_json(change) for change in response.changes]
-    return {"revision": response.revision, "changes": changes, "unchanged": response.unchanged}
+    result = {"revision": response.revision, "changes": changes, "unchanged": response.unchanged}
+    if response.lock_outs:
+        result["lock_outs"] = list(response.lock_outs)
+    if response.confirm_within_ms:
+        result["confirm_within_s"] = response.confirm_within_ms / 1000
+    return result
 
 
 def print_changes(response: ApplyResponse, heading: str = "") -> None:
@@ -123,6 +128,8 @@ def print_changes(response: ApplyResponse, heading: str = "") -> None:
         click.echo(change_as_text(change))
     heading = heading or f"revision {response.revision}"
     click.echo(f"{heading}: {len(response.changes)} changed, {response.unchanged} unchanged")
+    for lock_out in response.lock_outs:
+        click.echo(printable(f"warning: {lock_out}"), err=True)
 
 
 def _send_after_open_trial(send: Callable[[], ApplyResponse], timeout: float) -> ApplyResponse:
@@ -183,4 +190,5 @@ def _connections_changed(client: AdminClient, response: ApplyResponse) -> Diff:
     changed = {Key(c.key.kind, c.key.namespace, c.key.name) for c in response.changes}
     new = [item for item in old if item.key not in changed]
     new += (Document.from_json(text).object for text in response.documents)
-    return diff(Cluster(old), Cluster(new))
+    facts = facts_of(client.status().nodes)
+    return diff(Cluster(old, facts=facts), Cluster(new, facts=facts))

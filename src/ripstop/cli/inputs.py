@@ -149,14 +149,21 @@ def read_or_fetch(
         return read_manifests(paths, how)
     if given := [name for name, value in how.items() if value and name != "skip_unsupported"]:
         raise click.UsageError(f"--{given[0]} is about files; add -f PATH")
-    # With files, a command loads no RPC.
-    from ripstop.cli.connection import connect
-
     try:
-        with connect(controller) as client:
-            return Manifests([Document.from_json(each.document) for each in client.get().objects])
+        return fetch(controller)
     except BadInput as error:
         raise BadInput(f"{error.message}\nTo ask about files instead, give -f PATH.") from None
+
+
+def fetch(controller: ControllerTarget) -> Manifests:
+    """The live cluster: its objects, and what its hosts have reported."""
+    # With files, a command loads no RPC.
+    from ripstop.cli.connection import connect
+    from ripstop.controller.facts import facts_of
+
+    with connect(controller) as client:
+        documents = [Document.from_json(each.document) for each in client.get().objects]
+        return Manifests(documents, facts=facts_of(client.status(sockets=True).nodes))
 
 
 def populated_cluster(manifests: Manifests, paths: Sequence[str]) -> Cluster:

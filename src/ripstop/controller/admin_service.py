@@ -107,7 +107,7 @@ class AdminService:
             await self._nodes.read_notes()
         return pb.StatusResponse(
             revision=self._replica.revision,
-            nodes=self._nodes.statuses(),
+            nodes=self._nodes.statuses(sockets=request.sockets),
             objects=Counter(key.kind for key in self._catalog.objects),
             trial=self._trials.current,
             kubernetes=self._mirror.status(),

@@ -17,6 +17,7 @@ from ripstop.controller.ipam.allocator import Allocator
 from ripstop.controller.ipam.conflicts import address_conflicts
 from ripstop.controller.ipam.quarantine import Quarantine
 from ripstop.controller.ipam.state import IpamState
+from ripstop.controller.lock_outs import LockOutGuard
 from ripstop.controller.mirror.mirror import Mirror
 from ripstop.controller.nodes import LIVE_SECONDS, Nodes
 from ripstop.controller.protection import Protection
@@ -65,7 +66,8 @@ class Controller:
             replica, calculation.shares, calculation.broadcast, addresses, credentials.revoked_hosts
         )
         protection = Protection(replica, catalog, nodes.members)
-        self.rollout = rollout = Rollout(replica, catalog, history, trials, protection)
+        lock_outs = LockOutGuard(catalog, nodes)
+        self.rollout = rollout = Rollout(replica, catalog, history, trials, protection, lock_outs)
         self.mirror = mirror = Mirror(replica, catalog, trials, protection)
         rollout.add_check(mirror.check_edit)
 

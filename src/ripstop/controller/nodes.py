@@ -126,8 +126,16 @@ class Nodes(NodeListener):
         is_current = applied.revision >= self._shares.last_change(name)
         return self._replica.revision if is_current else applied.revision
 
-    def statuses(self) -> list[NodeStatus]:
-        return [self._status(name) for name in sorted(self._unsaved.union(self.members))]
+    def statuses(self, *, sockets: bool = False) -> list[NodeStatus]:
+        """Listeners and logins are most of the bytes, and few callers need them."""
+        found = [self._status(name) for name in sorted(self._unsaved.union(self.members))]
+        for status in (each for each in found if each.HasField("facts") and not sockets):
+            del status.facts.listeners[:], status.facts.logins[:]
+        return found
+
+    def with_logins(self) -> list[NodeStatus]:
+        reports = self._reports.latest.items()
+        return [self._status(name) for name, note in reports if note.report.facts.logins]
 
     async def wait(self, revision: int, seconds: float, also: Iterable[str] = ()) -> list[str]:
         """The hosts that do not enforce the revision by then. A revoked one never will."""
@@ -210,6 +218,7 @@ class Nodes(NodeListener):
             applied_revision=self.applied_revision(name),
             endpoints=report.endpoints,
             protected=report.protected,
+            facts=report.facts if report.HasField("facts") else None,
         )
 
 

@@ -3,6 +3,7 @@
 Each is checked as a whole and becomes one revision, or changes nothing. The same revision stores a
 history record with the previous documents, for rollback, and the request's id, so that a retried
 request gets the first answer. A trial is a change that is undone unless it is confirmed in time.
+A change that shuts everybody who is logged in out of a host is a trial unasked.
 While one is open, other edits are refused, so undoing it is a rollback to the revision before.
 """
 
@@ -14,6 +15,7 @@ from dataclasses import dataclass, replace
 from ripstop.controller.catalog import APPLIED, Catalog, Parsed, key_from, object_key
 from ripstop.controller.edits import Edit
 from ripstop.controller.history import History, new_record
+from ripstop.controller.lock_outs import LockOutGuard
 from ripstop.controller.protection import Protection
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Unavailable
@@ -27,6 +29,7 @@ from ripstop.protocols.errors import Refused, TrialOpen
 log = logging.getLogger(__name__)
 
 FOLLOW = "take the files"
+LOCK_OUT_TRIAL_MS = 60_000
 _TRIAL_CHECK_SECONDS = 0.2
 _MAX_INLINE_DOCUMENTS = 20
 _MAX_TRIAL_MS = 24 * 3600 * 1000
@@ -47,12 +50,14 @@ class Rollout:
         history: History,
         trials: Trials,
         protection: Protection,
+        lock_outs: LockOutGuard,
     ) -> None:
         self._replica = replica
         self._catalog = catalog
         self._history = history
         self._trials = trials
         self._protection = protection
+        self.lock_outs = lock_outs
         self._checks: list[Callable[[Edit], Iterable[str]]] = [protection.check_edit]
         self.in_files: Callable[[], Collection[Key]] = frozenset
         """What `ripstop up` keeps equal to its files. Prune and rollback leave that alone."""
@@ -126,11 +131,14 @@ class Rollout:
         options = write.options
         if options.confirm_within_ms > _MAX_TRIAL_MS:
             raise Refused("--confirm-within can be at most 24h")
+        await self.lock_outs.refresh()
+        lock_outs: list[str] = []
 
         def plan(txn: Transaction) -> pb.ApplyResponse:
             edit = Edit(self._catalog, options, followed=write.action == FOLLOW)
             fill(edit)
             edit.check(problem for check in self._checks for problem in check(edit))
+            lock_outs[:] = map(str, self.lock_outs.check(edit))
             if not options.dry_run:
                 self._protection.mark(txn, edit.changes, options.unprotect)
             if options.dry_run or (edit.is_empty and not txn.changes):
@@ -145,11 +153,18 @@ class Rollout:
                     f"revision {trial.revision} awaits `ripstop confirm`, "
                     f"or undoes itself in {trial.remaining_ms / 1000:.0f} s"
                 )
-            if options.confirm_within_ms:
-                self._trials.begin(txn, options.confirm_within_ms)
+            if options.confirm_within_ms or lock_outs:
+                self._trials.begin(txn, options.confirm_within_ms or LOCK_OUT_TRIAL_MS)
             return self._record(txn, edit, write)
 
-        return await self._write_once(options, plan)
+        response = await self._write_once(options, plan)
+        response.lock_outs.extend(lock_outs)
+        if response.changes and (trial := self._trials.current) and not options.dry_run:
+            if trial.revision == response.revision:
+                response.confirm_within_ms = options.confirm_within_ms or LOCK_OUT_TRIAL_MS
+            for lock_out in lock_outs:
+                log.warning("revision %d needs `ripstop confirm`: %s", response.revision, lock_out)
+        return response
 
     async def _write_once(
         self, options: pb.WriteOptions, plan: Callable[[Transaction], pb.ApplyResponse]

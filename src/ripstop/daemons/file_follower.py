@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from ripstop.controller.catalog import APPLIED, Parsed
+from ripstop.controller.catalog import APPLIED, Parsed, object_key
 from ripstop.controller.controller import Controller
 from ripstop.controller.edits import Edit
 from ripstop.controller.rollout import FOLLOW
@@ -13,7 +13,7 @@ from ripstop.controller.store import Unavailable
 from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.pods_only import pods_only_warning
 from ripstop.manifests import Document, ManifestError, load
-from ripstop.manifests.files import version_of_files
+from ripstop.manifests.files import find_sources, version_of_files
 from ripstop.plumbing.text import printable
 from ripstop.policy.base import Key, Object
 from ripstop.policy.cluster import Cluster
@@ -26,6 +26,10 @@ log = logging.getLogger(__name__)
 OWN_ORIGIN = "(ripstop up)"
 _CALLER = "ripstop up"
 _LOOK_SECONDS = 0.5
+
+
+class _Undone(Refused):
+    """The files are sound, so this is no reason not to start."""
 
 
 class FileFollower:
@@ -49,11 +53,15 @@ class FileFollower:
         unmarked = (each for each in entries if each.caller == _CALLER and each.action != FOLLOW)
         self._pruned_at = max((each.revision for each in unmarked), default=0)
         self._wanted: dict[Key, Document] = {}
-        self._problem = self._warning = ""
+        self._problem = self._warning = self._lock_out = ""
+        self._lock_out_revision = 0
 
     def notice(self) -> str:
         if self._problem:
             return f"keeping the last good policy: {self._problem.splitlines()[0]}"
+        trial = self._controller.trials.current
+        if trial and trial.revision == self._lock_out_revision:
+            return f"revision {trial.revision} needs `ripstop confirm`: {self._lock_out}"
         return self._warning
 
     async def start(self) -> None:
@@ -95,7 +103,7 @@ class FileFollower:
             self._complain(str(error))
             return False
         except (ManifestError, Refused) as error:
-            if must_take:
+            if must_take and not isinstance(error, _Undone):
                 lines = str(error).splitlines()
                 if (former := self._former_name()) != self._host:
                     lines.append(
@@ -105,6 +113,8 @@ class FileFollower:
             self._complain(str(error))
         else:
             self._problem = ""
+            if response.lock_outs:
+                self._lock_out, self._lock_out_revision = response.lock_outs[0], response.revision
             if response.changes or seen != self._judged:
                 changed = len(response.changes)
                 log.info("took the files: revision %d, %d changed", response.revision, changed)
@@ -141,6 +151,35 @@ class FileFollower:
                 )
         edit.prune(stored)
         edit.renamed = {self._former_name(): self._host}
+        if undone := self._undone_as(edit):
+            raise _Undone(
+                f"these files shut SSH's users out, and revision {undone} was not confirmed; "
+                "correct them, or to try again, save one anew and run `ripstop confirm`"
+            )
+
+    def _undone_as(self, edit: Edit) -> int:
+        """The trial that made these very changes and was undone, if no file was saved since.
+
+        Else they would be taken again at once, or at the next boot, when nobody is logged in.
+        """
+        changes = {
+            key: parsed.object if parsed else None
+            for key, parsed in edit.changes.items()
+            if not _is_added(parsed.object if parsed else self._controller.catalog.objects[key])
+        }
+        records = self._controller.history.latest(0) if changes else []
+        taken = next((each for each in reversed(records) if each.entry.action == FOLLOW), None)
+        if taken is None:
+            return 0
+        revision = taken.entry.revision
+        undo = next((each for each in records if each.entry.action == f"undo {revision}"), None)
+        if undo is None or _saved_since(self._paths, taken.entry.time_ms):
+            return 0
+        tried = {
+            object_key(stored): Document.from_json(text).object if text else None
+            for stored, text in undo.previous.items()
+        }
+        return revision if all(k in tried and tried[k] == new for k, new in changes.items()) else 0
 
     def _check_edit(self, edit: Edit) -> Iterator[str]:
         """A change to what the files hold would be lost at their next edit."""
@@ -205,6 +244,14 @@ class FileFollower:
 
 def _host_endpoints(documents: Sequence[Document]) -> Iterator[HostEndpoint]:
     return (each.object for each in documents if isinstance(each.object, HostEndpoint))
+
+
+def _saved_since(paths: Sequence[Path], time_ms: int) -> bool:
+    try:
+        files = [source.path for path in paths for source in find_sources(path) if source.path]
+        return any(file.stat().st_mtime_ns // 1_000_000 > time_ms for file in files)
+    except (ManifestError, OSError):
+        return False
 
 
 def _is_empty_folder(path: Path) -> bool:

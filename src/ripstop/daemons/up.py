@@ -8,10 +8,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from ripstop.agent.facts import present_logins
 from ripstop.agent.sync.agent import Agent
 from ripstop.agent.sync.announcer import ADDRESS_WAIT_SECONDS
 from ripstop.agent.sync.saved_state import SavedState
 from ripstop.controller.controller import Controller
+from ripstop.controller.facts import read_facts
 from ripstop.controller.store import StoreError
 from ripstop.daemons.agent import AGENT_ERRORS, AgentOptions, running_agent
 from ripstop.daemons.controller import CONTROLLER_ERRORS, ControllerOptions, running_controller
@@ -25,6 +27,7 @@ from ripstop.database import Damaged, set_aside
 from ripstop.manifests import Document
 from ripstop.manifests.hosts import wildcard_host_endpoint
 from ripstop.policy.base import Key
+from ripstop.policy.facts import HostFacts
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.protocols.target import Target
 
@@ -47,6 +50,7 @@ def run_up(options: UpOptions, monitoring: MonitorOptions) -> None:
             follower = FileFollower(
                 controller, options.paths, options.agent.name, _endpoint_source(options, controller)
             )
+            controller.rollout.lock_outs.local_facts = lambda: _logins(options.agent)
             await follower.start()
             async with running_agent(options.agent, Target(options.controller.listen[:1])) as agent:
                 agent.notices.append(follower.notice)
@@ -54,6 +58,14 @@ def run_up(options: UpOptions, monitoring: MonitorOptions) -> None:
                     await asyncio.gather(_notify_when_enforced(controller, agent), follower.run())
 
     run_daemon(main, CONTROLLER_ERRORS + AGENT_ERRORS, monitoring)
+
+
+def _logins(agent: AgentOptions) -> dict[str, HostFacts]:
+    try:
+        return {agent.name: read_facts(present_logins(agent.dataplane))}
+    except OSError as error:
+        log.warning("cannot tell who is logged in: %s", error)
+        return {}
 
 
 async def _notify_when_enforced(controller: Controller, agent: Agent) -> None:

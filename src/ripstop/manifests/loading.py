@@ -24,6 +24,7 @@ from ripstop.manifests.tree import Node, objects_in, text_at, to_data
 from ripstop.manifests.yaml_reader import Tree, read_trees
 from ripstop.policy.base import Key, Origin
 from ripstop.policy.cluster import Cluster
+from ripstop.policy.facts import HostFacts
 
 OTHER_FILES = "other file"
 
@@ -53,6 +54,8 @@ class Manifests:
     """What was read, though an API server would refuse it."""
     selections: list[Selection] = field(default_factory=list)
     """Which part was read of each folder that is not just files."""
+    facts: dict[str, HostFacts] = field(default_factory=dict)
+    """What the hosts have reported, if the documents are a live cluster's."""
     unjudged: dict[str, str] = field(default_factory=dict)
     """The content of what no verdict takes in, by name, so that a change to it can be told."""
 
@@ -61,7 +64,7 @@ class Manifests:
         return not self.skipped and not self.unrendered
 
     def cluster(self) -> Cluster:
-        return Cluster(document.object for document in self.documents)
+        return Cluster((document.object for document in self.documents), facts=self.facts)
 
 
 def load(*paths: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> Manifests:

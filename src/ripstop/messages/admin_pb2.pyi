@@ -169,13 +169,21 @@ class ApplyResponse(_message.Message):
     CHANGES_FIELD_NUMBER: _builtins.int
     UNCHANGED_FIELD_NUMBER: _builtins.int
     DOCUMENTS_FIELD_NUMBER: _builtins.int
+    LOCK_OUTS_FIELD_NUMBER: _builtins.int
+    CONFIRM_WITHIN_MS_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     unchanged: _builtins.int
+    confirm_within_ms: _builtins.int
+    """set if it began a trial that is still open"""
     @_builtins.property
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ObjectChange]: ...
     @_builtins.property
     def documents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """in a dry run, the created and changed ones"""
+
+    @_builtins.property
+    def lock_outs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """whom it shuts out, which makes it a trial"""
 
     def __init__(
         self,
@@ -184,10 +192,12 @@ class ApplyResponse(_message.Message):
         changes: _abc.Iterable[Global___ObjectChange] | None = ...,
         unchanged: _builtins.int = ...,
         documents: _abc.Iterable[_builtins.str] | None = ...,
+        lock_outs: _abc.Iterable[_builtins.str] | None = ...,
+        confirm_within_ms: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "documents", b"documents", "revision", b"revision", "unchanged", b"unchanged"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "confirm_within_ms", b"confirm_within_ms", "documents", b"documents", "lock_outs", b"lock_outs", "revision", b"revision", "unchanged", b"unchanged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -362,12 +372,17 @@ Global___BackupResponse: _TypeAlias = BackupResponse  # noqa: Y015
 class StatusRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    SOCKETS_FIELD_NUMBER: _builtins.int
+    sockets: _builtins.bool
+    """also the hosts' listeners and logins"""
     def __init__(
         self,
+        *,
+        sockets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sockets", b"sockets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -387,6 +402,7 @@ class NodeStatus(_message.Message):
     ADDRESSES_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
     PROTECTED_FIELD_NUMBER: _builtins.int
+    FACTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     live: _builtins.bool
     healthy: _builtins.bool
@@ -401,6 +417,8 @@ class NodeStatus(_message.Message):
     def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[_feed_pb2.EndpointReport]: ...
     @_builtins.property
     def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def facts(self) -> _feed_pb2.HostFacts: ...
     def __init__(
         self,
         *,
@@ -414,10 +432,11 @@ class NodeStatus(_message.Message):
         addresses: _abc.Iterable[_builtins.str] | None = ...,
         revoked: _builtins.bool = ...,
         protected: _builtins.bool = ...,
+        facts: _feed_pb2.HostFacts | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "applied_revision", b"applied_revision", "endpoints", b"endpoints", "health_report", b"health_report", "healthy", b"healthy", "last_seen_ms", b"last_seen_ms", "live", b"live", "name", b"name", "protected", b"protected", "revoked", b"revoked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "applied_revision", b"applied_revision", "endpoints", b"endpoints", "facts", b"facts", "health_report", b"health_report", "healthy", b"healthy", "last_seen_ms", b"last_seen_ms", "live", b"live", "name", b"name", "protected", b"protected", "revoked", b"revoked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

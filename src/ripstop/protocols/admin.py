@@ -132,8 +132,8 @@ class AdminClient:
         backup = self._proxy.backup.with_options(retry=self._retry_after(_BACKUP_SECONDS))
         return backup(pb.BackupRequest()).file
 
-    def status(self) -> pb.StatusResponse:
-        return self._proxy.status(pb.StatusRequest())
+    def status(self, *, sockets: bool = False) -> pb.StatusResponse:
+        return self._proxy.status(pb.StatusRequest(sockets=sockets))
 
     def history(self, limit: int = 0) -> Sequence[pb.HistoryEntry]:
         return self._proxy.history(pb.HistoryRequest(limit=limit)).entries

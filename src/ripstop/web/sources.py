@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from ripstop.controller.facts import facts_of
 from ripstop.manifests import Document, Manifests, ReadOptions, load
 from ripstop.manifests.files import version_of_files
 from ripstop.protocols.admin import AdminClient, host_state
@@ -78,9 +79,11 @@ class LiveCluster:
             for host in status.nodes
         ]
         trial = status.trial.remaining_ms / 1000 if status.HasField("trial") else None
-        return Summary(status.revision, status.revision, trial, hosts)
+        facts = {name: replace(each, problem="") for name, each in facts_of(status.nodes).items()}
+        return Summary((status.revision, facts), status.revision, trial, hosts)
 
     def manifests(self) -> Manifests:
         texts = [stored.document for stored in self._client.get().objects]
         self._parsed = {text: self._parsed.get(text) or Document.from_json(text) for text in texts}
-        return Manifests(list(self._parsed.values()))
+        facts = facts_of(self._client.status(sockets=True).nodes)
+        return Manifests(list(self._parsed.values()), facts=facts)

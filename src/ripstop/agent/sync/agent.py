@@ -10,6 +10,7 @@ from ripstop import __version__, rpc
 from ripstop.agent.attach.attacher import Attacher
 from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.dataplane import Dataplane
+from ripstop.agent.facts import FactFinder
 from ripstop.agent.sync.announcer import Announcer
 from ripstop.agent.sync.failsafe_script import FailsafeScript
 from ripstop.agent.sync.follower import FeedFollower
@@ -62,6 +63,8 @@ class Agent:
         self.apply_time = Timing()
         self._state = HostState(saved, self._submit)
         self._reporter = Reporter(self._feed, node, self._state, self.is_protected)
+        self._facts = FactFinder(settings, lambda: self.dataplane.facts)
+        self._reporter.facts = self._facts.current
         self._state.on_applied = self._reporter.report_soon
         self._claims = KeptClaims(folder.claims)
         self.attacher = Attacher(
@@ -133,6 +136,7 @@ class Agent:
                 tasks.create_task(self._state.end_unconfirmed_trials())
                 tasks.create_task(self._follower.run())
                 tasks.create_task(self._reporter.run())
+                tasks.create_task(self._facts.run(self._reporter.report_soon))
                 tasks.create_task(self._announce())
                 tasks.create_task(self._claims.run())
                 tasks.create_task(self.attacher.run())

@@ -25,7 +25,9 @@ class FailsafeScript:
     def update(self) -> None:
         """Blocks. A failure is tried again at the next call."""
         settings = self._settings
-        ssh = () if settings.failsafe_preset == "none" else sorted(self._ssh.current())
+        ssh = settings.ssh_ports
+        if not ssh and settings.failsafe_preset != "none":
+            ssh = tuple(sorted(self._ssh.current()))
         preset = PRESETS[settings.failsafe_preset].inbound
         failsafes = on_ports("tcp", *ssh) + preset + settings.failsafe_inbound
         text = "" if settings.audit else failsafe_table.script(failsafes)

@@ -1,4 +1,4 @@
-"""Tells the controller which revision the host enforces, and how its endpoints are."""
+"""Tells the controller which revision the host enforces, how its endpoints are, and its facts."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ripstop import rpc
 from ripstop.agent.sync.host_state import HostState
 from ripstop.messages.dataplane_pb2 import FromDataplane
-from ripstop.messages.feed_pb2 import EndpointReport, NodeReport
+from ripstop.messages.feed_pb2 import EndpointReport, HostFacts, NodeReport
 from ripstop.plumbing.waiting import wait_at_most
 from ripstop.protocols.feed import FeedProtocol
 
@@ -28,6 +28,7 @@ class Reporter:
         self._state = state
         self._is_protected = is_protected
         self.endpoints: dict[bytes, EndpointReport] = {}
+        self.facts: Callable[[], HostFacts | None] = lambda: None
         self._due = asyncio.Event()
 
     def report_soon(self) -> None:
@@ -61,6 +62,7 @@ class Reporter:
                 applied=applied,
                 endpoints=self.endpoints.values(),
                 protected=self._is_protected(),
+                facts=self.facts(),
             )
             try:
                 await self._feed.report.with_options(retry=_RETRY).aio(report)

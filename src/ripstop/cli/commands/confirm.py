@@ -20,7 +20,7 @@ _SECONDS_FOR_REPORTS = 2.0
 def command(
     revision: int, undo: bool, force: bool, controller: ControllerTarget, as_json: bool
 ) -> None:
-    """Keep the change that was made with --confirm-within.
+    """Keep the change that was made with --confirm-within, or that shuts SSH's users out.
 
     \b
     Example:

@@ -1,12 +1,18 @@
 """`ripstop status`"""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 import click
 
+from ripstop.analysis.wording import some_of
 from ripstop.cli.connection import connect
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json, print_table
 from ripstop.messages.admin_pb2 import MirrorStatus, NodeStatus, StatusResponse
+from ripstop.messages.feed_pb2 import Failsafe
 from ripstop.plumbing.text import printable
+from ripstop.policy.network import protocol_name
 from ripstop.protocols.admin import host_state
 
 
@@ -15,7 +21,7 @@ from ripstop.protocols.admin import host_state
 @controller_options
 @json_option
 def command(endpoints: bool, controller: ControllerTarget, as_json: bool) -> None:
-    """Show each host's health and revision, and the endpoints that are not up.
+    """Show each host's health, revision and failsafes, and the endpoints that are not up.
 
     \b
     Example:
@@ -41,6 +47,7 @@ def command(endpoints: bool, controller: ControllerTarget, as_json: bool) -> Non
     print_table(
         ("HOST", "STATE", "REVISION", "ENDPOINTS", "PROTECTED", "NOTE"), map(_as_row, status.nodes)
     )
+    _print_failsafes(status.nodes)
     rows = [
         (node.name, endpoint.name, endpoint.kind, endpoint.status, endpoint.reason)
         for node in status.nodes
@@ -50,6 +57,46 @@ def command(endpoints: bool, controller: ControllerTarget, as_json: bool) -> Non
     if rows:
         click.echo()
         print_table(("HOST", "ENDPOINT", "KIND", "STATUS", "REASON"), rows)
+
+
+def _print_failsafes(nodes: Iterable[NodeStatus]) -> None:
+    """Hosts with the same ones share a line."""
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for node in (node for node in nodes if node.HasField("facts")):
+        failsafes = node.facts.failsafes
+        ways = ([f for f in failsafes if f.is_inbound == inbound] for inbound in (True, False))
+        alike[tuple(", ".join(map(_as_text, way)) or "none" for way in ways)].append(node.name)
+    if alike:
+        click.echo()
+        rows = ((some_of(names), *ways) for ways, names in alike.items())
+        print_table(("FAILSAFES OF", "INBOUND", "OUTBOUND"), rows)
+
+
+def _as_text(failsafe: Failsafe) -> str:
+    text = f"{protocol_name(failsafe.protocol)}/{failsafe.port}"
+    if failsafe.net:
+        text += f" {'from' if failsafe.is_inbound else 'to'} {failsafe.net}"
+    if failsafe.is_ssh:
+        state = _state(failsafe)
+        text += " (SSH)" if state == "open" else f" (SSH, {state} by policy)"
+    return text
+
+
+def _state(failsafe: Failsafe) -> str:
+    return (
+        "taken over" if failsafe.is_taken_over else "narrowed" if failsafe.is_narrowed else "open"
+    )
+
+
+def _failsafe_as_json(failsafe: Failsafe) -> dict[str, object]:
+    return {
+        "direction": "inbound" if failsafe.is_inbound else "outbound",
+        "protocol": protocol_name(failsafe.protocol),
+        "port": failsafe.port,
+        "net": failsafe.net or None,
+        "ssh": failsafe.is_ssh,
+        "state": _state(failsafe),
+    }
 
 
 def _print_kubernetes(mirror: MirrorStatus) -> None:
@@ -95,6 +142,9 @@ def _as_json(status: StatusResponse) -> dict[str, object]:
             "note": node.health_report,
             "applied_revision": node.applied_revision,
             "last_seen": node.last_seen_ms / 1000,
+            "failsafes": list(map(_failsafe_as_json, node.facts.failsafes))
+            if node.HasField("facts")
+            else None,
             "endpoints": [
                 {"name": e.name, "kind": e.kind, "status": e.status, "reason": e.reason}
                 for e in node.endpoints

@@ -12,12 +12,13 @@ from ripstop.analysis.results import Answer
 from ripstop.cli.inputs import (
     files_option,
     populated_cluster,
-    read_manifests,
     read_options,
+    read_or_fetch,
     refuse,
 )
 from ripstop.cli.options.lab import backend_option, hosts_option, lab_errors
 from ripstop.cli.options.scope import ip_version_option
+from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json, write_report
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import notes as caveats
@@ -27,7 +28,7 @@ from ripstop.policy.flow import Flow
 
 
 @click.command()
-@files_option()
+@files_option(required=False)
 @click.argument("table", metavar="EXPECTED", type=click.File("rb"))
 @click.option("--packets", is_flag=True, help="Send real packets through a throw-away lab.")
 @backend_option
@@ -40,6 +41,7 @@ from ripstop.policy.flow import Flow
 )
 @ip_version_option
 @read_options()
+@controller_options
 @json_option
 def command(
     paths: tuple[str, ...],
@@ -50,12 +52,14 @@ def command(
     junit: Path | None,
     ip_version: int | None,
     how: ReadOptions,
+    controller: ControllerTarget,
     as_json: bool,
 ) -> None:
     """Check a table of expected verdicts.
 
     EXPECTED is tab- or comma-separated, with a header and the columns source, destination,
-    protocol, port and verdict (allow or deny). Exit 1 if a row fails.
+    protocol, port and verdict (allow or deny). Without -f, it asks the live cluster. Exit 1 if a
+    row fails.
 
     \b
     Examples:
@@ -63,10 +67,12 @@ def command(
       ripstop test -f manifests/ expected.tsv --packets --hosts 2
     """
     _check_usage(packets, how)
+    if packets and not paths:
+        raise click.UsageError("--packets builds a lab from files; add -f PATH")
     name = getattr(table, "name", "<stdin>")
     if name == "<stdin>" and "-" in paths:
         raise click.UsageError("standard input can be read once, so only -f or EXPECTED may be -")
-    manifests = read_manifests(paths, how)
+    manifests = read_or_fetch(paths, how, controller)
     cluster = populated_cluster(manifests, paths)
     try:
         rows = expectations.read_rows(table.read(expectations.MAX_BYTES + 1))

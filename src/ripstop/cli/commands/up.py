@@ -40,7 +40,7 @@ def command(
     """Protect this one host: a controller and an agent together, following the files.
 
     A broken edit keeps the last good policy, and what you apply stays until you delete it.
-    SSH stays open whatever the files say.
+    SSH stays open unless a rule names its port, or denies the address.
 
     \b
     Example:

@@ -26,6 +26,8 @@ def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
     if unplaced := caveats.escaping_host_policy(cluster):
         names = some_of(sorted(end.name for end in unplaced))
         notes.append(f"no node yet for {names}, so the policy of their own hosts is not applied")
+    if auditing := sorted(name for name, host in cluster.facts.items() if host.audits):
+        notes.append(f"--audit lets through what policy denies on {some_of(auditing)}")
     return notes
 
 

@@ -1,0 +1,92 @@
+"""The result of `ripstop exposed`, as a table and as JSON."""
+
+from collections.abc import Iterable, Iterator
+
+from ripstop.analysis.exposure import Decision, Exposure
+from ripstop.analysis.wording import some_of
+from ripstop.policy.network import protocol_name
+
+HEADER = "HOST", "PORT", "ADDRESS", "OWNER", "REACHABLE BY", "DECIDED BY"
+
+
+def as_rows(exposures: Iterable[Exposure]) -> Iterator[tuple[str, ...]]:
+    """A port that several rules decide has a row for each."""
+    for exposure in exposures:
+        listener = exposure.listener
+        address = "*" if listener.is_dual_stack else str(listener.address)
+        if exposure.interfaces:
+            address += f" on {some_of(exposure.interfaces)}"
+        port = f"{protocol_name(listener.protocol)}/{listener.port}"
+        start = exposure.host, port, address, _owner(exposure)
+        for who, decision in _lines(exposure):
+            origin = decision.origin if decision.origin and decision.origin.line else None
+            yield *start, who, decision.reason + (f" ({origin})" if origin else "")
+            start = "", "", "", ""
+
+
+def _lines(exposure: Exposure) -> Iterator[tuple[str, Decision]]:
+    decisions = exposure.decisions
+    if exposure.reach in ("nobody", "this host"):
+        yield exposure.reach, max(decisions, key=lambda each: bool(each.networks))
+        return
+    allowing = [each for each in decisions if each.allowed]
+    if exposure.reach == "everyone":
+        allowing = [each for each in allowing if each.networks]
+        if len(allowing) == 1:
+            yield "everyone", allowing[0]
+            return
+    yield from ((_senders(each), each) for each in allowing)
+    yield from ((f"not {_senders(each)}", each) for each in decisions if _is_exception(each))
+
+
+def _is_exception(decision: Decision) -> bool:
+    """A Deny for all the rest says nothing that the lines before it did not."""
+    is_rest = any(net.startswith(("0.0.0.0/0", "::/0")) for net in decision.networks)
+    return not decision.allowed and decision.by_rule and bool(decision.networks) and not is_rest
+
+
+def _senders(decision: Decision) -> str:
+    if decision.selector:
+        return f"{decision.selector} ({some_of(decision.networks + decision.ends)})"
+    return some_of(decision.networks or decision.ends)
+
+
+def _owner(exposure: Exposure) -> str:
+    listener = exposure.listener
+    if exposure.is_published:
+        return f"workload {listener.container}"
+    if listener.forwards_to:
+        return "Docker container {} port {}".format(*listener.forwards_to)
+    if not listener.pid:
+        return "the kernel" if listener.serves else "unknown"
+    container = f" in container {listener.container}" if listener.container else ""
+    return f"{listener.process}[{listener.pid}]{container}"
+
+
+def as_json(exposure: Exposure) -> dict[str, object]:
+    listener, target = exposure.listener, exposure.listener.forwards_to
+    return {
+        "host": exposure.host,
+        "protocol": protocol_name(listener.protocol),
+        "port": listener.port,
+        "address": "*" if listener.is_dual_stack else str(listener.address),
+        "interfaces": list(exposure.interfaces),
+        "process": listener.process or None,
+        "pid": listener.pid or None,
+        "container": listener.container or None,
+        "published": exposure.is_published or target is not None,
+        "forwards_to": target and {"address": str(target[0]), "port": target[1]},
+        "reach": exposure.reach,
+        "networks": list(exposure.networks),
+        "decisions": [
+            {
+                "verdict": "allow" if each.allowed else "deny",
+                "reason": each.reason,
+                "origin": str(each.origin) if each.origin else None,
+                "selector": each.selector or None,
+                "networks": list(each.networks),
+                "ends": list(each.ends),
+            }
+            for each in exposure.decisions
+        ],
+    }

@@ -1,0 +1,53 @@
+"""Finds the edits that would shut everybody out of a host, which `Rollout` then makes trials."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from ripstop.controller.catalog import Catalog
+from ripstop.controller.edits import Edit
+from ripstop.controller.facts import facts_of
+from ripstop.controller.nodes import Nodes
+from ripstop.controller.store import Unavailable
+from ripstop.policy.base import Object
+from ripstop.policy.cluster import Cluster
+from ripstop.policy.facts import HostFacts
+from ripstop.policy.inventory import Attachment, Workload
+from ripstop.policy.lock_outs import LockOut, lock_outs
+
+
+class LockOutGuard:
+    def __init__(self, catalog: Catalog, nodes: Nodes) -> None:
+        self._catalog = catalog
+        self._nodes = nodes
+        self.local_facts: Callable[[], Mapping[str, HostFacts]] = dict
+        """Under `ripstop up`, which takes its files before its agent can report anything."""
+
+    async def refresh(self) -> None:
+        """Hosts may report to another controller. Without the store, the edit fails anyway."""
+        with suppress(Unavailable):
+            await self._nodes.refresh()
+
+    def check(self, edit: Edit) -> list[LockOut]:
+        if not edit.changes:
+            return []
+        facts = facts_of(self._nodes.with_logins()) | dict(self.local_facts())
+        facts = {node: host for node, host in facts.items() if host.logins}
+        if not facts:
+            return []
+        sources = {login.source for host in facts.values() for login in host.logins}
+        old = self._catalog.objects
+        senders = {
+            key.path
+            for key, item in old.items()
+            if isinstance(item, Workload | Attachment) and not sources.isdisjoint(item.addresses)
+        }
+
+        def matters(item: Object) -> bool:
+            """Most objects are workloads, which would only make the judgement slow."""
+            return not isinstance(item, Workload | Attachment) or item.key.path in senders
+
+        new = filter(None, {**old, **edit.objects}.values())
+        before, after = (
+            Cluster(filter(matters, each), facts=facts) for each in (old.values(), new)
+        )
+        return list(lock_outs(before, after))
