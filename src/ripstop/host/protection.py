@@ -27,13 +27,20 @@ def policed_directions(share: Iterable[pb.ToDataplane]) -> set[str]:
     for update in _host_endpoints(share):
         if not any(map(is_default_allow, update.endpoint.profile_ids)):
             directions |= {"ingress", "egress"}
-        for tier in _tiers(update.endpoint):
-            if tier.name == _REVOKED_TIER:
-                continue
-            if any(map(_is_enforced, tier.ingress_policies)):
-                directions.add("ingress")
-            if any(map(_is_enforced, tier.egress_policies)):
-                directions.add("egress")
+        directions |= directions_in(_tiers(update.endpoint))
+    return directions
+
+
+def directions_in(tiers: Iterable[pb.TierInfo]) -> set[str]:
+    """Those in which the tiers have a policy that is enforced."""
+    directions = set()
+    for tier in tiers:
+        if tier.name == _REVOKED_TIER:
+            continue
+        if any(map(_is_enforced, tier.ingress_policies)):
+            directions.add("ingress")
+        if any(map(_is_enforced, tier.egress_policies)):
+            directions.add("egress")
     return directions
 
 

@@ -8,8 +8,8 @@ from ripstop import rpc
 from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.sync.saved_state import SavedState
 from ripstop.agent.sync.state_folder import StateFolder
-from ripstop.host.protection import policed_directions
-from ripstop.messages.dataplane_pb2 import HostEndpoint, HostEndpointUpdate, TierInfo, ToDataplane
+from ripstop.host.protection import directions_in
+from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.feed_pb2 import PollRequest
 from ripstop.protocols.feed import FeedProtocol
 from ripstop.protocols.hosts import HostsProtocol
@@ -55,10 +55,4 @@ async def _share(feed: FeedProtocol, node: str) -> Iterable[ToDataplane]:
 
 def _policed(share: Iterable[ToDataplane]) -> dict[str, set[str]]:
     updates = (m.workload_endpoint_update for m in share if m.HasField("workload_endpoint_update"))
-    return {update.id.workload_id: _directions(update.endpoint.tiers) for update in updates}
-
-
-def _directions(tiers: Iterable[TierInfo]) -> set[str]:
-    """Tiers police a workload where they would police a host that is otherwise open."""
-    host = HostEndpoint(tiers=tiers, profile_ids=["projectcalico-default-allow"])
-    return policed_directions([ToDataplane(host_endpoint_update=HostEndpointUpdate(endpoint=host))])
+    return {update.id.workload_id: directions_in(update.endpoint.tiers) for update in updates}
