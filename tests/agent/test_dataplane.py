@@ -66,8 +66,9 @@ async def test_the_kernels_news_and_tampering_need_no_message(host):
         assert passes(a, host.itself) and dropped(a, host.itself, spoof="10.0.0.2")
 
 
-async def test_flushed_nftables_rules_do_not_wait_for_a_check(host):
-    async with running(backend="nftables", check_interval=3600) as (dataplane, _):
+@pytest.mark.parametrize("backend", ["nftables", "iptables-nft"])
+async def test_flushed_rules_do_not_wait_for_a_check(host, backend):
+    async with running(backend=backend, check_interval=3600) as (dataplane, _):
         a = host.plumb("a", 1)
         await dataplane.submit([OPEN_PROFILE, a.update(), IN_SYNC])
         run("nft flush ruleset")

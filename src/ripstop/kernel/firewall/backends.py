@@ -7,12 +7,13 @@ from itertools import product
 
 from ripstop.host.addresses import FAMILIES, Family
 from ripstop.kernel.firewall.banks import is_enforcing
-from ripstop.kernel.firewall.iptables.programs import VARIANTS, is_installed, variant_in_use
+from ripstop.kernel.firewall.iptables.programs import NFT, VARIANTS, is_installed, variant_in_use
 from ripstop.kernel.firewall.iptables.tables import Iptables, remove_ipsets
 from ripstop.kernel.firewall.nftables.tables import Nftables
 from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.kernel.firewall.tables import FirewallError, Tables
 from ripstop.rules.form import Reason
+from ripstop.rules.render.iptables import CHAIN_PREFIX
 
 NFTABLES = "nftables"
 BACKENDS = ("auto", NFTABLES, "iptables", *VARIANTS)
@@ -24,7 +25,8 @@ def _open(backend: str, family: Family) -> Tables:
 
 def open_both_families(backend: str) -> dict[Family, Tables]:
     if backend != NFTABLES:
-        return {family: Iptables(backend, family) for family in FAMILIES}
+        watch = Watch(CHAIN_PREFIX.encode()) if backend == NFT else None
+        return {family: Iptables(backend, family, watch) for family in FAMILIES}
     shared = Watch()
     return {family: Nftables(family, shared) for family in FAMILIES}
 

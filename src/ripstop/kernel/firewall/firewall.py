@@ -1,8 +1,10 @@
 """A host's firewall: compiles the desired state, and keeps the kernel equal to it."""
 
+import errno
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from ripstop.host.addresses import FAMILIES, Family
 from ripstop.host.marks import Marks
@@ -63,7 +65,7 @@ class Firewall:
 
     @property
     def events_fd(self) -> int | None:
-        """A descriptor that becomes readable when `needs_repair` is worth asking; nftables only."""
+        """A descriptor that becomes readable when `needs_repair` is worth asking, if any."""
         return self._tables[4].events_fd
 
     def expiring(self, family: Family) -> ExpiringSets:
@@ -77,7 +79,7 @@ class Firewall:
         if self.events_fd is None:
             return False
         try:
-            return any(self._tables[family].may_be_disturbed() for family in FAMILIES)
+            return any(self._tables[family].has_news() for family in FAMILIES)
         except OSError:
             return True
 
@@ -92,10 +94,10 @@ class Firewall:
         is_start = self._compile()
         try:
             self._attempt(self._enforce)
-        except FirewallError:
-            if not self._set_refused_aside():
+        except FirewallError as error:
+            if not (self._stop_optimising(error) or self._set_refused_aside()):
                 raise
-            self._compile()
+            is_start |= self._compile()
             self._attempt(self._enforce)
         if is_start:
             self._take_drift()  # What an earlier process left is not drift.
@@ -115,6 +117,15 @@ class Firewall:
             self._banks, self._compiled_for, self._may_have_leftovers = {}, None, False
             raise
         return is_start
+
+    def _stop_optimising(self, error: FirewallError) -> bool:
+        """Walking a tier gives the same verdicts as searching it, with fewer nested chains."""
+        settings, cause = self._desired.settings, error.__cause__
+        if not (settings.optimise and isinstance(cause, OSError) and cause.errno == errno.EMLINK):
+            return False
+        _log.warning("the searches of long tiers nest too deeply for the kernel, so they are off")
+        self._desired.set_settings(replace(settings, optimise=False))
+        return True
 
     def _set_refused_aside(self) -> bool:
         """So that they close their own endpoints, and hold up no other policy."""

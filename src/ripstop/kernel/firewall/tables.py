@@ -56,7 +56,7 @@ class Tables(ABC):
         """The expiring sets that the last `read` saw. Its result leaves them out."""
         self.writes = 0
         self.events_fd: int | None = None
-        """If the backend announces changes: a descriptor, drained by `may_be_disturbed`."""
+        """If the backend announces changes: a descriptor, drained by `has_news`."""
         self.present: dict[str, dict[Part, int]] = {}
         """What the kernel is believed to have, by owner, each part with its `summary`."""
 
@@ -99,6 +99,10 @@ class Tables(ABC):
     @abstractmethod
     def may_be_disturbed(self) -> bool:
         """A cheap test of whether `read` could find something that we did not write."""
+
+    def has_news(self) -> bool:
+        """Whether the announcements on `events_fd` call for a check."""
+        return self.may_be_disturbed()
 
     @abstractmethod
     def drop_counts(self) -> dict[str, int]: ...

@@ -11,6 +11,7 @@ from ripstop.kernel.firewall.iptables.expiring import IpsetExpiringStore
 from ripstop.kernel.firewall.iptables.programs import NFT, Programs
 from ripstop.kernel.firewall.iptables.saved import Saved, set_members, set_sizes
 from ripstop.kernel.firewall.nftables.session import Session
+from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables, comment
 from ripstop.rules.form import Chain, Dispatch, Item, Reason, Set, Stage
 from ripstop.rules.render import iptables as render
@@ -63,7 +64,7 @@ class _Script:
 
 
 class Iptables(Tables):
-    def __init__(self, variant: str, family: Family) -> None:
+    def __init__(self, variant: str, family: Family, watch: Watch | None = None) -> None:
         self._programs = Programs()
         self._store = IpsetExpiringStore(family, self._programs)
         super().__init__(family, self._store)
@@ -75,8 +76,21 @@ class Iptables(Tables):
         self._session = Session(socket.AF_UNSPEC) if variant == NFT else None
         is_limited = self._session and not self._session.is_privileged
         self._max_lines = _MAX_LINES_IN_A_USER_NAMESPACE if is_limited else None
+        self._watch = watch
+        self.events_fd = watch.fileno() if watch else None
+        self._disturbances_when_checked = self._disturbances()
+
+    def _disturbances(self) -> int:
+        """The nft variant announces changes to rules. Those to sets are only found by looking."""
+        if not (self._watch and self._session):
+            return 0
+        return self._watch.disturbances(self._session.generation)
+
+    def has_news(self) -> bool:
+        return self._disturbances() != self._disturbances_when_checked
 
     def may_be_disturbed(self) -> bool:
+        self._disturbances_when_checked = self._disturbances()
         if time.monotonic() > self._next_full_read:
             return True
         saved = self._recently_saved()
@@ -205,9 +219,18 @@ class Iptables(Tables):
             script.add(part, f"-D {jump}")
 
     def _restore(self, script: _Script, in_one_piece: bool = False) -> None:
-        if text := script.text(None if in_one_piece else self._max_lines):
-            self.writes += 1
+        if not (text := script.text(None if in_one_piece else self._max_lines)):
+            return
+
+        def restore() -> int:
             self._programs.run(f"{self._command}-restore", "--noflush", "--wait", text=text)
+            return text.count("\nCOMMIT\n")
+
+        self.writes += 1
+        if self._watch and self._session:
+            self._watch.ignoring(restore, self._session.generation)
+        else:
+            restore()
 
     def _ipset(self, lines: list[str]) -> None:
         if lines:
@@ -236,6 +259,8 @@ class Iptables(Tables):
         self._store.close()
         if self._session:
             self._session.close()
+        if self._watch:
+            self._watch.close()
 
 
 def remove_ipsets(family: Family) -> list[str]:

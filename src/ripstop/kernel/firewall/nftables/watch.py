@@ -19,7 +19,9 @@ _BUFFER = 4 << 20
 class Watch:
     """One for both families, so that neither takes the other's writes for another program's."""
 
-    def __init__(self) -> None:
+    def __init__(self, ours: bytes = IN_TABLE) -> None:
+        """`ours` is found in the announcements that concern us."""
+        self._ours = ours
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, channel.NETLINK_NETFILTER)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER)
         self._socket.bind((0, 0))
@@ -69,7 +71,7 @@ class Watch:
                     found = codec.decode_attributes(message.body, codec.NFGENMSG.size)
                     self._account(int.from_bytes(found[nf.NFTA_GEN_ID]), explained=1)
                 else:
-                    self._disturbances += IN_TABLE in message.body
+                    self._disturbances += self._ours in message.body
 
     def close(self) -> None:
         self._socket.close()
