@@ -3,9 +3,10 @@
 import json
 import socket
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from ripstop import rpc
 from ripstop.lab.daemon import RIPSTOP, Daemon
 from ripstop.manifests import loads
 from ripstop.protocols.admin import AdminClient
@@ -34,14 +35,26 @@ class Up(ExitStack):
         self.file.write_text("---\n".join(documents))
 
     def start(self, *options):
-        command = [*RIPSTOP, "up", "--name=h", "--label=host=y", f"--listen={self._socket}"]
-        command += [f"--data={self.folder}/data", *options]
-        self.daemon = Daemon("up", command, self.itself.namespace, self.folder / "log")
+        self._start("up", "--label=host=y", f"--listen={self._socket}", *options)
+
+    def start_agent(self, controller):
+        """Instead of `up`, an agent of the controller at that address."""
+        self._socket = controller
+        self.admin = self.enter_context(AdminClient([controller]))
+        self._start("agent", f"--controller={controller}")
+
+    def _start(self, *arguments):
+        command = [*RIPSTOP, *arguments, "--name=h", f"--data={self.folder}/data"]
+        self.daemon = Daemon(arguments[0], command, self.itself.namespace, self.folder / "log")
         self.daemon.start()
         self.callback(lambda: print(self.daemon.log_tail()))
         self.callback(self.daemon.kill)
-        self.until(lambda: "at revision" in self.daemon.log())
-        self.until(lambda: any(node.facts.interfaces for node in self.admin.status().nodes))
+        self.until(lambda: Path(self._socket.removeprefix("unix:")).exists())
+        self.until(self._has_reported)
+
+    def _has_reported(self):
+        with suppress(rpc.RpcError):
+            return any(node.live and node.facts.interfaces for node in self.admin.status().nodes)
 
     def until(self, condition):
         return eventually(lambda: self.daemon.check() or condition())

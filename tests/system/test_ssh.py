@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from ripstop.controller.rollout import LOCK_OUT_TRIAL_MS
+from tests.support.controller import ControllerThread, eventually
 from tests.support.manifests import gnp
 from tests.support.ssh_cases import CASES, HOST, SOURCES
 from tests.support.sshd import SshServer
@@ -67,6 +68,24 @@ def test_a_change_that_shuts_everybody_out_is_a_trial(up):
             up.run("confirm")
             assert not up.admin.status().HasField("trial")
             assert up.connects(OTHER, 2201, 20) and not up.connects(OFFICE, 2201, 0.1)
+
+
+def test_a_controller_undoes_it_by_what_the_agent_reports(up, tmp_path, monkeypatch):
+    monkeypatch.setattr("ripstop.controller.rollout.LOCK_OUT_TRIAL_MS", 1000)
+    with ControllerThread(tmp_path) as controller, SshServer(up.itself, 2201) as sshd:
+        up.start_agent(controller.address)
+        up.apply(HOST, only_from(OFFICE))
+        with sshd.login(up.outside, up.itself.v4, f"-b {OFFICE}"):
+            up.until(lambda: up.facts().logins)
+            assert "undone in 1 s" in up.run("apply -f -", stdin=only_from(OTHER))
+            up.until(lambda: up.admin.history(1)[0].action.startswith("undo"))
+        assert not up.admin.wait(up.admin.status().revision, 60)
+        assert up.connects(OFFICE, 2201, 20) and not up.connects(OTHER, 2201, 0.1)
+
+        assert "there is no host 'hh'" in up.run("exposed hh", status=2)
+        up.daemon.stop()
+        eventually(lambda: not up.admin.status().nodes[0].live)
+        assert "h: it is silent" in up.run("exposed", status=1)
 
 
 def test_one_login_that_stays_is_enough(up):

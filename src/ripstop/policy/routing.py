@@ -27,6 +27,12 @@ class Routing:
         for end, workload in sorted(_workloads(directory), key=lambda pair: pair[1].interface_name):
             for port in workload.published if end.node else ():
                 self._published.setdefault(end.node, []).append((port, end))
+        self._floating: dict[Address, End] = {}
+        claims = [(nat, end) for end, workload in _workloads(directory) for nat in workload.nats]
+        # Of two claims to an external address, a host takes the lowest internal one.
+        for nat, end in sorted(claims, key=lambda claim: int(claim[0].internal)):
+            if end.node:
+                self._floating.setdefault(nat.external, replace(end, addresses=(nat.internal,)))
 
     def published_on(self, node: str) -> list[tuple[PublishedPort, End]]:
         return self._published.get(node, [])
@@ -47,6 +53,15 @@ class Routing:
             if (port.protocol, port.host_port) == (flow.protocol, flow.port):
                 return replace(flow, destination=workload, port=port.port, ip_version=flow.version)
         return None
+
+    def floating(self, flow: Flow) -> tuple[End, End] | None:
+        """For an external address of `ipNATs`: the host that takes it, and the workload."""
+        address = flow.destination.address(flow.version)
+        if address is None or flow.destination.node or address not in self._floating:
+            return None
+        workload = self._floating[address]
+        uplink = self._directory.uplink(workload.node)
+        return End(flow.destination.name, (address,), uplink, workload.node, True), workload
 
     def pool_of(self, address: Address | None) -> IPPool | None:
         return next((pool for pool in self.pools if address and address in pool.cidr), None)

@@ -61,13 +61,18 @@ def verdict(cluster: Cluster, flow: Flow) -> Verdict:
     if flow.via:
         return _verdict_of(flow, _transit(cluster, flow, flow.via), flow)
     source, destination, sent = flow.source, flow.destination, flow
+    if floating := cluster.routing.floating(flow):
+        destination = floating[0]
+        sent = replace(flow, destination=destination)
     tunnelled = cluster.routing.is_tunnelled(source, destination, flow.version)
     if tunnelled and source.is_host:
         source = cluster.routing.through_tunnel(source)
-        sent = replace(flow, source=source, ip_version=flow.version)
+        sent = replace(sent, source=source, ip_version=flow.version)
     checks = _walk(cluster, checkpoints(cluster, source, destination, tunnelled), sent)
     nodes = [destination.node, source.node]
     published = cluster.routing.translated(sent)
+    if floating:
+        published = replace(sent, destination=floating[1], ip_version=flow.version)
     delivered = published or _to_docker(cluster, sent)
     # What is not tracked is not translated either, and goes to the host itself.
     if delivered and not any(_is_untracked(check, destination.node) for check in checks):
