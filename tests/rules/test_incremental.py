@@ -46,7 +46,7 @@ def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
     ):
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(index, "MAX_LINEAR", 2)
-    settings = DataplaneSettings(cut_established=seed == 1, flow_log="all" if seed == 2 else "off")
+    settings = DataplaneSettings(cut_established=seed != 1, flow_log="all" if seed == 2 else "off")
     state = RandomState(random.Random(seed), settings, policies=6)
     compiler, first = compiled(state.desired)
     copy, behind = {}, Changes()
@@ -94,10 +94,10 @@ def test_small_edits_make_small_changes():
 
     say.change_members(desired, "app1", removed=["10.9.1.1"])
     say.change_members(desired, "app2", added=["10.9.1.1"])
-    assert cost() == (0, 3)
+    assert cost() == (0, 4)  # The search for replies has its own identities.
 
     say.set_policy(desired, "p7", [say.rule("deny", "udp", 7, src_ip_set_ids=["app7"])])
-    assert cost() == (3, 0)
+    assert cost() == (6, 0)
 
 
 def test_rules_that_ports_tell_apart_need_no_identities():
@@ -107,7 +107,7 @@ def test_rules_that_ports_tell_apart_need_no_identities():
     assert Key.IDENTITY not in keys
 
 
-@pytest.mark.parametrize(("budget", "searches"), [(tiers.MAX_COST, 2), (1500, 1), (1000, 0)])
+@pytest.mark.parametrize(("budget", "searches"), [(tiers.MAX_COST, 4), (1500, 1), (1000, 0)])
 def test_tiers_beyond_the_budget_are_walked(budget, searches, monkeypatch):
     monkeypatch.setattr(tiers, "MAX_COST", budget)
     desired, _ = many_policies()

@@ -5,7 +5,9 @@ from ripstop.messages import dataplane_pb2 as pb
 IN_SYNC = pb.ToDataplane(in_sync=pb.InSync())
 
 
-def rule(action="allow", *, udp=None, **fields):
+def rule(action="allow", *, udp=None, tcp=None, **fields):
+    if tcp is not None:
+        fields |= {"protocol": {"name": "tcp"}, "dst_ports": [{"first": tcp, "last": tcp}]}
     if udp is not None:
         fields |= {"protocol": {"name": "udp"}, "dst_ports": [{"first": udp, "last": udp}]}
     return pb.Rule(action=action, **fields)

@@ -26,8 +26,7 @@ class HostFlowLog:
         if settings.audit:
             log.warning("audit mode: policy denies nothing on this host")
             self._notices.append(lambda: "audit mode: policy denies nothing")
-            if settings.flow_log == "off":
-                settings = replace(settings, flow_log="all")
+            settings = replace(settings, flow_log="all")
         if settings.flow_log != "off":
             try:
                 self._socket = stack.enter_context(open_decision_log())

@@ -34,8 +34,8 @@ class DataplaneSettings:
     transit: bool = False
     """Turning forwarding on makes the host a router for everybody, as it does in Calico."""
     mark_mask: int = 0xFFFF0000
-    cut_established: bool = False
-    """Judge every packet, not only a connection's first."""
+    cut_established: bool = True
+    """Judge open connections again after each change."""
     optimise: bool = True
     node: str = ""
     """This host's name. Without it, routes to other hosts are somebody else's business."""

@@ -21,3 +21,8 @@ WATCHED = f"{EXPIRING}-watched"
 
 def learned_set(domain: str) -> str:
     return name_for(EXPIRING, domain)
+
+
+def kept_set(domain: str) -> str:
+    """Holds the learned addresses for longer, but only for connections that are open already."""
+    return name_for(EXPIRING, domain, "kept")

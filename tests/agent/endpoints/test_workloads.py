@@ -197,7 +197,7 @@ def test_the_next_holder_of_an_address_inherits_no_connection(host, version):
 @pytest.mark.parametrize("old_link", ["gone", "still there"])
 def test_a_late_removal_leaves_the_next_holder_alone(host, old_link):
     a = host.plumb("a", 1)
-    host.start(a.update())
+    host.start(a.update(), cut_established=False)
     if old_link == "gone":
         run("ip link delete calia")
     b = host.plumb("b", 1)
@@ -236,7 +236,7 @@ def test_a_removal_deletes_that_workloads_connections_and_no_others(host):
 
 
 @pytest.mark.parametrize("cut", [False, True])
-def test_a_new_deny_cuts_open_connections_only_when_asked_to(any_host, cut):
+def test_a_new_deny_cuts_open_connections_unless_asked_not_to(any_host, cut):
     a = any_host.plumb("a", 1)
     both = policy("p", [rule(udp=1), rule(udp=2)])
     any_host.start(both, a.update(tiers=[tier(ingress=["p"])]), cut_established=cut)

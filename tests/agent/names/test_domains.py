@@ -1,15 +1,13 @@
-from contextlib import closing
 from dataclasses import replace
 from itertools import product
 
 import pytest
 
-from ripstop.kernel.conntrack import Conntrack
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import DOMAIN, INTERNAL_ADDRESSES
 from ripstop.rules.optimiser import tiers
 from tests.support import updates
-from tests.support.host import Flow, dropped, run, wait_for
+from tests.support.host import TIMEOUT, Flow, delivered, dropped, run, wait_for
 from tests.support.name_host import LASTING, domains, egress, far, limited, pool, zone
 
 pytestmark = pytest.mark.heavy
@@ -50,11 +48,12 @@ def test_an_address_expires_and_an_open_connection_outlives_it(any_host, cutting
     with Flow(web, there, 80) as flow:
         unused = [host.look_up(web, "a.b.wild.example", version)[0] for version in (4, 6)]
         assert all(host.is_open(web, address) for address in unused)
-        with closing(Conntrack()) as connections:
-            connections.delete_addresses(unused)
-        wait_for(lambda: not any(address in listing(host) for address in unused))
-        assert all(host.is_closed(web, address) for address in unused)
+        wait_for(lambda: all(host.is_closed(web, address) for address in unused))
+        host.send(updates.change_ip_set("domains", [f"{DOMAIN}www.example"]))
+        assert delivered(flow.server, flow.client.getsockname(), flow.client, TIMEOUT)
         assert flow.flows()
+        host.send(updates.change_ip_set("domains", removed=[f"{DOMAIN}api.example"]))
+        assert flow.is_cut() if cutting else flow.flows()
 
 
 def listing(host):

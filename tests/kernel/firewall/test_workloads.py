@@ -103,7 +103,7 @@ def test_neighbour_discovery_needs_no_policy(wire, desired, firewall, backend):
     assert drop_counts(backend)["policy"] == 1
 
 
-def test_open_connections_survive_a_deny_unless_they_are_to_be_cut(wire, desired, firewall):
+def test_a_deny_cuts_open_connections_unless_they_are_to_survive(wire, desired, firewall):
     def alive(packets):
         return [bool(wire.forward("cali1", packet, "cali2")) for packet in packets] + [
             bool(wire.forward("cali2", packet.reply(), "cali1")) for packet in packets
@@ -114,7 +114,6 @@ def test_open_connections_survive_a_deny_unless_they_are_to_be_cut(wire, desired
     set_policy(desired, "browser", egress=[rule("allow", "udp", 80)])
     set_workload(desired, 1, tier(["browser"], ["browser"]))
     set_workload(desired, 2, tier(["web"], ["web"]))
-    desired.set_settings(DataplaneSettings(cut_established=True))
     firewall.commit()
     packets = connect(wire, 1, 2)
     assert alive(packets) == [True] * 4
@@ -123,7 +122,7 @@ def test_open_connections_survive_a_deny_unless_they_are_to_be_cut(wire, desired
     firewall.commit()
     assert alive(packets) == [False] * 4
 
-    desired.set_settings(DataplaneSettings())
+    desired.set_settings(DataplaneSettings(cut_established=False))
     firewall.commit()
     assert alive(packets) == [True] * 4
     assert not passes(wire, 1, 2)

@@ -1,14 +1,19 @@
 """Opens the addresses that allowed names resolve to, and closes them again."""
 
+import time
 from collections.abc import Iterable
 
 from ripstop.agent.names.domains import Domains
 from ripstop.agent.names.internal_networks import InternalNetworks
 from ripstop.host.addresses import FAMILIES, family_of
 from ripstop.kernel.reconciler import Reconciler
-from ripstop.rules.dns import WATCHED, learned_set
+from ripstop.rules.dns import WATCHED, kept_set, learned_set
 
 MAX_TTL = 7 * 86_400
+KEPT_SECONDS = 3600.0
+"""How long an open connection may outlive its address, if the agent does not renew that."""
+_RENEWALS = 6
+"""In that time."""
 
 
 class Learner:
@@ -16,6 +21,7 @@ class Learner:
         self._kernel = kernel
         self._grace = grace
         self._sets: dict[str, str] = {}
+        self._next_renewal = 0.0
         self.domains = Domains()
         self.internal = InternalNetworks()
 
@@ -29,7 +35,9 @@ class Learner:
         for domain in {domain for name in names for domain in self.domains.matching(name)}:
             for family in FAMILIES:
                 if ours := [address for address in external if family_of(address) == family]:
-                    self._kernel.firewall.expiring(family).hold(self._sets[domain], ours, seconds)
+                    sets = self._kernel.firewall.expiring(family)
+                    sets.hold(self._sets[domain], ours, seconds)
+                    sets.hold(kept_set(domain), ours, seconds + KEPT_SECONDS)
 
     def revoke_internal(self) -> None:
         """An address may become a workload's or a host's after it was learned."""
@@ -38,13 +46,15 @@ class Learner:
                 sets.release(name, self.internal.__contains__)
         self.internal.has_grown = False
 
-    def keep_connections(self, seconds: float) -> None:
-        """Where every packet is judged, an address has to stay open while it is in use."""
+    def keep_connections(self) -> None:
+        """Any change has them judged again, so their addresses are kept while they are open."""
+        if time.monotonic() < self._next_renewal:
+            return
         tables = (self._kernel.firewall.expiring(family) for family in FAMILIES)
-        ending = [
-            (t, name, t.ending(name, seconds)) for t in tables for name in self._sets.values()
-        ]
+        names = [kept_set(domain) for domain in self._sets]
+        ending = [(t, name, t.ending(name, KEPT_SECONDS)) for t in tables for name in names]
         if addresses := {address for _, _, some in ending for address in some}:
             in_use = self._kernel.conntrack.destinations_in_use(addresses)
             for table, name, some in ending:
-                table.hold(name, in_use.intersection(some), seconds)
+                table.hold(name, in_use.intersection(some), KEPT_SECONDS)
+        self._next_renewal = time.monotonic() + KEPT_SECONDS / _RENEWALS

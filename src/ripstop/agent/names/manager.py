@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 
 _CHECKS_PER_LEASE = 2.5
 """Answers come by way of the resolver only on a lease, so DNS goes on if the agent is killed."""
-_CHECKS_AHEAD = 5
 
 
 class NamesManager(Manager):
@@ -85,7 +84,7 @@ class NamesManager(Manager):
             if self._is_lease_due:
                 self._watch(self._to_watch())
             if self._is_check_due and self._settings.cut_established:
-                self._learner.keep_connections(_CHECKS_AHEAD * self._settings.check_interval)
+                self._learner.keep_connections()
         except OSError as error:
             log.warning("left for the next check: %s", error)
         self._is_check_due = self._is_lease_due = False

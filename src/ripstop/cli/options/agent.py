@@ -82,7 +82,9 @@ AGENT_OPTIONS = (
     ),
     mark_mask_option,
     click.option(
-        "--cut-established", is_flag=True, help="Cut open connections that a new policy denies."
+        "--cut-established/--no-cut-established",
+        default=True,
+        help="Cut open connections that a new policy denies.",
     ),
     click.option(
         "--dns-upstream",
@@ -117,7 +119,7 @@ AGENT_OPTIONS = (
     click.option(
         "--flow-log",
         type=click.Choice(FLOW_LOGS),
-        default="off",
+        default="denied",
         help="Which flows to record, for `ripstop flows` and `ripstop learn`.",
     ),
     click.option(

@@ -10,6 +10,7 @@ from ripstop.calc.shares import Broadcast
 from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.store import Batch
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.messages.names import FREED
 from ripstop.messages.records_pb2 import BlockRecord, QuarantineRecord
 from ripstop.plumbing.boot_clock import boot_ms
 from ripstop.policy.base import Key, Object
@@ -94,6 +95,7 @@ class IpamState:
                 if value is not None:
                     self.quarantined[address] = QuarantineRecord.FromString(value)
                     self.quarantined_ms[address] = boot_ms()
+                self._broadcast.put(key, None if value is None else _freed(address))
         self._update_routes(self._stale_routes)
         self._stale_routes.clear()
 
@@ -126,6 +128,12 @@ class IpamState:
             if isinstance(item, Workload | Attachment) and item.interface_name:
                 return item.node
         return ""
+
+
+def _freed(address: Address) -> pb.ToDataplane:
+    """Has every host forget the address's connections, which the quarantine waits for."""
+    update = pb.IPSetUpdate(id=f"{FREED}{address}", members=[str(address)])
+    return pb.ToDataplane(ipset_update=update)
 
 
 def _route(network: Network, node: str, is_tunnel: bool = False) -> pb.ToDataplane | None:

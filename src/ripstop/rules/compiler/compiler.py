@@ -8,6 +8,7 @@ from ripstop.host.policies import PolicyKey
 from ripstop.host.ssh import SshFailsafe, ssh_failsafes
 from ripstop.host.state import DesiredState, Dirty
 from ripstop.host.workloads import Workload
+from ripstop.rules.compiler.connections import Connections
 from ripstop.rules.compiler.containers import put_container_chains
 from ripstop.rules.compiler.dns import ResolverRules
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
@@ -28,6 +29,7 @@ class Compiler:
         self._desired = desired
         self._policies = PolicyChains(self.ruleset, desired, is_nftables)
         self._chains = EndpointChains(self.ruleset, desired.settings, self._policies)
+        self._connections = Connections(self.ruleset, desired.settings, is_nftables)
         self._workloads = Workloads(self.ruleset, self._chains)
         self._hosts: dict[str, HostPolicies] = {}
         self._ssh: dict[str, tuple[SshFailsafe, ...]] = {}
@@ -87,7 +89,7 @@ class Compiler:
         broken = self._hosts.keys() & self._desired.problems.keys()
         hosts = Hosts(self.ruleset, self._chains, self._desired, self._hosts, broken)
         self._ssh = hosts.ssh
-        hooks = Hooks(self.ruleset, self._desired, hosts)
+        hooks = Hooks(self.ruleset, self._desired, hosts, self._connections)
         self._hand_over = hooks.hand_over
         self._put(hooks.rules())
         if self._workloads.has_containers:

@@ -77,6 +77,11 @@ class ResolverRules:
                 note="to the resolver",
             )
 
+    def answers(self, action: Action) -> Iterator[Rule]:
+        """Like the questions, they are not judged."""
+        if self._protocols:
+            yield rule(OriginalDestination(self._address, dns.DNS_PORT), action)
+
     def strangers(self) -> Iterator[Rule]:
         """In IPv6 the resolver has to listen on every address."""
         is_new = Connection(State.KNOWN, negated=True)

@@ -12,7 +12,8 @@ from ripstop.host.packets import port_protocol
 from ripstop.host.policies import Direction
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.ssh import SshFailsafe
-from ripstop.host.tiers import PolicyList
+from ripstop.host.tiers import NO_POLICY, PolicyList
+from ripstop.rules.compiler.connections import from_server, unjudged_replies
 from ripstop.rules.compiler.original import as_original
 from ripstop.rules.compiler.policy_chains import PolicyChains, Use
 from ripstop.rules.decisions import Decision, owner_label
@@ -23,8 +24,11 @@ from ripstop.rules.form import (
     Connection,
     Goto,
     Icmp,
+    Interface,
     Jump,
+    Local,
     Mark,
+    Match,
     Net,
     Ports,
     Protocol,
@@ -46,6 +50,16 @@ _ROUTER_ADVERTISEMENT = 134
 
 UNDECIDED = "container-undecided"
 """The chain for what reaches a container when none of its policies has decided."""
+UNDECIDED_REPLY, HOST_TO_CONTAINER = "container-undecided-re", "host-to-container"
+"""For replies: the mirror images of that chain, and of the one from a container to its host."""
+
+
+def oriented(match: Match, to_replies: bool, before_dnat: bool = False) -> Match:
+    """A test that is written for a connection's first packet, as it arrives."""
+    match = as_original(match) if before_dnat else match
+    if to_replies and isinstance(match, Net | Ports | Interface):
+        return replace(match, side=match.side.other)
+    return match
 
 
 class EndpointChains:
@@ -61,10 +75,8 @@ class EndpointChains:
     def workload(self, policies: PolicyList, direction: Direction, is_container: bool) -> str:
         replies: Action = Statement.RETURN
         if self._settings.cut_established:
-            # A reply that leaves the workload belongs to a connection that entered it.
-            use = Use(Stage.FILTER, direction.other, to_replies=True)
-            icmp = rule(Protocol(ICMP[self._ruleset.family]), Statement.RETURN)
-            replies = Goto(self._put(use.stage, [icmp, *self._to_a_verdict(policies, use)]))
+            rules = self._workload_replies(policies, direction.other, is_container)
+            replies = Goto(self._put(Stage.FILTER, rules))
         use = Use(Stage.FILTER, direction)
         undecided = (
             [rule(Jump(UNDECIDED))] if is_container and direction is Direction.INGRESS else []
@@ -72,39 +84,73 @@ class EndpointChains:
         verdict = self._to_a_verdict(policies, use, *undecided)
         return self._put(use.stage, [*self._tracked(use.stage, replies), *verdict])
 
-    def host(
+    def _workload_replies(
+        self, policies: PolicyList, direction: Direction, is_container: bool
+    ) -> Iterator[Rule]:
+        """`direction` is that in which the connection was opened."""
+        yield from unjudged_replies(self._ruleset.family)
+        undecided = []
+        if direction is Direction.INGRESS:
+            yield rule(Local(Side.DESTINATION), Statement.RETURN, note="the host is not policed")
+            undecided = [rule(Jump(UNDECIDED_REPLY))] if is_container else []
+        elif is_container:
+            yield rule(Local(Side.SOURCE), Jump(HOST_TO_CONTAINER))
+        use = Use(Stage.FILTER, direction, to_replies=True)
+        yield from self._to_a_verdict(policies, use, *undecided)
+
+    def host(self, policies: PolicyList, use: Use, ssh: Sequence[SshFailsafe]) -> str:
+        """For the host's own traffic, or with `before_dnat` for a port that it publishes."""
+        start = self._start(policies, use, ssh)
+        return self._put(use.stage, [*start, *self._to_a_verdict(policies, use)])
+
+    def broken_host(self, use: Use, ssh: Sequence[SshFailsafe]) -> str:
+        """What its policy says is not known, so it keeps its open connections."""
+        keep = rule(Connection(State.KNOWN), Statement.RETURN)
+        start = self._start(NO_POLICY, use, ssh)
+        return self._put(use.stage, [keep, *start, *self._to_a_verdict(NO_POLICY, use)])
+
+    def forwarded(self, policies: PolicyList, use: Use) -> str:
+        """What every tier passes is allowed."""
+        tiers = self._tiers(policies, use, self._allowed(use.stage), tiers_deny=True)
+        return self._put(use.stage, [*(() if use.to_replies else self._tracked(use.stage)), *tiers])
+
+    def nothing_new(self) -> str:
+        keep = rule(Connection(State.KNOWN), Statement.RETURN)
+        invalid = rule(Connection(State.INVALID), self.drop(Reason.INVALID))
+        return self._put(Stage.FILTER, [keep, invalid, rule(self.drop(Reason.CLOSED))])
+
+    def pre_dnat(self, policies: PolicyList, ssh: Sequence[SshFailsafe]) -> str:
+        return self._early(policies, Use(Stage.MANGLE, Direction.INGRESS), ssh, admits_ssh=True)
+
+    def early_replies(
         self,
         policies: PolicyList,
         direction: Direction,
-        stage: Stage,
         ssh: Sequence[SshFailsafe],
-        before_dnat: bool = False,
+        is_pre_dnat: bool,
     ) -> str:
-        """For the host's own traffic, or with `before_dnat` for a port that it publishes."""
-        use = Use(stage, direction, before_dnat=before_dnat)
-        start = [*self._tracked(use.stage), *self._failsafes(direction)]
-        start += self._ssh(policies, use, ssh)
-        if before_dnat:
-            start = [replace(each, matches=tuple(map(as_original, each.matches))) for each in start]
-        return self._put(stage, [*start, *self._to_a_verdict(policies, use)])
+        """Untracked or pre-DNAT policy. Both describe a connection as it was before DNAT."""
+        use = Use(Stage.FILTER, direction, to_replies=True)
+        translated = self._early(policies, use._replace(before_dnat=True), ssh, is_pre_dnat)
+        plain = self._early(policies, use, ssh, is_pre_dnat)
+        rules = rule(Connection(State.DNAT), Goto(translated)), rule(Goto(plain))
+        return self._put(use.stage, rules)
 
-    def forwarded(self, policies: PolicyList, direction: Direction) -> str:
-        """What every tier passes is allowed."""
-        use = Use(Stage.FILTER, direction)
-        tiers = self._tiers(policies, use, self._allowed(use.stage), tiers_deny=True)
-        return self._put(use.stage, [*self._tracked(use.stage), *tiers])
-
-    def nothing_new(self) -> str:
-        return self._put(
-            Stage.FILTER, [*self._tracked(Stage.FILTER), rule(self.drop(Reason.CLOSED))]
-        )
-
-    def pre_dnat(self, policies: PolicyList, ssh: Sequence[SshFailsafe]) -> str:
-        use = Use(Stage.MANGLE, Direction.INGRESS)
-        start = [*self._tracked(use.stage), *self._failsafes(use.direction)]
-        start += self._ssh(policies, use, ssh)
+    def _early(
+        self, policies: PolicyList, use: Use, ssh: Sequence[SshFailsafe], admits_ssh: bool
+    ) -> str:
+        start = self._start(policies, use, ssh, admits_ssh)
         tiers = self._tiers(policies, use, self._admitted(use.stage), tiers_deny=False)
         return self._put(use.stage, [*start, *tiers])
+
+    def _start(
+        self, policies: PolicyList, use: Use, ssh: Sequence[SshFailsafe], admits_ssh: bool = False
+    ) -> Iterator[Rule]:
+        """What comes before a host's policy, once connections are tracked."""
+        yield from () if use.to_replies else self._tracked(use.stage)
+        for each in (*self._failsafes(use.direction), *self._ssh(policies, use, ssh, admits_ssh)):
+            matches = (oriented(match, use.to_replies, use.before_dnat) for match in each.matches)
+            yield replace(each, matches=tuple(matches))
 
     def untracked(
         self, policies: PolicyList, direction: Direction, ssh: Sequence[SshFailsafe]
@@ -124,7 +170,8 @@ class EndpointChains:
         yield rule(Connection(State.RELATED if cutting else State.KNOWN), Statement.RETURN)
         yield rule(Connection(State.INVALID), self.drop(Reason.INVALID, stage))
         if cutting:
-            yield rule(Connection(State.REPLY), replies)
+            yield rule(Connection(State.EXPECTED), Statement.RETURN)
+            yield from (rule(*reply, replies) for reply in from_server(self._marks))
 
     def _to_a_verdict(self, policies: PolicyList, use: Use, *undecided: Rule) -> Iterator[Rule]:
         allowed = self._allowed(use.stage)
@@ -165,26 +212,25 @@ class EndpointChains:
         return Goto(self._ruleset.put(f"admitted-{stage}", chain))
 
     def _ssh(
-        self, policies: PolicyList, use: Use, failsafes: Sequence[SshFailsafe]
+        self, policies: PolicyList, use: Use, failsafes: Sequence[SshFailsafe], admits: bool = False
     ) -> Iterator[Rule]:
         """`host.ssh` says how these failsafes differ from the others."""
         for ssh in failsafes:
-            side = use.server
+            side = Side.DESTINATION
             action: Action = Statement.RETURN
             if use.direction is Direction.EGRESS:
                 if use.stage is not Stage.RAW:
                     return
                 side = side.other  # Before connection tracking, replies are told by their port.
-            elif ssh.is_narrowed or use.stage is Stage.MANGLE:
-                walk = self._ssh_walk(policies, use._replace(ssh=ssh))
+            elif ssh.is_narrowed or admits:
+                walk = self._ssh_walk(policies, use._replace(ssh=ssh), admits)
                 action = Goto(self._put(use.stage, walk))
             tcp = Protocol(port_protocol("tcp"))
             yield rule(tcp, Ports(side, ssh.port, ssh.port), action, note="failsafe")
 
-    def _ssh_walk(self, policies: PolicyList, use: Use) -> Iterator[Rule]:
+    def _ssh_walk(self, policies: PolicyList, use: Use, admits: bool) -> Iterator[Rule]:
         """What no rule denies gets in. An untracked Allow leaves it tracked, for its replies."""
-        is_pre_dnat = use.stage is Stage.MANGLE
-        allowed = self._admitted(use.stage) if is_pre_dnat else self._allowed(use.stage)
+        allowed = self._admitted(use.stage) if admits else self._allowed(use.stage)
         yield from self._tiers(policies, use, allowed, tiers_deny=False)
         for profile in policies.profiles:
             yield rule(Jump(self._policies.policy(profile, use)))

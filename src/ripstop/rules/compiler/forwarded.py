@@ -30,7 +30,8 @@ _DNAT = Connection(State.DNAT)
 class Forwarded:
     """A bridge counts by the start of its name until the agent has seen it, so there is no gap."""
 
-    def __init__(self, ruleset: Ruleset, desired: DesiredState) -> None:
+    def __init__(self, ruleset: Ruleset, desired: DesiredState, to_replies: bool = False) -> None:
+        self._to_replies = to_replies
         self._ruleset = ruleset
         self._desired = desired
         self._bridges = dict(sorted(desired.interfaces.bridges.items()))
@@ -71,6 +72,8 @@ class Forwarded:
     def _by_bridge(
         self, name: str, side: Side, cases: Mapping[Bridge, tuple[Rule, ...]], *otherwise: Rule
     ) -> str:
+        side = side.other if self._to_replies else side
+
         def action(kind: Bridge) -> Action:
             rules = cases.get(kind, otherwise)
             if not rules:
@@ -84,4 +87,4 @@ class Forwarded:
         return self._chain(name, *known, *new, *otherwise)
 
     def _chain(self, name: str, *rules: Rule) -> str:
-        return self._ruleset.put(name, Chain(Stage.FILTER, rules))
+        return self._ruleset.put("re-" * self._to_replies + name, Chain(Stage.FILTER, rules))

@@ -11,6 +11,7 @@ from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction
 from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.host.state import DesiredState
+from ripstop.rules.compiler.connections import Connections
 from ripstop.rules.compiler.dns import ResolverRules, WatchRules
 from ripstop.rules.compiler.endpoint_chains import NEIGHBOUR_DISCOVERY
 from ripstop.rules.compiler.forwarded import Forwarded
@@ -18,6 +19,7 @@ from ripstop.rules.compiler.hosts import Hosts
 from ripstop.rules.compiler.ipvs import Ipvs
 from ripstop.rules.compiler.nat import in_cluster
 from ripstop.rules.compiler.outcomes import Outcomes
+from ripstop.rules.compiler.replies import Replies
 from ripstop.rules.compiler.workloads import (
     CHECK_SOURCE,
     FROM_CONTAINER,
@@ -57,6 +59,7 @@ from ripstop.rules.form import (
 from ripstop.rules.ruleset import Ruleset
 
 _IN, _OUT = Direction.INGRESS, Direction.EGRESS
+_LEAVES = Interface(Side.DESTINATION, "lo", negated=True)
 _TO_HOST = {"accept": Statement.ACCEPT, "return": Statement.RETURN}
 
 
@@ -65,7 +68,10 @@ def _call(target: str | None, *matches: Match) -> list[Rule]:
 
 
 class Hooks:
-    def __init__(self, ruleset: Ruleset, desired: DesiredState, hosts: Hosts) -> None:
+    def __init__(
+        self, ruleset: Ruleset, desired: DesiredState, hosts: Hosts, connections: Connections
+    ) -> None:
+        self._connections = connections
         self._ruleset = ruleset
         self._settings = desired.settings
         self._vxlan_peers = desired.vxlan_peers
@@ -84,6 +90,7 @@ class Hooks:
         admits = self._pre_dnat or any(self._untracked.values())
         self.not_admitted = (Mark(0, self._admitted),) if admits else ()
         self._forget_admission = [rule(SetMark(0, self._admitted))] if admits else []
+        self._replies = Replies(ruleset, desired, hosts, connections, self.not_admitted)
         self.hand_over = bool(admits or self._ipvs)
         """Whether one hook leaves part of a packet's verdict to another."""
 
@@ -100,7 +107,7 @@ class Hooks:
             ],
             Hook.MANGLE_PREROUTING: [
                 *self._watch.sent_on(Statement.RETURN, Interface(Side.SOURCE, "lo")),
-                *self._except_vxlan(_IN, _call(self._pre_dnat, *self.not_admitted)),
+                *self._except_vxlan(_IN, _call(self._early(), *self.not_admitted)),
                 *self._watch.questions(),
                 *self._mark_for_tunnel(),
             ],
@@ -110,9 +117,26 @@ class Hooks:
             Hook.MANGLE_POSTROUTING: list(self._postrouting()),
         }
 
+    def _early(self) -> str | None:
+        if self._pre_dnat and (start := list(self._connections.start(Stage.MANGLE))):
+            chain = Chain(Stage.MANGLE, (*start, rule(Goto(self._pre_dnat))))
+            return self._ruleset.put("pre-dnat", chain)
+        return self._pre_dnat
+
+    def _stamp(self, *matches: Match) -> Iterator[Rule]:
+        return self._connections.stamp(Stage.FILTER, *matches)
+
     def _input(self) -> Iterator[Rule]:
         if self._vxlan_peers is not None:
             yield rule(SetMark(0, self._marks.tunnel))
+        yield from self._connections.start(
+            Stage.FILTER,
+            *([self._ipvs.clear] if self._ipvs else []),
+            *self._forget_admission,
+            *self._watch.answers(),
+            *self._connections.accept_workloads(Side.SOURCE),
+        )
+        if self._vxlan_peers is not None:
             vxlan = *self._vxlan(), Local(Side.DESTINATION)
             yield rule(*vxlan, self._is_peer(Side.SOURCE), Statement.RETURN)
             yield rule(*vxlan, self._drop(Reason.TUNNEL), note="VXLAN from a stranger")
@@ -126,26 +150,38 @@ class Hooks:
         yield from self._workloads(Side.SOURCE, Goto(to_host))
         yield from self._watch.sent_on(Statement.RETURN, Interface(Side.SOURCE, "lo"))
         yield from self._resolver.strangers()
+        yield from self._replies.to_host()
         yield from _call(self._hosts.normal(_IN, Stage.FILTER), *self.not_admitted)
         yield from self._forget_admission
+        yield from self._stamp()
         yield from self._watch.answers()
 
     def _workload_to_host(self) -> Iterator[Rule]:
         yield from self._neighbour_discovery()
-        if self._settings.cut_established:
-            yield from self._watch.answers()
-            yield rule(Connection(State.REPLY), Statement.ACCEPT, note="the host is not policed")
         yield from self._tunnels()
         yield from self._resolver.admissions()
         yield rule(Jump(FROM_WORKLOAD))
         yield rule(*self.not_admitted, Jump(FROM_CONTAINER))
         yield from self._watch.answers()
-        yield rule(Connection(State.KNOWN), Statement.ACCEPT)
-        yield rule(_TO_HOST.get(self._settings.workload_to_host) or self._drop(Reason.POLICY))
+        allowed = _TO_HOST.get(self._settings.workload_to_host)
+        if allowed or not self._settings.cut_established:
+            yield from self._stamp()
+            yield rule(Connection(State.KNOWN), Statement.ACCEPT)
+        else:
+            yield rule(Connection(State.RELATED), Statement.ACCEPT)
+            yield from self._connections.replies(Statement.ACCEPT)
+        yield rule(allowed or self._drop(Reason.POLICY))
 
     def _forward(self) -> Iterator[Rule]:
         if self._vxlan_peers is not None:
             yield rule(SetMark(0, self._marks.tunnel))
+        yield from self._connections.start(
+            Stage.FILTER,
+            *self._forget_admission,
+            *self._watch.answers(),
+            *self._connections.accept_workloads(*Side),
+        )
+        yield from self._replies.forwarded()
         yield from _call(self._hosts.forwarded(_IN), *self.not_admitted)
         egress = FROM_WORKLOAD
         if tunnels := list(self._tunnels()):
@@ -156,6 +192,7 @@ class Hooks:
             inwards = Connection(State.REPLY, negated=True), *self.not_admitted
             yield rule(*inwards, Jump(self._forwarded.published_ports(docker)))
         yield from self._forget_admission
+        yield from self._stamp()
         yield from self._watch.answers()
         for side in Side:
             yield from self._workloads(side, Statement.ACCEPT)
@@ -166,27 +203,51 @@ class Hooks:
         yield from _call(self._hosts.forwarded(_OUT))
 
     def _output(self) -> Iterator[Rule]:
+        yield from self._connections.start(Stage.FILTER, *self._forget_admission)
         if self._ipvs:
-            yield self._ipvs.output_rule([*self._tunnels(), *self._onwards()])
+            yield self._ipvs.output_rule([*self._tunnels(), *self._onwards(), *self._stamp()])
+        # What IPVS forwards is judged above, and what goes round loopback once more on input.
+        stamp = list(self._stamp(_LEAVES, *([Local(Side.SOURCE)] if self._ipvs else [])))
         is_open = self._chain(
             "host-to-workload",
             *self._neighbour_discovery(),
             *self._resolver.silence(),
-            rule(Goto(OPEN_WORKLOAD)),
+            *self._replies_to_workloads(),
+            rule(Jump(OPEN_WORKLOAD)),
+            *stamp,
         )
         yield from self._workloads(Side.DESTINATION, Goto(is_open))
         if egress := self._hosts.normal(_OUT, Stage.FILTER):
             if self._vxlan_peers is not None:
                 yield rule(*self._vxlan(), self._is_peer(Side.DESTINATION), Statement.RETURN)
             yield from self._watch.sent_on(Statement.RETURN, Interface(Side.DESTINATION, "lo"))
+            yield from self._replies.from_host()
+            if self._settings.cut_established and self._forget_admission:
+                yield from self._connections.replies(SetMark(0, self._admitted))
             yield rule(Connection(State.DNAT), Statement.RETURN, note="judged after routing")
             yield rule(*self.not_admitted, Jump(egress))
         yield from self._forget_admission
+        yield from stamp
+
+    def _replies_to_workloads(self) -> Iterator[Rule]:
+        """The host may reach its workloads, but may not answer what they may no longer ask."""
+        if self._settings.cut_established:
+            yield rule(Connection(State.RELATED), Goto(OPEN_WORKLOAD))
+            yield from self._resolver.answers(Goto(OPEN_WORKLOAD))
+            if self._settings.workload_to_host == "drop":
+                yield from self._connections.replies(self._drop(Reason.POLICY))
+            yield from self._replies.from_host_to_workload()
+            yield from self._connections.replies(Jump(TO_WORKLOAD))
+            yield from self._forget_admission
 
     def _postrouting(self) -> Iterator[Rule]:
         """After DNAT, OUTPUT is still told the interface of the old destination; so judge here."""
         if egress := self._hosts.normal(_OUT, Stage.MANGLE):
             yield from self._workloads(Side.DESTINATION, Statement.RETURN)
+            start = self._connections.start(Stage.MANGLE)
+            if stamp := list(self._connections.stamp(Stage.MANGLE, _LEAVES)):
+                chain = Chain(Stage.MANGLE, (*start, rule(Jump(egress)), *stamp))
+                egress = self._ruleset.put("after-routing", chain)
             yield rule(Connection(State.DNAT), Local(Side.SOURCE), Jump(egress))
 
     def _mark_for_tunnel(self) -> Iterator[Rule]:

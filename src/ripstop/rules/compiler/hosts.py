@@ -1,6 +1,7 @@
 """Host endpoints: for each flavour of policy, the dispatch by interface to their chains."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 
 from ripstop.host.addresses import Cidr, family_of
@@ -11,8 +12,8 @@ from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.host.ssh import ssh_failsafes
 from ripstop.host.state import DesiredState
 from ripstop.host.tiers import NO_POLICY
-from ripstop.rules.compiler.endpoint_chains import EndpointChains
-from ripstop.rules.compiler.original import as_original
+from ripstop.rules.compiler.endpoint_chains import EndpointChains, oriented
+from ripstop.rules.compiler.policy_chains import Use
 from ripstop.rules.compiler.workloads import NOTHING
 from ripstop.rules.form import (
     Action,
@@ -21,8 +22,10 @@ from ripstop.rules.form import (
     Dispatch,
     Goto,
     Interface,
+    Item,
     Jump,
     Key,
+    Match,
     Net,
     Rule,
     Side,
@@ -31,6 +34,7 @@ from ripstop.rules.form import (
     Statement,
     rule,
 )
+from ripstop.rules.names import digest
 from ripstop.rules.ruleset import Ruleset
 
 _WORDS = {Direction.INGRESS: "in", Direction.EGRESS: "out"}
@@ -57,10 +61,17 @@ class Hosts:
         self._chains = chains
         self._desired = desired
         self._hosts = hosts
+        self._to_replies = False
         self._addresses = desired.policed_addresses()
         self._all = hosts | self._addresses
         self._broken = broken | (self._addresses.keys() & desired.problems.keys())
         self.ssh = {interface: ssh_failsafes(desired, interface) for interface in self._all}
+
+    def for_replies(self) -> "Hosts":
+        """Its chains judge a reply as these would judge the connection's first packet."""
+        mirrored = copy(self)
+        mirrored._to_replies = True
+        return mirrored
 
     def normal(self, direction: Direction, stage: Stage) -> str | None:
         def chain(interface: str, _: HostPolicies) -> str:
@@ -96,7 +107,7 @@ class Hosts:
             known, otherwise = self._uplinks(), [rule(Jump(chain)) for chain in found.values()]
         rules = self._by_address(dict.fromkeys(known) | found, Side.DESTINATION, before_dnat)
         name = "published-by-address" if before_dnat else "host-by-address"
-        return self._ruleset.put(name, Chain(Stage.FILTER, (*rules, *otherwise)))
+        return self._put(name, Chain(Stage.FILTER, (*rules, *otherwise)))
 
     def published_ports(self) -> str | None:
         """Judges a connection as if it had not been translated, and had gone to the host."""
@@ -109,8 +120,9 @@ class Hosts:
         if not dispatch or not by_address:
             return None
         prefixes = self._desired.settings.interface_prefixes
-        rules = (rule(Interface(Side.SOURCE, start, True), Goto(by_address)) for start in prefixes)
-        return self._ruleset.put("published", Chain(Stage.FILTER, (*rules, rule(Goto(dispatch)))))
+        workloads = (Interface(Side.SOURCE, start, True) for start in prefixes)
+        rules = (rule(oriented(each, self._to_replies), Goto(by_address)) for each in workloads)
+        return self._put("published", Chain(Stage.FILTER, (*rules, rule(Goto(dispatch)))))
 
     def docker_ports(self) -> str | None:
         """Likewise, but only on the endpoints that are not bound to Calico's verdicts."""
@@ -125,13 +137,18 @@ class Hosts:
     def _normal_chain(
         self, interface: str, direction: Direction, stage: Stage, before_dnat: bool = False
     ) -> str:
-        policies = NO_POLICY if interface in self._broken else self._all[interface].normal
-        return self._chains.host(policies, direction, stage, self.ssh[interface], before_dnat)
+        use = Use(stage, direction, self._to_replies, before_dnat)
+        if interface in self._broken:
+            return self._chains.broken_host(use, self.ssh[interface])
+        return self._chains.host(self._all[interface].normal, use, self.ssh[interface])
 
     def untracked(self, direction: Direction) -> str | None:
         def chain(interface: str, host: HostPolicies) -> str | None:
             if interface in self._broken or not host.untracked.tiers(direction):
                 return None
+            if self._to_replies:
+                ssh = self.ssh[interface]
+                return self._chains.early_replies(host.untracked, direction, ssh, is_pre_dnat=False)
             return self._chains.untracked(host.untracked, direction, self.ssh[interface])
 
         return self._dispatch("untracked", direction, Stage.RAW, chain)
@@ -140,6 +157,11 @@ class Hosts:
         def chain(interface: str, host: HostPolicies) -> str | None:
             if interface in self._broken or not host.pre_dnat.ingress:
                 return None
+            if self._to_replies:
+                ssh = self.ssh[interface]
+                return self._chains.early_replies(
+                    host.pre_dnat, Direction.INGRESS, ssh, is_pre_dnat=True
+                )
             return self._chains.pre_dnat(host.pre_dnat, self.ssh[interface])
 
         return self._dispatch("pre-dnat", Direction.INGRESS, Stage.MANGLE, chain)
@@ -166,7 +188,7 @@ class Hosts:
             )
         if not host.forward.tiers(direction):
             return None
-        return self._chains.forwarded(host.forward, direction)
+        return self._chains.forwarded(host.forward, Use(Stage.FILTER, direction, self._to_replies))
 
     def _dispatch(
         self,
@@ -195,15 +217,16 @@ class Hosts:
         for name, host in self._addresses.items():
             match = Net(direction.peer.other, Cidr.parse(name))
             if match.cidr.family == self._ruleset.family and (target := chain(name, host)):
-                original = as_original(match), Connection(State.REPLY, negated=True)
-                from_outside = Interface(direction.peer, "lo", negated=True)
-                rules.append(
-                    rule(*(original if before_dnat else (match,)), from_outside, Jump(target))
-                )
+                matches: list[Match] = [match, Interface(direction.peer, "lo", negated=True)]
+                matches = [oriented(each, self._to_replies, before_dnat) for each in matches]
+                if before_dnat and not self._to_replies:
+                    matches.append(Connection(State.REPLY, negated=True))
+                rules.append(rule(*matches, Jump(target)))
         if not rules:
             return rest
         rules += [rule(Goto(rest))] if rest else []
-        return self._ruleset.put(f"{flavour}-{_WORDS[direction]}-at", Chain(stage, tuple(rules)))
+        stage = Stage.FILTER if self._to_replies else stage
+        return self._put(f"{flavour}-{_WORDS[direction]}-at", Chain(stage, tuple(rules)))
 
     def _by_interface(
         self,
@@ -216,6 +239,9 @@ class Hosts:
         found = {interface: chain(interface, host) for interface, host in self._hosts.items()}
         if not any(found.values()):
             return None
+        side = direction.peer
+        if self._to_replies:
+            stage, side = Stage.FILTER, side.other
         otherwise: Action = Statement.RETURN
         targets = {interface: name for interface, name in found.items() if name}
         if wildcard := targets.pop(ANY_INTERFACE, None):
@@ -223,15 +249,18 @@ class Hosts:
             # An interface with an endpoint of its own is not covered by the wildcard.
             for interface in found.keys() - targets.keys() - {ANY_INTERFACE}:
                 name = NOTHING if stage is Stage.FILTER else f"{NOTHING}-{stage}"
-                targets[interface] = self._ruleset.put(name, Chain(stage, ()))
+                targets[interface] = self._put(name, Chain(stage, ()))
         name = f"{flavour}-{_WORDS[direction]}"
         has_named = bool(found.keys() - {ANY_INTERFACE})
         if self._desired.vxlan_peers is not None and has_named and OVERLAY_DEVICE not in found:
             rules = *self._by_address(found, direction.peer.other), rule(otherwise)
-            by_address = tunnelled or self._ruleset.put(f"{name}-vxlan", Chain(stage, rules))
+            by_address = tunnelled or self._put(f"{name}-vxlan", Chain(stage, rules))
             targets[OVERLAY_DEVICE] = by_address
-        dispatch = Dispatch(stage, Key.INTERFACE, direction.peer, otherwise, targets)
-        return self._ruleset.put(name, dispatch)
+        dispatch = Dispatch(stage, Key.INTERFACE, side, otherwise, targets)
+        return self._put(name, dispatch)
+
+    def _put(self, name: str, item: Item) -> str:
+        return self._ruleset.put(f"reply-{digest(name, 8)}" if self._to_replies else name, item)
 
     def _by_address(
         self, chains: Mapping[str, str | None], side: Side, before_dnat: bool = False
@@ -240,7 +269,7 @@ class Hosts:
             if interface in chains and family_of(address) == self._ruleset.family:
                 match, chain = Net(side, Cidr.of(address)), chains[interface]
                 action = Goto(chain) if chain else Statement.RETURN
-                yield rule(as_original(match) if before_dnat else match, action)
+                yield rule(oriented(match, self._to_replies, before_dnat), action)
 
     def _uplinks(self) -> list[str]:
         """The interfaces that lead to other machines."""

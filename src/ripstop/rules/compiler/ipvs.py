@@ -51,7 +51,7 @@ class Ipvs:
         self._desired = desired
         self._marks = Marks(desired.settings.mark_mask)
         self._is_marked = Mark(0, self._marks.endpoint, negated=True)
-        self._clear = rule(SetMark(0, self._marks.endpoint))
+        self.clear = rule(SetMark(0, self._marks.endpoint))
 
         workloads = ruleset.elements(FROM_WORKLOAD)
         nothing = self._chain(NOTHING)
@@ -68,9 +68,12 @@ class Ipvs:
             self._setters[interface] = self._chain(f"mark-{mark:08x}", self._set(mark))
 
     def input_rules(self) -> Iterator[Rule]:
-        yield self._clear
+        yield self.clear
         check = self._chain("ipvs-check", *self._check())
         yield rule(Connection(State.KNOWN, negated=True), Local(Side.DESTINATION), Jump(check))
+        if self._desired.settings.cut_established:
+            is_open = Connection(State.KNOWN), Connection(State.REPLY, negated=True)
+            yield rule(*is_open, Local(Side.DESTINATION), Jump(check))
         yield rule(self._is_marked, Statement.RETURN, note="for IPVS: judged on output")
 
     def output_rule(self, onwards: list[Rule]) -> Rule:
@@ -84,7 +87,7 @@ class Ipvs:
             mask=self._marks.endpoint,
         )
         by_mark = rule(Jump(self._ruleset.put("from-mark", dispatch)))
-        return rule(self._is_marked, Goto(self._chain("ipvs-out", by_mark, *onwards, self._clear)))
+        return rule(self._is_marked, Goto(self._chain("ipvs-out", by_mark, *onwards, self.clear)))
 
     def _check(self) -> Iterator[Rule]:
         """Marks what goes to a node port, or to a local address that is not the host's own."""

@@ -14,10 +14,11 @@ from ripstop.host.addresses import Cidr, disjoint
 from ripstop.host.ip_sets import Edits, IpSet, MemberType
 from ripstop.host.marks import Marks
 from ripstop.host.policies import EntityRule, PolicyRule
-from ripstop.rules.dns import learned_set
+from ripstop.rules.dns import kept_set, learned_set
 from ripstop.rules.form import (
     ICMP,
     PORT_PROTOCOLS,
+    Connection,
     InSet,
     Key,
     Mark,
@@ -31,6 +32,7 @@ from ripstop.rules.form import (
     Set,
     SetMark,
     Side,
+    State,
     Statement,
 )
 from ripstop.rules.names import name_for
@@ -95,7 +97,12 @@ class Matcher:
         self._family = ruleset.family
         self._ip_sets = ip_sets
 
-    def conditions(self, rule: PolicyRule, *more: Choice) -> Conditions:
+    def names_domains(self, rule: PolicyRule) -> bool:
+        ends = (end for end in (rule.source, rule.destination) if end.by_name)
+        return any(self._ip_sets[name].domains for end in ends for name in end.sets)
+
+    def conditions(self, rule: PolicyRule, *more: Choice, if_open: bool = False) -> Conditions:
+        """With `if_open`: for open connections alone, whose domains' addresses may have expired."""
         if rule.family not in (0, self._family):
             return _NEVER
         if rule.protocol is not None and rule.protocol == rule.not_protocol:
@@ -107,10 +114,11 @@ class Matcher:
             start = (Protocol(rule.protocol), *rule.icmp)
         elif rule.not_protocol is not None:
             start = (Protocol(rule.not_protocol, negated=True),)
+        start += (Connection(State.KNOWN),) * if_open
         has_ports = rule.protocol is None or rule.protocol in PORT_PROTOCOLS.values()
         choices = [
-            *self._choices(rule.source, Side.SOURCE, has_ports),
-            *self._choices(rule.destination, Side.DESTINATION, has_ports),
+            *self._choices(rule.source, Side.SOURCE, has_ports, if_open),
+            *self._choices(rule.destination, Side.DESTINATION, has_ports, if_open),
             *more,
         ]
         return Conditions(start, choices)
@@ -131,7 +139,9 @@ class Matcher:
             if key is Key.ADDRESS:
                 yield name, list(changed)
 
-    def _choices(self, end: EntityRule, side: Side, has_ports: bool) -> Iterator[Choice]:
+    def _choices(
+        self, end: EntityRule, side: Side, has_ports: bool, if_open: bool
+    ) -> Iterator[Choice]:
         if not has_ports:
             if end.named_ports or end.services:
                 yield ()
@@ -150,7 +160,7 @@ class Matcher:
         for name in end.sets:
             yield [
                 *self._addresses(name, side),
-                *(self._learned(name, side) if end.by_name else ()),
+                *(self._learned(name, side, if_open) if end.by_name else ()),
             ]
         for name in end.not_sets:
             excluded += self._addresses(name, side)
@@ -180,10 +190,11 @@ class Matcher:
         keys = (Key.ADDRESS, Key.NET) if has_nets else (Key.ADDRESS,)
         return [self._lookup(ip_set, key, side) for key in keys]
 
-    def _learned(self, ip_set: str, side: Side) -> Iterator[InSet]:
+    def _learned(self, ip_set: str, side: Side, if_open: bool) -> Iterator[InSet]:
         """A set for each domain, so that taking one away closes its addresses and no others."""
         for domain in sorted(self._ip_sets[ip_set].domains):
-            yield InSet(self._ruleset.use_expiring(learned_set(domain)), Key.EXPIRING, side)
+            name = kept_set(domain) if if_open else learned_set(domain)
+            yield InSet(self._ruleset.use_expiring(name), Key.EXPIRING, side)
 
     def _lookup(self, ip_set: str, key: Key, side: Side) -> InSet:
         name = name_for(_SET_KINDS[key], ip_set)

@@ -134,7 +134,9 @@ class PolicyChains:
     def finish(self) -> None:
         self._collect()
         if self._optimiser:
-            for name in sorted(self._stale_tiers & self._tiers.keys()):
+            # Replies are seldom judged, so they get what the others leave of the budget.
+            stale = self._stale_tiers & self._tiers.keys()
+            for name in sorted(stale, key=lambda name: (self._tiers[name][1].to_replies, name)):
                 keys, use = self._tiers[name]
                 if use.before_dnat:
                     continue
@@ -185,6 +187,8 @@ class PolicyChains:
                 if use.to_replies:
                     case = case._replace(source=case.destination, destination=case.source)
                 yield asked, self._matcher.conditions(case, *more)
+                if desired.settings.cut_established and self._matcher.names_domains(case):
+                    yield asked, self._matcher.conditions(case, *more, if_open=True)
 
     def _if(
         self, conditions: Conditions, action: Action, use: Use, note: str, is_log: bool
