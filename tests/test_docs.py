@@ -41,7 +41,7 @@ LIMITS = [
     ("a host's records", "agent.flows.aggregator:MAX_WAITING", 1),
     ("whose bytes", "agent.flows.conntrack_scanner:MAX_TRACKED", 1),
     ("wait for a controller", "agent.flows.uploader:MAX_BACKLOG_BYTES", MIB),
-    ("`learn`", "analysis.learning.needs:MAX_ADDRESSES", 1),
+    ("`learn --internet`", "analysis.learning.needs:MAX_ADDRESSES", 1),
     ("drawn at once", "web.layout:MAX_EDGES", 1),
     ("drawn at once", "web.layout:MAX_GROUPS", 1),
     ("drawn at once", "web.layout:MAX_ROWS_IN_GROUP", 1),

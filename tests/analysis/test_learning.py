@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import pytest
@@ -12,8 +13,10 @@ from ripstop.analysis.replay import Replay, with_staged_enforced, would_break
 from ripstop.flows.record import FlowEnd
 from ripstop.manifests import loads, to_yaml
 from ripstop.policy.verdict import verdict
-from tests.support.flows import NOON, flow, pod
+from tests.support import flows
+from tests.support.flows import NOON, pod
 
+flow = partial(flows.flow, connections=1)
 WEB = pod("shop/web-5d9c-x2", app="web", tier="front", pod_template_hash="5d9c", version="7")
 DB = pod("shop/db-0", app="db", tier="back", controller_revision_hash="77")
 
@@ -80,10 +83,13 @@ def test_the_policy_is_short_and_outlives_a_roll_out():
 
 
 @pytest.mark.parametrize("kubernetes", [False, True])
-def test_a_crowd_of_clients_becomes_the_internet_and_no_more(kubernetes):
-    learned = learn(
-        [flow(f"203.0.113.{n}", WEB, 443) for n in range(40)], None, LearnOptions(kubernetes)
-    )
+def test_a_crowd_of_clients_becomes_the_internet_only_when_asked(kubernetes):
+    seen = [flow(f"203.0.113.{2 * n}", WEB, 443) for n in range(40)]
+    unasked = learn(seen, None, LearnOptions(kubernetes))
+    assert all(allows(cluster_of(unasked.manifests), record) for record in seen[::13])
+    assert not allows(cluster_of(unasked.manifests), flow("198.51.100.1", WEB, 443))
+    assert "--internet" in unasked.notes[0]
+    learned = learn(seen, None, LearnOptions(kubernetes, internet=True))
     cluster = cluster_of(learned.manifests)
     assert allows(cluster, flow("198.51.100.1", WEB, 443))
     assert not allows(cluster, flow("10.7.0.1", WEB, 443))
@@ -107,8 +113,18 @@ def test_hosts_get_policy_only_when_asked_and_it_selects_no_workload():
     assert not allows(cluster, flow(WEB, DB, 5432))
 
 
+def test_a_port_scan_is_not_learned():
+    host = FlowEnd("192.0.2.1", "host:a", "HostEndpoint", "a", {"app": "web"})
+    scans = [flows.flow(f"203.0.113.{n}", host, 3389) for n in range(40)]
+    visit = flows.flow("203.0.113.1", host, 443)
+    seen = passed([*scans, flows.flow(WEB, host, 3389), replace(visit, connections=1), visit])
+    learned = learn(seen, None, LearnOptions(hosts=True, internet=True))
+    assert "443" in to_yaml(learned.manifests) and "3389" not in to_yaml(learned.manifests)
+    assert learned.notes == ["41 flows are left out, since nothing answered: tcp/3389"]
+
+
 def test_only_what_got_all_the_way_has_passed():
-    sent, let_in = flow(WEB, DB, direction="egress"), flow(WEB, DB)
+    sent, let_in = flows.flow(WEB, DB, direction="egress"), flows.flow(WEB, DB)
     dropped = replace(let_in, verdict="deny")
     assert passed([sent, let_in]) == [let_in]
     assert passed([sent, replace(let_in, verdict="would-deny")])

@@ -66,6 +66,23 @@ def beside_ads(action, peer):
     return [ADS, item(CALICO, "GlobalNetworkPolicy", "g", spec)]
 
 
+def test_an_allow_of_all_is_told_of_the_network_sets_that_it_matches():
+    blocked = item(CALICO, "GlobalNetworkSet", "bad", "nets: [192.0.2.0/24]", labels={"bad": "y"})
+
+    def warnings(action, peer):
+        spec = f"ingress: [{{action: {action}, source: {{{peer}}}}}]"
+        cluster = loads(
+            to_yaml([blocked, item(CALICO, "GlobalNetworkPolicy", "g", spec)])
+        ).cluster()
+        return [each.message for each in find_warnings(cluster) if each.code is Code.ALLOWS_SETS]
+
+    (message,) = warnings("Allow", "selector: all()")
+    assert message.endswith("network set bad")
+    assert not warnings("Allow", "selector: all(), notSelector: has(bad)")
+    assert not warnings("Allow", "selector: has(bad)")
+    assert not warnings("Deny", "selector: all()")
+
+
 WARNED = {
     "denied domains": (Code.DOMAINS_IGNORED, "ads", beside_ads("Deny", "selector: has(ad)")),
     "excepted domains": (Code.DOMAINS_IGNORED, "ads", beside_ads("Allow", "notSelector: has(ad)")),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 
 from ripstop.flows.record import DENY, SKIPPED, FlowRecord
 
@@ -12,7 +13,7 @@ _BUCKET_MS = 15_000
 class _Evidence:
     def __init__(self) -> None:
         self.latest: FlowRecord | None = None
-        self.is_answered = False
+        self.connections = 0
         self.allowed: set[int] = set()
         self.denied: set[int] = set()
 
@@ -23,7 +24,7 @@ class _Evidence:
                 self.denied.add(record.last // _BUCKET_MS)
             return
         self.latest = record
-        self.is_answered |= record.connections > 0
+        self.connections = max(self.connections, record.connections)
         # The rate limit may have left out a workload's deny, so its allow has to be there.
         if record.direction == "ingress" or not record.destination.is_workload:
             self.allowed.add(record.last // _BUCKET_MS)
@@ -31,14 +32,21 @@ class _Evidence:
     @property
     def got_through(self) -> bool:
         clear = (t for t in self.allowed if self.denied.isdisjoint((t - 1, t, t + 1)))
-        return self.is_answered or next(clear, None) is not None
+        return self.connections > 0 or next(clear, None) is not None
 
 
 def passed(records: Iterable[FlowRecord]) -> list[FlowRecord]:
-    """One record for each flow that was answered, or that no host on its way dropped."""
+    """One record for each flow that was answered, or that no host on its way dropped.
+
+    It has `connections` if the flow was ever answered.
+    """
     flows: defaultdict[Hashable, _Evidence] = defaultdict(_Evidence)
     for record in records:
         if record.verdict != SKIPPED:
             ends = ((end.address, end.name) for end in (record.source, record.destination))
             flows[*ends, record.protocol, record.port].add(record)
-    return [flow.latest for flow in flows.values() if flow.latest and flow.got_through]
+    return [
+        replace(flow.latest, connections=flow.connections)
+        for flow in flows.values()
+        if flow.latest and flow.got_through
+    ]

@@ -30,6 +30,8 @@ class LearnOptions:
     hosts: bool = False
     directions: Sequence[Direction] = tuple(Direction)
     ignored_labels: Collection[str] = ()
+    internet: bool = False
+    """A port with many public peers may be opened to all public addresses."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ def learn(flows: Sequence[FlowRecord], inventory: Cluster | None, options: Learn
     """Writes policy that allows `flows`. Its selectors leave out the rest of the inventory."""
     notes = []
     usable = [flow for flow in flows if flow.port or flow.protocol not in PORT_PROTOCOLS]
+    if unanswered := [flow for flow in usable if _may_be_a_scan(flow)]:
+        usable = [flow for flow in usable if not _may_be_a_scan(flow)]
+        ports = first_few(sorted({flow.traffic for flow in unanswered}))
+        notes.append(f"{len(unanswered):,} flows are left out, since nothing answered: {ports}")
     if options.kubernetes:
         if others := {flow.protocol for flow in usable} - set(PORT_PROTOCOLS):
             names = ", ".join(sorted(map(protocol_name, others)))
@@ -68,7 +74,7 @@ def learn(flows: Sequence[FlowRecord], inventory: Cluster | None, options: Learn
             f"{len(undescribed):,} flows are left out: no controller answered when they were "
             "logged, so they have no labels; the controller's own log has those"
         )
-    wanted = needs((flow for flow in usable if not _lacks_labels(flow)), group)
+    wanted = needs((flow for flow in usable if not _lacks_labels(flow)), group, options.internet)
     others_known = _groups_in(inventory, options.ignored_labels) if inventory else []
     selectors = choose_selectors(wanted, others_known, is_complete=inventory is not None)
     subjects = {
@@ -78,6 +84,11 @@ def learn(flows: Sequence[FlowRecord], inventory: Cluster | None, options: Learn
     }
     notes += _notes(subjects, selectors, inventory, options)
     return Learned(list(_manifests(subjects, selectors, options)), notes)
+
+
+def _may_be_a_scan(flow: FlowRecord) -> bool:
+    """The log tells only of protocols with ports whether they were answered."""
+    return flow.destination.is_host and flow.protocol in PORT_PROTOCOLS and not flow.connections
 
 
 def _lacks_labels(flow: FlowRecord) -> bool:
@@ -141,6 +152,8 @@ def _notes(
                     f"{title} allows {way} for all public addresses, "
                     f"since a port had more than {MAX_ADDRESSES} of them"
                 )
+            elif not options.internet and any(len(need.peers) > MAX_ADDRESSES for need in some):
+                yield f"{title} lists many peers for {way}; for a public service, give --internet"
     governed = {group.namespace for group in subjects}
     if unseen := sorted(set(options.namespaces) - governed):
         yield f"no traffic was seen in {', '.join(unseen)}, so no policy is written there"

@@ -11,7 +11,7 @@ from ripstop.policy.network import Address, Network, host_network
 from ripstop.policy.policies import Direction
 
 MAX_ADDRESSES = 16
-"""With more outside addresses than this for one port, the port is opened to all of them."""
+"""With more outside addresses than this for one port, `learn --internet` opens it to all."""
 INSIDE = {
     4: ("10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"),
     6: ("fc00::/7", "fe80::/10"),
@@ -44,7 +44,9 @@ class Need(NamedTuple):
 Needs = dict[Group, dict[Direction, list[Need]]]
 
 
-def needs(records: Iterable[FlowRecord], group_of: Callable[[FlowEnd], Group | None]) -> Needs:
+def needs(
+    records: Iterable[FlowRecord], group_of: Callable[[FlowEnd], Group | None], internet: bool
+) -> Needs:
     """An end with no group gets no policy, and appears as a peer by its address."""
     seen: dict[Group, dict[Direction, dict[Service, set[Group | Address]]]] = {}
     for record in records:
@@ -61,16 +63,16 @@ def needs(records: Iterable[FlowRecord], group_of: Callable[[FlowEnd], Group | N
                     peer if peer and is_selectable else ip_address(other.address)
                 )
     return {
-        group: {direction: _merged(services) for direction, services in ways.items()}
+        group: {direction: _merged(services, internet) for direction, services in ways.items()}
         for group, ways in sorted(seen.items())
     }
 
 
-def _merged(services: dict[Service, set[Group | Address]]) -> list[Need]:
+def _merged(services: dict[Service, set[Group | Address]], internet: bool) -> list[Need]:
     """Peers that use just the same ports share a rule."""
     ports: defaultdict[tuple[int, Peer], list[int]] = defaultdict(list)
     for service, peers in sorted(services.items()):
-        for peer in _summed(peers):
+        for peer in _summed(peers, internet):
             ports[service.protocol, peer].append(service.port)
     sharing: defaultdict[tuple[int, tuple[int, ...]], list[Peer]] = defaultdict(list)
     for (protocol, peer), used in ports.items():
@@ -78,12 +80,12 @@ def _merged(services: dict[Service, set[Group | Address]]) -> list[Need]:
     return [Need(*key, tuple(peers)) for key, peers in sorted(sharing.items(), key=lambda i: i[0])]
 
 
-def _summed(peers: set[Group | Address]) -> Iterator[Peer]:
+def _summed(peers: set[Group | Address], internet: bool) -> Iterator[Peer]:
     yield from sorted(peer for peer in peers if isinstance(peer, Group))
     for version, family in ((4, IPv4Address), (6, IPv6Address)):
         addresses = {peer for peer in peers if isinstance(peer, family)}
         outside = {a for a in addresses if not any(a in net for net in _INTERNAL_NETS)}
-        if len(outside) > MAX_ADDRESSES:
+        if internet and len(outside) > MAX_ADDRESSES:
             yield Internet(version)
             addresses -= outside
         yield from collapse_addresses(map(host_network, addresses))  # type: ignore[type-var]

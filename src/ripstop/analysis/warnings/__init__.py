@@ -18,6 +18,7 @@ _CHECKS = (
     typos.unused_rules,
     typos.port_names,
     selectors.ignored_domains,
+    selectors.allowed_sets,
     hosts.denied_failsafes,
     hosts.lock_outs,
 )

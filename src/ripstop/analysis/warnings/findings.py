@@ -16,6 +16,7 @@ class Code(StrEnum):
     RANGE_AS_NAME = "range-as-port-name"
     UNKNOWN_PORT = "unknown-port-name"
     DOMAINS_IGNORED = "domains-only-allow"
+    ALLOWS_SETS = "all-matches-network-set"
     FAILSAFE = "failsafe-overrides-deny"
     LOCK_OUT = "host-lock-out"
     MISSING = "missing-reference"
@@ -34,6 +35,7 @@ MEANINGS = {
     Code.RANGE_AS_NAME: "A port range written with a dash is read as a port's name.",
     Code.UNKNOWN_PORT: "No workload that a rule is about declares a port name that it uses.",
     Code.DOMAINS_IGNORED: "A rule denies or excludes a network set, whose domains do not count.",
+    Code.ALLOWS_SETS: "An Allow of all() also matches a network set, such as a block list.",
     Code.FAILSAFE: "A host policy denies a port that a failsafe keeps open.",
     Code.LOCK_OUT: "Only the failsafe keeps SSH to a host open.",
     Code.MISSING: "An object is named, but is not in the files.",

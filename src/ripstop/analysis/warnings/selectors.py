@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ripstop.analysis.bitsets import LabelIndex, members, union
-from ripstop.analysis.warnings.context import CheckContext, conjuncts, contradictory
+from ripstop.analysis.warnings.context import CheckContext, conjuncts, contradictory, remote_peer
 from ripstop.analysis.warnings.findings import Code, Finding
 from ripstop.analysis.wording import some_of
 from ripstop.policy import labels
@@ -190,6 +190,28 @@ def ignored_domains(context: CheckContext) -> Iterator[Finding]:
                 f"in egress rule {rule.number} of {holder.key}, the domains of "
                 f"{context.names(sets)} count for nothing: a domain can only be allowed",
                 "list the addresses in `nets`, or allow the domains that you want and no others",
+            )
+
+
+def allowed_sets(context: CheckContext) -> Iterator[Finding]:
+    """`all()` reads as every endpoint, but it is every network set too."""
+    entities = enumerate(context.entities)
+    sets = union(
+        1 << i for i, each in entities if each.key.kind.endswith("NetworkSet") and each.nets
+    )
+    for holder, direction, rule in context.rules() if sets else ():
+        peer = remote_peer(rule, direction)
+        is_all = peer.written.get("selector", "").replace(" ", "") == "all()"
+        if rule.action is not Action.ALLOW or not is_all or not peer.selector or peer.nets:
+            continue
+        excepted = context.index.select(peer.not_selector) if peer.not_selector else 0
+        if matched := context.index.select(peer.selector) & sets & ~excepted:
+            yield Finding(
+                rule.origin,
+                Code.ALLOWS_SETS,
+                f"in {direction} rule {rule.number} of {holder.key}, all() also allows the "
+                f"addresses in the network set {context.names(matched)}",
+                "select the endpoints by a label, or leave the set out with notSelector",
             )
 
 

@@ -19,6 +19,7 @@ from ripstop.policy.policies import Direction
 @since_option("all")
 @click.option("-n", "--namespace", "namespaces", multiple=True, help="Only for these. May repeat.")
 @click.option("--hosts", is_flag=True, help="Also write policy for host endpoints.")
+@click.option("--internet", is_flag=True, help="Open a port with many public peers to them all.")
 @choice_option("--form", choices=["calico", "kubernetes"], help_text="Whose kinds to write.")
 @click.option("--staged", is_flag=True, help="Write staged policies, which only log.")
 @choice_option(
@@ -39,6 +40,7 @@ def command(
     since: float | None,
     namespaces: tuple[str, ...],
     hosts: bool,
+    internet: bool,
     form: str,
     staged: bool,
     direction: str,
@@ -62,7 +64,9 @@ def command(
     how = ReadOptions(skip_unsupported=True)
     inventory = read_or_fetch(paths, how, controller).cluster() if paths or not log else None
     directions = [way for way in Direction if direction in ("both", way)]
-    options = LearnOptions(form == "kubernetes", staged, namespaces, hosts, directions, ignored)
+    options = LearnOptions(
+        form == "kubernetes", staged, namespaces, hosts, directions, ignored, internet
+    )
     learned = learn(flows, inventory, options)
     notes += learned.notes
     if not learned.manifests:
