@@ -91,7 +91,7 @@ def test_the_old_links_late_down_event_leaves_the_new_route(host):
 
 def test_a_link_that_flaps_between_two_turns_keeps_its_routes_and_connections(host):
     a = host.plumb("a", 1)
-    host.start(a.update())
+    host.start(a.update(), cut_established=False)
     with Flow(host.outside, a) as flow:
         host.send(a.update(profile_ids=[]))
         run("ip link set calia down && ip link set calia up")
