@@ -25,9 +25,9 @@ from benchmarks.faults.workloads import Workloads
 from benchmarks.report import report
 from ripstop.lab.sandbox import SCRATCH, run_sandboxed
 
-SAFETY = ("lost_writes", "wrong_verdicts", "duplicate_addresses")
+SAFETY = ("lost_writes", "wrong_verdicts", "lost_probes", "duplicate_addresses")
 _EFFORT = (
-    *("faults", "probes", "lost_probes", "attaches", "failed_attaches", "reused_addresses"),
+    *("faults", "probes", "attaches", "failed_attaches", "reused_addresses"),
     "failed_saves",
 )
 _CHURNERS = 2
@@ -44,7 +44,7 @@ def main() -> None:
         "--sabotage",
         action="append",
         default=[],
-        choices=("flush-rules", "rewind-store"),
+        choices=("flush-rules", "blackhole", "rewind-store"),
         help="break a safety rule, to see the drill catch it",
     )
     parser.add_argument("--logs", type=Path, help="a folder to keep the daemons' logs in")
@@ -77,7 +77,7 @@ async def _drill(
     workloads = Workloads(cluster.hosts, ledger)
     probes = cluster.enter_context(Probes(cluster, ledger, workloads, options.seed))
     faults = Faults(cluster, ledger, workloads, probes, options.seed)
-    faults.flush_rules = "flush-rules" in options.sabotage
+    faults.sabotage = options.sabotage
     if options.brief:
         faults.longest_hold = 0.5
     cluster.start_control_plane()

@@ -5,15 +5,16 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
 from functools import partial
 
 from benchmarks.faults import policy
 from benchmarks.faults.ledger import Ledger
 from benchmarks.faults.machines import Cluster, Host, Machine
 from benchmarks.faults.probes import Probes
-from benchmarks.faults.router import nft, severed
+from benchmarks.faults.router import blackholed, nft, severed
+from benchmarks.faults.strikes import clock_stepped, damage, disk_full, killed, paused
 from benchmarks.faults.workloads import Workloads
 from ripstop import rpc
 
@@ -24,32 +25,7 @@ TIMEOUT = 90.0
 _LOSS_PERCENT = 20
 # Now and then a fault outlasts the time after which a silent host counts as dead.
 _HOLD_SECONDS = (0.2, 1, 1, 2, 2, 3, 4, 12)
-
-
-@contextmanager
-def killed(*machines: Machine) -> Iterator[None]:
-    for machine in machines:
-        machine.kill()
-    yield
-    for machine in machines:
-        machine.start()
-
-
-@contextmanager
-def paused(machine: Machine) -> Iterator[None]:
-    machine.pause(True)
-    yield
-    machine.pause(False)
-
-
-@contextmanager
-def disk_full(host: Machine) -> Iterator[None]:
-    filler = host.data / "filler"
-    with contextlib.suppress(OSError), filler.open("wb", buffering=0) as file:
-        while file.write(bytes(1 << 16)):
-            pass
-    yield
-    filler.unlink()
+_CLOCK_STEPS = (-86400, -3600, -30, 30, 3600, 86400)
 
 
 class Faults:
@@ -63,7 +39,7 @@ class Faults:
         self._seed = seed
         self._chance = random.Random(seed)
         self._disturbed_until = dict.fromkeys(cluster.hosts, 0.0)
-        self.flush_rules = False
+        self.sabotage: Sequence[str] = ()
         self.longest_hold = math.inf
 
     async def run(self, count: int, only: str) -> None:
@@ -76,7 +52,14 @@ class Faults:
             "loss": lambda machine: severed(cluster.router, [machine], percent=_LOSS_PERCENT),
         }
         control: dict[str, Fault] = {}
-        of_hosts: dict[str, Fault] = {"full disk": self._fill_disk, "reboot": self._reboot_a_host}
+        of_hosts: dict[str, Fault] = {
+            "full disk": self._fill_disk,
+            "reboot": self._reboot_a_host,
+            "damage one copy": partial(self._damage_files, 1),
+            "damage both copies": partial(self._damage_files, 2),
+            "flush": self._flush,
+            "step a host's clock": partial(self._strike_host, "step the clock of", self._stepped),
+        }
         for name, strike in strikes.items():
             control[f"{name} controller"] = partial(self._strike_controller, name, strike)
             control[f"{name} etcd"] = partial(self._strike_etcd, name, strike)
@@ -87,6 +70,7 @@ class Faults:
                 "etcd lost to",
                 lambda machine: severed(cluster.router, [machine], cluster.members),
             ),
+            "step a controller's clock": self._step_controller_clock,
             "all agents reconnect": self._kill_all_controllers,
             "reboot without controllers": self._reboot_without_controllers,
             "etcd loses its quorum": self._break_quorum,
@@ -147,6 +131,15 @@ class Faults:
             await asyncio.sleep(self._hold() - seconds)
         await self._control_plane_whole()
 
+    def _stepped(self, machine: Machine) -> AbstractContextManager[None]:
+        return clock_stepped(machine, self._chance.choice(_CLOCK_STEPS))
+
+    async def _step_controller_clock(self) -> None:
+        controller = self._cluster.controllers[self._ledger.first_controller]
+        self._ledger.say(f"step the clock of {controller.name}")
+        with self._stepped(controller):
+            await asyncio.sleep(self._hold() - await self.settled())
+
     async def _kill_all_controllers(self) -> None:
         self._ledger.say("kill all controllers")
         with killed(*self._cluster.controllers):
@@ -194,11 +187,35 @@ class Faults:
     async def _strike_host(self, name: str, strike: Strike) -> None:
         async with self._a_host(name) as host:
             with strike(host):
-                if self.flush_rules and strike is killed:
+                if "flush-rules" in self.sabotage and strike is killed:
                     with self._workloads.lock:
-                        nft(host.namespace, "flush ruleset")
-                        self._probes.tracers[host].install()
+                        self._flush_ruleset(host)
+                if "blackhole" in self.sabotage:
+                    with blackholed(self._cluster.router, host):
+                        await self.until("a lost probe", lambda: self._ledger.counts["lost_probes"])
                 await asyncio.sleep(self._hold())
+
+    async def _flush(self) -> None:
+        """The agent is paused, so the probes surely come before its repair."""
+        async with self._a_host("flush the ruleset of") as host:
+            with paused(host), self._workloads.lock:
+                self._probes.up.discard(host)
+                self._flush_ruleset(host)
+                self._probes.check_closed(host)
+            await self._recover(host)
+
+    def _flush_ruleset(self, host: Host) -> None:
+        nft(host.namespace, "flush ruleset")
+        self._probes.tracers[host].install()
+
+    async def _damage_files(self, copies: int) -> None:
+        def strike() -> None:
+            for files in self._chance.sample(host.saved_files(), copies):
+                for file in self._chance.sample(files, self._chance.randint(1, len(files))):
+                    self._ledger.say(f"  {host.name}'s {file.name} is {damage(file, self._chance)}")
+
+        async with self._a_host("damage the files of, and reboot,") as host:
+            await self._reboot(host, strike)
 
     async def _fill_disk(self) -> None:
         async with self._a_host("fill the disk of") as host:
@@ -225,15 +242,27 @@ class Faults:
         async with self._a_host("reboot") as host:
             await self._reboot(host)
 
-    async def _reboot(self, host: Host) -> None:
-        """The host is probed again as soon as it has any rules."""
-        with killed(host), self._workloads.lock:
-            self._probes.up.discard(host)
-            self._workloads.lose(host)
-            host.plug_in()
-            self._probes.watch(host)
+    async def _reboot(self, host: Host, while_off: Callable[[], None] = lambda: None) -> None:
+        """The host must be closed before its agent starts, since the network comes up between."""
+        with killed(host):
+            with self._workloads.lock:
+                self._probes.up.discard(host)
+                self._workloads.lose(host)
+                host.plug_in()
+                self._probes.watch(host)
+            while_off()
+            await asyncio.to_thread(host.restore_rules)
+            with self._workloads.lock:
+                self._probes.check_closed(host)
+        await self._recover(host)
+
+    async def _recover(self, host: Host) -> None:
+        self._probes.recovering.add(host)
+        await self.until(f"{host.name}'s agent", host.is_protected)
         await self.until(f"{host.name} to enforce", partial(self._probes.is_enforcing, host))
-        self._probes.up.add(host)
+        with self._workloads.lock:
+            self._probes.recovering.discard(host)
+            self._probes.up.add(host)
 
     def _hold(self) -> float:
         return min(self._chance.choice(_HOLD_SECONDS), self.longest_hold)

@@ -40,7 +40,8 @@ class Probes(ExitStack):
         self._source_ports = itertools.cycle(_SOURCE_PORTS)
         self.tracers: dict[Host, DropTracer] = {}
         self.up: set[Host] = set()
-        """The hosts that are not rebooting."""
+        self.recovering: set[Host] = set()
+        """The hosts that may drop what is allowed, and must still pass nothing that is denied."""
         for host in cluster.hosts:
             self.watch(host)
         self.callback(lambda: [tracer.close() for tracer in self.tracers.values()])
@@ -58,6 +59,12 @@ class Probes(ExitStack):
             for question, outcome in zip(questions, outcomes, strict=True):
                 self._judge(question, outcome)
 
+    def check_closed(self, host: Host) -> None:
+        """The caller holds the workloads' lock."""
+        questions = list(self._denied_at(host))
+        for question, outcome in zip(questions, self._ask(questions, patience=0), strict=True):
+            self._judge(question, outcome)
+
     def is_enforcing(self, host: Host) -> bool:
         """Whether the host has rules at all, and a route to its resident."""
         operator = self._cluster.operator.place
@@ -67,6 +74,13 @@ class Probes(ExitStack):
         ]
         with self._workloads.lock:
             return self._ask(questions, patience=0) == [Outcome.DENIED, Outcome.ALLOWED]
+
+    def _denied_at(self, host: Host) -> Iterator[Question]:
+        applied = self._ledger.applied_generation(host.name)
+        about = f"{host.name} is recovering, and had applied generation {applied}"
+        for target in (host.place, host.resident):
+            for port in (policy.ALWAYS_CLOSED, policy.INGRESS.closing + applied):
+                yield Question(self._cluster.operator.place, target, port, False, about)
 
     def _questions(self) -> Iterator[Question]:
         ledger, choose = self._ledger, self._chance.choice
@@ -84,6 +98,8 @@ class Probes(ExitStack):
         for host in hosts:
             target = choose([host.place, host.resident])
             yield Question(operator, target, *at(host, policy.INGRESS))
+        for host in list(self.recovering):
+            yield from self._denied_at(host)
         for _ in hosts if len(everyone) > 1 else ():
             source, destination = self._chance.sample(everyone, 2)
             knows = ledger.enforces_since
@@ -107,7 +123,7 @@ class Probes(ExitStack):
         source, destination, port, allowed, about = question
         self._ledger.counts["probes"] += 1
         text = f"{source.address} to {destination.address}:{port} was {outcome}; {about}"
-        if outcome == Outcome.LOST:
+        if outcome == Outcome.LOST and allowed:
             self._ledger.violation("lost_probes", text)
         elif (outcome == Outcome.ALLOWED) != allowed:
             self._ledger.violation("wrong_verdicts", text)

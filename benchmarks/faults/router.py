@@ -35,6 +35,20 @@ def severed(
         nft(router, f"delete table {table}\n")
 
 
+@contextmanager
+def blackholed(router: NetNamespace, machine: Machine) -> Iterator[None]:
+    """No firewall of a host drops these packets, so the probes are lost and not denied."""
+    route = ["blackhole", f"{machine.address}/32", "table", "1"]
+    rule = ["to", str(machine.address), "ipproto", "udp", "table", "1"]
+    with router.entered():
+        subprocess.run(["ip", "route", "add", *route], check=True)
+        subprocess.run(["ip", "rule", "add", *rule], check=True)
+    yield
+    with router.entered():
+        subprocess.run(["ip", "rule", "del", *rule], check=True)
+        subprocess.run(["ip", "route", "del", *route], check=True)
+
+
 def _among(field: str, machines: Sequence[Machine]) -> str:
     addresses = ", ".join(str(machine.address) for machine in machines)
     return f"ip {field} {{ {addresses} }}" if machines else ""

@@ -11,7 +11,7 @@ from tests.support.peers import ROOT
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 
-SAFETY = ("lost_writes", "wrong_verdicts", "duplicate_addresses")
+SAFETY = ("lost_writes", "wrong_verdicts", "lost_probes", "duplicate_addresses")
 
 
 def drill(*options):
@@ -23,15 +23,15 @@ def drill(*options):
 
 def test_every_kind_of_fault_does_no_harm(netns):
     status, figures = drill("--brief")
-    assert (status, [figures[key] for key in SAFETY]) == (0, [0, 0, 0])
-    assert figures["faults"] >= 18
+    assert (status, [figures[key] for key in SAFETY]) == (0, [0, 0, 0, 0])
+    assert figures["faults"] >= 23
     assert all(figures[key] for key in ("probes", "writes", "attaches", "failovers"))
 
 
 def test_broken_safety_rules_are_caught(netns):
-    status, figures = drill(
-        "--only=kill agent", "--sabotage=flush-rules", "--sabotage=rewind-store"
-    )
+    sabotage = ("flush-rules", "blackhole", "rewind-store")
+    status, figures = drill("--only=kill agent", *(f"--sabotage={each}" for each in sabotage))
     assert status == 1
     assert figures["wrong_verdicts"]
+    assert figures["lost_probes"]
     assert figures["lost_writes"]
