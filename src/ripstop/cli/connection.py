@@ -15,7 +15,7 @@ from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.daemons.defaults import DEFAULT_ADDRESS, is_local
 from ripstop.plumbing.text import printable
 from ripstop.protocols.admin import AdminClient
-from ripstop.protocols.renewal import renew
+from ripstop.protocols.renewal import renew_if_due
 from ripstop.protocols.target import Target
 from ripstop.protocols.trust.files import CredentialsError, CredentialsFile
 from ripstop.protocols.trust.protocol import RETRY, CredentialsProtocol
@@ -61,15 +61,13 @@ def _with_context(given: ControllerTarget) -> tuple[str | None, Path | None]:
 
 def _renew_if_due(target: Target, path: Path) -> None:
     with as_bad_input(CredentialsError):
-        file = CredentialsFile.read(path)
-        file.require_unexpired()
-    if file.is_due:
-        try:
-            # In a thread of its own, since the caller may be running a loop.
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(asyncio.run, renew(target, file)).result()
-        except (CredentialsError, rpc.RpcError) as error:
-            click.echo(printable(f"warning: cannot renew {path}: {error}"), err=True)
+        CredentialsFile.read(path).require_unexpired()
+    try:
+        # In a thread of its own, since the caller may be running a loop.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, renew_if_due(target, path)).result()
+    except (CredentialsError, rpc.RpcError) as error:
+        click.echo(printable(f"warning: cannot renew {path}: {error}"), err=True)
 
 
 @contextmanager

@@ -36,6 +36,7 @@ class ControllerOptions:
     """The first is a Unix socket."""
     advertise: str | None
     ca: Path | None
+    next_ca: Path | None
     server_certificate: Path | None
     certificate_lifetime: float
     kubeconfig: Path | None
@@ -62,11 +63,13 @@ async def running_controller(
 
     `is_early`: it starts before the network, so an address that is not there yet is waited for.
     """
-    if options.ca and options.server_certificate:
+    if (options.ca or options.next_ca) and options.server_certificate:
         raise DaemonError(
             "give --ca if Ripstop issues the certificates, or else --server-certificate"
         )
-    trust = TrustSettings(options.ca, options.server_certificate, options.certificate_lifetime)
+    trust = TrustSettings(
+        options.ca, options.server_certificate, options.certificate_lifetime, options.next_ca
+    )
     async with AsyncExitStack() as stack:
         await keep_open(stack, "out", options.store.etcd_ports)
         store = stores.open_store(options.store)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ripstop.messages import admin_pb2 as ripstop_dot_messages_dot_admin__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cripstop/messages/trust.proto\x12\rripstop.trust\x1a\x1cripstop/messages/admin.proto\"\x12\n\x10\x41uthorityRequest\"(\n\x11\x41uthorityResponse\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\"\xd1\x01\n\x0bJoinRequest\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x14\n\x0ctoken_secret\x18\x02 \x01(\x0c\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x12\n\npublic_key\x18\x04 \x01(\x0c\x12\x36\n\x06labels\x18\x05 \x03(\x0b\x32&.ripstop.trust.JoinRequest.LabelsEntry\x12\x11\n\taddresses\x18\x06 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"{\n\x06Issued\x12\x14\n\x0c\x63\x65rtificates\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x12\n\nexpires_ms\x18\x04 \x01(\x04\x12\x16\n\x0erenew_after_ms\x18\x05 \x01(\x04\x12\x13\n\x0b\x63ontrollers\x18\x06 \x03(\t\"\x84\x01\n\rInviteRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.WriteOptions\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12\x13\n\x0bsecret_hash\x18\x03 \x01(\x0c\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x10\n\x08valid_ms\x18\x05 \x01(\x04\"L\n\x0eInviteResponse\x12\x11\n\tauthority\x18\x01 \x01(\t\x12\x12\n\nexpires_ms\x18\x02 \x01(\x04\x12\x13\n\x0b\x63ontrollers\x18\x03 \x03(\t\"~\n\x0cIssueRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.WriteOptions\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x12\n\npublic_key\x18\x04 \x01(\x0c\x12\x10\n\x08valid_ms\x18\x05 \x01(\x04\"\"\n\x0cRenewRequest\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\"Y\n\rRevokeRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.WriteOptions\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\x10\n\x0eRevokeResponse\"\r\n\x0bListRequest\"p\n\x0cListResponse\x12\x34\n\x0b\x63redentials\x18\x01 \x03(\x0b\x32\x1f.ripstop.trust.CredentialRecord\x12*\n\x06tokens\x18\x02 \x03(\x0b\x32\x1a.ripstop.trust.TokenRecord\"3\n\x0f\x41uthorityRecord\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\"\xb5\x01\n\x10\x43redentialRecord\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05grant\x18\x03 \x01(\t\x12\x16\n\x0e\x66irst_key_hash\x18\x04 \x01(\x0c\x12\x12\n\nexpires_ms\x18\x05 \x01(\x04\x12\x0f\n\x07\x65nds_ms\x18\x06 \x01(\x04\x12\x12\n\nrevoked_ms\x18\x07 \x01(\x04\x12\x11\n\tissued_by\x18\x08 \x01(\t\x12\x12\n\nreadmitted\x18\t \x01(\x08\"\x85\x01\n\x0bTokenRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bsecret_hash\x18\x02 \x01(\x0c\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x12\n\ncreated_ms\x18\x04 \x01(\x04\x12\x12\n\nexpires_ms\x18\x05 \x01(\x04\x12\x11\n\tissued_by\x18\x06 \x01(\t\x12\x0c\n\x04used\x18\x07 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cripstop/messages/trust.proto\x12\rripstop.trust\x1a\x1cripstop/messages/admin.proto\"\x12\n\x10\x41uthorityRequest\"(\n\x11\x41uthorityResponse\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\"\xd1\x01\n\x0bJoinRequest\x12\x10\n\x08token_id\x18\x01 \x01(\t\x12\x14\n\x0ctoken_secret\x18\x02 \x01(\x0c\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x12\n\npublic_key\x18\x04 \x01(\x0c\x12\x36\n\x06labels\x18\x05 \x03(\x0b\x32&.ripstop.trust.JoinRequest.LabelsEntry\x12\x11\n\taddresses\x18\x06 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"{\n\x06Issued\x12\x14\n\x0c\x63\x65rtificates\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x12\n\nexpires_ms\x18\x04 \x01(\x04\x12\x16\n\x0erenew_after_ms\x18\x05 \x01(\x04\x12\x13\n\x0b\x63ontrollers\x18\x06 \x03(\t\"\x84\x01\n\rInviteRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.WriteOptions\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12\x13\n\x0bsecret_hash\x18\x03 \x01(\x0c\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x10\n\x08valid_ms\x18\x05 \x01(\x04\"L\n\x0eInviteResponse\x12\x11\n\tauthority\x18\x01 \x01(\t\x12\x12\n\nexpires_ms\x18\x02 \x01(\x04\x12\x13\n\x0b\x63ontrollers\x18\x03 \x03(\t\"~\n\x0cIssueRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.WriteOptions\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x12\n\npublic_key\x18\x04 \x01(\x0c\x12\x10\n\x08valid_ms\x18\x05 \x01(\x04\"\"\n\x0cRenewRequest\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\"#\n\x0c\x43heckRequest\x12\x13\n\x0b\x61uthorities\x18\x01 \x03(\t\"\x1f\n\rCheckResponse\x12\x0e\n\x06is_due\x18\x01 \x01(\x08\"f\n\x17ReplaceAuthorityRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.WriteOptions\x12\x0e\n\x06\x66inish\x18\x02 \x01(\x08\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"+\n\x18ReplaceAuthorityResponse\x12\x0f\n\x07waiting\x18\x01 \x03(\t\"Y\n\rRevokeRequest\x12,\n\x07options\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.WriteOptions\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\x10\n\x0eRevokeResponse\"\r\n\x0bListRequest\"p\n\x0cListResponse\x12\x34\n\x0b\x63redentials\x18\x01 \x03(\x0b\x32\x1f.ripstop.trust.CredentialRecord\x12*\n\x06tokens\x18\x02 \x03(\x0b\x32\x1a.ripstop.trust.TokenRecord\"u\n\x0f\x41uthorityRecord\x12\x13\n\x0b\x63\x65rtificate\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\ngeneration\x18\x03 \x01(\r\x12,\n\x04next\x18\x04 \x01(\x0b\x32\x1e.ripstop.trust.AuthorityRecord\"\xf4\x01\n\x10\x43redentialRecord\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05grant\x18\x03 \x01(\t\x12\x16\n\x0e\x66irst_key_hash\x18\x04 \x01(\x0c\x12\x12\n\nexpires_ms\x18\x05 \x01(\x04\x12\x0f\n\x07\x65nds_ms\x18\x06 \x01(\x04\x12\x12\n\nrevoked_ms\x18\x07 \x01(\x04\x12\x11\n\tissued_by\x18\x08 \x01(\t\x12\x12\n\nreadmitted\x18\t \x01(\x08\x12\x12\n\ngeneration\x18\n \x01(\r\x12\x14\n\x0c\x66ormer_grant\x18\x0b \x01(\t\x12\x13\n\x0bunconfirmed\x18\x0c \x01(\x08\"\x85\x01\n\x0bTokenRecord\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bsecret_hash\x18\x02 \x01(\x0c\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x12\n\ncreated_ms\x18\x04 \x01(\x04\x12\x12\n\nexpires_ms\x18\x05 \x01(\x04\x12\x11\n\tissued_by\x18\x06 \x01(\t\x12\x0c\n\x04used\x18\x07 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,18 +52,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ISSUEREQUEST']._serialized_end=815
   _globals['_RENEWREQUEST']._serialized_start=817
   _globals['_RENEWREQUEST']._serialized_end=851
-  _globals['_REVOKEREQUEST']._serialized_start=853
-  _globals['_REVOKEREQUEST']._serialized_end=942
-  _globals['_REVOKERESPONSE']._serialized_start=944
-  _globals['_REVOKERESPONSE']._serialized_end=960
-  _globals['_LISTREQUEST']._serialized_start=962
-  _globals['_LISTREQUEST']._serialized_end=975
-  _globals['_LISTRESPONSE']._serialized_start=977
-  _globals['_LISTRESPONSE']._serialized_end=1089
-  _globals['_AUTHORITYRECORD']._serialized_start=1091
-  _globals['_AUTHORITYRECORD']._serialized_end=1142
-  _globals['_CREDENTIALRECORD']._serialized_start=1145
-  _globals['_CREDENTIALRECORD']._serialized_end=1326
-  _globals['_TOKENRECORD']._serialized_start=1329
-  _globals['_TOKENRECORD']._serialized_end=1462
+  _globals['_CHECKREQUEST']._serialized_start=853
+  _globals['_CHECKREQUEST']._serialized_end=888
+  _globals['_CHECKRESPONSE']._serialized_start=890
+  _globals['_CHECKRESPONSE']._serialized_end=921
+  _globals['_REPLACEAUTHORITYREQUEST']._serialized_start=923
+  _globals['_REPLACEAUTHORITYREQUEST']._serialized_end=1025
+  _globals['_REPLACEAUTHORITYRESPONSE']._serialized_start=1027
+  _globals['_REPLACEAUTHORITYRESPONSE']._serialized_end=1070
+  _globals['_REVOKEREQUEST']._serialized_start=1072
+  _globals['_REVOKEREQUEST']._serialized_end=1161
+  _globals['_REVOKERESPONSE']._serialized_start=1163
+  _globals['_REVOKERESPONSE']._serialized_end=1179
+  _globals['_LISTREQUEST']._serialized_start=1181
+  _globals['_LISTREQUEST']._serialized_end=1194
+  _globals['_LISTRESPONSE']._serialized_start=1196
+  _globals['_LISTRESPONSE']._serialized_end=1308
+  _globals['_AUTHORITYRECORD']._serialized_start=1310
+  _globals['_AUTHORITYRECORD']._serialized_end=1427
+  _globals['_CREDENTIALRECORD']._serialized_start=1430
+  _globals['_CREDENTIALRECORD']._serialized_end=1674
+  _globals['_TOKENRECORD']._serialized_start=1677
+  _globals['_TOKENRECORD']._serialized_end=1810
 # @@protoc_insertion_point(module_scope)

@@ -263,6 +263,97 @@ class RenewRequest(_message.Message):
 Global___RenewRequest: _TypeAlias = RenewRequest  # noqa: Y015
 
 @_typing.final
+class CheckRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AUTHORITIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def authorities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """PEM: the CAs that the caller trusts"""
+
+    def __init__(
+        self,
+        *,
+        authorities: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authorities", b"authorities"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckRequest: _TypeAlias = CheckRequest  # noqa: Y015
+
+@_typing.final
+class CheckResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IS_DUE_FIELD_NUMBER: _builtins.int
+    is_due: _builtins.bool
+    """the cluster's CAs have changed, so the caller should renew now"""
+    def __init__(
+        self,
+        *,
+        is_due: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_due", b"is_due"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckResponse: _TypeAlias = CheckResponse  # noqa: Y015
+
+@_typing.final
+class ReplaceAuthorityRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    FINISH_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    finish: _builtins.bool
+    force: _builtins.bool
+    """finish though some holders have no certificate of the new CA"""
+    @_builtins.property
+    def options(self) -> _admin_pb2.WriteOptions: ...
+    def __init__(
+        self,
+        *,
+        options: _admin_pb2.WriteOptions | None = ...,
+        finish: _builtins.bool = ...,
+        force: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish", b"finish", "force", b"force", "options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceAuthorityRequest: _TypeAlias = ReplaceAuthorityRequest  # noqa: Y015
+
+@_typing.final
+class ReplaceAuthorityResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WAITING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def waiting(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """those holders"""
+
+    def __init__(
+        self,
+        *,
+        waiting: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplaceAuthorityResponse: _TypeAlias = ReplaceAuthorityResponse  # noqa: Y015
+
+@_typing.final
 class RevokeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -354,18 +445,28 @@ class AuthorityRecord(_message.Message):
 
     CERTIFICATE_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    NEXT_FIELD_NUMBER: _builtins.int
     certificate: _builtins.str
     key: _builtins.str
     """empty if the CA is the user's own"""
+    generation: _builtins.int
+    """how many CAs came before it"""
+    @_builtins.property
+    def next(self) -> Global___AuthorityRecord:
+        """the CA that is replacing it"""
+
     def __init__(
         self,
         *,
         certificate: _builtins.str = ...,
         key: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        next: Global___AuthorityRecord | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["next", b"next"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "key", b"key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "generation", b"generation", "key", b"key", "next", b"next"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -386,6 +487,9 @@ class CredentialRecord(_message.Message):
     REVOKED_MS_FIELD_NUMBER: _builtins.int
     ISSUED_BY_FIELD_NUMBER: _builtins.int
     READMITTED_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    FORMER_GRANT_FIELD_NUMBER: _builtins.int
+    UNCONFIRMED_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     name: _builtins.str
     grant: _builtins.str
@@ -399,6 +503,12 @@ class CredentialRecord(_message.Message):
     issued_by: _builtins.str
     readmitted: _builtins.bool
     """a revoked host has come back, with a later certificate of the user's CA"""
+    generation: _builtins.int
+    """that of the CA under which the grant was made"""
+    former_grant: _builtins.str
+    """the holder's grant under the CA before"""
+    unconfirmed: _builtins.bool
+    """it was given a certificate of a new CA, and has not yet shown it"""
     def __init__(
         self,
         *,
@@ -411,10 +521,13 @@ class CredentialRecord(_message.Message):
         revoked_ms: _builtins.int = ...,
         issued_by: _builtins.str = ...,
         readmitted: _builtins.bool = ...,
+        generation: _builtins.int = ...,
+        former_grant: _builtins.str = ...,
+        unconfirmed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_ms", b"ends_ms", "expires_ms", b"expires_ms", "first_key_hash", b"first_key_hash", "grant", b"grant", "issued_by", b"issued_by", "name", b"name", "readmitted", b"readmitted", "revoked_ms", b"revoked_ms", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_ms", b"ends_ms", "expires_ms", b"expires_ms", "first_key_hash", b"first_key_hash", "former_grant", b"former_grant", "generation", b"generation", "grant", b"grant", "issued_by", b"issued_by", "name", b"name", "readmitted", b"readmitted", "revoked_ms", b"revoked_ms", "role", b"role", "unconfirmed", b"unconfirmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

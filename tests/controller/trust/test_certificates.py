@@ -5,6 +5,7 @@ import socket
 import subprocess
 
 import pytest
+from cryptography import x509
 
 from ripstop import rpc
 from ripstop.messages.admin_pb2 import StatusRequest
@@ -12,7 +13,7 @@ from ripstop.messages.hosts_pb2 import AnnounceRequest
 from ripstop.protocols.admin import AdminProtocol
 from ripstop.protocols.hosts import HostsProtocol
 from ripstop.protocols.trust import tls
-from ripstop.protocols.trust.files import CredentialsError, CredentialsFile, write_secret
+from ripstop.protocols.trust.files import CredentialsError, CredentialsFile, Pem, write_secret
 from ripstop.protocols.trust.identity import CONTROLLER_NAME
 from tests.support.documents import host_endpoint
 from tests.support.peers import program
@@ -115,6 +116,29 @@ def test_an_intermediate_ca_of_the_user_issues_and_stays_out_of_the_store(tmp_pa
         SecureCluster(tmp_path)
     with pytest.raises(CredentialsError, match="not this cluster's CA"):
         SecureCluster(tmp_path, ca=openssl("stranger", IS_CA))
+
+
+def test_the_cluster_changes_to_a_ca_of_the_user_and_to_another(tmp_path, openssl):
+    first, second = openssl("first", IS_CA), openssl("second", IS_CA, key="ed25519")
+    holder = None
+    for options in ({"next_ca": first}, {"ca": first, "next_ca": second}):
+        with SecureCluster(tmp_path, **options) as cluster:
+            holder = holder or cluster.issue("admin")
+            mine = f"--credentials {holder} --controller {cluster.address}"
+            run_command(f"credentials replace-ca {mine}")
+            run_command(f"credentials replace-ca --finish {mine}")
+            assert "CA already" in run_command(f"credentials replace-ca {mine}", status=2)
+    assert CredentialsFile.read(holder).pem.certificates[1:] == Pem.read(second).certificates
+    with pytest.raises(CredentialsError, match="give its file with --ca"):
+        SecureCluster(tmp_path, ca=first)
+    with SecureCluster(tmp_path, ca=second) as cluster:
+        run_command(f"status --credentials {holder} --controller {cluster.address}")
+        assert "--next-ca" in cluster.admin("credentials replace-ca", status=2)
+
+
+def test_no_clock_finds_a_certificate_to_be_from_the_future(cluster):
+    for text in CredentialsFile.read(cluster.issue("reader")).pem.certificates:
+        assert x509.load_pem_x509_certificate(text.encode()).not_valid_before_utc.year == 1970
 
 
 def test_certificates_that_the_user_issues(tmp_path, openssl):

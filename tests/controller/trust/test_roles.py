@@ -44,14 +44,17 @@ def permitted(proxy_for, node="other"):
 def test_a_reader_only_reads(cluster):
     path = cluster.issue("reader")
     allowed = permitted(lambda protocol: cluster.proxy(protocol, path))
-    assert allowed == {"get", "status", "wait", "history", "renew"}
+    assert allowed == {"get", "status", "wait", "history", "renew", "check"}
 
 
 def test_a_node_acts_only_as_itself(cluster):
     path = cluster.node("mine")
-    assert permitted(lambda protocol: cluster.proxy(protocol, path)) == {"renew"}
+    assert permitted(lambda protocol: cluster.proxy(protocol, path)) == {"renew", "check"}
     own = {m.attribute for each in (FeedProtocol, HostsProtocol) for m in each.spec.methods}
-    assert permitted(lambda protocol: cluster.proxy(protocol, path), "mine") == own | {"renew"}
+    assert permitted(lambda protocol: cluster.proxy(protocol, path), "mine") == own | {
+        "renew",
+        "check",
+    }
 
 
 def test_a_token_is_no_certificate(cluster):

@@ -10,7 +10,13 @@ from ripstop.cli.connection import connect_for_credentials
 from ripstop.cli.options.common import FILE, duration
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json, print_table
-from ripstop.messages.trust_pb2 import CredentialRecord, IssueRequest, ListRequest, RevokeRequest
+from ripstop.messages.trust_pb2 import (
+    CredentialRecord,
+    IssueRequest,
+    ListRequest,
+    ReplaceAuthorityRequest,
+    RevokeRequest,
+)
 from ripstop.plumbing.clock import timestamp
 from ripstop.protocols.admin import write_options
 from ripstop.protocols.trust.files import new_key, require_writable, write_credentials
@@ -136,3 +142,33 @@ def revoke(role: str, name: str, controller: ControllerTarget, as_json: bool) ->
         print_json({"role": role, "name": name, "state": "revoked"})
     else:
         click.echo(f"revoked {role} {name}")
+
+
+@command.command("replace-ca")
+@click.option("--finish", is_flag=True, help="Stop trusting the old CA.")
+@click.option("--force", is_flag=True, help="Finish, and shut out those who have not changed over.")
+@controller_options
+@json_option
+def replace_ca(finish: bool, force: bool, controller: ControllerTarget, as_json: bool) -> None:
+    """Begin to replace the cluster's CA, or show who has yet to change over; then finish.
+
+    Running hosts change over within a minute, and a person at their next command.
+
+    \b
+    Examples:
+      ripstop credentials replace-ca
+      ripstop credentials replace-ca --finish
+    """
+    if force and not finish:
+        raise BadInput("--force needs --finish")
+    request = ReplaceAuthorityRequest(options=write_options(), finish=finish, force=force)
+    with connect_for_credentials(controller) as client:
+        waiting = list(client.replace_authority(request).waiting)
+    if as_json:
+        print_json({"finished": finish, "without_new_certificate": waiting})
+        return
+    click.echo("the old CA is no longer trusted" if finish else "both CAs are trusted")
+    for holder in waiting:
+        click.echo(f"  {holder} {'is shut out' if finish else 'has yet to change over'}")
+    if not finish:
+        click.echo(f"{'then' if waiting else 'now'} run: ripstop credentials replace-ca --finish")

@@ -116,8 +116,11 @@ def _present_name(path: Path, servers: Sequence[str], token: JoinToken) -> str:
     if not os.path.lexists(path):
         return ""
     file = CredentialsFile.read(path)
-    if pin_of(file.pem.certificates[-1]) != token.pin:
-        raise BadInput(f"this host belongs to another cluster; to leave that, first remove {path}")
+    if token.pin not in map(pin_of, file.pem.certificates[1:]):
+        raise BadInput(
+            f"this host belongs to another cluster, or to a CA that was replaced; to leave that, "
+            f"first remove {path}"
+        )
     try:
         asyncio.run(renew(Target.secured(servers, path), file))
     except (CredentialsError, rpc.AccessControlError):

@@ -46,6 +46,11 @@ CONTROLLER_OPTIONS = (
         help="Your own CA's key and certificate, to issue with in place of the built-in CA.",
     ),
     click.option(
+        "--next-ca",
+        type=FILE,
+        help="Your own CA's key and certificate, for `credentials replace-ca` to change to.",
+    ),
+    click.option(
         "--server-certificate",
         type=FILE,
         help="The controller's key and certificate, and the CA's, if you issue all certificates.",

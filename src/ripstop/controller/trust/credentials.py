@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from ripstop import rpc
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch, Changes
-from ripstop.messages.trust_pb2 import CredentialRecord, TokenRecord
+from ripstop.controller.trust.authority import KEY as AUTHORITY_KEY
+from ripstop.messages.trust_pb2 import AuthorityRecord, CredentialRecord, TokenRecord
 from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.trust.identity import Identity, Principal, Role
 
@@ -38,6 +39,7 @@ class Credentials:
         self.records: dict[str, CredentialRecord] = {}
         self.tokens: dict[str, TokenRecord] = {}
         self.revoked_hosts: set[str] = set()
+        self._generation = 0
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
         for key, value in batch.changes.items():
@@ -45,6 +47,8 @@ class Credentials:
                 _follow(self.records, key, CredentialRecord, value)
             elif key.startswith(TOKEN_PREFIX):
                 _follow(self.tokens, key.removeprefix(TOKEN_PREFIX), TokenRecord, value)
+            elif key == AUTHORITY_KEY:
+                self._generation = AuthorityRecord.FromString(value or b"").generation
         _follow_revoked(self.revoked_hosts, batch.changes)
 
     def revoked_hosts_after(self, txn: Transaction) -> set[str]:
@@ -90,6 +94,10 @@ class Credentials:
             record.MergeFrom(self.records[_store_key(Role.NODE, host)])
             self.put(txn, record)
 
+    def is_valid(self, record: CredentialRecord) -> bool:
+        is_of_trusted_ca = record.generation >= self._generation
+        return is_of_trusted_ca and not record.revoked_ms and now_ms() < record.expires_ms
+
     def authenticate(self, certificate: Mapping[str, Any]) -> Principal:
         """The holder of a certificate that TLS has verified. Raises unless it is still valid."""
         identity = Identity.of(certificate)
@@ -106,7 +114,8 @@ class Credentials:
 
     def _require_granted(self, identity: Identity, record: CredentialRecord | None) -> None:
         principal = identity.principal
-        if record is None or record.grant != identity.grant:
+        grants = filter(None, (record.grant, record.former_grant)) if record else ()
+        if record is None or identity.grant not in grants:
             if identity.grant and int(identity.grant.partition("-")[0]) > self._replica.revision:
                 raise rpc.StandbyError(f"the certificate of {principal} is newer than the store")
             raise _refusal(principal, "has been replaced, or was not issued by this cluster")
@@ -114,6 +123,9 @@ class Credentials:
             raise _refusal(principal, "has been revoked")
         if record.expires_ms <= now_ms():
             raise _refusal(principal, "has expired")
+        if record.generation - (identity.grant != record.grant) < self._generation:
+            # Not final: a holder that has a newer one may not have reconnected yet.
+            raise rpc.RetriableError(_refusal(principal, "is from a CA that was replaced").message)
 
 
 def changed_hosts(changes: Changes) -> set[str]:

@@ -1,6 +1,6 @@
 """Serves the credentials protocol."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from ripstop import rpc
@@ -15,10 +15,13 @@ from ripstop.messages.admin_pb2 import WriteOptions
 from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.errors import Refused
 from ripstop.protocols.trust import tokens
+from ripstop.protocols.trust.identity import Identity
 
 T = TypeVar("T")
 
 _MAX_TOKEN_MS = 30 * 86400 * 1000
+_MAX_NAMED_HOLDERS = 10
+_MAX_AUTHORITIES = 8
 _MAX_GRANT_MS = 100 * 365 * 86400 * 1000
 
 
@@ -63,7 +66,7 @@ class CredentialsService:
             if earlier := self._issuer.reissue(principal, request.public_key):
                 return earlier
             held = self._credentials.find(principal)
-            if held and not held.revoked_ms and now_ms() < held.expires_ms:
+            if held and self._credentials.is_valid(held):
                 raise Refused(
                     f"{principal} already has credentials; choose another name, or first run "
                     f"`ripstop credentials revoke {principal}`"
@@ -98,6 +101,9 @@ class CredentialsService:
                 credentials=[record for _, record in sorted(known.records.items())],
                 tokens=[t for t in known.tokens.values() if known.live_token(t.id) and not t.used],
             )
+            for record in response.credentials:
+                if record.generation < self._authority.record.generation:
+                    record.expires_ms = min(record.expires_ms, now_ms())  # it ended with its CA
             for token in response.tokens:
                 token.secret_hash = b""
             return response
@@ -108,13 +114,69 @@ class CredentialsService:
         caller = rpc.current_caller()
 
         def plan(txn: Transaction) -> pb.Issued:
-            principal = self._access.identify(caller)
-            if not caller.peer.certificate:
-                raise Refused("a Unix socket needs no certificate, so there is none to renew")
-            return self._issuer.renew(txn, principal, request.public_key)
+            return self._issuer.renew(txn, self._identify(caller), request.public_key)
 
         with self._replica.standby_if_unavailable():
             return await self._replica.write(plan)
+
+    async def check(self, request: pb.CheckRequest) -> pb.CheckResponse:
+        caller = rpc.current_caller()
+        identity, signers = self._identify(caller), self._authority.signers
+        record = self._credentials.find(identity.principal) or pb.CredentialRecord()
+        if record.unconfirmed:
+            with self._replica.standby_if_unavailable():
+                await self._replica.write(
+                    lambda txn: self._issuer.confirm(txn, self._identify(caller))
+                )
+        trusted = request.authorities[:_MAX_AUTHORITIES]
+        has_all = all(any(map(signer.has_key_of, trusted)) for signer in signers)
+        is_behind = record.generation < self._authority.issuing_generation
+        return pb.CheckResponse(is_due=is_behind or not has_all or len(trusted) != len(signers))
+
+    async def replace_authority(
+        self, request: pb.ReplaceAuthorityRequest
+    ) -> pb.ReplaceAuthorityResponse:
+        def plan(txn: Transaction, admin: Principal) -> pb.ReplaceAuthorityResponse:
+            record = self._authority.record
+            response = pb.ReplaceAuthorityResponse(waiting=self._lacking(record.generation + 1))
+            if self._history.find_request(request.options.request_id):
+                return pb.ReplaceAuthorityResponse() if request.finish else response
+            if request.finish:
+                self._finish_replacement(txn, response.waiting, request.force)
+                self._record(txn, admin, request.options, "finish replacing the CA")
+            elif not record.HasField("next"):
+                self._authority.begin_replacement(txn)
+                self._record(txn, admin, request.options, "begin replacing the CA")
+            return response
+
+        return await self._write(plan)
+
+    def _finish_replacement(self, txn: Transaction, waiting: Sequence[str], force: bool) -> None:
+        if len(self._authority.signers) == 1:
+            raise Refused("the CA is not being replaced; begin without --finish")
+        if waiting and not force:
+            named = ", ".join(waiting[:_MAX_NAMED_HOLDERS])
+            raise Refused(
+                f"{len(waiting)} would be shut out, having no certificate of the new CA yet: "
+                f"{named}; wait for them, revoke them, or add --force"
+            )
+        self._authority.finish_replacement(txn)
+        for token in self._credentials.tokens:  # they name the old CA
+            self._credentials.delete_token(txn, token)
+
+    def _lacking(self, generation: int) -> Sequence[str]:
+        """The holders that have not shown a certificate of that CA."""
+        return sorted(
+            f"{record.role} {record.name}"
+            for record in filter(self._credentials.is_valid, self._credentials.records.values())
+            if record.generation < generation or record.unconfirmed
+        )
+
+    def _identify(self, caller: rpc.Caller) -> Identity:
+        self._access.identify(caller)
+        if not (identity := Identity.of(caller.peer.certificate or {})):
+            raise Refused("a Unix socket needs no certificate, so there is none to renew")
+        return identity
 
     async def _write(self, plan: Callable[[Transaction, Principal], T]) -> T:
         """The role is checked again on the state that is written to, so no revocation is missed."""

@@ -34,6 +34,7 @@ class Issuer:
             first_key_hash=digest(key),
             ends_ms=valid_ms and now_ms() + valid_ms,
             issued_by=issued_by,
+            generation=self._authority.issuing_generation,
         )
         record.expires_ms = self._next_expiry(record)
         self._credentials.put(txn, record)
@@ -46,9 +47,10 @@ class Issuer:
             return self._sign(record, key)
         return None
 
-    def renew(self, txn: Transaction, principal: Principal, key: bytes) -> Issued:
-        record = CredentialRecord()
-        record.CopyFrom(self._credentials.find(principal) or CredentialRecord())
+    def renew(self, txn: Transaction, identity: Identity, key: bytes) -> Issued:
+        record = self._copy_of(identity)
+        if record.generation < self._authority.issuing_generation or identity.grant != record.grant:
+            self._move_to_next_ca(txn, identity, record, key)
         expires_ms = self._next_expiry(record)
         # However often a holder asks, the store is seldom written.
         is_last = expires_ms == record.ends_ms != record.expires_ms
@@ -57,16 +59,49 @@ class Issuer:
             self._credentials.put(txn, record)
         return self._sign(record, key)
 
+    def confirm(self, txn: Transaction, identity: Identity) -> None:
+        """The holder has connected with this certificate, so it has not lost it."""
+        record = self._copy_of(identity)
+        if record.unconfirmed and identity.grant == record.grant:
+            record.unconfirmed = False
+            self._credentials.put(txn, record)
+
+    def _move_to_next_ca(
+        self, txn: Transaction, identity: Identity, record: CredentialRecord, key: bytes
+    ) -> None:
+        """With a new grant, so that of two holders only one goes on, and the other notices.
+
+        Whoever has the old CA's key, and the store, can pass for any holder.
+        """
+        if identity.grant == record.grant:
+            record.former_grant, record.unconfirmed = record.grant, True
+        elif not record.unconfirmed:
+            raise Refused(
+                f"another copy of the credentials of {identity.principal} has changed to the new "
+                f"CA; use that copy, or if it is not yours, revoke {identity.principal}"
+            )
+        elif record.first_key_hash == digest(key):
+            return
+        record.grant, record.first_key_hash = new_grant(txn), digest(key)
+        record.generation = self._authority.issuing_generation
+        self._credentials.put(txn, record)
+
+    def _copy_of(self, identity: Identity) -> CredentialRecord:
+        record = CredentialRecord()
+        record.CopyFrom(self._credentials.find(identity.principal) or CredentialRecord())
+        return record
+
     def _next_expiry(self, record: CredentialRecord) -> int:
         expires_ms = now_ms() + self._authority.lifetime_ms
         return min(expires_ms, record.ends_ms or expires_ms)
 
     def _sign(self, record: CredentialRecord, key: bytes) -> Issued:
-        signer, now = self._authority.signer, now_ms()
+        signers, now = self._authority.signers[::-1], now_ms()
+        trusted = "".join(each.certificate for each in signers)
         identity = Identity(Principal(Role(record.role), record.name), record.grant)
         is_last = record.expires_ms == record.ends_ms
         return Issued(
-            certificates=signer.sign(identity, key, record.expires_ms) + signer.certificate,
+            certificates=signers[0].sign(identity, key, record.expires_ms) + trusted,
             role=record.role,
             name=record.name,
             expires_ms=record.expires_ms,

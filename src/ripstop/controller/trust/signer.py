@@ -1,5 +1,6 @@
 """Making X.509 certificates."""
 
+import secrets
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
@@ -14,8 +15,8 @@ from ripstop.protocols.trust.files import CredentialsError, Pem, new_key
 from ripstop.protocols.trust.identity import CONTROLLER_NAME, Identity
 
 _AUTHORITY_LIFETIME = timedelta(days=30 * 365)
-# A host whose clock is behind must not find its certificate to be from the future.
-_BACKDATING = timedelta(hours=1)
+# However wrong a clock is, or was at the signing, no certificate may seem to be from the future.
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 _MAX_COMMON_NAME = 64
 
 _SigningKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
@@ -50,8 +51,11 @@ class Signer:
         return cls(key, own)
 
     def has_key_of(self, certificate: str) -> bool:
-        other = x509.load_pem_x509_certificate(certificate.encode())
-        return other.public_key() == self._key.public_key()
+        try:
+            other = x509.load_pem_x509_certificate(certificate.encode())
+            return other.public_key() == self._key.public_key()
+        except (ValueError, UnsupportedAlgorithm):
+            return False
 
     def sign(self, identity: Identity | None, public_der: bytes, expires_ms: int) -> str:
         """A client certificate, or without an identity a controller's server certificate."""
@@ -84,7 +88,7 @@ def new_authority() -> Pem:
     pair = new_key()
     key = serialization.load_pem_private_key(pair.private_pem.encode(), None)
     assert isinstance(key, ec.EllipticCurvePrivateKey)
-    name = _named("Ripstop CA")
+    name = _named(f"Ripstop CA {secrets.token_hex(4)}")  # two are trusted while one is replaced
     builder = (
         _begin(name, name, key.public_key(), datetime.now(UTC) + _AUTHORITY_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -106,9 +110,8 @@ def _public_key(der: bytes) -> ec.EllipticCurvePublicKey:
 def _begin(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, expires: datetime
 ) -> x509.CertificateBuilder:
-    starts = min(datetime.now(UTC), expires) - _BACKDATING
     builder = x509.CertificateBuilder(
-        issuer, subject, key, x509.random_serial_number(), starts, expires
+        issuer, subject, key, x509.random_serial_number(), _LONG_AGO, expires
     )
     return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
 

@@ -33,6 +33,15 @@ class CredentialsProtocol(rpc.Protocol, name="ripstop.Credentials", version=1):
         raise NotImplementedError
 
     @rpc.method(idempotent=True)
+    def check(self, request: pb.CheckRequest) -> pb.CheckResponse:
+        """Whether the caller should renew early. It also shows which certificate it holds."""
+        raise NotImplementedError
+
+    @rpc.method(idempotent=True)
+    def replace_authority(self, request: pb.ReplaceAuthorityRequest) -> pb.ReplaceAuthorityResponse:
+        raise NotImplementedError
+
+    @rpc.method(idempotent=True)
     def revoke(self, request: pb.RevokeRequest) -> pb.RevokeResponse:
         raise NotImplementedError
 

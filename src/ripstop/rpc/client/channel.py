@@ -69,6 +69,11 @@ class Channel:
         except TimeoutError:
             raise self._connect_timeout() from None
 
+    def retire(self) -> None:
+        """The connections take no more calls, and close once they are idle."""
+        with self._lock:
+            self._current = {}
+
     def close(self) -> None:
         with self._lock:
             connections, self._open = self._open, []

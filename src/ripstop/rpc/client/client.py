@@ -56,6 +56,13 @@ class Client:
             if not channel.users:
                 channel.close()
 
+    def reconnect(self, tls: object) -> None:
+        """Later calls with that TLS context use new connections. Those that wait go on."""
+        with self._lock:
+            for target, channel in self._channels.items():
+                if target.tls is tls:
+                    channel.retire()
+
     def close(self) -> None:
         """Closes every connection and ends every proxy. Calls that still wait fail."""
         with self._lock:
