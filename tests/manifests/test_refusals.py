@@ -125,7 +125,7 @@ MISTAKES = [
 UNSUPPORTED = [
     (rule("http: {methods: [GET]}"), "HTTP match"),
     (doc("WorkloadEndpoint", "w", "qosControls: {ingressBandwidth: 1000}"), "bandwidth"),
-    (kind("cilium.io/v2", "CiliumNetworkPolicy"), "CiliumNetworkPolicy"),
+    (kind("crd.antrea.io/v1beta1", "ClusterNetworkPolicy"), "crd.antrea.io"),
     (kind("crd.antrea.io/v1beta1", "ClusterNetworkPolicy"), "crd.antrea.io"),
     (kind("security.istio.io/v1", "AuthorizationPolicy"), "AuthorizationPolicy"),
 ]

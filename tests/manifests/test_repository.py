@@ -228,7 +228,7 @@ def test_charts_from_elsewhere_get_one_summary_and_their_changes_are_told():
         write(releases | {"pods.yaml": PODS}, side)
     assert run("check --strict new", 1).count("did not render 5 sources") == 1
     assert not json.loads(run("check --json new", 0))["complete"]
-    assert "changed, but not judged: HelmRelease e" in run("diff old new", 0)
+    assert "changed, but not judged: HelmRelease e" in run("diff old new", 1)
 
 
 def test_nothing_is_fetched_unless_asked(tmp_path):

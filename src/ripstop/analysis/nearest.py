@@ -24,7 +24,7 @@ def nearest_miss(cluster: Cluster, flow: Flow, check: Check) -> NearMiss | None:
     holders: list[RuleHolder] = [policy for _, policies in tiers for policy in policies]
     holders += [trace.policy for trace in check.profiles]
     candidates = [
-        NearMiss(holder, rule, misses(cluster, rule, flow))
+        NearMiss(holder, rule, _misses(cluster, rule, flow))
         for holder in holders
         for rule in holder.rules(check.direction)
         if rule.action in (Action.ALLOW, Action.PASS)
@@ -32,6 +32,18 @@ def nearest_miss(cluster: Cluster, flow: Flow, check: Check) -> NearMiss | None:
     # A Pass that matched was probably taken, and says nothing about the deny.
     useful = (each for each in candidates if each.misses or each.rule.action is Action.ALLOW)
     return min(useful, key=lambda each: _distance(each, check.direction), default=None)
+
+
+def _misses(cluster: Cluster, rule: Rule, flow: Flow) -> tuple[Miss, ...]:
+    """A pod on its host's network has the labels that a selector wants, and still fails it."""
+    ends = {"source.selector": flow.source, "destination.selector": flow.destination}
+    why = "which has hostNetwork: true, and so counts as its node and not by its labels"
+    return tuple(
+        miss._replace(found=f"{miss.found}, {why}")
+        if (end := ends.get(miss.field)) and end.is_host and end.name in cluster.workloads
+        else miss
+        for miss in misses(cluster, rule, flow)
+    )
 
 
 def _distance(near: NearMiss, direction: Direction) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from ripstop.cli.output import BadInput
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import unjudged
 from ripstop.manifests import Document, ManifestError, Manifests, Problem, ReadOptions, load
+from ripstop.manifests.document import refuse_unenforceable
 from ripstop.plumbing.text import printable
 from ripstop.policy.base import Origin
 from ripstop.policy.cluster import Cluster
@@ -137,6 +138,10 @@ def read_sides(sides: Sequence[Sequence[str]], how: ReadOptions) -> list[Manifes
 def read_documents(paths: Sequence[str], how: ReadOptions | None = None) -> list[Document]:
     """To be enforced."""
     manifests = read_manifests(paths, how or {})
+    try:
+        refuse_unenforceable(manifests.documents)
+    except ManifestError as error:
+        refuse(error.problems)
     for note in unjudged.notes(manifests):
         click.echo(f"note: {printable(note)}", err=True)
     return manifests.documents

@@ -13,6 +13,7 @@ from ripstop.controller.store import Unavailable
 from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.pods_only import pods_only_warning
 from ripstop.manifests import Document, ManifestError, load
+from ripstop.manifests.document import refuse_unenforceable
 from ripstop.manifests.files import find_sources, version_of_files
 from ripstop.plumbing.text import printable
 from ripstop.policy.base import Key, Object
@@ -125,6 +126,7 @@ class FileFollower:
 
     def _read(self) -> list[Document]:
         documents = [] if all(map(_is_empty_folder, self._paths)) else load(*self._paths).documents
+        refuse_unenforceable(documents)
         if not any(each.node == self._host for each in _host_endpoints(documents)):
             documents += filter(None, [self._endpoint()])
         return documents

@@ -1,6 +1,7 @@
 """One object: as the user wrote it, and as the model has it."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from ripstop.manifests.kinds import Kind, identify
 from ripstop.manifests.problems import ManifestError, Problem
 from ripstop.manifests.tree import Node, TreeError, from_data, to_data
 from ripstop.policy.base import Key, Object, Origin
-from ripstop.policy.policies import Direction, RuleHolder
+from ripstop.policy.policies import Direction, PolicyGroup, RuleHolder
 
 FORMAT_VERSION = 1
 
@@ -93,10 +94,22 @@ def _tree(body: object, origin: Origin) -> Node:
         raise ManifestError([Problem(origin, "", error.message, error.cure)]) from None
 
 
+def refuse_unenforceable(documents: Iterable[Document]) -> None:
+    """Raises `ManifestError` for those that only the offline commands can judge."""
+    cure = "write it as a policy of Kubernetes or Calico"
+    if problems := [
+        Problem(each.origin, "", f"Ripstop can judge {each.key}, but cannot enforce it", cure, True)
+        for each in documents
+        if isinstance(each.object, PolicyGroup)
+    ]:
+        raise ManifestError(problems)
+
+
 def _read_one(node: Node, file: str) -> Document:
     root = Field(node, file, [])
     kind = identify(root)
     if document := kind and read_document(kind, root):
+        refuse_unenforceable([document])
         return document
     if not root.problems:
         root["kind"].error(f"Ripstop does not keep a {root['kind'].text()}", "leave it out")
@@ -109,7 +122,8 @@ def read_document(kind: Kind, root: Field, default_namespace: str = "") -> Docum
     if root["apiVersion"].text() == calico_metadata.STORED_VERSION:
         calico_metadata.restore(metadata)
     if kind.strict:
-        root.only("apiVersion", "kind", "metadata", "spec", "status")
+        is_cilium = kind.name.startswith("Cilium")
+        root.only("apiVersion", "kind", "metadata", "spec", "status", *["specs"] * is_cilium)
         metadata.only(*_METADATA)
     namespace = ""
     if kind.namespaced:

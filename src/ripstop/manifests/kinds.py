@@ -4,7 +4,12 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ripstop.manifests import calico_inventory, calico_policies, kubernetes_inventory
+from ripstop.manifests import (
+    calico_inventory,
+    calico_policies,
+    cilium_policies,
+    kubernetes_inventory,
+)
 from ripstop.manifests.fields import Field
 from ripstop.manifests.kubernetes_policies import cluster_policy, network_policy
 from ripstop.manifests.problems import quoted
@@ -41,6 +46,7 @@ _calico = _family("projectcalico.org/v3", "crd.projectcalico.org/v1", strict=Tru
 _networking = _family("networking.k8s.io/v1", "extensions/v1beta1", strict=True)
 _admin = _family("policy.networking.k8s.io/v1alpha1", strict=True)
 _cluster = _family("policy.networking.k8s.io/v1alpha2", strict=True)
+_cilium = _family("cilium.io/v2", strict=True)
 _ripstop = _family("ripstop/v1", strict=True)
 _core = _family("v1", strict=False)
 _apps = _family("apps/v1", "apps/v1beta2", "apps/v1beta1", "extensions/v1beta1", strict=False)
@@ -69,6 +75,8 @@ KINDS = {
         _admin("AdminNetworkPolicy", cluster_policy, "anp", namespaced=False),
         _admin("BaselineAdminNetworkPolicy", cluster_policy, "banp", namespaced=False),
         _cluster("ClusterNetworkPolicy", cluster_policy, "cnp", namespaced=False),
+        _cilium("CiliumNetworkPolicy", cilium_policies.policy),
+        _cilium("CiliumClusterwideNetworkPolicy", cilium_policies.policy, "ccnp", namespaced=False),
         _ripstop("Attachment", calico_inventory.attachment),
         _ripstop("Tunnel", calico_inventory.tunnel, namespaced=False),
         _ripstop("StagedHostEndpoint", calico_inventory.staged_host_endpoint, namespaced=False),

@@ -8,7 +8,7 @@ from ripstop.policy.labels import Labels
 from ripstop.policy.policies import Peer
 from ripstop.policy.selector import Has, In, Selector, all_of, equals, negate
 
-_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 
 
 def label_selector(field: Field, prefix: str = "") -> tuple[Selector, str]:
@@ -54,7 +54,7 @@ def _expression(field: Field) -> tuple[str, list[str] | None, bool]:
     field.only("key", "operator", "values")
     key_field = field["key"].required("app")
     key = values.label_key(key_field.text(), key_field)
-    operator = field["operator"].required("In").word(_OPERATORS, "")
+    operator = field["operator"].required("In").word(OPERATORS, "")
     wanted = [values.selected_value(item) for item in field["values"].items()]
     if operator in ("In", "NotIn") and not wanted:
         field["values"].error(f"{operator} needs at least one value", "add one, or use Exists")

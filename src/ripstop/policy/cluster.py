@@ -11,11 +11,13 @@ from ripstop.policy.facts import HostFacts
 from ripstop.policy.failsafes import DEFAULT_FAILSAFES, Failsafe
 from ripstop.policy.flow import End, Stage
 from ripstop.policy.inventory import NetworkSet
+from ripstop.policy.labels import ROLE, Labels
 from ripstop.policy.network import Address, domain_matches
 from ripstop.policy.policies import (
     Action,
     Direction,
     Policy,
+    PolicyGroup,
     Profile,
     Rule,
     Tier,
@@ -29,6 +31,9 @@ from ripstop.policy.services import expand_services
 
 __all__ = ["Cluster", "UnknownEnd"]
 
+# What Cilium's entities go by, as a host need not have a Node in the files.
+_ANY_HOST = Entity(Key("Host", "", ""), Labels({ROLE: "host"}))
+
 Tiers = list[tuple[Tier, list[Policy]]]
 
 
@@ -41,7 +46,11 @@ class Cluster:
         failsafes: Iterable[Failsafe] = DEFAULT_FAILSAFES,
         facts: Mapping[str, HostFacts] | None = None,
     ) -> None:
-        self.objects: dict[Key, Object] = {item.key: item for item in objects}
+        self.objects: dict[Key, Object] = {
+            each.key: each
+            for item in objects
+            for each in (item.policies if isinstance(item, PolicyGroup) else (item,))
+        }
         self.failsafes = tuple(failsafes)
         """Those of a host that has told no facts."""
         self.facts = facts or {}
@@ -190,6 +199,7 @@ class Cluster:
             itself = node and entity_of(node, self.objects.get)
             if itself and not itself.nets:
                 found.append(itself)
+            found.append(_ANY_HOST)
         elif end.entity and end.entity not in found:
             found.append(end.entity)
         return tuple(found)

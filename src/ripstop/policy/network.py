@@ -1,5 +1,6 @@
 """Addresses, protocols, ports and domain names."""
 
+from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import NamedTuple
 
@@ -64,8 +65,22 @@ def host_network(address: Address) -> Network:
     return IPv4Network(int(address)) if address.version == 4 else IPv6Network(int(address))
 
 
+WITHIN_A_LABEL = "[^.]*"
+"""Cilium's wildcard, in a domain."""
+
+
 def domain_matches(pattern: str, domain: str) -> bool:
     """Both are in lower case with no final dot. A `*` stands for one or more whole labels."""
+    if WITHIN_A_LABEL in pattern:
+        # The domain may be a pattern itself. Its narrow wildcards fit into ours, its wide ones not.
+        labels = pattern.replace(WITHIN_A_LABEL, "%").split(".")
+        found = domain.replace(WITHIN_A_LABEL, "%").split(".")
+        if labels[0] == "*" and len(found) >= len(labels):
+            labels, found = labels[1:], found[len(found) - len(labels) + 1 :]
+        return len(labels) == len(found) and all(
+            name != "*" and fnmatchcase(name, label.replace("%", "*"))
+            for label, name in zip(labels, found, strict=True)
+        )
     before, star, after = pattern.partition("*")
     if not star:
         return pattern == domain

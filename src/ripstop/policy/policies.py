@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from ripstop.policy.base import BUILT_IN, Key, Lookup, Object, Origin
 from ripstop.policy.labels import NO_LABELS, Labels
@@ -13,6 +14,7 @@ from ripstop.policy.selector import ALL, Selector
 DEFAULT_TIER = "default"
 ADMIN_TIER = "kube-admin"
 BASELINE_TIER = "kube-baseline"
+CILIUM_TIER = "cilium:early"
 REVOKED_TIER = "ripstop-revoked"
 """The controller denies revoked hosts in it."""
 
@@ -104,6 +106,23 @@ class Policy(RuleHolder):
     """Written for a direction that `types` leaves out, and so without effect."""
 
 
+class Condition(NamedTuple):
+    """Something that a rule also goes by, and that no verdict takes in."""
+
+    what: str
+    rule: str
+    """As written."""
+    origin: Origin
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyGroup(Object):
+    """Another engine's policy that can be judged, but not enforced."""
+
+    policies: tuple[Policy, ...] = ()
+    conditions: tuple[Condition, ...] = field(default=(), compare=False)
+
+
 @dataclass(frozen=True, slots=True)
 class Profile(RuleHolder):
     labels: Labels = NO_LABELS
@@ -122,6 +141,7 @@ def tier_key(name: str) -> Key:
 
 BUILT_IN_TIERS = {
     ADMIN_TIER: Tier(tier_key(ADMIN_TIER), 1_000, Action.PASS),
+    CILIUM_TIER: Tier(tier_key(CILIUM_TIER), 999_999, Action.PASS),
     DEFAULT_TIER: Tier(tier_key(DEFAULT_TIER), 1_000_000, Action.DENY),
     BASELINE_TIER: Tier(tier_key(BASELINE_TIER), 10_000_000, Action.PASS),
 }

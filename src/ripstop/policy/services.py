@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from ripstop.policy import labels
 from ripstop.policy.base import Key, Lookup
+from ripstop.policy.entities import BACKEND_PORT
 from ripstop.policy.inventory import Service
 from ripstop.policy.network import PortRange
 from ripstop.policy.policies import Rule, RuleHolder
@@ -67,6 +68,10 @@ def _sources(rule: Rule, lookup: Lookup) -> Iterator[Rule]:
 def _destinations(rule: Rule, lookup: Lookup) -> Iterator[Rule]:
     service = rule.destination.service and lookup(rule.destination.service)
     if isinstance(service, Service) and (pods := selected_backends(service)):
+        if BACKEND_PORT not in rule.destination.ports:  # Cilium's rule has its own ports.
+            yield replace(rule, destination=replace(rule.destination, selector=pods))
+            yield rule
+            return
         by_protocol: dict[int, list[PortRange | str]] = {}
         for protocol, target in service.ports:
             if rule.protocol in (None, protocol):

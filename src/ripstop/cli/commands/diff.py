@@ -19,7 +19,7 @@ from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import diff as report
-from ripstop.cli.reports import edges
+from ripstop.cli.reports import edges, unjudged
 from ripstop.cli.reports import notes as caveats
 from ripstop.cli.reports.page import WORDING
 from ripstop.manifests import ReadOptions
@@ -109,4 +109,5 @@ def command(
     else:
         click.echo(report.as_text(result))
         caveats.print_notes(notes)
-    raise SystemExit(1 if result else 0)
+    # What changed and could not be judged must not pass for no change.
+    raise SystemExit(1 if result or unjudged.about_changes(sides[0][0], sides[1][0]) else 0)

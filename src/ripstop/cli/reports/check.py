@@ -59,7 +59,8 @@ def as_text(manifests: Manifests, warnings: Sequence[Diagnostic]) -> str:
             kinds += f" and {count(others, 'other kind')}"
         summary += f"; ignored, as they filter no traffic: {printable(kinds)}"
     incomplete = "" if manifests.is_complete else f", but {unjudged.lacking(manifests)}"
-    lines += [f"note: {printable(note)}" for note in unjudged.about_selections(manifests)]
+    notes = unjudged.about_selections(manifests) + unjudged.about_conditions(manifests)
+    lines += [f"note: {printable(note)}" for note in notes]
     found = count(len(warnings), "warning") if warnings else "no warnings"
     return "\n".join([*lines, summary, f"valid, with {found}{incomplete}"])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ripstop.analysis.wording import count, some_of
 from ripstop.manifests import Manifests, Problem
+from ripstop.policy.policies import PolicyGroup
 
 MAX_SKIPPED_NAMED = 3
 
@@ -60,15 +61,40 @@ def about_selections(manifests: Manifests) -> list[str]:
     ]
 
 
+def _groups(manifests: Manifests) -> list[PolicyGroup]:
+    objects = (document.object for document in manifests.documents)
+    return [each for each in objects if isinstance(each, PolicyGroup) and each.conditions]
+
+
+def about_conditions(manifests: Manifests) -> list[str]:
+    found = [condition for group in _groups(manifests) for condition in group.conditions]
+    if not found:
+        return []
+    places = list(dict.fromkeys(str(each.origin) for each in found))
+    causes = some_of(sorted({each.what for each in found}), 6)
+    return [
+        f"conditional: {count(len(places), 'rule')} judged by peer and port alone, without "
+        f"{causes}: {some_of(places)}"
+    ]
+
+
+def _contents(manifests: Manifests) -> dict[str, str]:
+    return manifests.unjudged | {
+        f"the conditions of {group.key}": str([each.rule for each in group.conditions])
+        for group in _groups(manifests)
+    }
+
+
 def notes(manifests: Manifests) -> list[str]:
     return [
         *(f"incomplete: left out {problem}" for problem in skipped(manifests)),
         *(f"incomplete: {problem}" for problem in others(manifests)),
         *about_selections(manifests),
+        *about_conditions(manifests),
     ]
 
 
 def about_changes(old: Manifests, new: Manifests) -> list[str]:
-    names = sorted(old.unjudged | new.unjudged)
-    changed = [name for name in names if old.unjudged.get(name) != new.unjudged.get(name)]
+    before, after = _contents(old), _contents(new)
+    changed = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
     return [f"changed, but not judged: {some_of(changed, 10)}"] if changed else []

@@ -17,7 +17,13 @@ _READERS: dict[tuple[str, str], _Reader] = {
     ("argoproj.io", "ApplicationSet"): argo.application_set,
     ("helm.cattle.io", "HelmChart"): lambda *_: ["remote"],
 }
-MENTION = re.compile(rb"toolkit\.fluxcd\.io/v|argoproj\.io/v1alpha1")
+_GROUP = re.compile(rb"toolkit\.fluxcd\.io/v|argoproj\.io/v1alpha1")
+_KIND = re.compile(rb"kind\W+(Kustomization|HelmRelease|GitRepository|Application)")
+
+
+def may_be_in(data: bytes) -> bool:
+    data = data.replace(b"\0", b"")  # UTF-16 has a zero beside each of these letters.
+    return bool(_GROUP.search(data) and _KIND.search(data))
 
 
 def is_entry_point(api_version: str, kind: str) -> bool:

@@ -18,6 +18,7 @@ from ripstop.manifests.repository.targets import (
     kustomization_in,
     mappings_in,
     text_of,
+    without_definitions,
 )
 from ripstop.manifests.tree import Node, text_at
 from ripstop.manifests.yaml_reader import read_trees
@@ -33,7 +34,6 @@ _REMOTE = re.compile(r"[\w+:]+://|[\w.-]+@[\w.-]+[:/]|(github\.com|gitlab\.com|b
 _URL_AS_PATH = re.compile(r"""(^|[\s"'=\[])https?://""")
 _STEP = r"accumulating resources: (?:accumulation err=')?|recursed accumulation of path '[^']*': "
 _ORIGIN = "config.kubernetes.io/origin"
-_DEFINITION = re.compile(r"^kind: CustomResourceDefinition$", re.MULTILINE)
 
 
 @dataclass
@@ -193,18 +193,15 @@ def located(built: list[tuple[Node, Path | None]]) -> Iterator[tuple[Node, Path 
 
 
 def _objects(output: str) -> Iterator[tuple[Node, str]]:
-    for text in output.split("\n---\n"):
-        # Definitions are most of the text, and filter nothing.
-        if _DEFINITION.search(text):
-            text = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition}"
-        for tree in read_trees(text, ""):
-            if tree.root is None:
-                raise RenderError(tree.problems[0].message)
-            said = text_at(tree.root, "metadata", "annotations", _ORIGIN)
-            origin = next(mappings_in(said), {})
-            if said:
-                _forget_origin(tree.root)
-            path = dig(origin, "path", "") or dig(origin, "configuredIn", "")
+    for tree in read_trees(without_definitions(output), ""):
+        if tree.root is None:
+            raise RenderError(tree.problems[0].message)
+        said = text_at(tree.root, "metadata", "annotations", _ORIGIN)
+        origin = next(mappings_in(said), {})
+        if said:
+            _forget_origin(tree.root)
+        path = dig(origin, "path", "") or dig(origin, "configuredIn", "")
+        if not tree.root.is_null:
             yield tree.root, "" if "repo" in origin else path
 
 

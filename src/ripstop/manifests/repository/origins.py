@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ripstop.manifests.repository.targets import text_of
+from ripstop.manifests.repository.targets import text_of, without_definitions
 from ripstop.manifests.tree import Node, objects_in, text_at, to_data
 from ripstop.manifests.yaml_reader import read_trees
 
@@ -21,7 +21,8 @@ def set_line(node: Node, line: int) -> None:
 
 
 def sources_in(file: Path) -> list[Node]:
-    return [node for tree in read_trees(text_of(file), "") for node in objects_in(tree.root)]
+    text = without_definitions(text_of(file))
+    return [node for tree in read_trees(text, "") for node in objects_in(tree.root)]
 
 
 def take_lines(rendered: Node, sources: list[Node]) -> None:

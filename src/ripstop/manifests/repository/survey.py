@@ -16,6 +16,7 @@ from ripstop.manifests.repository.targets import (
     dig,
     mappings_in,
     text_of,
+    without_definitions,
 )
 
 ENVIRONMENT_FOLDERS = ("overlays", "overlay", "environments", "envs", "env", "clusters")
@@ -73,9 +74,10 @@ class Survey:
                 data = b""
             if _POLICY.search(data):
                 self.policy_files.add(file)
-            # A file in UTF-16 has a zero beside each of these letters.
-            is_worth_parsing = entry_points.MENTION.search(data.replace(b"\0", b""))
-            self._items[file] = list(mappings_in(text_of(file))) if is_worth_parsing else []
+            is_worth_parsing = entry_points.may_be_in(data)
+            self._items[file] = (
+                list(mappings_in(without_definitions(text_of(file)))) if is_worth_parsing else []
+            )
         return self._items[file]
 
     def _targets_in(self, file: Path) -> list[Target]:

@@ -21,6 +21,8 @@ Json = dict[str, Any]
 
 KUSTOMIZATION_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 CHART = "Chart.yaml"
+_DEFINITION = re.compile(r"^kind: CustomResourceDefinition$", re.MULTILINE)
+_STUB = "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition}"
 _FLUX_OBJECT = re.compile(r"^apiVersion: *.?kustomize\.toolkit\.fluxcd\.io/", re.MULTILINE)
 
 
@@ -142,6 +144,14 @@ def kustomization_in(folder: Path) -> Path | None:
 def text_of(path: Path, name: str = "") -> str:
     name = name or str(path)
     return decode(Source(name, path, asked_for=False).read(), name)
+
+
+def without_definitions(text: str) -> str:
+    """They are most of a repository's text, and filter nothing. All else keeps its line."""
+    return "".join(
+        "---\n" + _STUB + "\n" * (piece.count("\n") - 1) if _DEFINITION.search(piece) else piece
+        for piece in re.split(r"(?m)^(?=---\s)", text)
+    )
 
 
 def mappings_in(text: str) -> Iterator[Json]:
