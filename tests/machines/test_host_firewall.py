@@ -82,7 +82,7 @@ def test_an_endpoint_polices_bonds_vlans_and_vrfs(guest):
 
     def wait_until_only(*ports):
         lines = (CONNECT.format(n=n, port=p) for n in range(len(STACKS)) for p in (80, CLOSED))
-        script, deadline = "\n".join([*lines, "wait"]), time.monotonic() + 90
+        script, deadline = "\n".join([*lines, "wait"]), time.monotonic() + 45
         while (found := set(guest.run(script).stdout.split())) != connections(*ports):
             assert time.monotonic() < deadline, sorted(found ^ connections(*ports))
 

@@ -4,6 +4,7 @@ from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.endpoints.ipvs import SERVICE_INTERFACE
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.host.addresses import Family, pack
+from ripstop.host.host_endpoints import can_match_interface
 from ripstop.host.interfaces import HostInterfaces
 from ripstop.host.packets import is_interface
 from ripstop.host.settings import DataplaneSettings
@@ -68,11 +69,13 @@ class ForwardingManager(Manager):
             pack(ip): each.name for each in own for ip in each.addresses if ip[:5] != "fe80:"
         }
         names = (each.name for each in own if no_transit and is_interface(each.name))
+        vrfs = (each.name for each in own if each.link and each.link.kind == "vrf")
         self._kernel.rules.set_interfaces(
             HostInterfaces(
                 addresses,
                 {name: kind for name, kind in bridges.items() if is_interface(name)},
                 no_transit,
                 frozenset(filter(self._forwarding.forwarded_before, names)),
+                frozenset(filter(can_match_interface, vrfs)),
             )
         )

@@ -35,3 +35,4 @@ class HostInterfaces:
     """The families that the host forwards only for the sake of its workloads."""
     forwarded_before: frozenset[str] = frozenset()
     """The interfaces from which it forwarded IPv4 all the same."""
+    vrfs: frozenset[str] = frozenset()

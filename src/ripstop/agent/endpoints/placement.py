@@ -90,6 +90,8 @@ class Topology:
 
     def _follow(self, host: HostEndpoint, start: Link, placement: Placement) -> None:
         waiting, seen = deque([(start, False, 0)]), set()
+        if start.kind == "vrf":  # What leaves a VRF is judged on its ports.
+            waiting += ((port, False, 1) for port in self._ports[start.index])
         while waiting:
             link, is_stacked, distance = waiting.popleft()
             if link.index in seen:
