@@ -6,6 +6,7 @@ from ripstop.messages.names import INTERNAL_ADDRESSES
 from ripstop.rules.compiler.endpoint_chains import HOST_TO_CONTAINER, UNDECIDED, UNDECIDED_REPLY
 from ripstop.rules.compiler.hosts import Hosts
 from ripstop.rules.compiler.nat import in_cluster
+from ripstop.rules.compiler.nesting import flattened
 from ripstop.rules.compiler.outcomes import Outcomes
 from ripstop.rules.compiler.workloads import CONTAINER_TO_HOST
 from ripstop.rules.form import (
@@ -64,4 +65,4 @@ def _undecided(
         rule(InSet(unpooled, Key.ADDRESS, client), Statement.RETURN),
         rule(Outcomes(ruleset, desired.settings).drop(Reason.UNPUBLISHED)),
     )
-    return Chain(Stage.FILTER, rules)
+    return Chain(Stage.FILTER, flattened(ruleset, rules))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from ripstop.host.interfaces import BRIDGE_PREFIXES, Bridge
 from ripstop.host.state import DesiredState
 from ripstop.rules.compiler.nat import in_cluster
+from ripstop.rules.compiler.nesting import flattened
 from ripstop.rules.compiler.outcomes import Outcomes
 from ripstop.rules.form import (
     Action,
@@ -87,4 +88,5 @@ class Forwarded:
         return self._chain(name, *known, *new, *otherwise)
 
     def _chain(self, name: str, *rules: Rule) -> str:
+        rules = flattened(self._ruleset, rules)
         return self._ruleset.put("re-" * self._to_replies + name, Chain(Stage.FILTER, rules))

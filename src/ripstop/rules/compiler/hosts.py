@@ -14,6 +14,7 @@ from ripstop.host.state import DesiredState
 from ripstop.host.tiers import NO_POLICY
 from ripstop.rules.compiler.endpoint_chains import EndpointChains, oriented
 from ripstop.rules.compiler.policy_chains import Use
+from ripstop.rules.compiler.nesting import flattened
 from ripstop.rules.compiler.workloads import NOTHING
 from ripstop.rules.form import (
     Action,
@@ -250,6 +251,11 @@ class Hosts:
             for interface in found.keys() - targets.keys() - {ANY_INTERFACE}:
                 name = NOTHING if stage is Stage.FILTER else f"{NOTHING}-{stage}"
                 targets[interface] = self._put(name, Chain(stage, ()))
+        if direction is Direction.EGRESS and not self._to_replies:
+            # A packet passes a VRF before it is tracked, and is then judged on the VRF's port.
+            for vrf in self._desired.interfaces.vrfs:
+                name = NOTHING if stage is Stage.FILTER else f"{NOTHING}-{stage}"
+                targets[vrf] = self._put(name, Chain(stage, ()))
         name = f"{flavour}-{_WORDS[direction]}"
         has_named = bool(found.keys() - {ANY_INTERFACE})
         if self._desired.vxlan_peers is not None and has_named and OVERLAY_DEVICE not in found:
@@ -260,6 +266,8 @@ class Hosts:
         return self._put(name, dispatch)
 
     def _put(self, name: str, item: Item) -> str:
+        if isinstance(item, Chain):
+            item = replace(item, rules=flattened(self._ruleset, item.rules))
         return self._ruleset.put(f"reply-{digest(name, 8)}" if self._to_replies else name, item)
 
     def _by_address(

@@ -11,7 +11,8 @@ from ripstop.rules.form import Chain, Dispatch, Goto, Key, Reason, Rule, Side, S
 from ripstop.rules.names import digest
 
 CHAIN_PREFIX = "RS-"
-_TREE_LEAF, _TREE_DEPTH = 8, 3
+_TREE_LEAF, _TREE_DEPTH = 8, 2
+"""A deeper tree would not leave the policy enough of the 15 levels that iptables-nft allows."""
 
 SET_TYPES = {
     # Not hash:ip, which refuses the address 0.0.0.0.
