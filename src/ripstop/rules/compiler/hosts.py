@@ -13,8 +13,8 @@ from ripstop.host.ssh import ssh_failsafes
 from ripstop.host.state import DesiredState
 from ripstop.host.tiers import NO_POLICY
 from ripstop.rules.compiler.endpoint_chains import EndpointChains, oriented
-from ripstop.rules.compiler.policy_chains import Use
 from ripstop.rules.compiler.nesting import flattened
+from ripstop.rules.compiler.policy_chains import Use
 from ripstop.rules.compiler.workloads import NOTHING
 from ripstop.rules.form import (
     Action,
