@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -323,6 +324,18 @@ def test_a_live_cluster_shows_its_hosts_and_real_packets(page, expect, monkeypat
         expect(page.locator(".decides").last).to_contain_text("examples/shop/policies.yaml:")
         page.set_viewport_size({"width": 1280, "height": 830})
         picture(page, "shop")
+
+        page.get_by_title("What host-1 exposes").click()
+        with lab.network.hosts["host-1"].entered():
+            server = socket.create_server(("", 9100))
+        with server:
+            shown = page.locator(".exposure", has_text="tcp/9100")
+            expect(shown).to_contain_text("Reachable by: everyone")
+            command = [*RIPSTOP, "exposed", "host-1", f"--controller={lab.address}"]
+            table = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+            assert shown.locator("small").last.inner_text() in table
+            shown.scroll_into_view_if_needed()
+            picture(page, "exposure")
 
         lab.agents["host-2"].stop()
         lab.submit([], [next(key for key in lab.documents if key.name == "stay-inside")])

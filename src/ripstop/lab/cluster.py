@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from ripstop.agent.names.sockets import end_leftover_resolver
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab import LabError
 from ripstop.lab.addressing import NAME_SERVER
@@ -120,6 +121,7 @@ class Lab(ExitStack):
         command += [f"--name={node}", f"--dns-upstream={NAME_SERVER}"]
         command += [*_AS_THE_EVALUATOR_ASSUMES, *options]
         namespace, log = self.network.hosts[node], data.with_suffix(".log")
+        stack.callback(_end_resolver, namespace)
         return _started(stack, Daemon(f"the agent of {node}", command, namespace, log))
 
     def _check_endpoints(self) -> None:
@@ -128,6 +130,11 @@ class Lab(ExitStack):
             for endpoint in node.endpoints:
                 if endpoint.status == "error" and endpoint.kind == "workload":
                     raise LabError(f"{node.name} cannot enforce {endpoint.name}: {endpoint.reason}")
+
+
+def _end_resolver(namespace: NetNamespace) -> None:
+    with namespace.entered():
+        end_leftover_resolver()
 
 
 def _started(stack: ExitStack, daemon: Daemon) -> Daemon:

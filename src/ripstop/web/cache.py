@@ -10,6 +10,7 @@ from typing import Any
 
 from ripstop.flows.reader import FlowReader
 from ripstop.manifests import Manifests
+from ripstop.policy.cluster import Cluster
 from ripstop.web.details import flow_as_json
 from ripstop.web.graph import Graph
 from ripstop.web.recent_flows import FlowBuffer, RecentFlows
@@ -82,6 +83,10 @@ class PageCache:
             "denies": [flow_as_json(each, each.verdict) for each in recent.denied[:_MAX_DENIES]],
             "deny_count": len(recent.denied),
         }
+
+    def fetch_cluster(self) -> Cluster:
+        """Blocks. The map's cluster is not renewed when a host's sockets change."""
+        return self._sources[-1].manifests().cluster()
 
     def _flow_notes(self) -> list[str]:
         notes = self._flows.problems[-3:] if self._flows else []

@@ -1,10 +1,11 @@
-"""Why one connection is allowed or denied, as `ripstop explain` tells it."""
+"""The answers of `ripstop explain` and `ripstop exposed`, for the page."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ripstop.analysis.diff import Diff
+from ripstop.analysis.exposure import Exposure, exposed
 from ripstop.analysis.questions import Questions
 from ripstop.policy.cluster import Cluster, UnknownEnd
 from ripstop.policy.network import MAX_PORT
@@ -19,6 +20,8 @@ class Wording(NamedTuple):
     sections: Callable[[Cluster, Verdict], Sequence[tuple[str, str, Sequence[str]]]]
     """A verdict as sections, each with a title, an outcome and its steps."""
     change: Callable[[Diff], str]
+    exposures: Callable[[Iterable[Exposure]], Iterable[Sequence[str]]]
+    """The rows of `ripstop exposed`."""
 
 
 FIELDS = "source", "destination", "traffic", "source_port", "ip_version", "via"
@@ -55,3 +58,11 @@ def explanation(
     words = [word for option in options.items() if option[1] for word in option]
     command = shlex.join(["ripstop", "explain", source, destination, traffic, *words])
     return {"answers": answers, "command": command}
+
+
+def exposure(cluster: Cluster, host: str, wording: Wording) -> dict[str, Any]:
+    """Raises ValueError."""
+    if host not in cluster.facts:
+        raise ValueError(f"there is no live host {host!r}")
+    rows = wording.exposures(exposed(cluster, [host]))
+    return {"rows": list(rows), "problem": cluster.facts[host].problem}

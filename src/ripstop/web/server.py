@@ -12,9 +12,11 @@ from pathlib import PurePath
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from ripstop.manifests import ManifestError
+from ripstop.rpc import RpcError
 from ripstop.web.cache import PageCache
 from ripstop.web.details import edge_details
-from ripstop.web.explanation import Wording, explanation
+from ripstop.web.explanation import Wording, explanation, exposure
 from ripstop.web.export import as_html
 from ripstop.web.graph import Graph
 from ripstop.web.guard import HEADERS, Guard
@@ -70,7 +72,7 @@ def _application(api: "_Api", guard: Guard) -> web.Application:
 
     application = web.Application(middlewares=[admit])
     application.on_response_prepare.append(add_headers)
-    for name in ("status", "map", "edge", "ends", "explain"):
+    for name in ("status", "map", "edge", "ends", "explain", "exposed"):
         application.router.add_get(f"/api/{name}", getattr(api, name))
     application.router.add_get("/change.html", api.change)
     for file in (files("ripstop.web") / "static").iterdir():
@@ -117,6 +119,14 @@ class _Api:
         return await self._answer(
             request, lambda graph: explanation(graph.clusters, request.query, self._wording)
         )
+
+    async def exposed(self, request: web.Request) -> web.Response:
+        try:
+            cluster = await asyncio.to_thread(self._cache.fetch_cluster)
+        except (RpcError, ManifestError) as error:
+            raise web.HTTPBadGateway(text=f"cannot ask what is exposed: {error}") from None
+        host = request.query.get("host", "")
+        return await self._answer(request, lambda _: exposure(cluster, host, self._wording))
 
     def _layout(self, graph: Graph, request: web.Request) -> Layout:
         opened, closed, hidden = (

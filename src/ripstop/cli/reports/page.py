@@ -9,11 +9,12 @@ from ripstop.analysis.matrix import matrix
 from ripstop.cli.reports import notes
 from ripstop.cli.reports.diff import as_text
 from ripstop.cli.reports.explain import sections
+from ripstop.cli.reports.exposed import as_rows
 from ripstop.manifests import Manifests
 from ripstop.web.explanation import Wording
 from ripstop.web.graph import Graph
 
-WORDING = Wording(sections, lambda change: click.unstyle(as_text(change)))
+WORDING = Wording(sections, lambda change: click.unstyle(as_text(change)), as_rows)
 
 
 def graph_of(sides: Sequence[Manifests]) -> Graph:

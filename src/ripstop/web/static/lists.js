@@ -1,4 +1,5 @@
 // The summary, the denies and the hosts.
+import { choose } from "./address.js";
 import { byId, count, html, quiet, show, when } from "./dom.js";
 
 export function pair(source, destination) {
@@ -6,13 +7,13 @@ export function pair(source, destination) {
   return html("span", { class: "pair" }, name(source), html("span", { class: "arrow" }, " → "), name(destination));
 }
 
-export function flowItem(flow, choose) {
+export function flowItem(flow, explain) {
   return html(
     "button",
     {
       class: `item flow is-${flow.kind}`,
       "data-key": [flow.kind, flow.source, flow.destination, flow.traffic].join(" "),
-      click: () => choose(flow),
+      click: () => explain(flow),
     },
     pair(flow.source, flow.destination),
     html("code", {}, flow.traffic),
@@ -61,11 +62,13 @@ function noDenies({ has_flow_log }) {
 function hostTable({ hosts, host_count, revision }) {
   if (!hosts.length) return quiet(revision === null ? "Only a live cluster reports its hosts." : "No host has joined yet.");
   const cell = (text, isOff) => html("td", { class: isOff && "off" }, text);
+  const link = ({ name }) =>
+    html("button", { class: "link", title: `What ${name} exposes`, "data-key": `host ${name}`, click: () => choose({ host: [name] }) }, name);
   const row = (host) =>
     html(
       "tr",
       {},
-      html("td", {}, host.name, host.note && html("small", {}, host.note)),
+      html("td", {}, link(host), host.note && html("small", {}, host.note)),
       html("td", {}, html("span", { class: `state ${host.state}` }, host.state)),
       cell(String(host.revision), host.revision !== revision),
       cell(`${host.endpoints_up}/${host.endpoints} up`, host.endpoints_up !== host.endpoints),

@@ -3,6 +3,7 @@ import { choices, choose } from "./address.js";
 import { ask, saved } from "./api.js";
 import { closeDetails, leaveEdge, refreshEdge, showCloseButton, showEdge, showFlow } from "./details.js";
 import { byId, count } from "./dom.js";
+import { showExposure } from "./exposure.js";
 import { showProblems, showStatus } from "./lists.js";
 import { TrafficMap } from "./map.js";
 import { pick, showAnswer } from "./question.js";
@@ -85,6 +86,7 @@ function showChoices() {
   byId("reset").hidden = !chosen.has("focus");
   for (const box of kinds) box.checked = !chosen.getAll("hide").includes(box.value);
   showCloseButton();
+  showExposure();
 }
 
 async function poll() {
