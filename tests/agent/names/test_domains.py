@@ -61,7 +61,7 @@ def listing(host):
 
 
 def test_no_verdict_is_remembered_in_a_searched_tier(host, monkeypatch):
-    monkeypatch.setattr(tiers, "LONG_WALK", 0)
+    monkeypatch.setattr(tiers, "MAX_UNCACHED", 0)
     others = [updates.rule("deny", udp=1000 + 2 * number) for number in range(tiers.MIN_RULES)]
     last = updates.rule("deny", udp=80)
     web = host.plumb("web", 1)
