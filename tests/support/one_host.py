@@ -60,7 +60,7 @@ class OneHost(ExitStack):
         spec = {"node": "host", "interfaceName": "eth0", "expectedIPs": ["192.0.2.2"]}
         self.admin.apply(texts(manifest("HostEndpoint", "host", spec)) + opening(1001))
         self.host.command = self._command("agent", self.host, "--controller=192.0.2.1:7643")
-        self._boot()
+        self.boot()
         self.until_open(1001)
 
     def _command(self, name, machine, *options):
@@ -71,7 +71,7 @@ class OneHost(ExitStack):
         if machine.daemon:
             print(f"{machine.name}:\n{machine.daemon.log_tail()}")
 
-    def _boot(self):
+    def boot(self):
         nft(self.host.namespace, _TRANSLATION)
         self._prober = self.enter_context(Prober({"host": self.host.namespace}))
         self.host.start()
@@ -95,7 +95,7 @@ class OneHost(ExitStack):
     def reboot(self):
         self.host.kill()
         self.host.plug_in()
-        self._boot()
+        self.boot()
 
     def open_ports(self):
         # To repeat a probe, the prober would flush the translation of the agent's connections.

@@ -176,9 +176,17 @@ class Agent:
         await self._announcer.run()
 
     async def _close_if_rules_vanish(self) -> None:
-        """With its state lost, the agent leaves the kernel's rules alone, but cannot mend them."""
+        """With its state lost, the agent leaves the kernel's rules alone, but cannot mend them.
+
+        Rules that a boot made without this agent's failsafes may be what keeps it from its
+        controller, so those are made again.
+        """
+        saved = await asyncio.to_thread(self._folder.read_settings)
+        is_same = saved and saved.dataplane.failsafe_outbound == self._settings.failsafe_outbound
+        may_be_shut_in = not is_same and self._folder.is_marked_protected()
         while self._saved.is_lost and not self.dataplane.health.in_sync:
-            if self.dataplane.health.repairs:
+            is_shut_in = may_be_shut_in and self._follower.has_failed.is_set()
+            if self.dataplane.health.repairs or is_shut_in:
                 await self._state.enforce_stand_in()
                 return
             await asyncio.sleep(_LOOK_SECONDS)
