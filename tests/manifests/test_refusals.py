@@ -51,7 +51,7 @@ MISTAKES = [
     (gnp("{{- if .Values.on }}\norder: 1\n{{- end }}"), "unrendered template"),
     (gnp("ingress: {action: Allow}"), "must be a list"),
     (gnp("ingress: [{}]"), "spec.ingress[0].action: is missing"),
-    (gnp("ingress: [{action: Accept}]"), "use Allow, Deny, Pass or Log"),
+    (gnp("ingress: [{action: Accept}]"), "use Allow, Deny, Pass, Log or Reject"),
     (gnp("preDNAT: true"), "add applyOnForward"),
     (gnp("preDNAT: maybe"), "neither true nor false"),
     (gnp("{preDNAT: true, applyOnForward: true, types: [Egress]}"), "only to ingress"),

@@ -20,6 +20,7 @@ from ripstop.analysis.traffic import Axis, Range, Ranges
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
 from ripstop.policy.flow import End
+from ripstop.policy.interfaces import is_among, usual_interface
 from ripstop.policy.network import Address, Network
 
 
@@ -57,6 +58,7 @@ class Partition:
         """For each cluster, the nodes whose host policy may apply to the workloads on them."""
         self._scope = scope
         self._keys = vocabulary.label_keys(clusters)
+        self._interfaces = vocabulary.interface_names(clusters)
         self._named: dict[str, int] = {}
         self._outside: dict[Hashable, int] = {}
 
@@ -155,6 +157,7 @@ class Partition:
             end.entity and seen(end.entity),
             endpoint and endpoint.profiles,
             end.is_container,
+            bool(self._interfaces) and self._place(cluster, end),
             # Its tunnel decides which endpoints of other hosts its packets meet.
             bool(self.policed_nodes[view]) and cluster.routing.has_tunnel(end) and end.node,
             *(
@@ -165,6 +168,17 @@ class Partition:
                 (v, self._region(end.address(v)), frozenset(map(seen, cluster.identities(end, v))))
                 for v in self._versions(end)
             ),
+        )
+
+    def _place(self, cluster: Cluster, end: End) -> Hashable:
+        """What decides which interfaces its packets cross."""
+        endpoint = end.entity and end.entity.endpoint
+        own = endpoint.interface_name if endpoint else ""
+        return (
+            end.node,
+            cluster.routing.is_at_tunnel(end),
+            *(is_among(own, [name]) for name in self._interfaces),
+            *(usual_interface(cluster, end.node, end, v) for v in self._versions(end)),
         )
 
     def _add_outside_classes(self) -> None:

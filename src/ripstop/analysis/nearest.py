@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ripstop.policy.checkpoints import Checkpoint
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import Flow
 from ripstop.policy.matching import Miss, misses
@@ -20,11 +21,12 @@ class NearMiss(NamedTuple):
 
 def nearest_miss(cluster: Cluster, flow: Flow, check: Check) -> NearMiss | None:
     flow = check.flow or (flow.reply() if check.is_reply else flow)
-    tiers = cluster.tiers_for(check.entity, check.direction, check.stage)
+    point = Checkpoint(check.entity, check.direction, check.stage)
+    tiers = cluster.tiers_for(*point)
     holders: list[RuleHolder] = [policy for _, policies in tiers for policy in policies]
     holders += [trace.policy for trace in check.profiles]
     candidates = [
-        NearMiss(holder, rule, _misses(cluster, rule, flow))
+        NearMiss(holder, rule, _misses(cluster, rule, flow, point))
         for holder in holders
         for rule in holder.rules(check.direction)
         if rule.action in (Action.ALLOW, Action.PASS)
@@ -34,7 +36,7 @@ def nearest_miss(cluster: Cluster, flow: Flow, check: Check) -> NearMiss | None:
     return min(useful, key=lambda each: _distance(each, check.direction), default=None)
 
 
-def _misses(cluster: Cluster, rule: Rule, flow: Flow) -> tuple[Miss, ...]:
+def _misses(cluster: Cluster, rule: Rule, flow: Flow, point: Checkpoint) -> tuple[Miss, ...]:
     """A pod on its host's network has the labels that a selector wants, and still fails it."""
     ends = {"source.selector": flow.source, "destination.selector": flow.destination}
     why = "which has hostNetwork: true, and so counts as its node and not by its labels"
@@ -42,7 +44,7 @@ def _misses(cluster: Cluster, rule: Rule, flow: Flow) -> tuple[Miss, ...]:
         miss._replace(found=f"{miss.found}, {why}")
         if (end := ends.get(miss.field)) and end.is_host and end.name in cluster.workloads
         else miss
-        for miss in misses(cluster, rule, flow)
+        for miss in misses(cluster, rule, flow, point)
     )
 
 

@@ -44,6 +44,11 @@ def domains_of(clusters: Sequence[Cluster]) -> set[str]:
     return {domain for domains in lists for domain in domains}
 
 
+def interface_names(clusters: Iterable[Cluster]) -> list[str]:
+    """As rules write them, so that some may be prefixes."""
+    return sorted({n for rule in rules_of(clusters) for n in rule.interfaces + rule.not_interfaces})
+
+
 def mirrored(rule: Rule) -> Rule:
     return replace(rule, source=rule.destination, destination=rule.source)
 

@@ -9,7 +9,7 @@ it, which the tests check.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from itertools import groupby
+from itertools import groupby, product
 from typing import NamedTuple
 
 from ripstop.analysis.bitsets import LabelIndex, members, union
@@ -20,6 +20,7 @@ from ripstop.policy.base import Key
 from ripstop.policy.checkpoints import Checkpoint
 from ripstop.policy.failsafes import Failsafe
 from ripstop.policy.flow import Stage
+from ripstop.policy.interfaces import admits, crossed
 from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.network import ICMP_VERSIONS, Icmp
 from ripstop.policy.policies import Action, Direction, Policy, Rule
@@ -54,9 +55,10 @@ class Walker:
         self._cluster, self._space = partition.clusters[view], partition.space
         self._count = len(partition.all_classes)
         self._matcher = RuleMatcher(partition, view)
+        self._ends = [eq_class.examples[view] for eq_class in partition.all_classes]
+        self._crossings: dict[object, dict[tuple[str, int], int]] = {}
         self._cache: dict[tuple[_Step, ...], list[Outcome]] = {}
-        ends = (eq_class.examples[view] for eq_class in partition.all_classes)
-        policed = {end.entity.key: end.entity for end in ends if end and end.entity}
+        policed = {end.entity.key: end.entity for end in self._ends if end and end.entity}
         policed |= {
             each.key: each
             for each in self._cluster.entities
@@ -100,7 +102,7 @@ class Walker:
             yield from self._failsafes(point, near, outward, reply)
         for name, policies in self._tiers(point):
             for policy in policies:
-                yield from self._rules(policy.rules(direction), near, outward, reply)
+                yield from self._rules(policy.rules(direction), point, near, outward, reply)
             if stage not in EARLY_STAGES:
                 yield _Step(self._cluster.tier(name).default_action)
             yield _Step(_Control.RESUME)
@@ -109,7 +111,7 @@ class Walker:
             yield _Step(Action.DENY, peers=shut_out)
         if stage is Stage.NORMAL:
             for rules in self._profiles(point):
-                yield from self._rules(rules, near, outward, reply)
+                yield from self._rules(rules, point, near, outward, reply)
                 yield _Step(_Control.RESUME)
             yield _Step(Action.DENY)
 
@@ -126,15 +128,34 @@ class Walker:
             yield profile.rules(point.direction)
 
     def _rules(
-        self, rules: Iterable[Rule], near: int, outward: bool, reply: bool
+        self, rules: Iterable[Rule], point: Checkpoint, near: int, outward: bool, reply: bool
     ) -> Iterator[_Step]:
         for rule in rules:
             if rule.action is not Action.LOG:
                 sources, destinations = self._matcher.of(rule, reply=reply)
                 own, far = (sources, destinations) if outward else (destinations, sources)
                 if own_mask := _mask_of(own, near):
-                    for mask, peers in far.items():
-                        yield _Step(rule.action, mask & own_mask, peers)
+                    for family, crossing in self._by_interface(rule, point, near):
+                        for mask, peers in far.items():
+                            yield _Step(rule.action, mask & own_mask & family, peers & crossing)
+
+    def _by_interface(self, rule: Rule, point: Checkpoint, near: int) -> list[tuple[int, int]]:
+        """The traffic, and the peers, that cross an interface which the rule matches."""
+        if not rule.interfaces and not rule.not_interfaces:
+            return [(-1, -1)]
+        key = point.entity.key, point.direction, near
+        if key not in self._crossings:
+            found = self._crossings[key] = defaultdict(int)
+            own = self._ends[near]
+            for (index, peer), version in product(enumerate(self._ends), VERSIONS):
+                if own and peer:
+                    ends = (peer, own) if point.direction is Direction.INGRESS else (own, peer)
+                    found[crossed(self._cluster, point, *ends, version), version] |= 1 << index
+        return [
+            (self._space.over([version], self._space.any_protocol), peers)
+            for (name, version), peers in self._crossings[key].items()
+            if admits(rule, name)
+        ]
 
     def _before_ssh(
         self, point: Checkpoint, ssh: Failsafe, traffic: int, near: int, outward: bool, reply: bool
@@ -143,7 +164,7 @@ class Walker:
         tiers = [[rule for p in each for rule in p.ingress] for _, each in self._tiers(point)]
         for rules in (*tiers, *(self._profiles(point) if point.stage is Stage.NORMAL else ())):
             heeded = (rule for rule in rules if not ssh.passes_over(rule, point.entity))
-            for action, mask, peers in self._rules(heeded, near, outward, reply):
+            for action, mask, peers in self._rules(heeded, point, near, outward, reply):
                 stays_tracked = (point.stage, action) == (Stage.UNTRACKED, Action.ALLOW)
                 if mask & traffic:
                     yield _Step(_Control.EXEMPT if stays_tracked else action, mask & traffic, peers)

@@ -1,6 +1,7 @@
 """The model's rules as dataplane rules, with IP sets in place of selectors."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from ripstop.calc.ip_sets import DomainsSpec, IpSet, IpSets, IpSetSpec, SelectorSpec
@@ -23,7 +24,10 @@ class RuleTranslation:
     def _rule(self, rule: Rule) -> pb.Rule:
         ports = rule.destination.ports + rule.destination.not_ports
         return pb.Rule(
-            action=rule.action.lower(),
+            action=rule.written_action.lower(),
+            interfaces=rule.interfaces,
+            not_interfaces=rule.not_interfaces,
+            rate_limit=pb.RateLimit(**asdict(rule.rate_limit)) if rule.rate_limit else None,
             number=rule.number,
             dst_port_names=[port for port in ports if isinstance(port, str)],
             ip_version=rule.ip_version or 0,

@@ -164,6 +164,8 @@ def _rule(message: pb.Rule, number: int) -> PolicyRule:
         raise ValueError(f"there is no IP version {message.ip_version}")
     if message.HasField("http_match"):
         raise ValueError("an HTTP match cannot be enforced by a packet filter")
+    if message.interfaces or message.not_interfaces or message.HasField("rate_limit"):
+        raise ValueError("this agent cannot enforce an interface or a rate limit")
     for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
         if unknown.field_number <= _LAST_CONDITION:
             raise ValueError(f"it has a condition that is not known (field {unknown.field_number})")

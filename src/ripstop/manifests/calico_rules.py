@@ -1,9 +1,10 @@
 """Calico's rules and selectors."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from ripstop.manifests import values
+from ripstop.manifests import rule_extensions, values
 from ripstop.manifests.fields import Field
 from ripstop.manifests.problems import RENDER_IT, TEMPLATE, quoted
 from ripstop.manifests.scoping import endpoints_and_sets, in_namespace
@@ -26,7 +27,7 @@ from ripstop.policy.services import listed_backends
 
 HAS_NAMESPACE = Has(labels.NAMESPACE)
 
-_ACTIONS = {action.value: action for action in Action}
+_ACTIONS = {action.value: action for action in Action} | {rule_extensions.REJECT: Action.DENY}
 _PROTOCOL_NAMES = ("TCP", "UDP", "ICMP", "ICMPv6", "SCTP", "UDPLite")
 _PORT_RANGE = re.compile(r"([0-9]{1,9}) ?: ?([0-9]{1,9})")
 _PORT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
@@ -64,6 +65,14 @@ def written(parent: Field, *names: str) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
 
 
+def api_version(written_rules: Iterable[Mapping[str, object]]) -> str:
+    """For a document with these rules: Calico's, unless only Ripstop can enforce them."""
+    for rule in written_rules:
+        if rule.get("action") == rule_extensions.REJECT or rule.keys() & rule_extensions.FIELDS:
+            return rule_extensions.API_VERSION
+    return "projectcalico.org/v3"
+
+
 def rules(spec: Field, direction: Direction, namespace: str) -> tuple[Rule, ...]:
     items = enumerate(spec[direction.value].items(), start=1)
     return tuple(_rule(item, number, direction, namespace) for number, item in items)
@@ -76,7 +85,7 @@ def _rule(field: Field, number: int, direction: Direction, namespace: str) -> Ru
             del field.mapping()[name]
     field.only(
         *("action", "protocol", "notProtocol", "ipVersion", "icmp", "notICMP"),
-        *("source", "destination", "http", "metadata"),
+        *("source", "destination", "http", "metadata", *rule_extensions.FIELDS),
     )
     if any(match.items() for _, match in field["http"].entries()):
         field["http"].unsupported("an HTTP match")
@@ -93,6 +102,7 @@ def _rule(field: Field, number: int, direction: Direction, namespace: str) -> Ru
         number=number,
         origin=field.origin,
     )
+    rule = rule_extensions.extended(rule, field)
     if len(field.problems) > known_problems:
         return rule
     _check_protocol(rule, field)

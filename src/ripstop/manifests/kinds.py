@@ -9,6 +9,7 @@ from ripstop.manifests import (
     calico_policies,
     cilium_policies,
     kubernetes_inventory,
+    rule_extensions,
 )
 from ripstop.manifests.fields import Field
 from ripstop.manifests.kubernetes_policies import cluster_policy, network_policy
@@ -42,7 +43,9 @@ def _family(*api_versions: str, strict: bool) -> Callable[..., Kind]:
     return kind
 
 
-_calico = _family("projectcalico.org/v3", "crd.projectcalico.org/v1", strict=True)
+_CALICO = "projectcalico.org/v3", "crd.projectcalico.org/v1"
+_calico = _family(*_CALICO, strict=True)
+_calico_rules = _family(*_CALICO, rule_extensions.API_VERSION, strict=True)
 _networking = _family("networking.k8s.io/v1", "extensions/v1beta1", strict=True)
 _admin = _family("policy.networking.k8s.io/v1alpha1", strict=True)
 _cluster = _family("policy.networking.k8s.io/v1alpha2", strict=True)
@@ -59,13 +62,15 @@ _workload = kubernetes_inventory.workload
 KINDS = {
     kind.name: kind
     for kind in (
-        _calico("NetworkPolicy", calico_policies.policy, "np", "cnp", "caliconetworkpolicy"),
-        _calico("GlobalNetworkPolicy", calico_policies.policy, "gnp", namespaced=False),
-        _calico("StagedNetworkPolicy", calico_policies.policy, "snp"),
-        _calico("StagedGlobalNetworkPolicy", calico_policies.policy, "sgnp", namespaced=False),
+        _calico_rules("NetworkPolicy", calico_policies.policy, "np", "cnp", "caliconetworkpolicy"),
+        _calico_rules("GlobalNetworkPolicy", calico_policies.policy, "gnp", namespaced=False),
+        _calico_rules("StagedNetworkPolicy", calico_policies.policy, "snp"),
+        _calico_rules(
+            "StagedGlobalNetworkPolicy", calico_policies.policy, "sgnp", namespaced=False
+        ),
         _calico("StagedKubernetesNetworkPolicy", network_policy, "sknp"),
         _calico("Tier", calico_policies.tier, namespaced=False),
-        _calico("Profile", calico_policies.profile, "pro", namespaced=False),
+        _calico_rules("Profile", calico_policies.profile, "pro", namespaced=False),
         _calico("NetworkSet", calico_inventory.network_set, "netset"),
         _calico("GlobalNetworkSet", calico_inventory.network_set, "gns", namespaced=False),
         _calico("HostEndpoint", calico_inventory.host_endpoint, "hep", namespaced=False),

@@ -367,6 +367,9 @@ class Rule(_message.Message):
     SRC_NAMED_PORT_IP_SET_IDS_FIELD_NUMBER: _builtins.int
     DST_NAMED_PORT_IP_SET_IDS_FIELD_NUMBER: _builtins.int
     DST_IP_PORT_SET_IDS_FIELD_NUMBER: _builtins.int
+    INTERFACES_FIELD_NUMBER: _builtins.int
+    NOT_INTERFACES_FIELD_NUMBER: _builtins.int
+    RATE_LIMIT_FIELD_NUMBER: _builtins.int
     NOT_PROTOCOL_FIELD_NUMBER: _builtins.int
     NOT_SRC_NETS_FIELD_NUMBER: _builtins.int
     NOT_SRC_PORTS_FIELD_NUMBER: _builtins.int
@@ -382,7 +385,7 @@ class Rule(_message.Message):
     NUMBER_FIELD_NUMBER: _builtins.int
     DST_PORT_NAMES_FIELD_NUMBER: _builtins.int
     action: _builtins.str
-    """allow (or empty), deny, log, pass (or next-tier)"""
+    """allow (or empty), deny, reject, log, pass (or next-tier)"""
     ip_version: _builtins.int
     """0 for both, 4 or 6"""
     icmp_type: _builtins.int
@@ -413,6 +416,16 @@ class Rule(_message.Message):
     def dst_named_port_ip_set_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def dst_ip_port_set_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def interfaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Ripstop's own. They are numbered among the conditions, so that an agent which does not know
+        them refuses the policy. A name that ends in * is a prefix.
+        """
+
+    @_builtins.property
+    def not_interfaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def rate_limit(self) -> Global___RateLimit: ...
     @_builtins.property
     def not_protocol(self) -> Global___Protocol: ...
     @_builtins.property
@@ -454,6 +467,9 @@ class Rule(_message.Message):
         src_named_port_ip_set_ids: _abc.Iterable[_builtins.str] | None = ...,
         dst_named_port_ip_set_ids: _abc.Iterable[_builtins.str] | None = ...,
         dst_ip_port_set_ids: _abc.Iterable[_builtins.str] | None = ...,
+        interfaces: _abc.Iterable[_builtins.str] | None = ...,
+        not_interfaces: _abc.Iterable[_builtins.str] | None = ...,
+        rate_limit: Global___RateLimit | None = ...,
         not_protocol: Global___Protocol | None = ...,
         not_src_nets: _abc.Iterable[_builtins.str] | None = ...,
         not_src_ports: _abc.Iterable[Global___PortRange] | None = ...,
@@ -469,9 +485,9 @@ class Rule(_message.Message):
         number: _builtins.int = ...,
         dst_port_names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_http_match", b"_http_match", "http_match", b"http_match", "icmp", b"icmp", "icmp_type", b"icmp_type", "icmp_type_code", b"icmp_type_code", "not_icmp", b"not_icmp", "not_icmp_type", b"not_icmp_type", "not_icmp_type_code", b"not_icmp_type_code", "not_protocol", b"not_protocol", "protocol", b"protocol"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_http_match", b"_http_match", "http_match", b"http_match", "icmp", b"icmp", "icmp_type", b"icmp_type", "icmp_type_code", b"icmp_type_code", "not_icmp", b"not_icmp", "not_icmp_type", b"not_icmp_type", "not_icmp_type_code", b"not_icmp_type_code", "not_protocol", b"not_protocol", "protocol", b"protocol", "rate_limit", b"rate_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_http_match", b"_http_match", "action", b"action", "dst_ip_port_set_ids", b"dst_ip_port_set_ids", "dst_ip_set_ids", b"dst_ip_set_ids", "dst_named_port_ip_set_ids", b"dst_named_port_ip_set_ids", "dst_nets", b"dst_nets", "dst_port_names", b"dst_port_names", "dst_ports", b"dst_ports", "http_match", b"http_match", "icmp", b"icmp", "icmp_type", b"icmp_type", "icmp_type_code", b"icmp_type_code", "ip_version", b"ip_version", "not_dst_ip_set_ids", b"not_dst_ip_set_ids", "not_dst_named_port_ip_set_ids", b"not_dst_named_port_ip_set_ids", "not_dst_nets", b"not_dst_nets", "not_dst_ports", b"not_dst_ports", "not_icmp", b"not_icmp", "not_icmp_type", b"not_icmp_type", "not_icmp_type_code", b"not_icmp_type_code", "not_protocol", b"not_protocol", "not_src_ip_set_ids", b"not_src_ip_set_ids", "not_src_named_port_ip_set_ids", b"not_src_named_port_ip_set_ids", "not_src_nets", b"not_src_nets", "not_src_ports", b"not_src_ports", "number", b"number", "protocol", b"protocol", "src_ip_set_ids", b"src_ip_set_ids", "src_named_port_ip_set_ids", b"src_named_port_ip_set_ids", "src_nets", b"src_nets", "src_ports", b"src_ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_http_match", b"_http_match", "action", b"action", "dst_ip_port_set_ids", b"dst_ip_port_set_ids", "dst_ip_set_ids", b"dst_ip_set_ids", "dst_named_port_ip_set_ids", b"dst_named_port_ip_set_ids", "dst_nets", b"dst_nets", "dst_port_names", b"dst_port_names", "dst_ports", b"dst_ports", "http_match", b"http_match", "icmp", b"icmp", "icmp_type", b"icmp_type", "icmp_type_code", b"icmp_type_code", "interfaces", b"interfaces", "ip_version", b"ip_version", "not_dst_ip_set_ids", b"not_dst_ip_set_ids", "not_dst_named_port_ip_set_ids", b"not_dst_named_port_ip_set_ids", "not_dst_nets", b"not_dst_nets", "not_dst_ports", b"not_dst_ports", "not_icmp", b"not_icmp", "not_icmp_type", b"not_icmp_type", "not_icmp_type_code", b"not_icmp_type_code", "not_interfaces", b"not_interfaces", "not_protocol", b"not_protocol", "not_src_ip_set_ids", b"not_src_ip_set_ids", "not_src_named_port_ip_set_ids", b"not_src_named_port_ip_set_ids", "not_src_nets", b"not_src_nets", "not_src_ports", b"not_src_ports", "number", b"number", "protocol", b"protocol", "rate_limit", b"rate_limit", "src_ip_set_ids", b"src_ip_set_ids", "src_named_port_ip_set_ids", b"src_named_port_ip_set_ids", "src_nets", b"src_nets", "src_ports", b"src_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__http_match: _TypeAlias = _typing.Literal["http_match"]  # noqa: Y015
     _WhichOneofArgType__http_match: _TypeAlias = _typing.Literal["_http_match", b"_http_match"]  # noqa: Y015
@@ -487,6 +503,34 @@ class Rule(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_not_icmp) -> _WhichOneofReturnType_not_icmp | None: ...
 
 Global___Rule: _TypeAlias = Rule  # noqa: Y015
+
+@_typing.final
+class RateLimit(_message.Message):
+    """Of new connections, for each source address."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    BURST_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    unit: _builtins.str
+    """second, minute, hour or day"""
+    burst: _builtins.int
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        unit: _builtins.str = ...,
+        burst: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["burst", b"burst", "count", b"count", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RateLimit: _TypeAlias = RateLimit  # noqa: Y015
 
 @_typing.final
 class ProfileID(_message.Message):
@@ -1065,7 +1109,7 @@ class HostUpdate(_message.Message):
     ipv6_addr: _builtins.str
     @_builtins.property
     def declared_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """those of its Node and its HostEndpoints"""
+        """those that its HostEndpoints expect"""
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """A whole set of objects, arranged for asking questions."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from functools import cached_property
 from itertools import groupby
 
@@ -57,10 +58,17 @@ class Cluster:
         """By node. Only a live cluster has any."""
         self.routers: frozenset[str] = frozenset()
         """The nodes that route between other machines. By default a host does not."""
+        self.interface: str | None = None
+        """The one by which packets are taken to enter and leave hosts, if the question says."""
         self._selecting: dict[Key, list[Policy]] = {}
         self._in_force: dict[Key, tuple[Failsafe, ...]] = {}
         self._profiles: dict[str, Profile | None] = {}
         self._at: dict[Address, tuple[Entity, ...]] = {}
+
+    def on_interface(self, name: str | None) -> "Cluster":
+        other = copy(self)
+        other.interface = name
+        return other
 
     @cached_property
     def entities(self) -> list[Entity]:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ripstop.policy.checkpoints import Checkpoint
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
 from ripstop.policy.flow import End, Flow
+from ripstop.policy.interfaces import crossed, is_among
 from ripstop.policy.network import (
     PORT_PROTOCOLS,
     Address,
@@ -30,10 +32,11 @@ class Miss(NamedTuple):
         return f"{self.field} wants {self.wanted}, not {self.found}"
 
 
-def misses(cluster: Cluster, rule: Rule, flow: Flow) -> tuple[Miss, ...]:
+def misses(cluster: Cluster, rule: Rule, flow: Flow, point: Checkpoint) -> tuple[Miss, ...]:
     """Every condition of the rule that the flow fails. None at all is a match."""
     return (
         *_header_misses(rule, flow),
+        *_interface_misses(cluster, rule, flow, point),
         *_Side(cluster, flow, "source", flow.source, flow.source_port).misses(rule.source),
         *_Side(cluster, flow, "destination", flow.destination, flow.port).misses(
             rule.destination, by_name=rule.action is Action.ALLOW
@@ -53,6 +56,18 @@ def _header_misses(rule: Rule, flow: Flow) -> Iterator[Miss]:
         yield Miss("icmp", str(rule.icmp), str(flow.message or protocol))
     if rule.not_icmp and _icmp_matches(rule.not_icmp, flow.message):
         yield Miss("notICMP", f"anything but {rule.not_icmp}", str(flow.message))
+
+
+def _interface_misses(
+    cluster: Cluster, rule: Rule, flow: Flow, point: Checkpoint
+) -> Iterator[Miss]:
+    if not rule.interfaces and not rule.not_interfaces:
+        return
+    name = crossed(cluster, point, flow.source, flow.destination, flow.version)
+    if rule.interfaces and not is_among(name, rule.interfaces):
+        yield Miss("interfaces", _some(rule.interfaces), name or "another interface")
+    if is_among(name, rule.not_interfaces):
+        yield Miss("notInterfaces", f"anything but {_some(rule.not_interfaces)}", name)
 
 
 def _icmp_matches(wanted: Icmp, message: Icmp | None) -> bool:

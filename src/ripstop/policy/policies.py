@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -58,6 +58,20 @@ class Peer:
 
 ANYONE = Peer()
 
+RATE_UNITS = ("second", "minute", "hour", "day")
+
+
+@dataclass(frozen=True, slots=True)
+class RateLimit:
+    """A token bucket of new connections for each source address. The excess is dropped."""
+
+    count: int
+    unit: str
+    burst: int
+
+    def __str__(self) -> str:
+        return f"{self.count}/{self.unit}, burst {self.burst}"
+
 
 @dataclass(frozen=True, slots=True)
 class Rule:
@@ -75,6 +89,21 @@ class Rule:
     """The place, from 1, of the written rule. One of those may be lowered to several."""
     name: str = field(default="", compare=False)
     origin: Origin = field(default=BUILT_IN, compare=False)
+    interfaces: tuple[str, ...] = ()
+    """The host's, that the packet comes in or leaves by. A final `*` makes a name a prefix."""
+    not_interfaces: tuple[str, ...] = ()
+    rejects: bool = False
+    """Of a Deny: the sender is told."""
+    rate_limit: RateLimit | None = None
+    """Of an Allow."""
+
+    @property
+    def written_action(self) -> str:
+        return "Reject" if self.rejects else self.action.value
+
+    @property
+    def has_conditions(self) -> bool:
+        return replace(self, rejects=False, rate_limit=None) != Rule(self.action)
 
 
 @dataclass(frozen=True, slots=True)

@@ -175,7 +175,7 @@ def _matches_everything(rule: Rule) -> bool:
             for peer in (rule.source, rule.destination)
         )
         rule = replace(rule, ip_version=None, source=source, destination=destination)
-    return rule == Rule(rule.action)
+    return not rule.has_conditions
 
 
 def _may_open(old: Object | None, new: Object | None) -> bool:

@@ -96,6 +96,9 @@ class Routing:
         addresses = self._tunnels.get(host.node, ())
         return replace(host, addresses=addresses, entity=self._directory.wildcard(host.node))
 
+    def is_at_tunnel(self, host: End) -> bool:
+        return any(each in self._tunnels.get(host.node, ()) for each in host.addresses)
+
     def has_tunnel(self, end: End) -> bool:
         return end.node in self._tunnels
 

@@ -345,7 +345,7 @@ def _walk_rules(
 ) -> PolicyTrace:
     traces = []
     for rule in holder.rules(point.direction):
-        trace = RuleTrace(rule, misses(cluster, rule, flow))
+        trace = RuleTrace(rule, misses(cluster, rule, flow, point))
         if ssh and not trace.misses and ssh.passes_over(rule, point.entity):
             trace = RuleTrace(rule, (_NOT_AIMED,))
         traces.append(trace)
@@ -356,5 +356,8 @@ def _walk_rules(
 
 def _decided(point: Checkpoint, trace: PolicyTrace) -> Check:
     rule = trace.rules[-1].rule
-    reason = f"{_VERBS[rule.action]} by rule {rule.number} of {trace.policy.key}"
+    verb = "rejected" if rule.rejects else _VERBS[rule.action]
+    reason = f"{verb} by rule {rule.number} of {trace.policy.key}"
+    if rule.rate_limit:
+        reason += f", up to {rule.rate_limit}, for each source"
     return Check(*point, rule.action, reason, rule.origin)

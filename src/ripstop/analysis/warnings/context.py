@@ -47,7 +47,7 @@ def remote_peer(rule: Rule, direction: Direction) -> Peer:
 
 
 def matches_everything(rule: Rule) -> bool:
-    return rule == Rule(rule.action)
+    return not rule.has_conditions
 
 
 def matches_any_address(peer: Peer) -> bool:
