@@ -51,6 +51,17 @@ def test_up_is_broken_in_every_way_at_once(guest):
         expect_open(guest, 80)
 
 
+def test_the_whole_data_folder_is_deleted(guest):
+    protect(guest)
+    guest.run(f"systemctl disable --now ripstop-up; rm -r {DATA}")
+    with never_open(guest):
+        guest.reboot()
+        expect_open(guest)
+        guest.run("systemctl start ripstop-up")
+        expect_open(guest, 80, 443)
+    guest.run("systemctl stop ripstop-up; ripstop cleanup; test ! -e /etc/ripstop/protected")
+
+
 def test_python_was_upgraded_and_ripstop_cannot_run(guest):
     protect(guest)
     guest.run("systemctl stop ripstop-up; mv /opt/ripstop/current/lib{,.old}")

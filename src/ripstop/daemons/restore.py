@@ -22,6 +22,8 @@ from ripstop.kernel.firewall.backends import is_enforced_elsewhere
 from ripstop.kernel.lock import LockHeld, running_agent
 from ripstop.messages.dataplane_pb2 import InSync, ToDataplane
 
+OUTSIDE_MARK = Path("/etc/ripstop/protected")
+
 
 @dataclass
 class Restored:
@@ -47,7 +49,11 @@ OUTCOMES = {
 
 def state_folder(data: Path) -> StateFolder:
     """Under Ripstop's units the second copy is in their own folder, wherever `--data` is."""
-    return StateFolder(data, _folder_of_unit() or data)
+    return _with_second(data, _folder_of_unit() or data)
+
+
+def _with_second(data: Path, second: Path) -> StateFolder:
+    return StateFolder(data, second, OUTSIDE_MARK if second == DEFAULT_DATA else None)
 
 
 def find_state(data: Path) -> StateFolder:
@@ -55,7 +61,7 @@ def find_state(data: Path) -> StateFolder:
     usual = _folder_of_unit() or DEFAULT_DATA
     saved = StateFolder(usual, usual).copies[1].read_settings()
     if saved and saved.data and data.absolute() in (DEFAULT_DATA, saved.data):
-        return StateFolder(saved.data, usual)
+        return _with_second(saved.data, usual)
     return state_folder(data)
 
 

@@ -1,6 +1,7 @@
 """The two copies of the saved state, under damage."""
 
 import random
+import shutil
 import sqlite3
 from contextlib import closing, suppress
 
@@ -107,3 +108,15 @@ def test_held_items_refer_only_to_each_other():
         policy("held:p", [rule(udp=80, not_src_ip_set_ids=["held:s"])]),
         host_endpoint("held:h", "eth0", tiers=[tier(ingress=["held:p"])]),
     ]
+
+
+def test_a_mark_outside_the_folders_outlives_them(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    folder = StateFolder(data, data, tmp_path / "protected")
+    saved = SavedState(folder)
+    saved.save(failsafes_only(), Position(), replace=True)
+    saved.close()
+    shutil.rmtree(data)
+    assert folder.exists() and SavedState(folder, read_only=True).is_lost
+    assert folder.forget() == [tmp_path / "protected"]
+    assert not folder.exists()

@@ -38,7 +38,7 @@ def with_every_feature():
     return desired
 
 
-@pytest.mark.parametrize("backend", ["nftables"])
+@pytest.mark.parametrize("backend", ["nftables", "iptables-nft"])
 def test_the_deepest_walk_fits(netns, start, monkeypatch):
     monkeypatch.setattr(matches, "MAX_INLINE_MATCHES", 0)
     assert start(with_every_feature()).commit() == {}

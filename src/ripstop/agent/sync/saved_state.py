@@ -30,6 +30,7 @@ class SavedState:
 
     def __init__(self, folder: StateFolder, *, read_only: bool = False) -> None:
         self._copies = folder.copies
+        self._marks = folder.protected_marks
         self._read_only = read_only
         self._files: dict[Copy, StateFile] = {}
         self.faults: list[str] = []
@@ -180,6 +181,6 @@ class SavedState:
         self._hosts = {key: host for key, host in hosts.items() if not is_removal(host)}
 
     def _mark_protection(self) -> None:
-        for copy in self._copies:
+        for mark in self._marks:
             with suppress(OSError):
-                set_mark(copy.protected, self.is_protecting)
+                set_mark(mark, self.is_protecting)

@@ -70,6 +70,8 @@ class StateFolder:
     data: Path
     second: Path
     """Holds the second copy."""
+    outside_mark: Path | None = None
+    """One more mark of protection, for when both folders are gone or not mounted."""
 
     @property
     def copies(self) -> tuple[Copy, Copy]:
@@ -83,12 +85,16 @@ class StateFolder:
     def failsafe_script(self) -> Path:
         return self.second / "agent.nft"
 
+    @property
+    def protected_marks(self) -> list[Path]:
+        return [*(copy.protected for copy in self.copies), *filter(None, [self.outside_mark])]
+
     def exists(self) -> bool:
-        files = (file for copy in self.copies for file in (copy.state, copy.protected))
-        return any(map(os.path.lexists, files))
+        has_state = any(os.path.lexists(copy.state) for copy in self.copies)
+        return has_state or self.is_marked_protected()
 
     def is_marked_protected(self) -> bool:
-        return any(os.path.lexists(copy.protected) for copy in self.copies)
+        return any(map(os.path.lexists, self.protected_marks))
 
     def read_settings(self) -> SavedSettings | None:
         return next(filter(None, (copy.read_settings() for copy in self.copies)), None)
@@ -110,7 +116,7 @@ class StateFolder:
         """Returns the files that it removed. Raises OSError."""
         files = [self.claims, self.failsafe_script]
         files += (file for copy in self.copies for file in copy.files())
-        found = list(filter(os.path.lexists, files))
+        found = list(filter(os.path.lexists, dict.fromkeys(files + self.protected_marks)))
         for file in found:
             file.unlink()
         for folder in {file.parent for file in found}:

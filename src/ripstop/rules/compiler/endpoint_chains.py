@@ -217,16 +217,16 @@ class EndpointChains:
         """`host.ssh` says how these failsafes differ from the others."""
         for ssh in failsafes:
             side = Side.DESTINATION
-            action: Action = Statement.RETURN
+            rules: Iterable[Rule] = [rule(Statement.RETURN, note="failsafe")]
             if use.direction is Direction.EGRESS:
                 if use.stage is not Stage.RAW:
                     return
                 side = side.other  # Before connection tracking, replies are told by their port.
             elif ssh.is_narrowed or admits:
-                walk = self._ssh_walk(policies, use._replace(ssh=ssh), admits)
-                action = Goto(self._put(use.stage, walk))
-            tcp = Protocol(port_protocol("tcp"))
-            yield rule(tcp, Ports(side, ssh.port, ssh.port), action, note="failsafe")
+                # Not a chain of its own, which would nest one deeper than the kernel allows.
+                rules = self._ssh_walk(policies, use._replace(ssh=ssh), admits)
+            is_ssh = Protocol(port_protocol("tcp")), Ports(side, ssh.port, ssh.port)
+            yield from (replace(each, matches=(*is_ssh, *each.matches)) for each in rules)
 
     def _ssh_walk(self, policies: PolicyList, use: Use, admits: bool) -> Iterator[Rule]:
         """What no rule denies gets in. An untracked Allow leaves it tracked, for its replies."""
