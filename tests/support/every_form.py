@@ -3,9 +3,12 @@
 from ipaddress import ip_address, ip_network
 
 from ripstop.host.addresses import Cidr
+from ripstop.host.policies import RateLimit
 from ripstop.rules import form as f
 from ripstop.rules.form import Key, Side, Stage, State, Statement, rule
 from ripstop.rules.ruleset import Ruleset
+
+_LATER = State.EXPECTED, State.CONFIRMED
 
 
 def every_form(family):
@@ -42,7 +45,7 @@ def every_form(family):
     for no in (False, True):
         tests += [(f.Protocol(132, no),), (f.Mark(0x100, 0x300, no),)]
         tests += [(icmp, f.Icmp(3, code, no)) for code in (None, 0, 4)]
-        tests += [(f.Connection(state, no),) for state in State if state is not State.EXPECTED]
+        tests += [(f.Connection(state, no),) for state in State if state not in _LATER]
         tests += [(f.ScratchAbove(bound, no),) for bound in (0, 0x40003)]
         for side in Side:
             tests += [(f.Net(side, cidr, no),) for cidr in (net, single)]
@@ -68,7 +71,10 @@ def every_form(family):
         later += [f.OriginalNet(cidr, no) for cidr in (net, single)]
         later += [f.OriginalPorts(80, last, no) for last in (80, 300)]
         later += [f.Interface(Side.SOURCE, "lo", negated=no)]
+    meter = ruleset.use_expiring("timedr-x")
+    later += [f.Connection(State.CONFIRMED), f.OverRate(meter, RateLimit(12, "minute", 6))]
     rules += [rule(tcp, match, f.SetConnectionMark(0x100, 0x300)) for match in later]
+    rules += [rule(tcp, each) for each in (f.Reject(), f.Reject(True), f.AddSource(meter, 30))]
     ruleset.put("forms", f.Chain(Stage.NAT, tuple(rules)))
     for hook in f.Hook:
         ruleset.put(hook.value, f.Chain(hook.stage, (), hook))

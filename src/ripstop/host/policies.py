@@ -1,5 +1,7 @@
 """Policies and profiles, checked so that every rule can be enforced exactly."""
 
+import math
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -15,7 +17,11 @@ _LAST_CONDITION = 113
 """Felix numbers a rule's conditions up to here, and after them what only describes the rule."""
 _PROTOCOLS = PORT_PROTOCOLS | {"icmp": 1, "icmpv6": 58, "udplite": 136}
 _TCP = _PROTOCOLS["tcp"]
-_ACTIONS = {"": "allow", "next-tier": "pass"} | {a: a for a in ("allow", "deny", "pass", "log")}
+_ACTIONS = {a: a for a in ("allow", "deny", "pass", "log")}
+_ACTIONS |= {"": "allow", "next-tier": "pass", "reject": "deny"}
+_INTERFACE = re.compile(r"(?!.{16})[A-Za-z0-9_.][A-Za-z0-9_.-]*\*?")
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
+MAX_RATE = 10_000
 
 
 class Direction(StrEnum):
@@ -77,6 +83,24 @@ class EntityRule(NamedTuple):
 _ANYTHING = EntityRule()
 
 
+@dataclass(frozen=True, slots=True)
+class RateLimit:
+    """A token bucket of new connections for each source address."""
+
+    count: int
+    unit: str
+    burst: int
+
+    @property
+    def unit_seconds(self) -> int:
+        return _SECONDS[self.unit]
+
+    @property
+    def refill_seconds(self) -> int:
+        """A source that has been silent for so long can be forgotten."""
+        return math.ceil(self.burst * self.unit_seconds / self.count)
+
+
 class PolicyRule(NamedTuple):
     number: int
     action: str
@@ -89,6 +113,11 @@ class PolicyRule(NamedTuple):
     destination: EntityRule
     singled_out: tuple[int | str, ...] = ()
     """The destination's TCP ports that it lists one by one, by number or by name."""
+    interfaces: tuple[str, ...] = ()
+    """On the peer's side. A final `*` makes a name a prefix."""
+    not_interfaces: tuple[str, ...] = ()
+    rejects: bool = False
+    rate_limit: RateLimit | None = None
 
     @property
     def names_sources(self) -> bool:
@@ -164,8 +193,6 @@ def _rule(message: pb.Rule, number: int) -> PolicyRule:
         raise ValueError(f"there is no IP version {message.ip_version}")
     if message.HasField("http_match"):
         raise ValueError("an HTTP match cannot be enforced by a packet filter")
-    if message.interfaces or message.not_interfaces or message.HasField("rate_limit"):
-        raise ValueError("this agent cannot enforce an interface or a rate limit")
     for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
         if unknown.field_number <= _LAST_CONDITION:
             raise ValueError(f"it has a condition that is not known (field {unknown.field_number})")
@@ -189,7 +216,36 @@ def _rule(message: pb.Rule, number: int) -> PolicyRule:
         source,
         destination,
         _singled_out(message) if protocol in (None, _TCP) else (),
+        _interfaces(message.interfaces),
+        _interfaces(message.not_interfaces),
+        message.action.lower() == "reject",
+        _rate_limit(message),
     )
+
+
+def _interfaces(names: Sequence[str]) -> tuple[str, ...]:
+    """Without those that a prefix covers, so that no packet matches two."""
+    for name in names:
+        if not _INTERFACE.fullmatch(name):
+            raise ValueError(f"{name!r} is not an interface name")
+    prefixes = {name for name in names if name.endswith("*")}
+    return tuple(
+        name
+        for name in sorted(set(names))
+        if not any(name.startswith(each[:-1]) for each in prefixes - {name})
+    )
+
+
+def _rate_limit(message: pb.Rule) -> RateLimit | None:
+    if not message.HasField("rate_limit"):
+        return None
+    limit = RateLimit(message.rate_limit.count, message.rate_limit.unit, message.rate_limit.burst)
+    is_in_range = all(1 <= each <= MAX_RATE for each in (limit.count, limit.burst))
+    if not is_in_range or limit.unit not in _SECONDS or limit.refill_seconds > _SECONDS["day"]:
+        raise ValueError(f"{limit.count}/{limit.unit}, burst {limit.burst} is not a rate limit")
+    if _ACTIONS[message.action.lower()] != "allow":
+        raise ValueError("a rate limit needs the action allow")
+    return limit
 
 
 def _singled_out(message: pb.Rule) -> tuple[int | str, ...]:

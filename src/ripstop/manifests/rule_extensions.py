@@ -80,4 +80,8 @@ def _rate_limit(field: Field) -> RateLimit | None:
         return None
     count, unit = int(found[1]), found[2]
     rate.normalize(f"{count}/{unit}")
-    return RateLimit(count, unit, field["burst"].integer(1, MAX_RATE) or count)
+    burst = field["burst"].integer(1, MAX_RATE) or count
+    # iptables' arithmetic overflows beyond that.
+    if burst > (daily := count * RATE_UNITS["day"] // RATE_UNITS[unit]):
+        field["burst"].error("is more than the rate gives in a day", f"use at most {daily}")
+    return RateLimit(count, unit, burst)

@@ -58,7 +58,7 @@ class Peer:
 
 ANYONE = Peer()
 
-RATE_UNITS = ("second", "minute", "hour", "day")
+RATE_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 
 @dataclass(frozen=True, slots=True)

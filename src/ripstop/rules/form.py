@@ -21,6 +21,9 @@ from ripstop.host.packets import TCP as TCP
 from ripstop.host.packets import UDP as UDP
 from ripstop.host.packets import Icmp as Icmp
 from ripstop.host.packets import Side as Side
+from ripstop.host.policies import RateLimit
+
+MAX_METERED_SOURCES = 65_536
 
 
 class Stage(StrEnum):
@@ -74,6 +77,7 @@ class State(StrEnum):
     REPLY = auto()
     DNAT = auto()
     EXPECTED = auto()  # opened on behalf of another connection, as FTP's data is
+    CONFIRMED = auto()  # an earlier packet of it got through
 
 
 class Key(StrEnum):
@@ -87,6 +91,7 @@ class Key(StrEnum):
     MARK = auto()  # the bits under the dispatch's mask
     SWITCH = auto()  # True: one element that every packet matches
     EXPIRING = auto()  # an address, in a set that both banks share and no ruleset holds
+    METER = auto()  # likewise, but packets add their source to it
     # The rest need nftables.
     CONNECTION_MARK = auto()  # all of it
     IDENTITY = auto()  # an address, mapped to a number
@@ -222,9 +227,21 @@ class Rate:
     per_second: int
 
 
+@dataclass(frozen=True, slots=True)
+class OverRate:
+    """Counts the packet against its source. One that finds the meter full is never over.
+
+    On iptables, `AddSource` must come first.
+    """
+
+    meter: str
+    limit: RateLimit
+
+
 Match = (
     Protocol
     | Rate
+    | OverRate
     | Net
     | Ports
     | Icmp
@@ -316,11 +333,26 @@ class Remember:
     side: Side
 
 
+@dataclass(frozen=True, slots=True)
+class AddSource:
+    meter: str
+    seconds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """Only at the filter stage. A reset follows the `Protocol` TCP."""
+
+    with_reset: bool = False
+
+
 Action = (
     Jump
     | Goto
     | Statement
     | Drop
+    | Reject
+    | AddSource
     | SetMark
     | SetConnectionMark
     | Log

@@ -5,6 +5,8 @@ import hashlib
 import re
 
 MAX_NOTE = 96
+METER = "timedr"
+"""How the names begin of the expiring sets that packets fill, to count connections."""
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_./:= -]")
 

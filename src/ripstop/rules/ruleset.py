@@ -7,6 +7,7 @@ from typing import Any, Final
 from ripstop.host.addresses import Family
 from ripstop.rules.form import (
     RANGED,
+    AddSource,
     Chain,
     Dispatch,
     Goto,
@@ -16,9 +17,11 @@ from ripstop.rules.form import (
     Jump,
     Key,
     LoadScratch,
+    OverRate,
     Remember,
     Set,
 )
+from ripstop.rules.names import METER
 
 ABSENT: Final = object()
 
@@ -54,6 +57,10 @@ class Changes:
             yield name, removed, {key: now[key] for key in old if key in now}
 
 
+def expiring_set(name: str) -> Set:
+    return Set(Key.METER if name.startswith(METER) else Key.EXPIRING)
+
+
 def _references(item: Item) -> set[str]:
     """The names that the item uses, apart from those in a dispatch's elements."""
     if isinstance(item, Set):
@@ -63,10 +70,13 @@ def _references(item: Item) -> set[str]:
     names = set()
     for rule in item.rules:
         names.update([match.name for match in rule.matches if type(match) is InSet])
+        names.update([match.meter for match in rule.matches if type(match) is OverRate])
         if isinstance(rule.action, (Jump, Goto)):
             names.add(rule.action.target)
         elif isinstance(rule.action, (LoadScratch, Remember)):
             names.add(rule.action.name)
+        elif isinstance(rule.action, AddSource):
+            names.add(rule.action.meter)
     return names
 
 
@@ -80,7 +90,7 @@ class Ruleset:
         """Set by `generations.set_generation`."""
         self.flow_sets: set[str] = set()
         self.expiring: set[str] = set()
-        """The sets with `Key.EXPIRING` that rules name."""
+        """The sets with `Key.EXPIRING` or `Key.METER` that rules name."""
         self._uses: dict[str, int] = dict.fromkeys(Hook, 1)
         self._maybe_unused: set[str] = set()
         self._changes = Changes()

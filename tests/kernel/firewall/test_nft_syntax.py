@@ -57,7 +57,7 @@ def test_the_sample_has_every_form():
     used = {type(p) for rule in ruleset.items["forms"].rules for p in (*rule.matches, rule.action)}
     assert used == {*get_args(form.Match), *get_args(form.Action)}
     keys = {item.key for item in ruleset.items.values() if not isinstance(item, form.Chain)}
-    assert keys | {form.Key.EXPIRING} == set(form.Key)
+    assert keys | {form.Key.EXPIRING, form.Key.METER} == set(form.Key)
 
 
 @pytest.mark.parametrize("family", [4, 6])

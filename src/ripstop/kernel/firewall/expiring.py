@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 
+from ripstop.rules.names import METER
+
 MAX_MEMBERS = 16_384
 """Of one set. Beyond that, the member that was renewed longest ago makes room."""
 _SLACK = 2.0
@@ -52,7 +54,8 @@ class ExpiringSets:
     def resync(self, present: Collection[str]) -> list[str]:
         """Adopts the sets of an earlier run, mends the others, and names those it mended."""
         started = time.monotonic()
-        found = {name: self._store.members(name) for name in present}
+        # A meter's members are the kernel's own.
+        found = {n: {} if n.startswith(METER) else self._store.members(n) for n in present}
         now = time.monotonic()
         mended = []
         for name, deadlines in self._sets.items():

@@ -54,6 +54,7 @@ def unjudged_replies(family: Family) -> Iterator[Rule]:
     """No rule describes these. An echo's replies end when its requests do."""
     yield rule(Protocol(ICMP[family]), Statement.RETURN)
     yield rule(Connection(State.EXPECTED), Statement.RETURN)
+    yield rule(Connection(State.RELATED), Statement.RETURN)  # a Reject's own reset
 
 
 class Connections:

@@ -20,6 +20,7 @@ from ripstop.rules.form import (
     PORT_PROTOCOLS,
     Connection,
     InSet,
+    Interface,
     Key,
     Mark,
     Match,
@@ -43,7 +44,7 @@ MAX_INLINE_NETS, MAX_INLINE_PORTS = 4, 8
 MAX_INLINE_COMBINATIONS, MAX_INLINE_MATCHES = 64, 12
 """A larger rule becomes a chain. nftables takes 128 expressions a rule, and a match has up to 4."""
 
-Choice = Sequence[Net | Ports | InSet | OriginalNet | OriginalPorts]
+Choice = Sequence[Net | Ports | InSet | Interface | OriginalNet | OriginalPorts]
 """One of these must hold; so an empty choice never does."""
 
 _SET_KINDS = {Key.ADDRESS: "hosts", Key.NET: "nets", Key.ADDRESS_AND_PORT: "ports"}
@@ -58,7 +59,9 @@ class Conditions(NamedTuple):
     @property
     def is_small(self) -> bool:
         combinations = prod(map(len, self.choices))
-        is_short = len(self.choices) <= MAX_INLINE_MATCHES
+        # An iptables rule tests an interface only once.
+        interfaces = sum(type(match) is Interface for c in self.choices for match in c[:1])
+        is_short = len(self.choices) <= MAX_INLINE_MATCHES and interfaces <= 1
         return not combinations or (is_short and combinations <= MAX_INLINE_COMBINATIONS)
 
     @property
@@ -86,6 +89,15 @@ class Conditions(NamedTuple):
 
 
 _NEVER = Conditions((), [()])
+
+
+def interface_choices(rule: PolicyRule, side: Side) -> Iterator[Choice]:
+    def match(name: str, negated: bool) -> Interface:
+        return Interface(side, name.removesuffix("*"), name.endswith("*"), negated)
+
+    if rule.interfaces:
+        yield [match(name, negated=False) for name in rule.interfaces]
+    yield from ([match(name, negated=True)] for name in rule.not_interfaces)
 
 
 class Matcher:
@@ -149,7 +161,7 @@ class Matcher:
         # A list with nothing of this family, even a negated one, is a rule for the other family.
         if end.nets:
             yield self._nets(end.nets, side)
-        excluded: list[Net | Ports | InSet | OriginalNet | OriginalPorts] = []
+        excluded: list[Net | Ports | InSet | Interface | OriginalNet | OriginalPorts] = []
         if end.not_nets:
             excluded += self._nets(end.not_nets, side)
             if not excluded:

@@ -6,6 +6,7 @@ from ripstop.host.marks import Marks
 from ripstop.host.settings import FLOW_LOG_GROUP, DataplaneSettings
 from ripstop.rules.decisions import Decision
 from ripstop.rules.form import (
+    TCP,
     Action,
     Chain,
     Connection,
@@ -15,8 +16,10 @@ from ripstop.rules.form import (
     Log,
     Mark,
     Match,
+    Protocol,
     Rate,
     Reason,
+    Reject,
     Rule,
     SetMark,
     Stage,
@@ -65,6 +68,15 @@ class Outcomes:
             return self._put(name, stage, rule(action))
         name = name_for(decision.verdict[:5], decision, stage)
         return self._put(name, stage, *self._log(decision, stage), rule(action))
+
+    def rejected(self, decision: Decision, stage: Stage, is_reply: bool) -> Goto:
+        """Only the client is told, and the kernel can do that only at the filter stage."""
+        if is_reply or stage is not Stage.FILTER or self._settings.audit:
+            return self.decided(decision, stage, is_reply)
+        answers = rule(Protocol(TCP), Reject(with_reset=True)), rule(Reject())
+        if not self._is_logged(decision.verdict):
+            return self._put(_plain_name("reject", stage), stage, *answers)
+        return self._put(name_for("reject", decision), stage, *self._log(decision, stage), *answers)
 
     def drop(self, reason: Reason, stage: Stage = Stage.FILTER) -> Action:
         """For what no policy decides. Audit mode leaves these in force."""

@@ -11,9 +11,10 @@ from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction, PolicyKey, PolicyRule
 from ripstop.host.ssh import SshFailsafe
 from ripstop.host.state import DesiredState, Dirty, ReverseIndex
-from ripstop.rules.compiler.matches import Choice, Conditions, Matcher
+from ripstop.rules.compiler.matches import Choice, Conditions, Matcher, interface_choices
 from ripstop.rules.compiler.original import OriginalDestinations
 from ripstop.rules.compiler.outcomes import PLAIN, Outcomes
+from ripstop.rules.compiler.rate_limits import RateLimits
 from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (
     Action,
@@ -21,6 +22,7 @@ from ripstop.rules.form import (
     Jump,
     Log,
     Mark,
+    Match,
     Rule,
     SetMark,
     Side,
@@ -67,6 +69,7 @@ class PolicyChains:
         self._marks = Marks(desired.settings.mark_mask)
         self.outcomes = Outcomes(ruleset, desired.settings)
         self._matcher = Matcher(ruleset, desired.ip_sets, has_port_sets=is_nftables)
+        self._rate_limits = RateLimits(ruleset, self._marks, is_nftables)
         optimise = is_nftables and desired.settings.optimise
         self._optimiser = Optimiser(ruleset, PLAIN) if optimise else None
         self._policies: dict[str, tuple[PolicyKey, Use]] = {}
@@ -168,9 +171,16 @@ class PolicyChains:
         for asked, conditions in self._conditions(key, use):
             note = sanitise(f"{key} rule {asked.number}")
             if asked.action != "log":
-                action = self.outcome(
-                    Decision(asked.action, use.direction, owner, asked.number), use
-                )
+                decision = Decision(asked.action, use.direction, owner, asked.number)
+                # SSH's failsafe gives way only to a rule that takes its port over.
+                if asked.rate_limit and not use.to_replies and not use.ssh:
+                    identity = key, use.direction, asked._replace(number=0)
+                    counter = self._rate_limits.chain(identity, asked.rate_limit, use.stage)
+                    yield from self._count(conditions, counter, use, note)
+                    over = self.outcome(decision._replace(verdict="deny"), use)
+                    yield rule(Mark(self._marks.verdict, self._marks.verdict), over, note=note)
+                decide = self.outcomes.rejected if asked.rejects else self.outcomes.decided
+                action = decide(decision, use.stage, use.to_replies)
                 yield from self._if(conditions, action, use, note, is_log=False)
             elif not use.to_replies:
                 yield from self._if(conditions, Log(_KERNEL_LOG_PREFIX), use, note, is_log=True)
@@ -183,12 +193,19 @@ class PolicyChains:
             cases: Iterable[tuple[PolicyRule, list[Choice]]] = [(asked, [])]
             if use.before_dnat:
                 cases = OriginalDestinations(self._ruleset.family, desired).cases(asked)
-            for case, more in cases:
+            for case, original in cases:
+                more = *original, *interface_choices(asked, use.peer)
                 if use.to_replies:
                     case = case._replace(source=case.destination, destination=case.source)
                 yield asked, self._matcher.conditions(case, *more)
                 if desired.settings.cut_established and self._matcher.names_domains(case):
                     yield asked, self._matcher.conditions(case, *more, if_open=True)
+
+    def _count(self, conditions: Conditions, counter: str, use: Use, note: str) -> Iterator[Rule]:
+        """Calls the chain once for a packet that matches."""
+        if conditions.is_small and not conditions.may_overlap:
+            return (Rule(each, Jump(counter), note) for each in conditions.combinations())
+        return self._in_turn(conditions, (), Jump(counter), use, note)
 
     def _if(
         self, conditions: Conditions, action: Action, use: Use, note: str, is_log: bool
@@ -197,10 +214,15 @@ class PolicyChains:
         if conditions.is_small and not (is_log and conditions.may_overlap):
             yield from (Rule((*each, *once), action, note) for each in conditions.combinations())
             return
+        yield from self._in_turn(conditions, once, action, use, note)
+        if is_log:
+            yield rule(SetMark(0, self._marks.verdict))
+
+    def _in_turn(
+        self, conditions: Conditions, more: tuple[Match, ...], action: Action, use: Use, note: str
+    ) -> Iterator[Rule]:
         # No rule has decided yet, so the verdict marks are free to carry the answer.
         both = self._marks.verdict
         test = Chain(use.stage, tuple(conditions.in_turn(self._marks)))
         yield Rule(conditions.start, Jump(self._ruleset.put(name_for("match", test), test)), note)
-        yield Rule((Mark(both, both), *once), action, note)
-        if is_log:
-            yield rule(SetMark(0, both))
+        yield Rule((Mark(both, both), *more), action, note)

@@ -19,6 +19,7 @@ from ripstop.rules.form import (
     Dispatch,
     Goto,
     InSet,
+    Interface,
     Jump,
     Key,
     LoadScratch,
@@ -73,10 +74,10 @@ class _Partition:
     def __init__(self, ranked: Iterable[tuple[int, Rule]], peer: Side, server: Side) -> None:
         self.with_peer_set: dict[int, tuple[Candidate, InSet]] = {}
         self.uncacheable: list[Candidate] = []
-        """Never cached: the client's port varies, and a domain's addresses come and go."""
+        """Never cached: the client's port and interface vary, and so do a domain's addresses."""
         self.others: list[Candidate] = []
         self.in_order: list[Rule] = []
-        """Tried last, each only if nothing before it decides: Log rules, and large rules."""
+        """Tried last, each only if nothing before it decides: Logs, rate limits, large rules."""
         self.outcomes: dict[int, str] = {}
         client = server.other
         for rank, ranked_rule in ranked:
@@ -94,7 +95,8 @@ class _Partition:
     def _add(self, candidate: Candidate, peer: Side, client: Side) -> None:
         peer_set = None
         for match in candidate.matches:
-            if _port_side(match) is client or (type(match) is InSet and match.key is Key.EXPIRING):
+            is_expiring = type(match) is InSet and match.key is Key.EXPIRING
+            if _port_side(match) is client or is_expiring or type(match) is Interface:
                 self.uncacheable.append(candidate)
                 return
             if type(match) is InSet and match.key is Key.ADDRESS and match.side is peer:

@@ -32,6 +32,7 @@ _STATES = {
     State.INVALID: "--ctstate INVALID",
     State.DNAT: "--ctstate DNAT",
     State.EXPECTED: "--ctstatus EXPECTED",
+    State.CONFIRMED: "--ctstatus CONFIRMED",
 }
 _STATEMENTS = {
     Statement.ACCEPT: "ACCEPT",
@@ -85,7 +86,7 @@ def _tree(
 def rule(neutral: Rule, family: Family, prefix: str) -> tuple[str, str]:
     """Its matches, and its target. `prefix` goes before the names of chains and sets."""
     matches = " ".join([_match(match, family, prefix) for match in neutral.matches])
-    return matches, _target(neutral.action, prefix)
+    return matches, _target(neutral.action, family, prefix)
 
 
 def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
@@ -128,12 +129,30 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
             return f"-m conntrack --ctorigdst {unpack(address)}{to_port}"
         case form.Rate(per_second):
             return f"-m limit --limit {per_second}/second --limit-burst {per_second}"
+        case form.OverRate():
+            return _over_rate(match, family)
         case form.Local(side):
             return f"-m addrtype --{_WORDS[side]}-type LOCAL"
     raise TypeError(f"iptables has no {match}")
 
 
-def _target(action: form.Action, prefix: str) -> str:
+def _over_rate(match: form.OverRate, family: Family) -> str:
+    """A full hashlimit drops the packet. So the ipset, which fills first, says whom it counts."""
+    limit, name = match.limit, set_prefix(family) + match.meter
+    options = {
+        "above": f"{limit.count}/{limit.unit}",
+        "burst": limit.burst,
+        "mode": "srcip",
+        "name": name,
+        "htable-size": form.MAX_METERED_SOURCES // 4,
+        "htable-max": form.MAX_METERED_SOURCES * 4,
+        "htable-expire": limit.refill_seconds * 1000,
+    }
+    texts = (f"--hashlimit-{option} {value}" for option, value in options.items())
+    return f"-m set --match-set {name} src -m hashlimit {' '.join(texts)}"
+
+
+def _target(action: form.Action, family: Family, prefix: str) -> str:
     match action:
         case form.Jump(target):
             return f"-j {CHAIN_PREFIX}{prefix}{target}"
@@ -143,6 +162,10 @@ def _target(action: form.Action, prefix: str) -> str:
             return f"-j {_STATEMENTS[action]}"
         case form.Drop(reason):
             return f"-g {drop_chain(reason)}"
+        case form.Reject(with_reset):
+            return "-j REJECT" + " --reject-with tcp-reset" * with_reset
+        case form.AddSource(meter, seconds):
+            return f"-j SET --add-set {set_prefix(family)}{meter} src --exist --timeout {seconds}"
         case form.SetMark(bits, mask):
             return f"-j MARK --set-xmark {bits:#x}/{mask:#x}"
         case form.SetConnectionMark(bits, mask):

@@ -12,7 +12,7 @@ from ripstop.rules.form import Chain, Dispatch, Hook, Key, Side, State, Statemen
 from ripstop.rules.render import nftables_sets as sets
 from ripstop.rules.render import uapi as nf
 from ripstop.rules.render.nftables import base_chain, counter
-from ripstop.rules.ruleset import Ruleset
+from ripstop.rules.ruleset import Ruleset, expiring_set
 
 TABLE = "ripstop"
 FAMILIES: dict[Family, str] = {4: "ip", 6: "ip6"}
@@ -24,6 +24,7 @@ _CT_BITS = {
     State.INVALID: "state & invalid",
     State.DNAT: "status & dnat",
     State.EXPECTED: "status & expected",
+    State.CONFIRMED: "status & confirmed",
 }
 _FLAGS = {
     nf.NFT_SET_INTERVAL: "interval",
@@ -35,7 +36,7 @@ _FLAGS = {
 def script(ruleset: Ruleset) -> str:
     """Commands that make a table with the whole ruleset in it, outside any bank."""
     family, table = ruleset.family, f"{FAMILIES[ruleset.family]} {TABLE}"
-    items = {name: form.Set(Key.EXPIRING) for name in ruleset.expiring} | ruleset.items
+    items = {name: expiring_set(name) for name in ruleset.expiring} | ruleset.items
     lines = [f"table {table}", *(f"counter {table} {counter(why)}" for why in form.Reason)]
     declared, contents = [], []
     for name, item in sorted(items.items()):
@@ -68,6 +69,8 @@ def set_type(item: form.Set | Dispatch, family: Family) -> str:
         text += f"; flags {','.join(flags)}"
     if item.key is Key.FLOW:
         text += f"; size {sets.FLOW_CACHE_SIZE}; timeout {sets.FLOW_CACHE_MILLISECONDS}ms"
+    if item.key is Key.METER:
+        text += f"; size {form.MAX_METERED_SOURCES}"
     return f"{{ type {text}; }}"
 
 
@@ -170,6 +173,9 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
             return f"ct original {FAMILIES[family]} daddr {unpack(address)}{to_port}"
         case form.Rate(per_second):
             return f"limit rate {per_second}/second burst {per_second} packets"
+        case form.OverRate(meter, limit):
+            over = f" limit rate over {limit.count}/{limit.unit} burst {limit.burst} packets"
+            return _update(meter, limit.refill_seconds, family, over)
         case form.Local(side):
             return f"fib {side[0]}addr type local"
         case form.ScratchBits(bits, mask):
@@ -181,7 +187,11 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
     assert_never(match)
 
 
-def _action(action: form.Action, family: Family, prefix: str) -> str:
+def _update(meter: str, seconds: int, family: Family, more: str = "") -> str:
+    return f"update @{meter} {{ {FAMILIES[family]} saddr timeout {seconds}s{more} }}"
+
+
+def _action(action: form.Action, family: Family, prefix: str) -> str:  # noqa: C901
     match action:
         case form.Jump(target):
             return f"jump {prefix}{target}"
@@ -191,6 +201,10 @@ def _action(action: form.Action, family: Family, prefix: str) -> str:
             return {Statement.DISCARD: "drop", Statement.COUNT: "counter"}.get(action, action.value)
         case form.Drop(reason):
             return f'counter name "{counter(reason)}" drop'
+        case form.Reject(with_reset):
+            return "reject" + " with tcp reset" * with_reset
+        case form.AddSource(meter, seconds):
+            return _update(meter, seconds, family)
         case form.SetMark(bits, mask):
             return f"meta mark set meta mark & {mask ^ 0xFFFFFFFF:#x} ^ {bits:#x}"
         case form.SetConnectionMark(bits, mask):

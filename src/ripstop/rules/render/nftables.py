@@ -28,6 +28,7 @@ _CT_BITS = {
     State.KNOWN: (nf.NFT_CT_STATE, 2 << nf.IP_CT_ESTABLISHED | 2 << nf.IP_CT_RELATED),
     State.DNAT: (nf.NFT_CT_STATUS, nf.IPS_DST_NAT),
     State.EXPECTED: (nf.NFT_CT_STATUS, nf.IPS_EXPECTED),
+    State.CONFIRMED: (nf.NFT_CT_STATUS, nf.IPS_CONFIRMED),
 }
 _TCP_FLAGS_OFFSET, _SYN = 13, b"\x02"
 _HOOKNUMS = {
@@ -134,7 +135,7 @@ def _original_address(family: Family) -> Expression:
 
 def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression]:
     match key:
-        case Key.ADDRESS | Key.NET | Key.EXPIRING | Key.IDENTITY | Key.ADDRESS_RANGE:
+        case Key.ADDRESS | Key.NET | Key.EXPIRING | Key.METER | Key.IDENTITY | Key.ADDRESS_RANGE:
             return [_address(family, side)]
         case Key.ADDRESS_AND_PORT:
             word = nf.NFT_REG32_00 + ADDRESS_BYTES[family] // 4
@@ -202,6 +203,15 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:  
         case form.Rate(per_second):
             rate = {nf.NFTA_LIMIT_RATE: per_second.to_bytes(8), nf.NFTA_LIMIT_UNIT: (1).to_bytes(8)}
             return [("limit", {**rate, nf.NFTA_LIMIT_BURST: per_second})]
+        case form.OverRate(meter, limit):
+            over: Attributes = {
+                nf.NFTA_LIMIT_RATE: limit.count.to_bytes(8),
+                nf.NFTA_LIMIT_UNIT: limit.unit_seconds.to_bytes(8),
+                nf.NFTA_LIMIT_BURST: limit.burst,
+                nf.NFTA_LIMIT_FLAGS: nf.NFT_LIMIT_F_INV,
+            }
+            each: Attributes = {nf.NFTA_EXPR_NAME: "limit", nf.NFTA_EXPR_DATA: over}
+            return _update(meter, limit.refill_seconds, family, {nf.NFTA_DYNSET_EXPR: each})
         case form.Local(side):
             end = nf.NFTA_FIB_F_SADDR if side is Side.SOURCE else nf.NFTA_FIB_F_DADDR
             fib = {nf.NFTA_FIB_DREG: _REG, nf.NFTA_FIB_RESULT: nf.NFT_FIB_RESULT_ADDRTYPE}
@@ -210,6 +220,24 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:  
             return [_meta(nf.NFT_META_PRIORITY), _bitwise(native(under)), _cmp(native(bits))]
         case form.ScratchAbove(bound, negated):
             return [_meta(nf.NFT_META_PRIORITY), *_above(bound, negated)]
+
+
+def _update(meter: str, seconds: int, family: Family, more: Attributes) -> list[Expression]:
+    update: Attributes = {
+        nf.NFTA_DYNSET_SET_NAME: meter,
+        nf.NFTA_DYNSET_OP: nf.NFT_DYNSET_OP_UPDATE,
+        nf.NFTA_DYNSET_SREG_KEY: _REG,
+        nf.NFTA_DYNSET_TIMEOUT: (seconds * 1000).to_bytes(8),
+    }
+    return [_address(family, Side.SOURCE), ("dynset", {**update, **more})]
+
+
+def _reject(with_reset: bool, family: Family) -> Expression:
+    if with_reset:
+        return "reject", {nf.NFTA_REJECT_TYPE: nf.NFT_REJECT_TCP_RST}
+    code = bytes([nf.ICMP_PORT_UNREACH if family == 4 else nf.ICMPV6_PORT_UNREACH])
+    kind = nf.NFT_REJECT_ICMP_UNREACH
+    return "reject", {nf.NFTA_REJECT_TYPE: kind, nf.NFTA_REJECT_ICMP_CODE: code}
 
 
 def _above(bound: int, negated: bool) -> list[Expression]:
@@ -265,7 +293,7 @@ _STATEMENTS: dict[Statement, Expression] = {
 }
 
 
-def action(piece: form.Action, family: Family, prefix: str) -> list[Expression]:
+def action(piece: form.Action, family: Family, prefix: str) -> list[Expression]:  # noqa: C901
     match piece:
         case form.Jump(target):
             return [_verdict(nf.NFT_JUMP, prefix + target)]
@@ -277,6 +305,10 @@ def action(piece: form.Action, family: Family, prefix: str) -> list[Expression]:
             kind, name = nf.NFT_OBJECT_COUNTER, counter(reason)
             count: Attributes = {nf.NFTA_OBJREF_IMM_TYPE: kind, nf.NFTA_OBJREF_IMM_NAME: name}
             return [("objref", count), _verdict(nf.NF_DROP)]
+        case form.Reject(with_reset):
+            return [_reject(with_reset, family)]
+        case form.AddSource(meter, seconds):
+            return _update(meter, seconds, family, {})
         case form.SetMark(bits, mask):
             change = _bitwise(native(mask ^ 0xFFFFFFFF), native(bits))
             return [_meta(nf.NFT_META_MARK), change, _set_meta(nf.NFT_META_MARK)]

@@ -56,8 +56,8 @@ def set_flags(item: form.Set | Dispatch) -> int:
     return (
         nf.NFT_SET_INTERVAL * (item.key in RANGED)
         | nf.NFT_SET_MAP * (isinstance(item, Dispatch) or item.key in (Key.IDENTITY, Key.FLOW))
-        | nf.NFT_SET_TIMEOUT * (item.key in (Key.EXPIRING, Key.FLOW))
-        | nf.NFT_SET_EVAL * (item.key is Key.FLOW)
+        | nf.NFT_SET_TIMEOUT * (item.key in (Key.EXPIRING, Key.METER, Key.FLOW))
+        | nf.NFT_SET_EVAL * (item.key in (Key.METER, Key.FLOW))
     )
 
 
@@ -78,6 +78,8 @@ def set_attributes(item: form.Set | Dispatch, family: Family) -> Attributes:
     if item.key is Key.FLOW:
         found[nf.NFTA_SET_DESC] = {nf.NFTA_SET_DESC_SIZE: FLOW_CACHE_SIZE}
         found[nf.NFTA_SET_TIMEOUT] = FLOW_CACHE_MILLISECONDS.to_bytes(8)
+    if item.key is Key.METER:
+        found[nf.NFTA_SET_DESC] = {nf.NFTA_SET_DESC_SIZE: form.MAX_METERED_SOURCES}
     return found
 
 

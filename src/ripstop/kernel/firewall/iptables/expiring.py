@@ -9,6 +9,8 @@ from ripstop.kernel.firewall.expiring import MAX_MEMBERS, ExpiringStore
 from ripstop.kernel.firewall.iptables.programs import Programs
 from ripstop.kernel.netlink import codec
 from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
+from ripstop.rules.form import MAX_METERED_SOURCES
+from ripstop.rules.names import METER
 from ripstop.rules.render.iptables import set_prefix
 
 NFNL_SUBSYS_IPSET, IPSET_PROTOCOL_MIN = 6, 6
@@ -16,6 +18,12 @@ IPSET_CMD_LIST, IPSET_CMD_ADD, IPSET_CMD_DEL = 7, 9, 10
 IPSET_ATTR_PROTOCOL, IPSET_ATTR_SETNAME, IPSET_ATTR_DATA, IPSET_ATTR_ADT = 1, 2, 7, 8
 IPSET_ATTR_IP, IPSET_ATTR_TIMEOUT, IPSET_ATTR_IPADDR_IPV4, IPSET_ATTR_IPADDR_IPV6 = 1, 6, 1, 2
 _HEADER = codec.NFGENMSG.pack(socket.AF_INET, 0)
+
+
+def _size(name: str) -> str:
+    if name.startswith(METER):  # Packets cannot make a hash grow.
+        return f"hashsize {MAX_METERED_SOURCES // 4} maxelem {MAX_METERED_SOURCES}"
+    return f"hashsize 64 maxelem {4 * MAX_MEMBERS}"
 
 
 class IpsetExpiringStore(ExpiringStore):
@@ -36,8 +44,8 @@ class IpsetExpiringStore(ExpiringStore):
 
     def create(self, names: Collection[str]) -> None:
         family = "inet" if self._family == 4 else "inet6"
-        kind = f"hash:ip family {family} hashsize 64 maxelem {4 * MAX_MEMBERS} timeout 1"
-        lines = (f"create {self._prefix}{name} {kind}\n" for name in names)
+        kind = f"hash:ip family {family} timeout 1"
+        lines = (f"create {self._prefix}{name} {kind} {_size(name)}\n" for name in names)
         self._programs.run("ipset", "restore", text="".join(lines))
 
     def destroy(self, names: Collection[str]) -> None:

@@ -10,10 +10,10 @@ from ripstop.kernel.firewall.expiring import ExpiringStore
 from ripstop.kernel.firewall.nftables.encoding import MAX_ELEMENTS, encode
 from ripstop.kernel.firewall.nftables.session import Command, Session
 from ripstop.kernel.netlink import codec
-from ripstop.rules.form import Key, Set
 from ripstop.rules.render import nft_syntax
 from ripstop.rules.render import uapi as nf
 from ripstop.rules.render.nftables_sets import set_attributes
+from ripstop.rules.ruleset import expiring_set
 
 _BRIEFLY = 1.0
 
@@ -37,9 +37,12 @@ class NftablesExpiringStore(ExpiringStore):
         return members
 
     def create(self, names: Collection[str]) -> None:
-        attributes = encode(set_attributes(Set(Key.EXPIRING), self._family))
-        text = partial(nft_syntax.set_type, Set(Key.EXPIRING), self._family)
-        self._run([Command("add set", name, attributes, text) for name in names])
+        self._run([self._add_set(name) for name in names])
+
+    def _add_set(self, name: str) -> Command:
+        item = expiring_set(name)
+        text = partial(nft_syntax.set_type, item, self._family)
+        return Command("add set", name, encode(set_attributes(item, self._family)), text)
 
     def destroy(self, names: Collection[str]) -> None:
         self._run([Command("delete set", name) for name in names])
