@@ -216,6 +216,27 @@ def test_matrix_agrees_on_the_replies_of_untracked_traffic(seed):
     assert_matrix_agrees(cluster_of([*manifests, policy | {"spec": spec}]), seed)
 
 
+@pytest.mark.parametrize("interface", [None, "wg0"])
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_matrix_agrees_on_interfaces(seed, interface):
+    manifests, rng = whole_hosts(seed) + tunnels(), random.Random(seed)
+    for each in manifests:
+        if each["apiVersion"] == CALICO and each["kind"] in (
+            "NetworkPolicy",
+            "GlobalNetworkPolicy",
+        ):
+            each["apiVersion"] = "ripstop/v1"
+            for rule in each["spec"].get("ingress", []) + each["spec"].get("egress", []):
+                names = rng.sample(["eth0", "wg*", "cali*", "ripstop.vx", "lo"], 2)
+                rule |= rng.choice([{}, {"interfaces": names}, {"notInterfaces": names}])
+    cluster = cluster_of(manifests).on_interface(interface)
+    assert_matrix_agrees(cluster, seed)
+    result = matrix(cluster)
+    for flow in host_flows(cluster, seed, 300):
+        if not flow.via and is_pair(flow.source, flow.destination):
+            assert is_listed(result, flow) == verdict(cluster, flow).allowed, describe(flow)
+
+
 def test_an_unchanged_cluster_has_no_diff_in_any_order():
     manifests = random_cluster(1, host_endpoints=True)
     assert not diff(cluster_of(manifests), cluster_of(manifests[::-1]))

@@ -60,6 +60,7 @@ def test_a_writer_leaves_calico_only_when_it_must():
         ("action: Allow, rateLimit: {rate: 0/second}", "", "not a rate"),
         ("action: Allow, rateLimit: {rate: 6/30s}", "", "as in 12/minute"),
         ("action: Allow, rateLimit: {rate: 1/day, burst: 0}", "", "from 1 to 10000"),
+        ("action: Allow, rateLimit: {rate: 1/hour, burst: 25}", "", "at most 24"),
         ("action: Deny, rateLimit: {rate: 1/day}", "", "needs action: Allow"),
         ("action: Allow, rateLimit: {rate: 1/day}", "doNotTrack", "need tracking"),
         ("action: Reject", "doNotTrack", "use Deny"),

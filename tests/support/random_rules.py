@@ -1,5 +1,6 @@
 """A randomly edited desired state, and the plainest possible judge of packets under it."""
 
+from fnmatch import fnmatchcase
 from functools import cache
 from ipaddress import ip_address, ip_network
 
@@ -32,8 +33,9 @@ _address = cache(ip_address)
 
 
 class RandomState:
-    def __init__(self, random, settings=None, policies=30):
+    def __init__(self, random, settings=None, policies=30, extended=False):
         self.random = random
+        self.extended = extended
         self.desired = DesiredState(settings)
         self.sets, self.policies, self.profiles, self.workloads = {}, {}, {}, {}
         self._names = [f"policy{n}" for n in range(policies)]
@@ -156,7 +158,19 @@ class RandomState:
                 fields["dst_ip_port_set_ids"] = [pick(_PORT_SETS)]
             else:
                 fields["src_ip_set_ids"] = [pick(_SETS)]
-        return say.rule(pick(["allow"] * 4 + ["deny", "deny", "pass", "log"]), protocol, **fields)
+        action = pick(["allow"] * 4 + ["deny", "deny", "pass", "log"])
+        return self._finished(action, protocol, fields)
+
+    def _finished(self, action, protocol, fields):
+        chance, pick = self.random.random, self.random.choice
+        if self.extended:
+            for field in ("interfaces", "not_interfaces"):
+                if chance() < 0.3:
+                    fields[field] = self._some(["eth0", "eth*", "cali1", "cali2", "cal*"], 2)
+            if action == "allow" and chance() < 0.3:
+                fields["rate_limit"] = {"count": 10_000, "unit": "second", "burst": 10_000}
+            action = pick(["deny", "reject"]) if action == "deny" else action
+        return say.rule(action, protocol, **fields)
 
     def packet(self):
         """Its way in, itself, and its way out."""
@@ -181,9 +195,10 @@ class RandomState:
         return entry, packet, way_out
 
     def allows(self, entry, packet, way_out):
-        return self._passes(entry, "egress", packet) and self._passes(way_out, "ingress", packet)
+        leaves = self._passes(entry, "egress", packet, way_out)
+        return leaves and self._passes(way_out, "ingress", packet, entry)
 
-    def _passes(self, interface, direction, packet):
+    def _passes(self, interface, direction, packet, by):
         if interface == "eth0":
             return True
         workload = self.workloads.get(int(interface[4:]))
@@ -191,24 +206,26 @@ class RandomState:
             return False
         for tier in workload["tiers"]:
             policies = [self.policies[p.name] for p in getattr(tier, f"{direction}_policies")]
-            action = self._first(policies, direction, packet)
+            action = self._first(policies, direction, packet, by)
             if action in ("allow", "deny"):
                 return action == "allow"
             if policies and action is None and tier.default_action == "Deny":
                 return False
         for name in workload["profiles"]:
-            if (action := self._first([self.profiles[name]], direction, packet)) in (
+            if (action := self._first([self.profiles[name]], direction, packet, by)) in (
                 "allow",
                 "deny",
             ):
                 return action == "allow"
         return False
 
-    def _first(self, policies, direction, packet):
+    def _first(self, policies, direction, packet, by):
         for policy in policies:
             for rule in policy.inbound_rules if direction == "ingress" else policy.outbound_rules:
-                if rule.action != "log" and self._matches(rule, packet):
-                    return rule.action
+                is_listed = any(fnmatchcase(by, name) for name in rule.interfaces or ["*"])
+                crosses = is_listed and not any(fnmatchcase(by, n) for n in rule.not_interfaces)
+                if rule.action != "log" and crosses and self._matches(rule, packet):
+                    return "deny" if rule.action == "reject" else rule.action
         return None
 
     def _matches(self, rule, packet):

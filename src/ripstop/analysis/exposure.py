@@ -208,7 +208,9 @@ class _Host:
         return usual
 
     def _judge(self, flow: Flow) -> Decision:
-        checks = [each for each in verdict(self._cluster, flow).checks if self._is_here(each)]
+        interface = self._interfaces.get(flow.destination.addresses[0])
+        answer = verdict(self._cluster.on_interface(interface), flow)
+        checks = [each for each in answer.checks if self._is_here(each)]
         denying = [each for each in checks if each.action is Action.DENY]
         allowing = [
             each

@@ -6,6 +6,7 @@ from ipaddress import ip_address
 from itertools import count
 from typing import NamedTuple
 
+from ripstop.analysis.vocabulary import interface_cases
 from ripstop.flows.record import FlowEnd, FlowRecord
 from ripstop.policy import labels
 from ripstop.policy.base import Key
@@ -95,9 +96,15 @@ class Break(NamedTuple):
 def would_break(
     records: Iterable[FlowRecord], old: Cluster | None, new: Cluster
 ) -> Iterator[Break]:
-    """The flows that `new` denies, but for those that `old` denies too."""
-    before, after = old and Replay(old), Replay(new)
+    """The flows that `new` denies, but for those that `old` denies too.
+
+    A record names no interface, so with `old` any by which the flow would break counts.
+    """
+    cases = [None, *(interface_cases([old, new]) if old else ())]
+    replays = [(old and Replay(old.on_interface(i)), Replay(new.on_interface(i))) for i in cases]
     for record in records:
-        answer = verdict(new, after.flow(record))
-        if not answer and (not before or verdict(before.cluster, before.flow(record))):
-            yield Break(record, next(c for c in answer.checks if c.action is Action.DENY))
+        for before, after in replays:
+            answer = verdict(after.cluster, after.flow(record))
+            if not answer and (not before or verdict(before.cluster, before.flow(record))):
+                yield Break(record, next(c for c in answer.checks if c.action is Action.DENY))
+                break

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ripstop.analysis.traffic import Range, TrafficSpace
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.failsafes import Failsafe
+from ripstop.policy.interfaces import UNNAMED
 from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.network import ICMP_VERSIONS, Icmp, NamedPort, PortRange
 from ripstop.policy.policies import Action, Peer, Rule, RuleHolder
@@ -47,6 +48,12 @@ def domains_of(clusters: Sequence[Cluster]) -> set[str]:
 def interface_names(clusters: Iterable[Cluster]) -> list[str]:
     """As rules write them, so that some may be prefixes."""
     return sorted({n for rule in rules_of(clusters) for n in rule.interfaces + rule.not_interfaces})
+
+
+def interface_cases(clusters: Sequence[Cluster]) -> list[str]:
+    """One interface for each way in which the rules can treat one."""
+    names = interface_names(clusters)
+    return [*names, UNNAMED] if names else []
 
 
 def mirrored(rule: Rule) -> Rule:

@@ -141,7 +141,7 @@ class Walker:
 
     def _by_interface(self, rule: Rule, point: Checkpoint, near: int) -> list[tuple[int, int]]:
         """The traffic, and the peers, that cross an interface which the rule matches."""
-        if not rule.interfaces and not rule.not_interfaces:
+        if not rule.names_interfaces:
             return [(-1, -1)]
         key = point.entity.key, point.direction, near
         if key not in self._crossings:

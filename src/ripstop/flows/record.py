@@ -23,7 +23,12 @@ _OUTSIDE_POLICY = {
     "unpublished": "no policy selects it, so the outside reaches only its published ports",
     "to-host": "the agent runs with --workload-to-host drop",
 }
-_PREFIXES = {"staged": "staged: ", "audit": "audit mode: "}
+_PREFIXES = {
+    "staged": "staged: ",
+    "audit": "audit mode: ",
+    "rejected": "rejected by ",
+    "rate-limit": "over the rate of ",
+}
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,6 +68,8 @@ class Cluster:
     def on_interface(self, name: str | None) -> "Cluster":
         other = copy(self)
         other.interface = name
+        # Ends and entities are compared by identity, so the two must share them.
+        other.entities, other.directory = self.entities, self.directory
         return other
 
     @cached_property

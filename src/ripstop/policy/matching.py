@@ -61,7 +61,7 @@ def _header_misses(rule: Rule, flow: Flow) -> Iterator[Miss]:
 def _interface_misses(
     cluster: Cluster, rule: Rule, flow: Flow, point: Checkpoint
 ) -> Iterator[Miss]:
-    if not rule.interfaces and not rule.not_interfaces:
+    if not rule.names_interfaces:
         return
     name = crossed(cluster, point, flow.source, flow.destination, flow.version)
     if rule.interfaces and not is_among(name, rule.interfaces):

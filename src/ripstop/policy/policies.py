@@ -102,6 +102,10 @@ class Rule:
         return "Reject" if self.rejects else self.action.value
 
     @property
+    def names_interfaces(self) -> bool:
+        return bool(self.interfaces or self.not_interfaces)
+
+    @property
     def has_conditions(self) -> bool:
         return replace(self, rejects=False, rate_limit=None) != Rule(self.action)
 

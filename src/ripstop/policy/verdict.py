@@ -290,7 +290,7 @@ def _judge_ssh(cluster: Cluster, point: Checkpoint, flow: Flow, ssh: Failsafe) -
         if (point.stage, trace.action) == (Stage.UNTRACKED, Action.ALLOW):
             break
         if trace.action is not Action.PASS:
-            return replace(_decided(point, trace.policies[-1]), tiers=tiers)
+            return replace(_decided(point, trace.policies[-1], ssh), tiers=tiers)
     if point.stage is Stage.NORMAL:
         check = _walk_profiles(cluster, point, flow, ssh)
         # An Allow of a profile that is otherwise never asked would be a misleading reason.
@@ -336,7 +336,7 @@ def _walk_profiles(
         trace = _walk_rules(cluster, profile, point, flow, ssh)
         traces += (trace,)
         if trace.action in _VERBS:
-            return replace(_decided(point, trace), profiles=traces)
+            return replace(_decided(point, trace, ssh), profiles=traces)
     return Check(*point, Action.DENY, reason, endpoint.origin, profiles=traces)
 
 
@@ -354,10 +354,10 @@ def _walk_rules(
     return PolicyTrace(holder, tuple(traces), None)
 
 
-def _decided(point: Checkpoint, trace: PolicyTrace) -> Check:
+def _decided(point: Checkpoint, trace: PolicyTrace, ssh: Failsafe | None = None) -> Check:
     rule = trace.rules[-1].rule
     verb = "rejected" if rule.rejects else _VERBS[rule.action]
     reason = f"{verb} by rule {rule.number} of {trace.policy.key}"
-    if rule.rate_limit:
+    if rule.rate_limit and not ssh:
         reason += f", up to {rule.rate_limit}, for each source"
     return Check(*point, rule.action, reason, rule.origin)

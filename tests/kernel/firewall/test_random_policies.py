@@ -30,7 +30,7 @@ def check_rounds(wire, start, backend, state):
         for _ in range(state.random.choice([1, 3, 10])):
             state.edit()
     assert 0.1 < denied / (ROUNDS * PROBES) < 0.9
-    assert sum(drop_counts(backend).values()) >= denied
+    assert state.extended or sum(drop_counts(backend).values()) >= denied
 
     firewall.commit()
     firewall.settle()
@@ -42,6 +42,13 @@ def check_rounds(wire, start, backend, state):
 
 def test_ordered_chains(wire, start, backend):
     state = RandomState(random.Random(backend), DataplaneSettings(optimise=False), policies=8)
+    check_rounds(wire, start, backend, state)
+
+
+def test_interfaces_rates_and_rejects(wire, start, backend, monkeypatch):
+    monkeypatch.setattr(tiers, "MAX_UNCACHED", 0)
+    monkeypatch.setattr(tiers, "MIN_RULES", 1)
+    state = RandomState(random.Random(backend), policies=10, extended=True)
     check_rounds(wire, start, backend, state)
 
 

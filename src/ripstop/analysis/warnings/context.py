@@ -130,7 +130,11 @@ class CheckContext:
                     elif rule.action is Action.ALLOW and may_match(rule):
                         endpoints &= ~subjects
                         break
-                    elif rule.action is Action.DENY and must_match(rule):
+                    elif (
+                        rule.action is Action.DENY
+                        and not rule.names_interfaces
+                        and must_match(rule)
+                    ):
                         blamed.append((policy, subjects & ~passed))
                         endpoints &= ~subjects | passed
                         break

@@ -56,7 +56,7 @@ def _may_admit_ssh(rule: Rule) -> bool:
 
 def _must_match_ssh(rule: Rule) -> bool:
     any_address = matches_any_address(rule.source) and matches_any_address(rule.destination)
-    return any_address and admits_port(rule, TCP, _SSH_PORT)
+    return any_address and not rule.names_interfaces and admits_port(rule, TCP, _SSH_PORT)
 
 
 def _denies_ssh(culprit: Object) -> bool:

@@ -16,6 +16,7 @@ from ripstop.analysis.warnings.context import (
     matches_everything,
 )
 from ripstop.analysis.warnings.findings import Code, Finding
+from ripstop.policy.interfaces import is_among
 from ripstop.policy.network import Network
 from ripstop.policy.policies import Action, Direction, Peer, Policy, Rule, RuleHolder
 from ripstop.policy.selector import In, Or, Selector
@@ -72,6 +73,7 @@ def _covering(space: TrafficSpace, rule: Rule, earlier: list[tuple[Rule, int]]) 
         (other, traffic)
         for other, traffic in earlier
         if _includes(other.source, rule.source) and _includes(other.destination, rule.destination)
+        if _on_more_interfaces(other, rule)
     ]
     wanted = _traffic(space, rule, surely=False) if wider else 0
     if wanted & ~union(traffic for _, traffic in wider):
@@ -90,6 +92,14 @@ def _traffic(space: TrafficSpace, rule: Rule, *, surely: bool) -> int:
             cells &= port_cells(space, peer.ports, at_source=at_source)
         cells &= ~port_cells(space, peer.not_ports, at_source=at_source)
     return space.over((rule.ip_version,) if rule.ip_version else VERSIONS, cells)
+
+
+def _on_more_interfaces(wide: Rule, narrow: Rule) -> bool:
+    is_listed = bool(narrow.interfaces) and all(
+        is_among(name, wide.interfaces) for name in narrow.interfaces
+    )
+    is_excluded = all(is_among(name, narrow.not_interfaces) for name in wide.not_interfaces)
+    return (is_listed or not wide.interfaces) and is_excluded
 
 
 def _includes(wide: Peer, narrow: Peer) -> bool:
@@ -169,6 +179,6 @@ def _shadowed(stop: _CatchAll, policy: Policy, direction: Direction) -> Finding 
         Code.UNREACHABLE,
         f"the {direction} rules of {policy.key} can never be reached: {stop.policy.key} comes "
         f"first, selects the same endpoints, and its rule {stop.rule.number} ({stop.rule.origin}) "
-        f"says {stop.rule.action} to everything",
+        f"says {stop.rule.written_action} to everything",
         "change the `order` of one of them; the lower comes first",
     )

@@ -9,7 +9,7 @@ from ripstop.cli.inputs import (
     read_options,
     read_or_fetch,
 )
-from ripstop.cli.options.scope import ip_version_option
+from ripstop.cli.options.scope import interface_option, ip_version_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json
 from ripstop.cli.reports import explain as report
@@ -38,6 +38,7 @@ from ripstop.policy.verdict import verdict
     shell_complete=complete_end,
     help="Ask whether this host routes between two outside addresses.",
 )
+@interface_option
 @ip_version_option
 @read_options()
 @controller_options
@@ -49,6 +50,7 @@ def command(
     traffic: str,
     source_port: int | None,
     via: str,
+    interface: str | None,
     ip_version: int | None,
     how: ReadOptions,
     controller: ControllerTarget,
@@ -65,7 +67,7 @@ def command(
       ripstop explain -f manifests/ shop/web shop/db tcp/5432
     """
     manifests = read_or_fetch(paths, how, controller)
-    cluster = manifests.cluster()
+    cluster = manifests.cluster().on_interface(interface)
     try:
         flow = Questions(cluster, ip_version, via).typed(source, destination, traffic, source_port)
     except ValueError as error:

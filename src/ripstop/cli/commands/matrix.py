@@ -14,7 +14,7 @@ from ripstop.cli.inputs import (
     read_or_fetch,
 )
 from ripstop.cli.options.common import choice_option
-from ripstop.cli.options.scope import check_scope, scope_options
+from ripstop.cli.options.scope import check_scope, interface_option, scope_options
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import as_bad_input, json_option
 from ripstop.cli.progress import progress
@@ -33,6 +33,7 @@ from ripstop.manifests import ReadOptions
     choices=["table", "json", "tsv", "svg", "dot"],
     help_text="The form of the result; tsv is what `ripstop test` reads.",
 )
+@interface_option
 @scope_options
 @read_options()
 @controller_options
@@ -40,6 +41,7 @@ from ripstop.manifests import ReadOptions
 def command(
     paths: tuple[str, ...],
     form: str,
+    interface: str | None,
     scope: Scope,
     how: ReadOptions,
     controller: ControllerTarget,
@@ -55,7 +57,7 @@ def command(
       ripstop matrix -f manifests/ -o svg > matrix.svg
     """
     manifests = read_or_fetch(paths, how, controller)
-    cluster = populated_cluster(manifests, paths)
+    cluster = populated_cluster(manifests, paths).on_interface(interface)
     check_scope(scope, [cluster])
     with progress(f"judging every pair of {len(cluster.workloads)} workloads"):
         result = matrix(cluster, scope)

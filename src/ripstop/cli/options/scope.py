@@ -16,6 +16,12 @@ ip_version_option = click.option(
     "--ip-version", type=click.Choice([4, 6]), help="Consider only this family."
 )
 
+interface_option = click.option(
+    "--interface",
+    metavar="NAME",
+    help="For rules that match on it: the one by which packets enter and leave hosts.",
+)
+
 _PATTERN = "a name, a pattern such as 'shop/*', or 'outside'. May repeat."
 
 

@@ -1,11 +1,12 @@
 """A diff for a terminal, for programs, and for a pull request."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
 from ripstop.analysis.diff import Diff
+from ripstop.analysis.matrix import Matrix
 from ripstop.analysis.wording import count, some_of
 from ripstop.cli.reports import edges
 from ripstop.plumbing.text import printable
@@ -17,40 +18,55 @@ _MAX_MARKDOWN_CELL_CHARACTERS = 1_000
 
 
 def _summary(diff: Diff) -> str:
-    if not diff:
-        return NO_CHANGE
+    if not diff.has_edges:
+        return "Nothing changes by the usual interfaces." if diff.by_interface else NO_CHANGE
     opened, closed = diff.opened.pair_count(), diff.closed.pair_count()
     return f"Traffic opens for {count(opened, 'pair')} and closes for {count(closed, 'pair')}."
 
 
 def _comings_and_goings(diff: Diff) -> list[str]:
     changes = (("Added", diff.added), ("Removed", diff.removed))
-    return [f"{verb}: {some_of(names, 10)}" for verb, names in changes if names]
+    lines = [f"{verb}: {some_of(names, 10)}" for verb, names in changes if names]
+    lines += (f"Before: {text}" for text in diff.limits_removed)
+    return lines + [f"After: {text}" for text in diff.limits_added]
+
+
+def _sections(diff: Diff, where: str = "") -> Iterator[tuple[str, str, Matrix]]:
+    """Each with its title and colour."""
+    for title, colour, matrix in (("Opens", "yellow", diff.opened), ("Closes", "red", diff.closed)):
+        if matrix.edges:
+            yield title + where, colour, matrix
+    for name, other in diff.by_interface.items():
+        yield from _sections(other, f" on {name or 'an interface that no rule names'}")
 
 
 def as_text(diff: Diff) -> str:
     lines = []
-    for title, colour, matrix in (("Opens", "yellow", diff.opened), ("Closes", "red", diff.closed)):
-        if matrix.edges:
-            lines.append(click.style(title, fg=colour, bold=True))
-            lines += [*(f"  {line}" for line in edges.table(edges.word_rows(matrix))), ""]
+    for title, colour, matrix in _sections(diff):
+        lines.append(click.style(title, fg=colour, bold=True))
+        lines += [*(f"  {line}" for line in edges.table(edges.word_rows(matrix))), ""]
     return "\n".join([*lines, *map(printable, _comings_and_goings(diff)), _summary(diff)])
 
 
 def as_json(diff: Diff) -> dict[str, Any]:
+    extensions = {
+        "by_interface": {name: as_json(other) for name, other in diff.by_interface.items()},
+        "limits_added": diff.limits_added,
+        "limits_removed": diff.limits_removed,
+    }
     return {
         "opened": list(edges.as_json(diff.opened)),
         "closed": list(edges.as_json(diff.closed)),
         "added": diff.added,
         "removed": diff.removed,
+        **{name: value for name, value in extensions.items() if value},
     }
 
 
 def as_markdown(diff: Diff, notes: Sequence[str] = ()) -> str:
     parts = ["### Network policy", _summary(diff), *map(_plain, _comings_and_goings(diff))]
-    for title, matrix in (("Opens", diff.opened), ("Closes", diff.closed)):
-        if matrix.edges:
-            parts += [f"#### {title}", _markdown_table(edges.word_rows(matrix))]
+    for title, _, matrix in _sections(diff):
+        parts += [f"#### {_plain(title)}", _markdown_table(edges.word_rows(matrix))]
     return "\n\n".join(parts + [f"> **Note:** {_plain(note)}" for note in notes])
 
 

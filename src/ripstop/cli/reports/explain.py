@@ -1,6 +1,7 @@
 """One verdict, with every step that led to it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -152,7 +153,7 @@ def _policy_lines(trace: PolicyTrace) -> Iterator[str]:
         line = f", line {rule.origin.line}" if rule.origin.line else ""
         wants = "; ".join(map(_wanted, _telling(tried.misses)))
         result = f"wants {wants}" if wants else "MATCHES"
-        yield f"  {_rule_name(rule)}{line}, {rule.action}: {result}"
+        yield f"  {_rule_name(rule)}{line}, {rule.written_action}: {result}"
 
 
 def _wanted(miss: Miss) -> str:
@@ -247,7 +248,8 @@ def _located(holder: Key, rule: Rule) -> dict[str, Any]:
 
 
 def _rule(rule: Rule) -> dict[str, Any]:
-    return {"rule": rule.number, "action": rule.action, **rule.origin._asdict()}
+    limit = {"rate_limit": asdict(rule.rate_limit)} if rule.rate_limit else {}
+    return {"rule": rule.number, "action": rule.written_action, **limit, **rule.origin._asdict()}
 
 
 def _misses(misses: tuple[Miss, ...]) -> dict[str, Any]:

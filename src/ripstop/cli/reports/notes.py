@@ -6,6 +6,7 @@ import click
 
 from ripstop.analysis import caveats
 from ripstop.analysis.expectations import Row
+from ripstop.analysis.vocabulary import interface_names
 from ripstop.analysis.wording import count, some_of
 from ripstop.cli.reports import unjudged
 from ripstop.manifests import Manifests, missing_references
@@ -28,6 +29,11 @@ def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
         notes.append(f"no node yet for {names}, so the policy of their own hosts is not applied")
     if auditing := sorted(name for name, host in cluster.facts.items() if host.audits):
         notes.append(f"--audit lets through what policy denies on {some_of(auditing)}")
+    if cluster.interface is None and (interfaces := interface_names([cluster])):
+        notes.append(
+            f"rules name {some_of(interfaces)}. Where a host's usual interface is not known, it is "
+            "taken to be none of these; explain and matrix judge another with --interface"
+        )
     return notes
 
 

@@ -12,7 +12,7 @@ from ripstop.analysis.replay import Replay, with_staged_enforced
 from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.flows.workloads import WorkloadIndex, workload_end
 from ripstop.controller.nodes import Nodes
-from ripstop.flows.record import ALLOW, SKIPPED, WOULD_DENY, FlowEnd, FlowRecord
+from ripstop.flows.record import ALLOW, DENY, SKIPPED, WOULD_DENY, FlowEnd, FlowRecord
 from ripstop.policy.base import BUILT_IN, Key, Object, Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import WORKLOAD_KINDS, HostEndpoint, Tunnel
@@ -141,8 +141,10 @@ def _with_origin(record: FlowRecord, view: _View) -> FlowRecord:
         holder = view.cluster.objects.get(Key(kind, namespace, name))
         if not isinstance(holder, RuleHolder):
             return record
-        rules = (rule for rule in holder.rules(direction) if rule.number == record.rule)
-        origin = next((rule.origin for rule in rules), holder.origin)
+        rule = next((each for each in holder.rules(direction) if each.number == record.rule), None)
+        origin = (rule or holder).origin
+        if rule and record.verdict == DENY and (rule.rejects or rule.rate_limit):
+            record = replace(record, cause="rejected" if rule.rejects else "rate-limit")
         tier = holder.tier if isinstance(holder, Policy) else ""
         return replace(record, origin=_origin_text(origin), tier=tier)
     own = record.source if direction is Direction.EGRESS else record.destination
