@@ -46,7 +46,7 @@ def published(**fields):
 @pytest.mark.parametrize(
     ("bad", "reason"),
     [
-        (rule("reject"), "rule 2: the action 'reject'"),
+        (rule("bounce"), "rule 2: the action 'bounce'"),
         (rule(ip_version=5), "no IP version 5"),
         (rule(protocol="quic"), "no protocol 'quic'"),
         (rule(protocol=256, number=7), "rule 7: there is no protocol 256"),
@@ -146,7 +146,7 @@ def test_endpoint_marks_run_out_and_come_back(desired):
         lambda: DataplaneSettings(interface_prefixes=()),
         lambda: DataplaneSettings(interface_prefixes=("cali+",)),
         lambda: DataplaneSettings(mark_mask=0xF),
-        lambda: DataplaneSettings(workload_to_host="reject"),
+        lambda: DataplaneSettings(workload_to_host="bounce"),
         lambda: DataplaneSettings(vxlan_port=0),
         lambda: DataplaneSettings(flow_log_rate=0),
         lambda: Failsafe("icmp", 22),

@@ -188,7 +188,7 @@ def _rules(messages: Sequence[pb.Rule], direction: Direction) -> tuple[PolicyRul
 
 def _rule(message: pb.Rule, number: int) -> PolicyRule:
     if message.action.lower() not in _ACTIONS:
-        raise ValueError(f"the action {message.action!r} is not allow, deny, pass or log")
+        raise ValueError(f"the action {message.action!r} is not allow, deny, reject, pass or log")
     if message.ip_version not in (0, 4, 6):
         raise ValueError(f"there is no IP version {message.ip_version}")
     if message.HasField("http_match"):
