@@ -70,6 +70,27 @@ def test_the_first_workload_needs_no_pool(hosts):
     assert hosts.routes() == {"10.146.0.0/26": "a", "10.146.0.64/26": "b"}
 
 
+def test_a_tunnel_address_comes_from_a_pool_that_the_host_may_use(admin, hosts):
+    tunnelled = {"vxlanMode": "Always", "blockSize": 0}
+    admin.apply(
+        texts(
+            pool("a", "10.1.0.0/16", assignmentMode="Manual", **tunnelled),
+            pool("b", "10.2.0.0/16", nodeSelector="rack == '2'", **tunnelled),
+            pool("c", "10.3.0.0/16", **tunnelled),
+        )
+    )
+    hosts.proxy.announce(
+        pb.AnnounceRequest(node="a", ipv4_address="192.0.2.1", tunnel_versions=[4])
+    )
+    assert hosts.routes() == {"10.3.0.0/26": "a", "10.3.0.1/32": "a"}
+
+
+def test_a_load_balancers_pool_is_outside_the_cluster(admin, hosts):
+    admin.apply(texts(TINY, pool("front", "203.0.113.0/24", allowedUses=["LoadBalancer"])))
+    picture = Picture(hosts.feed.poll(PollRequest(node="a")).updates)
+    assert [each.id for each in picture.of_kind("pool")] == ["tiny"]
+
+
 def test_a_repeated_claim_keeps_its_addresses_in_both_families(admin, hosts):
     admin.apply(texts(TINY, pool("six", "fd00::/48")))
     assert hosts.claim("a", "web").addresses == ["10.0.0.1", "fd00::1"]
@@ -207,6 +228,7 @@ def test_prune_and_rollback_leave_hosts_endpoints_alone(admin, hosts):
     ("edit", "message"),
     [
         (pool("wide", "10.0.0.0/8"), "overlaps IPPool tiny"),
+        (pool("local", "169.254.0.0/24"), "link-local"),
         (pool("tiny", "10.9.0.0/24"), "still gives 10.0.0.1"),
         (workload("twin", "b", "10.0.0.1"), "held by WorkloadEndpoint default/web"),
     ],

@@ -84,6 +84,7 @@ def test_sources(source, namespaced, cluster_wide):
         ("protocol: TCP, source: {ports: [1:1023]}", ""),
         ("protocol: ICMP, icmp: {type: 8}", "icmp/8"),
         ("protocol: ICMP, notICMP: {type: 8}", "icmp/3"),
+        ("notICMP: {type: 8}", "icmp/3"),
         ("ipVersion: 6", ""),
     ],
 )

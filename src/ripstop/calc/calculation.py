@@ -42,7 +42,7 @@ class Calculation:
                 self._objects.pop(key, None)
             else:
                 self._objects[key] = new
-            self.broadcast.put(key, _pool_message(new) if isinstance(new, IPPool) else None)
+            self.broadcast.put(key, _pool_message(new))
         for key in self._entity_dependencies.readers_of(changes).union(changes):
             self._update_entity(key)
         self._policies.on_changes(changes)
@@ -68,6 +68,8 @@ class Calculation:
             self._stale_endpoints.add(key)
 
 
-def _pool_message(pool: IPPool) -> pb.ToDataplane:
+def _pool_message(pool: Object | None) -> pb.ToDataplane | None:
+    if not (isinstance(pool, IPPool) and pool.is_inside):
+        return None
     body = pb.Pool(cidr=str(pool.cidr), masquerade=pool.nat_outgoing, vxlan_mode=pool.tunnel_mode)
     return pb.ToDataplane(pool_update=pb.PoolUpdate(id=pool.key.name, pool=body))

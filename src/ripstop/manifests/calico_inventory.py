@@ -179,11 +179,12 @@ def pool(key: Key, document: Field) -> IPPool | None:
     if cidr is None:
         return None
     smallest, usual, largest = _BLOCK_SIZES[cidr.version]
+    is_unset = spec["blockSize"].scalar() == "0"
     uses = tuple(item.word(_POOL_USES, "") for item in spec["allowedUses"].items())
     result = IPPool(
         key,
         cidr,
-        spec["blockSize"].integer(smallest, largest) or usual,
+        usual if is_unset else spec["blockSize"].integer(smallest, largest) or usual,
         vxlan_mode=spec["vxlanMode"].word(_TUNNEL_MODES, "Never"),
         ipip_mode=spec["ipipMode"].word(_TUNNEL_MODES, "Never"),
         nat_outgoing=spec["natOutgoing"].boolean(),

@@ -75,7 +75,19 @@ def api_version(written_rules: Iterable[Mapping[str, object]]) -> str:
 
 def rules(spec: Field, direction: Direction, namespace: str) -> tuple[Rule, ...]:
     items = enumerate(spec[direction.value].items(), start=1)
-    return tuple(_rule(item, number, direction, namespace) for number, item in items)
+    read = (_rule(item, number, direction, namespace) for number, item in items)
+    return tuple(each for rule in read for each in _with_implied_protocol(rule))
+
+
+def _with_implied_protocol(rule: Rule) -> list[Rule]:
+    """`notICMP` with no protocol is about each family's ICMP."""
+    if rule.protocol or not rule.not_icmp:
+        return [rule]
+    return [
+        replace(rule, protocol=protocol, ip_version=version)
+        for protocol, version in ICMP_VERSIONS.items()
+        if rule.ip_version in (None, version)
+    ]
 
 
 def _rule(field: Field, number: int, direction: Direction, namespace: str) -> Rule:
@@ -218,7 +230,9 @@ def _check_protocol(rule: Rule, field: Field) -> None:
                 cure = "give the rule protocol: TCP, UDP or SCTP"
                 field[side][name].error("ports need a protocol that has them", cure)
     for name, icmp in (("icmp", rule.icmp), ("notICMP", rule.not_icmp)):
-        if icmp and rule.protocol not in ICMP_VERSIONS:
+        has_ports = any(peer.ports or peer.not_ports for peer in (rule.source, rule.destination))
+        is_implied = name == "notICMP" and not rule.protocol and not has_ports
+        if icmp and rule.protocol not in ICMP_VERSIONS and not is_implied:
             field[name].error("needs an ICMP protocol", "give the rule protocol: ICMP or ICMPv6")
 
 

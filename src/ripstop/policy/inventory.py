@@ -172,6 +172,11 @@ class IPPool(Object):
     allowed_uses: tuple[str, ...] = ("Workload", "Tunnel")
 
     @property
+    def is_inside(self) -> bool:
+        """A load balancer's address is outside the cluster, so outgoing NAT applies towards it."""
+        return set(self.allowed_uses) != {"LoadBalancer"}
+
+    @property
     def tunnel_mode(self) -> str:
         """There is no IP-in-IP here; VXLAN in the same mode gives the same reach."""
         return self.ipip_mode if self.vxlan_mode == "Never" else self.vxlan_mode

@@ -17,7 +17,7 @@ _SUBNET_LENGTHS = {4: 24, 6: 64}
 class Routing:
     def __init__(self, objects: Mapping[Key, Object], directory: Directory) -> None:
         self._directory = directory
-        self.pools = [item for item in objects.values() if isinstance(item, IPPool)]
+        self.pools = [o for o in objects.values() if isinstance(o, IPPool) and o.is_inside]
         self._tunnels = {o.key.name: o.addresses for o in objects.values() if isinstance(o, Tunnel)}
         self._host_addresses: dict[str, tuple[Address, ...]] = {}
         for host in directory.hosts.values():

@@ -124,6 +124,12 @@ def test_the_essentials_of_an_object_say_as_much_as_all_of_it():
         | {"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]}},
         manifest("EndpointSlice", "web-1", "default", labels={"kubernetes.io/service-name": "web"})
         | {"addressType": "IPv4", "endpoints": [{"addresses": ["10.0.0.1"]}], "ports": ports},
+        manifest(
+            "HostEndpoint",
+            "a",
+            spec={"node": "a", "interfaceName": "*"},
+            annotations={"ripstop/loopback": "open"},
+        ),
     ]
     for body in bodies:
         resource = next(r for r in RESOURCES if r.kind == body["kind"])

@@ -52,12 +52,14 @@ class Allocator:
     def tunnel_address(
         self, txn: Transaction, node: str, version: int, held: Iterable[Address]
     ) -> Address | None:
-        """Keeps the current address while its pool is enabled. None if no pool serves tunnels."""
+        """Keeps the current address while its pool would give it. None if no pool would."""
+        on_node = self._node_labels(node)
         pools = [
             pool
             for _, pool in sorted(self._ipam.pools.items())
             if pool.cidr.version == version and not pool.disabled and "Tunnel" in pool.allowed_uses
             if (pool.vxlan_mode, pool.ipip_mode) != ("Never", "Never")
+            if pool.automatic and pool.node_selector.matches(on_node)
         ]
         for address in held:
             if any(address in pool.cidr for pool in pools):
@@ -96,7 +98,7 @@ class Allocator:
                     f"{unknown[0]!r} is no enabled IPPool; `ripstop get ippools` lists them"
                 )
             return [known[name] for name in workload.pools]
-        on_node = self._labels(Key("Node", "", node), Key("HostEndpoint", "", node))
+        on_node = self._node_labels(node)
         in_namespace = {
             **self._labels(Key("Namespace", "", workload.namespace)),
             labels.NAMESPACE_NAME: workload.namespace,
@@ -108,6 +110,9 @@ class Allocator:
             and pool.node_selector.matches(on_node)
             and pool.namespace_selector.matches(in_namespace)
         ]
+
+    def _node_labels(self, node: str) -> Mapping[str, str]:
+        return self._labels(Key("Node", "", node), Key("HostEndpoint", "", node))
 
     def _labels(self, *keys: Key) -> Mapping[str, str]:
         for item in map(self._catalog.objects.get, keys):

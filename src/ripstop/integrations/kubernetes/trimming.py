@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ripstop.integrations.kubernetes.resources import Json, Resource
 from ripstop.manifests import calico_metadata, pod_annotations
+from ripstop.manifests.calico_inventory import LOOPBACK
 from ripstop.manifests.hosts import UNPROTECT
 
 
@@ -19,7 +20,7 @@ def trim(resource: Resource, item: Json) -> Json:
         metadata |= _filled(annotations=_only(annotations, *pod_annotations.ADDRESSING))
     elif "namespace" not in metadata and resource.kind not in _PARTS:
         # Whoever may write only in one namespace, or only a Node, has no say over hosts.
-        metadata |= _filled(annotations=_only(annotations, UNPROTECT))
+        metadata |= _filled(annotations=_only(annotations, UNPROTECT, LOOPBACK))
     if resource.api_version == calico_metadata.STORED_VERSION:
         # If it is still there it is damaged, and reading the object will say so.
         damaged = _only(annotations, calico_metadata.ANNOTATION)
