@@ -14,6 +14,7 @@ EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["option
 COMMAND = "from ripstop.cli.main import cli; cli({!r}.split())"
 NEEDED_BY = {
     "etcd": COMMAND.format("backup saved --offline --data . --etcd http://127.0.0.1:1"),
+    "hdfs": "from ripstop.hadoop.hdfs.contents import *; open_hdfs(None, None, '', '').__enter__()",
     "kerberos": "from ripstop.rpc.security import KerberosService; KerberosService('nn/a', 'k')",
     "kubernetes": COMMAND.format("snapshot saved --kubeconfig none"),
     "proto": COMMAND.format("rpc call 127.0.0.1:1 a.B c --proto empty.proto"),
@@ -23,7 +24,7 @@ NEEDED_BY = {
 
 def modules_of(extra):
     names = (re.match(r"[\w-]+", requirement)[0] for requirement in EXTRAS[extra])
-    return [{"grpcio-tools": "grpc_tools"}.get(name, name) for name in names]
+    return [{"grpcio-tools": "grpc_tools"}.get(name, name.replace("-", "_")) for name in names]
 
 
 def run(program, folder, without=()):
@@ -38,7 +39,7 @@ def test_a_missing_extra_is_named_with_its_command(extra, tmp_path):
     (tmp_path / "empty.proto").touch()
     done = run(NEEDED_BY[extra], tmp_path, without=modules_of(extra)[-1:])
     assert f'pip install ".[{extra}]"' in done.stderr.splitlines()[-1]
-    assert done.returncode == (1 if extra == "kerberos" else 2)
+    assert done.returncode == (1 if extra in ("hdfs", "kerberos") else 2)
     assert f"| `{extra}` |" in (ROOT / "docs/operations.md").read_text()
 
 

@@ -1,23 +1,34 @@
 import java.util.LinkedHashSet;
+import java.util.List;
 import java.util.Set;
-import org.apache.hadoop.thirdparty.protobuf.DescriptorProtos.FileDescriptorSet;
-import org.apache.hadoop.thirdparty.protobuf.Descriptors.FileDescriptor;
 
-/** Writes the protobuf descriptors of the named generated classes, with their imports. */
+/**
+ * Writes the protobuf descriptors of the named generated classes, with their imports. It goes by
+ * reflection, since Hadoop 3 has moved protobuf to a package of its own.
+ */
 public class DumpDescriptors {
   public static void main(String[] classNames) throws Exception {
-    Set<FileDescriptor> files = new LinkedHashSet<>();
+    Set<Object> files = new LinkedHashSet<>();
     for (String name : classNames) {
-      collect((FileDescriptor) Class.forName(name).getMethod("getDescriptor").invoke(null), files);
+      collect(Class.forName(name).getMethod("getDescriptor").invoke(null), files);
     }
-    FileDescriptorSet.Builder set = FileDescriptorSet.newBuilder();
-    files.forEach(file -> set.addFile(file.toProto()));
-    set.build().writeTo(System.out);
+    for (Object file : files) {
+      Object proto = get(file, "toProto");
+      System.out.write(0x0a); // field 1 of a FileDescriptorSet
+      proto.getClass().getMethod("writeDelimitedTo", java.io.OutputStream.class)
+          .invoke(proto, System.out);
+    }
     System.out.flush();
   }
 
-  private static void collect(FileDescriptor file, Set<FileDescriptor> files) {
-    file.getDependencies().forEach(dependency -> collect(dependency, files));
+  private static void collect(Object file, Set<Object> files) throws Exception {
+    for (Object dependency : (List<?>) get(file, "getDependencies")) {
+      collect(dependency, files);
+    }
     files.add(file);
+  }
+
+  private static Object get(Object target, String getter) throws Exception {
+    return target.getClass().getMethod(getter).invoke(target);
   }
 }

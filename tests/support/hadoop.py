@@ -1,6 +1,7 @@
 """Real Hadoop daemons on loopback, each a small JVM that dies with the tests."""
 
 import functools
+import os
 import random
 import shutil
 import signal
@@ -16,6 +17,11 @@ from tests.support.peers import CACHE, missing, program
 RESOURCE_MANAGER = "org.apache.hadoop.yarn.server.resourcemanager.ResourceManager"
 NODE_MANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 NAME_NODE = "org.apache.hadoop.hdfs.server.namenode.NameNode"
+DATA_NODE = "org.apache.hadoop.hdfs.server.datanode.DataNode"
+
+# Another release than the usual one, for the daemons and the descriptors.
+RELEASE = os.environ.get("RIPSTOP_HADOOP", "")
+HADOOP_2 = RELEASE.startswith("2.")
 
 JVM_FLAGS = [
     "-Xmx256m",
@@ -38,11 +44,17 @@ _ports_given = set()
 
 
 @functools.cache
-def classpath():
-    listing = CACHE / "hadoop" / "classpath"
+def classpath(release=""):
+    listing = CACHE / (f"hadoop-{release}" if release else "hadoop") / "classpath"
     if not listing.exists():
-        missing("Hadoop; ./dev setup --all installs it")
+        missing(f"Hadoop {release}; ./dev setup --all installs it")
     return listing.read_text()
+
+
+def java(release):
+    if release.startswith("2."):
+        return [CACHE / "java-8/bin/java", *(flag for flag in JVM_FLAGS if "--add" not in flag)]
+    return [program("java"), *JVM_FLAGS]
 
 
 def free_address():
@@ -113,7 +125,8 @@ class Daemon:
 class Cluster:
     """A configuration directory, and the daemons started from it in the caller's network."""
 
-    def __init__(self, directory, settings, kdc=None):
+    def __init__(self, directory, settings, kdc=None, release=RELEASE):
+        self._release = release
         self.directory = Path(directory)
         self.conf_dir = self.directory / "conf"
         self.conf_dir.mkdir(parents=True)
@@ -122,10 +135,12 @@ class Cluster:
         # The machine's own name need not resolve inside a test's network namespace.
         hosts = self.directory / "hosts"
         hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
-        self._flags = [*JVM_FLAGS, f"-Djdk.net.hosts.file={hosts}"]
+        self._flags = [f"-Djdk.net.hosts.file={hosts}"]
         if kdc:
             self._flags.append(f"-Djava.security.krb5.conf={kdc.config}")
         self._environment = {"PATH": "/usr/bin:/bin", "LC_ALL": "C.UTF-8"}
+        # As on a real cluster, a NodeManager passes this on to its containers.
+        self._environment["HADOOP_CONF_DIR"] = str(self.conf_dir)
         self.daemons = {}
 
     def __enter__(self):
@@ -141,18 +156,18 @@ class Cluster:
         `runner` goes before the command, and `jars` takes the place of Hadoop's class path.
         """
         home = self.directory / name
-        # The NameNode insists on its web pages, which are not in the jars.
-        for pages in "hdfs", "static":
+        # HDFS insists on its web pages, which are not in the jars.
+        for pages in "hdfs", "datanode", "static":
             (home / "webapps" / pages).mkdir(parents=True)
         self._write_site_files(home, self.settings | (settings or {}))
         command = [
             *runner,
-            program("java"),
+            *java(self._release),
             *self._flags,
             f"-Djava.io.tmpdir={home}",
             f"-Dhadoop.log.dir={home}",
             "-cp",
-            f"{home}:{jars or classpath()}",
+            f"{home}:{jars or classpath(self._release)}",
             main_class,
             *arguments,
         ]
@@ -197,6 +212,10 @@ class Cluster:
         for name in others:
             shutil.copytree(self.directory / f"{first}-data", self.directory / f"{name}-data")
         return [self.start(name, NAME_NODE, settings=own[name]) for name in names]
+
+    def start_data_node(self):
+        own = {f"dfs.datanode.{port}address": free_address() for port in ("", "ipc.", "http.")}
+        return self.start("dn", DATA_NODE, settings=own | {"dfs.datanode.hostname": "localhost"})
 
     @staticmethod
     def _write_site_files(directory, settings):
@@ -259,13 +278,20 @@ def hdfs_settings(directory, *nn_ids):
 def kerberos_settings(kdc, protection="privacy"):
     from tests.support.kdc import REALM
 
-    keytab = kdc.keytab("rm/localhost", "nn/localhost", "HTTP/localhost")
+    keytab = kdc.keytab(*(f"{name}/localhost" for name in ("rm", "nm", "nn", "dn", "HTTP")))
     return {
         "hadoop.security.authentication": "kerberos",
         "hadoop.rpc.protection": protection,
-        "hadoop.security.auth_to_local": "RULE:[2:$1](rm|nn)s/.*/hadoop/\nDEFAULT",
+        "hadoop.security.auth_to_local": "RULE:[2:$1](rm|nm|nn|dn)s/.*/hadoop/\nDEFAULT",
         "yarn.resourcemanager.principal": f"rm/_HOST@{REALM}",
         "yarn.resourcemanager.keytab": keytab,
+        "yarn.nodemanager.principal": f"nm/_HOST@{REALM}",
+        "yarn.nodemanager.keytab": keytab,
+        "dfs.datanode.kerberos.principal": f"dn/_HOST@{REALM}",
+        "dfs.datanode.keytab.file": keytab,
+        "dfs.data.transfer.protection": protection,
+        "ignore.secure.ports.for.testing": "true",
+        "dfs.web.authentication.kerberos.keytab": keytab,
         "dfs.namenode.kerberos.principal": f"nn/_HOST@{REALM}",
         "dfs.namenode.keytab.file": keytab,
         "dfs.web.authentication.kerberos.principal": f"HTTP/_HOST@{REALM}",

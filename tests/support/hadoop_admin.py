@@ -10,12 +10,14 @@ from ripstop import rpc
 from ripstop.hadoop import ApplicationId
 from ripstop.hadoop.dynamic.json_method import find_method
 from ripstop.hadoop.dynamic.proto_files import load_services
-from tests.support.hadoop import JVM_FLAGS, TIMEOUT, classpath
+from tests.support.hadoop import JVM_FLAGS, RELEASE, TIMEOUT, classpath
 from tests.support.peers import program
 
 HA_PROTOCOL = "org.apache.hadoop.ha.HAServiceProtocol"
 GENERATED_CLASSES = {
     "yarn": "org.apache.hadoop.yarn.proto.ApplicationClientProtocol",
+    "scheduler": "org.apache.hadoop.yarn.proto.ApplicationMasterProtocol",
+    "containers": "org.apache.hadoop.yarn.proto.ContainerManagementProtocol",
     "tracker": "org.apache.hadoop.yarn.proto.ResourceTracker",
     "hdfs": "org.apache.hadoop.hdfs.protocol.proto.ClientNamenodeProtocolProtos",
     HA_PROTOCOL: "org.apache.hadoop.ha.proto.HAServiceProtocolProtos",
@@ -25,7 +27,7 @@ GENERATED_CLASSES = {
 @functools.cache
 def descriptor_set():
     source = Path(__file__).with_name("DumpDescriptors.java")
-    command = [program("java"), *JVM_FLAGS, "-cp", classpath(), source]
+    command = [program("java"), *JVM_FLAGS, "-cp", classpath(RELEASE), source]
     return subprocess.check_output([*command, *GENERATED_CLASSES.values()], timeout=TIMEOUT)
 
 

@@ -5,8 +5,9 @@ import os
 import subprocess
 from contextlib import contextmanager
 
+from tests.support.hadoop import HADOOP_2, RELEASE, classpath
 from tests.support.kdc import REALM
-from tests.support.peers import CACHE, ROOT, missing, program
+from tests.support.peers import ROOT, program
 
 SOURCES = ROOT / "tests" / "rpc" / "interop" / "java" / "peer"
 SERVER_PRINCIPAL = f"peer/localhost@{REALM}"
@@ -43,10 +44,9 @@ class JavaPeer:
 
 @contextmanager
 def java_peer(directory, kdc):
-    listing = CACHE / "hadoop" / "classpath"
-    if not listing.exists():
-        missing("Hadoop's jars; ./dev setup --all installs them")
-    environment = os.environ | {"CLASSPATH": f"{directory}:{listing.read_text().strip()}"}
+    # The peer uses ProtobufRpcEngine2, which Hadoop 2 lacks.
+    jars = classpath("" if HADOOP_2 else RELEASE)
+    environment = os.environ | {"CLASSPATH": f"{directory}:{jars}"}
     build = [program("javac"), "-proc:none", "-d", directory, *SOURCES.glob("*.java")]
     subprocess.run(build, env=environment, check=True)
     command = [

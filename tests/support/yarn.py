@@ -55,7 +55,9 @@ class Yarn(ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="yarn-")))
         self.folder.chmod(0o755)
         self.jars = f"{self.folder}/lib/*"
-        self.cluster = self.enter_context(hadoop.Cluster(self.folder / "hadoop", self._settings()))
+        # The executors are written for the usual release, whatever RIPSTOP_HADOOP says.
+        cluster = hadoop.Cluster(self.folder / "hadoop", self._settings(), release="")
+        self.cluster = self.enter_context(cluster)
         self.client = self.enter_context(YarnClient(address))
         self.node_manager = None
 

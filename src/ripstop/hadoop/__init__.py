@@ -1,4 +1,4 @@
-"""Hadoop's own protocols: YARN's node membership, and small YARN and HDFS clients."""
+"""Hadoop's own protocols: YARN's applications and node membership, and a small HDFS client."""
 
 from ripstop.hadoop.conf.configuration import Configuration
 from ripstop.hadoop.conf.services import ConfiguredService
@@ -7,7 +7,10 @@ from ripstop.hadoop.errors import (
     AttemptNotFoundError,
     ConfigurationError,
     ContainerNotFoundError,
+    HdfsError,
     HealthCheckFailedError,
+    InvalidResourceError,
+    LogsUnavailableError,
     ServiceFailedError,
     YarnError,
 )
@@ -19,6 +22,14 @@ from ripstop.hadoop.ha.client import (
     HAServiceStatus,
 )
 from ripstop.hadoop.hdfs.client import AsyncHdfsClient, FileStatus, FileType, HdfsClient
+from ripstop.hadoop.master.application_master import ApplicationMaster
+from ripstop.hadoop.master.events import (
+    Container,
+    ContainerAllocated,
+    ContainerCompleted,
+    ContainerRequest,
+    PreemptionNotice,
+)
 from ripstop.hadoop.proxy import get_proxy
 from ripstop.hadoop.tracker.records import (
     ContainerStatus,
@@ -34,6 +45,7 @@ from ripstop.hadoop.tracker.records import (
 from ripstop.hadoop.tracker.rm_proxy import RMProxy
 from ripstop.hadoop.tracker.service import NodeListener, ResourceTrackerService, TrackedNode
 from ripstop.hadoop.tracker.updater import NodeStatusUpdater
+from ripstop.hadoop.yarn.applications import ApplicationFailedError, ApplicationKilledError
 from ripstop.hadoop.yarn.client import AsyncYarnClient, YarnClient
 from ripstop.hadoop.yarn.records import (
     ApplicationId,
@@ -50,12 +62,19 @@ from ripstop.hadoop.yarn.reports import (
     AttemptState,
     ContainerReport,
     FinalStatus,
+    LogAggregationStatus,
     NodeReport,
     NodeState,
+    QueueReport,
+    QueueState,
+    ResourceUsage,
 )
 
 __all__ = [
+    "ApplicationFailedError",
     "ApplicationId",
+    "ApplicationKilledError",
+    "ApplicationMaster",
     "ApplicationNotFoundError",
     "ApplicationReport",
     "ApplicationState",
@@ -69,9 +88,13 @@ __all__ = [
     "Configuration",
     "ConfigurationError",
     "ConfiguredService",
+    "Container",
+    "ContainerAllocated",
+    "ContainerCompleted",
     "ContainerId",
     "ContainerNotFoundError",
     "ContainerReport",
+    "ContainerRequest",
     "ContainerState",
     "ContainerStatus",
     "FileStatus",
@@ -82,7 +105,11 @@ __all__ = [
     "HAServiceState",
     "HAServiceStatus",
     "HdfsClient",
+    "HdfsError",
     "HealthCheckFailedError",
+    "InvalidResourceError",
+    "LogAggregationStatus",
+    "LogsUnavailableError",
     "MasterKey",
     "NodeAction",
     "NodeHealth",
@@ -93,12 +120,16 @@ __all__ = [
     "NodeReport",
     "NodeState",
     "NodeStatusUpdater",
+    "PreemptionNotice",
+    "QueueReport",
+    "QueueState",
     "RMProxy",
     "RegisterNodeManagerRequest",
     "RegisterNodeManagerResponse",
     "Resource",
     "ResourceTracker",
     "ResourceTrackerService",
+    "ResourceUsage",
     "ServiceFailedError",
     "TrackedNode",
     "YarnClient",

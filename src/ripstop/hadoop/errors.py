@@ -9,6 +9,14 @@ class ConfigurationError(ValueError):
     """A configuration file cannot be read, or lacks what the client needs."""
 
 
+class HdfsError(OSError):
+    """The contents of a file in HDFS could not be read or written."""
+
+
+class LogsUnavailableError(OSError):
+    """The logs are gone, not there yet, or cannot be reached or read."""
+
+
 class HealthCheckFailedError(
     rpc.RemoteError, java_class="org.apache.hadoop.ha.HealthCheckFailedException"
 ):
@@ -33,3 +41,29 @@ class AttemptNotFoundError(YarnError, java_class=f"{_YARN}.ApplicationAttemptNot
 
 class ContainerNotFoundError(YarnError, java_class=f"{_YARN}.ContainerNotFoundException"):
     """The attempt has no such live container."""
+
+
+class InvalidResourceError(YarnError, java_class=f"{_YARN}.InvalidResourceRequestException"):
+    """The cluster or the queue allows no container of that size."""
+
+
+class InvalidLabelError(
+    InvalidResourceError, java_class=f"{_YARN}.InvalidLabelResourceRequestException"
+):
+    """The node label is unknown, or closed to the queue."""
+
+
+class InvalidContainerError(YarnError, java_class=f"{_YARN}.InvalidContainerException"):
+    """The container was granted by an earlier ResourceManager."""
+
+
+class MasterNotRegisteredError(
+    YarnError, java_class=f"{_YARN}.ApplicationMasterNotRegisteredException"
+):
+    """The ResourceManager has restarted since the master registered."""
+
+
+class InvalidMasterRequestError(
+    YarnError, java_class=f"{_YARN}.InvalidApplicationMasterRequestException"
+):
+    """The attempt has a registered master already, or the master's calls are out of order."""

@@ -1,4 +1,4 @@
-"""Reading the plain fields that all of Hadoop's messages have."""
+"""Reading and writing the plain fields that all of Hadoop's messages have."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +9,11 @@ _MAX_MILLISECONDS = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // timedelta(mil
 def read_text(value: str | bytes) -> str:
     """protobuf hands over a string field as bytes when the peer's UTF-8 is bad."""
     return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def write_text(text: str) -> str:
+    """A report may quote a file name that is not UTF-8, which protobuf would refuse."""
+    return text.encode(errors="replace").decode()
 
 
 def read_time(milliseconds: int) -> datetime | None:

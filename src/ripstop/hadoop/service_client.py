@@ -57,6 +57,7 @@ class ServiceClient(Generic[ProtocolT]):
         retry = retry_policy(len(servers), wait_for_restart=self._waits_for_restart)
         options.setdefault("retry", retry)
         self._conf = Configuration()
+        self._login: KerberosLogin | None = None
         self._location = Location(tuple(servers))
         self._proxy = rpc.get_proxy(self._protocol, servers, **options)
 
@@ -77,7 +78,7 @@ class ServiceClient(Generic[ProtocolT]):
         conf = conf or Configuration.load()
         location = configure(conf, cls._service, address, login, options)
         client = cls(location.addresses, **options)
-        client._conf, client._location = conf, location
+        client._conf, client._location, client._login = conf, location, login
         return client
 
     @property

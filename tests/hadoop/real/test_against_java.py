@@ -9,9 +9,13 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from ripstop.hadoop import HAServiceProtocol
 from ripstop.hadoop.hdfs.client import ClientProtocolPB
+from ripstop.hadoop.master.protocols import (
+    ApplicationMasterProtocolPB,
+    ContainerManagementProtocolPB,
+)
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
-from ripstop.hadoop.yarn.client import ApplicationClientProtocolPB
-from tests.support.hadoop import JVM_FLAGS, classpath
+from ripstop.hadoop.yarn.protocol import ApplicationClientProtocolPB
+from tests.support.hadoop import HADOOP_2, JVM_FLAGS, RELEASE, classpath
 from tests.support.hadoop_admin import HA_PROTOCOL, java_services
 from tests.support.hadoop_conf import ENVIRONMENT, EXPECTED, write_awkward_files
 from tests.support.peers import program
@@ -21,6 +25,8 @@ pytestmark = pytest.mark.heavy
 PROTOCOLS = {
     HA_PROTOCOL: HAServiceProtocol,
     "hdfs": ClientProtocolPB,
+    "scheduler": ApplicationMasterProtocolPB,
+    "containers": ContainerManagementProtocolPB,
     "tracker": ResourceTrackerPB,
     "yarn": ApplicationClientProtocolPB,
 }
@@ -36,9 +42,11 @@ def assert_part_of(ours, theirs):
     required = {field.number for field in theirs.fields if field.is_required}
     assert required <= {*ours.fields_by_number}, ours.full_name
     for field in ours.fields:
+        if HADOOP_2 and field.number not in theirs.fields_by_number:
+            continue
         original = theirs.fields_by_number[field.number]
         assert shape(field) == shape(original), field.full_name
-        if field.message_type:
+        if field.message_type and field.message_type is not ours:
             assert_part_of(field.message_type, original.message_type)
         if field.enum_type:
             for value in original.enum_type.values:
@@ -57,10 +65,14 @@ def test_every_field_has_hadoops_number_and_type(alias):
 def test_hadoop_reads_the_awkward_site_files_as_we_do(tmp_path):
     write_awkward_files(tmp_path)
     source = Path(__file__).with_name("PrintSettings.java")
+    jars = f"{tmp_path}:{classpath(RELEASE)}"
+    # Hadoop 2 knows no ${env.NAME}, and fails on a value that refers to itself.
+    newer = ("env.", "itself") if HADOOP_2 else ()
+    expected = {key: value for key, value in EXPECTED.items() if not key.startswith(newer)}
     output = subprocess.check_output(
-        [program("java"), *JVM_FLAGS, "-cp", f"{tmp_path}:{classpath()}", source, *EXPECTED],
+        [program("java"), *JVM_FLAGS, "-cp", jars, source, *expected],
         env=os.environ | ENVIRONMENT,
         text=True,
     )
     values = [None if line == "null" else line for line in output.splitlines()]
-    assert dict(zip(EXPECTED, values, strict=True)) == EXPECTED
+    assert dict(zip(expected, values, strict=True)) == expected

@@ -19,7 +19,7 @@ from ripstop.hadoop import (
     RMProxy,
     YarnClient,
 )
-from tests.support.hadoop import Cluster, wait_until, yarn_settings
+from tests.support.hadoop import RELEASE, Cluster, wait_until, yarn_settings
 from tests.support.hadoop_tracker import kinds, running_node, serving, until
 
 pytestmark = pytest.mark.heavy
@@ -123,7 +123,7 @@ async def test_a_real_node_manager_heartbeats_resyncs_and_obeys_shutdown(tmp_pat
             [node] = service.nodes.values()
             assert service.heard.count("registered") == 1
             assert (node.node_id.host, node.resource) == ("localhost", Resource(4096, 4))
-            assert (node.version, node.health.healthy) == ("3.4.1", True)
+            assert (node.version, node.health.healthy) == (RELEASE or "3.4.1", True)
 
         async with serving(address, admit=lambda node, caller: refusal[0]) as restarted:
             await until(lambda: "heartbeat" in restarted.heard)

@@ -14,13 +14,14 @@ import pytest
 from ripstop import hadoop, rpc
 from ripstop.hadoop import Configuration, HdfsClient, YarnClient
 from ripstop.rpc.security import Token
-from tests.support.hadoop import Cluster, hdfs_settings, wait_until, yarn_settings
+from tests.support.hadoop import HADOOP_2, Cluster, hdfs_settings, wait_until, yarn_settings
 from tests.support.hadoop_admin import Admin, descriptor_set
 from tests.support.peers import ROOT
 
 pytestmark = pytest.mark.heavy
 
 GUIDE = (ROOT / "docs" / "hadoop.md").read_text()
+QUEUE = "default" if HADOOP_2 else "root.default"
 NAMES = ["a", "b b", "c", "d", "e", "f", "größe-😀"]
 
 
@@ -85,7 +86,7 @@ def recent(moment):
 def test_an_application_and_its_container(yarn, application):
     report = yarn.application(str(application))
     assert (report.name, report.user, report.type) == ("nightly", "alice", "SHELL")
-    assert (report.queue, report.tags) == ("root.default", {"etl"})
+    assert (report.queue, report.tags) == (QUEUE, {"etl"})
     assert report.state is hadoop.ApplicationState.ACCEPTED
     assert report.final_status is hadoop.FinalStatus.UNDEFINED
     assert recent(report.started)
@@ -118,7 +119,7 @@ def test_filters(cluster, yarn, application):
         return sorted(report.application_id for report in yarn.applications(**filters))
 
     assert found() == found(users=["alice", "bob"]) == [application, failed]
-    assert found(queues="root.default") == [application, failed]
+    assert found(queues=QUEUE) == [application, failed]
     assert found(users="bob") == found(states=[hadoop.ApplicationState.FAILED]) == [failed]
     assert found(tags="etl") == found(types="SHELL") == [application]
     assert found(users="bob", tags="etl") == found(queues="other") == []
@@ -234,6 +235,18 @@ def test_the_guides_examples(example, shell, hdfs, application, tmp_path):
     (tmp_path / "metrics.proto").write_text(proto)
     result = shell(*{"python": [sys.executable, "-c"], "sh": ["bash", "-ec"]}[language], code)
     assert result.returncode == 0, result.stderr
-    promised = re.findall(r"# → (.*)", code)
+    promised = re.findall(r"# → (.*)", code.replace("root.default", QUEUE))
     assert promised
     assert [text for text in promised if text not in result.stdout] == [], result.stdout
+
+
+# Last, since the tests of the filters count the applications.
+def test_logs_that_stay_on_their_node(yarn):
+    with pytest.raises(hadoop.ApplicationFailedError, match="exitCode: 0") as caught:
+        yarn.wait(yarn.submit(["echo", "no verdict"]))
+    application = caught.value.report.application_id
+    [(container, text)] = yarn.logs(application).items()
+    assert (container.application, text) == (application, "no verdict\n")
+    assert yarn.logs(container, "stderr") == {container: ""}
+    with pytest.raises(hadoop.LogsUnavailableError, match="no log called other"):
+        yarn.logs(container, "other")

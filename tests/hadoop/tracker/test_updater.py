@@ -1,5 +1,6 @@
 """Our node against our service, over real sockets."""
 
+import asyncio
 import socket
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -7,7 +8,15 @@ from dataclasses import replace
 import pytest
 
 from ripstop import rpc
-from ripstop.hadoop import MasterKey, NodeHealth, NodeId, Resource, RMProxy
+from ripstop.hadoop import (
+    MasterKey,
+    NodeAction,
+    NodeHealth,
+    NodeId,
+    NodeStatusUpdater,
+    Resource,
+    RMProxy,
+)
 from tests.support.hadoop_tracker import kinds, running_node, serving, until
 
 NODE = NodeId("web-1", 45454)
@@ -184,3 +193,33 @@ async def test_a_thousand_nodes(address, proxy):
             await stack.enter_async_context(running_node(proxy, NodeId(f"node-{number}")))
         await until(lambda: service.heard.count("heartbeat") == 1000)
         assert len(service.nodes) == 1000
+
+
+async def test_a_new_size_and_the_token_number_are_kept(address, proxy):
+    larger = Resource(8192, 8)
+
+    def change(response, number):
+        if number == 1:
+            return replace(response, resource=larger, token_sequence_number=7)
+        return replace(response, action=NodeAction.RESYNC) if number == 2 else response
+
+    tracker = Tampered(proxy, change)
+    async with serving(address) as service, running_node(tracker, NODE, resource=Resource(1, 1)):
+        await until(lambda: len(tracker.requests) > 2)
+        assert service.nodes[NODE].resource == larger
+        assert [each.token_sequence_number for each in tracker.requests[:3]] == [0, 7, 0]
+
+
+async def test_a_callback_that_raises_does_not_end_the_heartbeats(address, proxy, caplog):
+    def broken(*_):
+        raise OSError("no disk")
+
+    node = NodeStatusUpdater(proxy, NODE, health=broken, on_registered=broken)
+    async with serving(address) as service:
+        running = asyncio.create_task(node.run())
+        await until(lambda: service.heard.count("heartbeat") >= 3 or running.done())
+        expected = NodeHealth(False, "the health check failed: OSError('no disk')")
+        assert service.nodes[NODE].health == expected
+        await node.unregister()
+        await running
+    assert sum(record.exc_info is not None for record in caplog.records) == 2

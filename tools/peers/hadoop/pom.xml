@@ -9,6 +9,7 @@
 
   <properties>
     <hadoop.version>3.4.1</hadoop.version>
+    <jackson.version>2.12.7</jackson.version>
   </properties>
 
   <dependencies>
@@ -16,7 +17,7 @@
     <dependency>
       <groupId>com.fasterxml.jackson.core</groupId>
       <artifactId>jackson-core</artifactId>
-      <version>2.12.7</version>
+      <version>${jackson.version}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.hadoop</groupId>

@@ -28,6 +28,7 @@ _SITE_FILES = {
         "yarn.resourcemanager.ha.enabled": "false",
         "yarn.resourcemanager.hostname": "0.0.0.0",
         "yarn.resourcemanager.resource-tracker.address": "${yarn.resourcemanager.hostname}:8031",
+        "yarn.resourcemanager.scheduler.address": "${yarn.resourcemanager.hostname}:8030",
     },
 }
 _RENAMED = {"fs.default.name": "fs.defaultFS", "dfs.federation.nameservices": "dfs.nameservices"}
@@ -91,6 +92,9 @@ class Configuration:
         if value.lower() not in ("true", "false", ""):
             raise self.error(key, f"is {value!r}; write true or false")
         return value.lower() == "true"
+
+    def with_prefix(self, *prefixes: str) -> dict[str, str]:
+        return {key: self.get(key) for key in self._properties if key.startswith(prefixes)}
 
     def require(self, key: str, purpose: str) -> str:
         """A value that is set, and has no unknown variable left in it."""

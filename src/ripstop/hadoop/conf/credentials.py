@@ -8,6 +8,7 @@ from ripstop.hadoop.conf.configuration import Configuration
 from ripstop.hadoop.conf.job_tokens import JobTokens
 from ripstop.hadoop.conf.services import Location, Service
 from ripstop.rpc.security import KerberosAuth, KerberosLogin, Protection, TokenAuth
+from ripstop.rpc.security.principals import AuthToLocal, Principal
 from ripstop.rpc.transport.handshake import ClientHandshake
 
 
@@ -86,6 +87,20 @@ def uses_kerberos(conf: Configuration) -> bool:
 def simple_user() -> rpc.SimpleUser:
     user = rpc.SimpleUser()
     return rpc.SimpleUser(other, real_user=user.name) if (other := _proxy_user()) else user
+
+
+def user_name(conf: Configuration, login: KerberosLogin | None) -> str:
+    """What the cluster will call this process, as far as it can be told from here."""
+    if _proxy_user() or not uses_kerberos(conf):
+        return simple_user().name
+    try:
+        principal = (login or KerberosLogin()).identity().principal
+    except rpc.AuthenticationError:
+        if login:
+            raise
+        return simple_user().name  # a job has only tokens, and YARN has set its USER
+    rules = conf.get("hadoop.security.auth_to_local", "DEFAULT")
+    return AuthToLocal(rules, Principal.parse(principal).realm or "").user(principal)
 
 
 def kerberos_auth(

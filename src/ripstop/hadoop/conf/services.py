@@ -213,6 +213,9 @@ RESOURCE_MANAGER_ADMIN = ResourceManagerService(
 RESOURCE_TRACKER = ResourceManagerService(
     default_port=8031, address_key="yarn.resourcemanager.resource-tracker.address"
 )
+SCHEDULER = ResourceManagerService(
+    default_port=8030, address_key="yarn.resourcemanager.scheduler.address"
+)
 NAME_NODE = NameNodeService(default_port=8020, token_kind="HDFS_DELEGATION_TOKEN")
 HA_SERVICE = HAService()
 

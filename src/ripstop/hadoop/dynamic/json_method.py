@@ -15,7 +15,7 @@ from ripstop import rpc
 from ripstop.hadoop.ha.client import HAServiceProtocol
 from ripstop.hadoop.hdfs.client import ClientProtocolPB
 from ripstop.hadoop.tracker.protocol import ResourceTrackerPB
-from ripstop.hadoop.yarn.client import ApplicationClientProtocolPB
+from ripstop.hadoop.yarn.protocol import ApplicationClientProtocolPB
 
 _BUILT_IN: dict[str, type[rpc.Protocol]] = {
     "ha": HAServiceProtocol,

@@ -66,6 +66,8 @@ class RegisterNodeManagerResponse:
     rm_version: str = ""
     container_token_key: MasterKey | None = None
     node_token_key: MasterKey | None = None
+    resource: Resource | None = None
+    """The node's size, if an administrator has changed it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,8 @@ class NodeHeartbeatRequest:
     containers: tuple[ContainerStatus, ...] = ()
     container_token_key: MasterKey | None = None
     node_token_key: MasterKey | None = None
+    token_sequence_number: int = 0
+    """That of the last response. While it differs, YARN sends every job's tokens again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +95,9 @@ class NodeHeartbeatResponse:
     applications_to_clean_up: tuple[ApplicationId, ...] = ()
     container_token_key: MasterKey | None = None
     node_token_key: MasterKey | None = None
+    resource: Resource | None = None
+    """The node's size, if an administrator has changed it."""
+    token_sequence_number: int = 0
 
 
 class ResourceTracker(Protocol):

@@ -25,37 +25,35 @@ _sym_db = _symbol_database.Default()
 from ripstop.hadoop.yarn import records_pb2 as ripstop_dot_hadoop_dot_yarn_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$ripstop/hadoop/tracker/tracker.proto\x12\x0eripstop.hadoop\x1a!ripstop/hadoop/yarn/records.proto\"\x89\x02\n\x1aRegisterNodeManagerRequest\x12\'\n\x07node_id\x18\x01 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\x12\x11\n\thttp_port\x18\x03 \x01(\x05\x12*\n\x08resource\x18\x04 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\x12\n\nnm_version\x18\x05 \x01(\t\x12>\n\x12\x63ontainer_statuses\x18\x06 \x03(\x0b\x32\".ripstop.hadoop.RecoveredContainer\x12/\n\x0bnode_status\x18\x0c \x01(\x0b\x32\x1a.ripstop.hadoop.NodeStatus\"\xf9\x01\n\x1bRegisterNodeManagerResponse\x12\x36\n\x13\x63ontainer_token_key\x18\x01 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12\x31\n\x0enode_token_key\x18\x02 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12/\n\x0bnode_action\x18\x03 \x01(\x0e\x32\x1a.ripstop.hadoop.NodeAction\x12\x15\n\rrm_identifier\x18\x04 \x01(\x03\x12\x13\n\x0b\x64iagnostics\x18\x05 \x01(\t\x12\x12\n\nrm_version\x18\x06 \x01(\t\"\xb2\x01\n\x14NodeHeartbeatRequest\x12/\n\x0bnode_status\x18\x01 \x01(\x0b\x32\x1a.ripstop.hadoop.NodeStatus\x12\x36\n\x13\x63ontainer_token_key\x18\x02 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12\x31\n\x0enode_token_key\x18\x03 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\"\xad\x03\n\x15NodeHeartbeatResponse\x12\x13\n\x0bresponse_id\x18\x01 \x01(\x05\x12\x36\n\x13\x63ontainer_token_key\x18\x02 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12\x31\n\x0enode_token_key\x18\x03 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12/\n\x0bnode_action\x18\x04 \x01(\x0e\x32\x1a.ripstop.hadoop.NodeAction\x12\x37\n\x12\x63ontainers_to_kill\x18\x05 \x03(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12?\n\x18\x61pplications_to_clean_up\x18\x06 \x03(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\x12\x19\n\x11next_heartbeat_ms\x18\x07 \x01(\x03\x12\x13\n\x0b\x64iagnostics\x18\x08 \x01(\t\x12\x39\n\x14\x63ontainers_to_forget\x18\t \x03(\x0b\x32\x1b.ripstop.hadoop.ContainerId\"G\n\x1cUnregisterNodeManagerRequest\x12\'\n\x07node_id\x18\x01 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\"\x1f\n\x1dUnregisterNodeManagerResponse\"+\n\tMasterKey\x12\x0e\n\x06key_id\x18\x01 \x01(\x05\x12\x0e\n\x06secret\x18\x02 \x01(\x0c\"\xb3\x01\n\nNodeStatus\x12\'\n\x07node_id\x18\x01 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\x12\x13\n\x0bresponse_id\x18\x02 \x01(\x05\x12;\n\x12\x63ontainer_statuses\x18\x03 \x03(\x0b\x32\x1f.ripstop.hadoop.ContainerStatus\x12*\n\x06health\x18\x04 \x01(\x0b\x32\x1a.ripstop.hadoop.NodeHealth\"B\n\nNodeHealth\x12\x0f\n\x07healthy\x18\x01 \x01(\x08\x12\x0e\n\x06report\x18\x02 \x01(\t\x12\x13\n\x0breport_time\x18\x03 \x01(\x03\"\xd1\x01\n\x0f\x43ontainerStatus\x12\x31\n\x0c\x63ontainer_id\x18\x01 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12.\n\x05state\x18\x02 \x01(\x0e\x32\x1f.ripstop.hadoop.Container.State\x12\x13\n\x0b\x64iagnostics\x18\x03 \x01(\t\x12\x1a\n\x0b\x65xit_status\x18\x04 \x01(\x05:\x05-1000\x12*\n\x08resource\x18\x05 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\"\xaa\x02\n\x12RecoveredContainer\x12\x31\n\x0c\x63ontainer_id\x18\x01 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12.\n\x05state\x18\x02 \x01(\x0e\x32\x1f.ripstop.hadoop.Container.State\x12*\n\x08resource\x18\x03 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12=\n\x08priority\x18\x04 \x01(\x0b\x32+.ripstop.hadoop.RecoveredContainer.Priority\x12\x13\n\x0b\x64iagnostics\x18\x05 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x06 \x01(\x05\x1a\x1c\n\x08Priority\x12\x10\n\x08priority\x18\x01 \x01(\x05*2\n\nNodeAction\x12\n\n\x06NORMAL\x10\x00\x12\n\n\x06RESYNC\x10\x01\x12\x0c\n\x08SHUTDOWN\x10\x02')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$ripstop/hadoop/tracker/tracker.proto\x12\x0eripstop.hadoop\x1a!ripstop/hadoop/yarn/records.proto\"\x89\x02\n\x1aRegisterNodeManagerRequest\x12\'\n\x07node_id\x18\x01 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\x12\x11\n\thttp_port\x18\x03 \x01(\x05\x12*\n\x08resource\x18\x04 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\x12\n\nnm_version\x18\x05 \x01(\t\x12>\n\x12\x63ontainer_statuses\x18\x06 \x03(\x0b\x32\".ripstop.hadoop.RecoveredContainer\x12/\n\x0bnode_status\x18\x0c \x01(\x0b\x32\x1a.ripstop.hadoop.NodeStatus\"\xa5\x02\n\x1bRegisterNodeManagerResponse\x12\x36\n\x13\x63ontainer_token_key\x18\x01 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12\x31\n\x0enode_token_key\x18\x02 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12/\n\x0bnode_action\x18\x03 \x01(\x0e\x32\x1a.ripstop.hadoop.NodeAction\x12\x15\n\rrm_identifier\x18\x04 \x01(\x03\x12\x13\n\x0b\x64iagnostics\x18\x05 \x01(\t\x12\x12\n\nrm_version\x18\x06 \x01(\t\x12*\n\x08resource\x18\x08 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\"\xd1\x01\n\x14NodeHeartbeatRequest\x12/\n\x0bnode_status\x18\x01 \x01(\x0b\x32\x1a.ripstop.hadoop.NodeStatus\x12\x36\n\x13\x63ontainer_token_key\x18\x02 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12\x31\n\x0enode_token_key\x18\x03 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12\x1d\n\x15token_sequence_number\x18\x08 \x01(\x03\"\xf8\x03\n\x15NodeHeartbeatResponse\x12\x13\n\x0bresponse_id\x18\x01 \x01(\x05\x12\x36\n\x13\x63ontainer_token_key\x18\x02 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12\x31\n\x0enode_token_key\x18\x03 \x01(\x0b\x32\x19.ripstop.hadoop.MasterKey\x12/\n\x0bnode_action\x18\x04 \x01(\x0e\x32\x1a.ripstop.hadoop.NodeAction\x12\x37\n\x12\x63ontainers_to_kill\x18\x05 \x03(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12?\n\x18\x61pplications_to_clean_up\x18\x06 \x03(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\x12\x19\n\x11next_heartbeat_ms\x18\x07 \x01(\x03\x12\x13\n\x0b\x64iagnostics\x18\x08 \x01(\t\x12\x39\n\x14\x63ontainers_to_forget\x18\t \x03(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12*\n\x08resource\x18\x0e \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\x1d\n\x15token_sequence_number\x18\x13 \x01(\x03\"G\n\x1cUnregisterNodeManagerRequest\x12\'\n\x07node_id\x18\x01 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\"\x1f\n\x1dUnregisterNodeManagerResponse\"+\n\tMasterKey\x12\x0e\n\x06key_id\x18\x01 \x01(\x05\x12\x0e\n\x06secret\x18\x02 \x01(\x0c\"\xb3\x01\n\nNodeStatus\x12\'\n\x07node_id\x18\x01 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\x12\x13\n\x0bresponse_id\x18\x02 \x01(\x05\x12;\n\x12\x63ontainer_statuses\x18\x03 \x03(\x0b\x32\x1f.ripstop.hadoop.ContainerStatus\x12*\n\x06health\x18\x04 \x01(\x0b\x32\x1a.ripstop.hadoop.NodeHealth\"B\n\nNodeHealth\x12\x0f\n\x07healthy\x18\x01 \x01(\x08\x12\x0e\n\x06report\x18\x02 \x01(\t\x12\x13\n\x0breport_time\x18\x03 \x01(\x03\"\xd1\x01\n\x0f\x43ontainerStatus\x12\x31\n\x0c\x63ontainer_id\x18\x01 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12.\n\x05state\x18\x02 \x01(\x0e\x32\x1f.ripstop.hadoop.Container.State\x12\x13\n\x0b\x64iagnostics\x18\x03 \x01(\t\x12\x1a\n\x0b\x65xit_status\x18\x04 \x01(\x05:\x05-1000\x12*\n\x08resource\x18\x05 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\"\xf9\x01\n\x12RecoveredContainer\x12\x31\n\x0c\x63ontainer_id\x18\x01 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12.\n\x05state\x18\x02 \x01(\x0e\x32\x1f.ripstop.hadoop.Container.State\x12*\n\x08resource\x18\x03 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12*\n\x08priority\x18\x04 \x01(\x0b\x32\x18.ripstop.hadoop.Priority\x12\x13\n\x0b\x64iagnostics\x18\x05 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\x06 \x01(\x05*2\n\nNodeAction\x12\n\n\x06NORMAL\x10\x00\x12\n\n\x06RESYNC\x10\x01\x12\x0c\n\x08SHUTDOWN\x10\x02')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripstop.hadoop.tracker.tracker_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_NODEACTION']._serialized_start=2138
-  _globals['_NODEACTION']._serialized_end=2188
+  _globals['_NODEACTION']._serialized_start=2239
+  _globals['_NODEACTION']._serialized_end=2289
   _globals['_REGISTERNODEMANAGERREQUEST']._serialized_start=92
   _globals['_REGISTERNODEMANAGERREQUEST']._serialized_end=357
   _globals['_REGISTERNODEMANAGERRESPONSE']._serialized_start=360
-  _globals['_REGISTERNODEMANAGERRESPONSE']._serialized_end=609
-  _globals['_NODEHEARTBEATREQUEST']._serialized_start=612
-  _globals['_NODEHEARTBEATREQUEST']._serialized_end=790
-  _globals['_NODEHEARTBEATRESPONSE']._serialized_start=793
-  _globals['_NODEHEARTBEATRESPONSE']._serialized_end=1222
-  _globals['_UNREGISTERNODEMANAGERREQUEST']._serialized_start=1224
-  _globals['_UNREGISTERNODEMANAGERREQUEST']._serialized_end=1295
-  _globals['_UNREGISTERNODEMANAGERRESPONSE']._serialized_start=1297
-  _globals['_UNREGISTERNODEMANAGERRESPONSE']._serialized_end=1328
-  _globals['_MASTERKEY']._serialized_start=1330
-  _globals['_MASTERKEY']._serialized_end=1373
-  _globals['_NODESTATUS']._serialized_start=1376
-  _globals['_NODESTATUS']._serialized_end=1555
-  _globals['_NODEHEALTH']._serialized_start=1557
-  _globals['_NODEHEALTH']._serialized_end=1623
-  _globals['_CONTAINERSTATUS']._serialized_start=1626
-  _globals['_CONTAINERSTATUS']._serialized_end=1835
-  _globals['_RECOVEREDCONTAINER']._serialized_start=1838
-  _globals['_RECOVEREDCONTAINER']._serialized_end=2136
-  _globals['_RECOVEREDCONTAINER_PRIORITY']._serialized_start=2108
-  _globals['_RECOVEREDCONTAINER_PRIORITY']._serialized_end=2136
+  _globals['_REGISTERNODEMANAGERRESPONSE']._serialized_end=653
+  _globals['_NODEHEARTBEATREQUEST']._serialized_start=656
+  _globals['_NODEHEARTBEATREQUEST']._serialized_end=865
+  _globals['_NODEHEARTBEATRESPONSE']._serialized_start=868
+  _globals['_NODEHEARTBEATRESPONSE']._serialized_end=1372
+  _globals['_UNREGISTERNODEMANAGERREQUEST']._serialized_start=1374
+  _globals['_UNREGISTERNODEMANAGERREQUEST']._serialized_end=1445
+  _globals['_UNREGISTERNODEMANAGERRESPONSE']._serialized_start=1447
+  _globals['_UNREGISTERNODEMANAGERRESPONSE']._serialized_end=1478
+  _globals['_MASTERKEY']._serialized_start=1480
+  _globals['_MASTERKEY']._serialized_end=1523
+  _globals['_NODESTATUS']._serialized_start=1526
+  _globals['_NODESTATUS']._serialized_end=1705
+  _globals['_NODEHEALTH']._serialized_start=1707
+  _globals['_NODEHEALTH']._serialized_end=1773
+  _globals['_CONTAINERSTATUS']._serialized_start=1776
+  _globals['_CONTAINERSTATUS']._serialized_end=1985
+  _globals['_RECOVEREDCONTAINER']._serialized_start=1988
+  _globals['_RECOVEREDCONTAINER']._serialized_end=2237
 # @@protoc_insertion_point(module_scope)

@@ -85,6 +85,7 @@ class RegisterNodeManagerResponse(_message.Message):
     RM_IDENTIFIER_FIELD_NUMBER: _builtins.int
     DIAGNOSTICS_FIELD_NUMBER: _builtins.int
     RM_VERSION_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
     node_action: Global___NodeAction.ValueType
     rm_identifier: _builtins.int
     diagnostics: _builtins.str
@@ -93,6 +94,8 @@ class RegisterNodeManagerResponse(_message.Message):
     def container_token_key(self) -> Global___MasterKey: ...
     @_builtins.property
     def node_token_key(self) -> Global___MasterKey: ...
+    @_builtins.property
+    def resource(self) -> _records_pb2.Resource: ...
     def __init__(
         self,
         *,
@@ -102,10 +105,11 @@ class RegisterNodeManagerResponse(_message.Message):
         rm_identifier: _builtins.int | None = ...,
         diagnostics: _builtins.str | None = ...,
         rm_version: _builtins.str | None = ...,
+        resource: _records_pb2.Resource | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "diagnostics", b"diagnostics", "node_action", b"node_action", "node_token_key", b"node_token_key", "rm_identifier", b"rm_identifier", "rm_version", b"rm_version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "diagnostics", b"diagnostics", "node_action", b"node_action", "node_token_key", b"node_token_key", "resource", b"resource", "rm_identifier", b"rm_identifier", "rm_version", b"rm_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "diagnostics", b"diagnostics", "node_action", b"node_action", "node_token_key", b"node_token_key", "rm_identifier", b"rm_identifier", "rm_version", b"rm_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "diagnostics", b"diagnostics", "node_action", b"node_action", "node_token_key", b"node_token_key", "resource", b"resource", "rm_identifier", b"rm_identifier", "rm_version", b"rm_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -118,6 +122,8 @@ class NodeHeartbeatRequest(_message.Message):
     NODE_STATUS_FIELD_NUMBER: _builtins.int
     CONTAINER_TOKEN_KEY_FIELD_NUMBER: _builtins.int
     NODE_TOKEN_KEY_FIELD_NUMBER: _builtins.int
+    TOKEN_SEQUENCE_NUMBER_FIELD_NUMBER: _builtins.int
+    token_sequence_number: _builtins.int
     @_builtins.property
     def node_status(self) -> Global___NodeStatus: ...
     @_builtins.property
@@ -132,10 +138,11 @@ class NodeHeartbeatRequest(_message.Message):
         node_status: Global___NodeStatus | None = ...,
         container_token_key: Global___MasterKey | None = ...,
         node_token_key: Global___MasterKey | None = ...,
+        token_sequence_number: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "node_status", b"node_status", "node_token_key", b"node_token_key"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "node_status", b"node_status", "node_token_key", b"node_token_key", "token_sequence_number", b"token_sequence_number"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "node_status", b"node_status", "node_token_key", b"node_token_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "node_status", b"node_status", "node_token_key", b"node_token_key", "token_sequence_number", b"token_sequence_number"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -154,10 +161,13 @@ class NodeHeartbeatResponse(_message.Message):
     NEXT_HEARTBEAT_MS_FIELD_NUMBER: _builtins.int
     DIAGNOSTICS_FIELD_NUMBER: _builtins.int
     CONTAINERS_TO_FORGET_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    TOKEN_SEQUENCE_NUMBER_FIELD_NUMBER: _builtins.int
     response_id: _builtins.int
     node_action: Global___NodeAction.ValueType
     next_heartbeat_ms: _builtins.int
     diagnostics: _builtins.str
+    token_sequence_number: _builtins.int
     @_builtins.property
     def container_token_key(self) -> Global___MasterKey:
         """Only while a key rolls over."""
@@ -170,6 +180,8 @@ class NodeHeartbeatResponse(_message.Message):
     def applications_to_clean_up(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.ApplicationId]: ...
     @_builtins.property
     def containers_to_forget(self) -> _containers.RepeatedCompositeFieldContainer[_records_pb2.ContainerId]: ...
+    @_builtins.property
+    def resource(self) -> _records_pb2.Resource: ...
     def __init__(
         self,
         *,
@@ -182,10 +194,12 @@ class NodeHeartbeatResponse(_message.Message):
         next_heartbeat_ms: _builtins.int | None = ...,
         diagnostics: _builtins.str | None = ...,
         containers_to_forget: _abc.Iterable[_records_pb2.ContainerId] | None = ...,
+        resource: _records_pb2.Resource | None = ...,
+        token_sequence_number: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "diagnostics", b"diagnostics", "next_heartbeat_ms", b"next_heartbeat_ms", "node_action", b"node_action", "node_token_key", b"node_token_key", "response_id", b"response_id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["container_token_key", b"container_token_key", "diagnostics", b"diagnostics", "next_heartbeat_ms", b"next_heartbeat_ms", "node_action", b"node_action", "node_token_key", b"node_token_key", "resource", b"resource", "response_id", b"response_id", "token_sequence_number", b"token_sequence_number"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications_to_clean_up", b"applications_to_clean_up", "container_token_key", b"container_token_key", "containers_to_forget", b"containers_to_forget", "containers_to_kill", b"containers_to_kill", "diagnostics", b"diagnostics", "next_heartbeat_ms", b"next_heartbeat_ms", "node_action", b"node_action", "node_token_key", b"node_token_key", "response_id", b"response_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applications_to_clean_up", b"applications_to_clean_up", "container_token_key", b"container_token_key", "containers_to_forget", b"containers_to_forget", "containers_to_kill", b"containers_to_kill", "diagnostics", b"diagnostics", "next_heartbeat_ms", b"next_heartbeat_ms", "node_action", b"node_action", "node_token_key", b"node_token_key", "resource", b"resource", "response_id", b"response_id", "token_sequence_number", b"token_sequence_number"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -346,23 +360,6 @@ class RecoveredContainer(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class Priority(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        PRIORITY_FIELD_NUMBER: _builtins.int
-        priority: _builtins.int
-        def __init__(
-            self,
-            *,
-            priority: _builtins.int | None = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["priority", b"priority"]  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["priority", b"priority"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     CONTAINER_ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
@@ -377,14 +374,14 @@ class RecoveredContainer(_message.Message):
     @_builtins.property
     def resource(self) -> _records_pb2.Resource: ...
     @_builtins.property
-    def priority(self) -> Global___RecoveredContainer.Priority: ...
+    def priority(self) -> _records_pb2.Priority: ...
     def __init__(
         self,
         *,
         container_id: _records_pb2.ContainerId | None = ...,
         state: _records_pb2.Container.State.ValueType | None = ...,
         resource: _records_pb2.Resource | None = ...,
-        priority: Global___RecoveredContainer.Priority | None = ...,
+        priority: _records_pb2.Priority | None = ...,
         diagnostics: _builtins.str | None = ...,
         exit_status: _builtins.int | None = ...,
     ) -> None: ...

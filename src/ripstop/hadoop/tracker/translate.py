@@ -1,6 +1,6 @@
 """ResourceTracker's records, to and from protobuf."""
 
-from ripstop.hadoop.fields import read_text
+from ripstop.hadoop.fields import read_text, write_text
 from ripstop.hadoop.tracker import tracker_pb2 as pb
 from ripstop.hadoop.tracker.records import (
     ContainerStatus,
@@ -52,6 +52,7 @@ def write_register_response(
         diagnostics=response.diagnostics or None,
         rm_identifier=response.rm_identifier,
         rm_version=response.rm_version,
+        resource=yarn.write_resource(response.resource) if response.resource else None,
         container_token_key=_write_key(response.container_token_key),
         node_token_key=_write_key(response.node_token_key),
     )
@@ -63,6 +64,7 @@ def read_register_response(message: pb.RegisterNodeManagerResponse) -> RegisterN
         diagnostics=read_text(message.diagnostics),
         rm_identifier=message.rm_identifier,
         rm_version=read_text(message.rm_version),
+        resource=yarn.read_resource(message.resource) if message.HasField("resource") else None,
         container_token_key=_read_key(message.container_token_key),
         node_token_key=_read_key(message.node_token_key),
     )
@@ -73,6 +75,7 @@ def write_heartbeat_request(request: NodeHeartbeatRequest) -> pb.NodeHeartbeatRe
         node_status=_write_status(request.node_id, request.response_id, request.health),
         container_token_key=_write_key(request.container_token_key),
         node_token_key=_write_key(request.node_token_key),
+        token_sequence_number=request.token_sequence_number or None,
     )
     for container in request.containers:
         _write_container(container, message.node_status.container_statuses.add())
@@ -86,6 +89,7 @@ def read_heartbeat_request(message: pb.NodeHeartbeatRequest) -> NodeHeartbeatReq
         response_id=status.response_id,
         health=_read_health(status),
         containers=tuple(map(_read_container, status.container_statuses)),
+        token_sequence_number=message.token_sequence_number,
         container_token_key=_read_key(message.container_token_key),
         node_token_key=_read_key(message.node_token_key),
     )
@@ -96,6 +100,8 @@ def write_heartbeat_response(response: NodeHeartbeatResponse) -> pb.NodeHeartbea
         node_action=pb.NodeAction.Value(response.action.name),
         diagnostics=response.diagnostics or None,
         response_id=response.response_id,
+        resource=yarn.write_resource(response.resource) if response.resource else None,
+        token_sequence_number=response.token_sequence_number or None,
         next_heartbeat_ms=round(response.next_heartbeat * 1000),
         containers_to_kill=map(yarn.write_container_id, response.containers_to_kill),
         containers_to_forget=map(yarn.write_container_id, response.containers_to_forget),
@@ -110,6 +116,8 @@ def read_heartbeat_response(message: pb.NodeHeartbeatResponse) -> NodeHeartbeatR
         action=NodeAction(message.node_action),
         diagnostics=read_text(message.diagnostics),
         response_id=message.response_id,
+        resource=yarn.read_resource(message.resource) if message.HasField("resource") else None,
+        token_sequence_number=message.token_sequence_number,
         next_heartbeat=max(message.next_heartbeat_ms, 0) / 1000,
         containers_to_kill=tuple(map(yarn.read_container_id, message.containers_to_kill)),
         containers_to_forget=tuple(map(yarn.read_container_id, message.containers_to_forget)),
@@ -122,8 +130,7 @@ def read_heartbeat_response(message: pb.NodeHeartbeatResponse) -> NodeHeartbeatR
 
 
 def _write_status(node_id: NodeId, response_id: int, health: NodeHealth) -> pb.NodeStatus:
-    # A report may quote a file name that is not UTF-8, which must not end the heartbeats.
-    report = health.report.encode(errors="replace").decode()
+    report = write_text(health.report)
     return pb.NodeStatus(
         node_id=yarn.write_node_id(node_id),
         response_id=response_id,

@@ -33,12 +33,21 @@ def _ignore(_: object) -> None:
     pass
 
 
+def _tell(callback: Callable[[T], None], news: T) -> None:
+    try:
+        callback(news)
+    except Exception:
+        log.exception("the callback %r failed", callback)
+
+
 class NodeStatusUpdater:
     """Registers a node, heartbeats at the pace that the server sets, and obeys its answers.
 
     A call that fails is tried again for ever, after a wait of at most `max_retry_delay` seconds.
+    A callback that raises is logged, and the node goes on.
 
-    :param health: asked before every call.
+    :param resource: the node's size, until an administrator gives it another.
+    :param health: asked before every call. If it raises, the node is reported as unhealthy.
     :param on_resync: gets the server's reason; the node then registers again by itself.
     :param on_shutdown: gets the server's reason; `run` then returns.
     """
@@ -60,10 +69,11 @@ class NodeStatusUpdater:
         self.node_id = node_id
         self.registered = False
         self._tracker = tracker
-        self._resource = resource
+        self.resource = resource
         self._http_port = http_port
         self._version = version
         self._health = health
+        self._health_failure = ""
         self._on_registered = on_registered
         self._on_resync = on_resync
         self._on_shutdown = on_shutdown
@@ -115,10 +125,10 @@ class NodeStatusUpdater:
             self.registered = False
             if action is NodeAction.SHUTDOWN:
                 log.warning("%s was told to shut down: %s", self.node_id, reason)
-                self._on_shutdown(reason)
+                _tell(self._on_shutdown, reason)
                 return
             log.info("%s was told to register again: %s", self.node_id, reason)
-            self._on_resync(reason)
+            _tell(self._on_resync, reason)
             await asyncio.sleep(self._backoff.next_pause())
 
     async def _one_registration(self) -> tuple[NodeAction, str]:
@@ -127,9 +137,10 @@ class NodeStatusUpdater:
         if registration.action is not NodeAction.NORMAL:
             return registration.action, registration.diagnostics
         self.registered = True
-        self._on_registered(registration)
+        self.resource = registration.resource or self.resource
+        _tell(self._on_registered, registration)
 
-        response_id = 0
+        response_id = token_sequence_number = 0
         container_key, node_key = registration.container_token_key, registration.node_token_key
 
         def next_request() -> NodeHeartbeatRequest:
@@ -137,9 +148,10 @@ class NodeStatusUpdater:
             return NodeHeartbeatRequest(
                 self.node_id,
                 response_id,
-                self._health(),
+                self._ask_health(),
                 container_token_key=container_key,
                 node_token_key=node_key,
+                token_sequence_number=token_sequence_number,
             )
 
         while True:
@@ -150,15 +162,27 @@ class NodeStatusUpdater:
                 return response.action, response.diagnostics
             self._backoff.reset()
             response_id = response.response_id
+            token_sequence_number = response.token_sequence_number
+            self.resource = response.resource or self.resource
             container_key = response.container_token_key or container_key
             node_key = response.node_token_key or node_key
             await wait_at_most(self._heartbeat_wanted, response.next_heartbeat or _DEFAULT_INTERVAL)
 
     async def _register(self) -> RegisterNodeManagerResponse:
         request = RegisterNodeManagerRequest(
-            self.node_id, self._resource, self._http_port, self._version, self._health()
+            self.node_id, self.resource, self._http_port, self._version, self._ask_health()
         )
         return await self._tracker.register_node_manager(request)
+
+    def _ask_health(self) -> NodeHealth:
+        try:
+            return self._health()
+        except Exception as error:
+            report = f"the health check failed: {error!r}"
+            if report != self._health_failure:  # log it once, not at each heartbeat
+                self._health_failure = report
+                log.exception("the health check of %s failed", self.node_id)
+            return NodeHealth(False, report)
 
     async def _retry_forever(self, what: str, call: Callable[[], Awaitable[T]]) -> T:
         logged = ""

@@ -22,56 +22,85 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from ripstop.hadoop.yarn import launch_pb2 as ripstop_dot_hadoop_dot_yarn_dot_launch__pb2
 from ripstop.hadoop.yarn import records_pb2 as ripstop_dot_hadoop_dot_yarn_dot_records__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n ripstop/hadoop/yarn/client.proto\x12\x0eripstop.hadoop\x1a!ripstop/hadoop/yarn/records.proto\"\xce\x01\n\x16GetApplicationsRequest\x12\x19\n\x11\x61pplication_types\x18\x01 \x03(\t\x12\x43\n\x12\x61pplication_states\x18\x02 \x03(\x0e\x32\'.ripstop.hadoop.ApplicationReport.State\x12\r\n\x05users\x18\x03 \x03(\t\x12\x0e\n\x06queues\x18\x04 \x03(\t\x12\r\n\x05limit\x18\x05 \x01(\x03\x12\x18\n\x10\x61pplication_tags\x18\n \x03(\t\x12\x0c\n\x04name\x18\x0c \x01(\t\"R\n\x17GetApplicationsResponse\x12\x37\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32!.ripstop.hadoop.ApplicationReport\"T\n\x1bGetApplicationReportRequest\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\"]\n\x1cGetApplicationReportResponse\x12=\n\x12\x61pplication_report\x18\x01 \x01(\x0b\x32!.ripstop.hadoop.ApplicationReport\"V\n\x1dGetApplicationAttemptsRequest\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\"]\n\x1eGetApplicationAttemptsResponse\x12;\n\x14\x61pplication_attempts\x18\x01 \x03(\x0b\x32\x1d.ripstop.hadoop.AttemptReport\"Q\n\x14GetContainersRequest\x12\x39\n\x16\x61pplication_attempt_id\x18\x01 \x01(\x0b\x32\x19.ripstop.hadoop.AttemptId\"L\n\x15GetContainersResponse\x12\x33\n\ncontainers\x18\x01 \x03(\x0b\x32\x1f.ripstop.hadoop.ContainerReport\"N\n\x19GetContainerReportRequest\x12\x31\n\x0c\x63ontainer_id\x18\x01 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\"W\n\x1aGetContainerReportResponse\x12\x39\n\x10\x63ontainer_report\x18\x01 \x01(\x0b\x32\x1f.ripstop.hadoop.ContainerReport\"O\n\x16GetClusterNodesRequest\x12\x35\n\x0bnode_states\x18\x01 \x03(\x0e\x32 .ripstop.hadoop.NodeReport.State\"K\n\x17GetClusterNodesResponse\x12\x30\n\x0cnode_reports\x18\x01 \x03(\x0b\x32\x1a.ripstop.hadoop.NodeReport\"\xb7\x05\n\x11\x41pplicationReport\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x0c\n\x04host\x18\x05 \x01(\t\x12\x10\n\x08rpc_port\x18\x06 \x01(\x05\x12\x36\n\x05state\x18\x08 \x01(\x0e\x32\'.ripstop.hadoop.ApplicationReport.State\x12\x14\n\x0ctracking_url\x18\t \x01(\t\x12\x13\n\x0b\x64iagnostics\x18\n \x01(\t\x12\x12\n\nstart_time\x18\x0b \x01(\x03\x12\x13\n\x0b\x66inish_time\x18\x0c \x01(\x03\x12\x44\n\x0c\x66inal_status\x18\r \x01(\x0e\x32..ripstop.hadoop.ApplicationReport.Final.Status\x12\x35\n\x12\x63urrent_attempt_id\x18\x10 \x01(\x0b\x32\x19.ripstop.hadoop.AttemptId\x12\x10\n\x08progress\x18\x11 \x01(\x02\x12\x18\n\x10\x61pplication_type\x18\x12 \x01(\t\x12\x18\n\x10\x61pplication_tags\x18\x14 \x03(\t\x1aR\n\x05\x46inal\"I\n\x06Status\x12\r\n\tUNDEFINED\x10\x00\x12\r\n\tSUCCEEDED\x10\x01\x12\n\n\x06\x46\x41ILED\x10\x02\x12\n\n\x06KILLED\x10\x03\x12\t\n\x05\x45NDED\x10\x04\"}\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x07\n\x03NEW\x10\x01\x12\x0e\n\nNEW_SAVING\x10\x02\x12\r\n\tSUBMITTED\x10\x03\x12\x0c\n\x08\x41\x43\x43\x45PTED\x10\x04\x12\x0b\n\x07RUNNING\x10\x05\x12\x0c\n\x08\x46INISHED\x10\x06\x12\n\n\x06\x46\x41ILED\x10\x07\x12\n\n\x06KILLED\x10\x08\"\x9c\x03\n\rAttemptReport\x12\x39\n\x16\x61pplication_attempt_id\x18\x01 \x01(\x0b\x32\x19.ripstop.hadoop.AttemptId\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x10\n\x08rpc_port\x18\x03 \x01(\x05\x12\x13\n\x0b\x64iagnostics\x18\x05 \x01(\t\x12\x32\n\x05state\x18\x06 \x01(\x0e\x32#.ripstop.hadoop.AttemptReport.State\x12\x34\n\x0f\x61m_container_id\x18\x07 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\"\xb0\x01\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x07\n\x03NEW\x10\x01\x12\r\n\tSUBMITTED\x10\x02\x12\r\n\tSCHEDULED\x10\x03\x12\x14\n\x10\x41LLOCATED_SAVING\x10\x04\x12\r\n\tALLOCATED\x10\x05\x12\x0c\n\x08LAUNCHED\x10\x06\x12\n\n\x06\x46\x41ILED\x10\x07\x12\x0b\n\x07RUNNING\x10\x08\x12\r\n\tFINISHING\x10\t\x12\x0c\n\x08\x46INISHED\x10\n\x12\n\n\x06KILLED\x10\x0b\"\xb0\x02\n\x0f\x43ontainerReport\x12\x31\n\x0c\x63ontainer_id\x18\x01 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12*\n\x08resource\x18\x02 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\'\n\x07node_id\x18\x03 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\x12\x15\n\rcreation_time\x18\x05 \x01(\x03\x12\x13\n\x0b\x66inish_time\x18\x06 \x01(\x03\x12\x13\n\x0b\x64iagnostics\x18\x07 \x01(\t\x12\x0f\n\x07log_url\x18\x08 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\t \x01(\x05\x12.\n\x05state\x18\n \x01(\x0e\x32\x1f.ripstop.hadoop.Container.State\"\xb4\x03\n\nNodeReport\x12\'\n\x07node_id\x18\x01 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\x12\x14\n\x0chttp_address\x18\x02 \x01(\t\x12\x11\n\track_name\x18\x03 \x01(\t\x12&\n\x04used\x18\x04 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12,\n\ncapability\x18\x05 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\x16\n\x0enum_containers\x18\x06 \x01(\x05\x12/\n\x05state\x18\x07 \x01(\x0e\x32 .ripstop.hadoop.NodeReport.State\x12\x15\n\rhealth_report\x18\x08 \x01(\t\x12\x13\n\x0bnode_labels\x18\n \x03(\t\"\x88\x01\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x07\n\x03NEW\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tUNHEALTHY\x10\x03\x12\x12\n\x0e\x44\x45\x43OMMISSIONED\x10\x04\x12\x08\n\x04LOST\x10\x05\x12\x0c\n\x08REBOOTED\x10\x06\x12\x13\n\x0f\x44\x45\x43OMMISSIONING\x10\x07\x12\x0c\n\x08SHUTDOWN\x10\x08')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n ripstop/hadoop/yarn/client.proto\x12\x0eripstop.hadoop\x1a ripstop/hadoop/yarn/launch.proto\x1a!ripstop/hadoop/yarn/records.proto\"\x1a\n\x18GetNewApplicationRequest\"R\n\x19GetNewApplicationResponse\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\"\xfc\x03\n\x18SubmitApplicationRequest\x12\x41\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x30.ripstop.hadoop.SubmitApplicationRequest.Context\x1a\x9c\x03\n\x07\x43ontext\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\x12\x18\n\x10\x61pplication_name\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12*\n\x08priority\x18\x04 \x01(\x0b\x32\x18.ripstop.hadoop.Priority\x12\x41\n\x11\x61m_container_spec\x18\x05 \x01(\x0b\x32&.ripstop.hadoop.ContainerLaunchContext\x12)\n\x1b\x63\x61ncel_tokens_when_complete\x18\x06 \x01(\x08:\x04true\x12\x18\n\x10max_app_attempts\x18\x08 \x01(\x05\x12*\n\x08resource\x18\t \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\x18\n\x10\x61pplication_type\x18\n \x01(\t\x12\x18\n\x10\x61pplication_tags\x18\x0c \x03(\t\x12\x1d\n\x15node_label_expression\x18\x10 \x01(\t\"\x1b\n\x19SubmitApplicationResponse\"d\n\x16KillApplicationRequest\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\x12\x13\n\x0b\x64iagnostics\x18\x02 \x01(\t\"4\n\x17KillApplicationResponse\x12\x19\n\x11is_kill_completed\x18\x01 \x01(\x08\"Z\n\x13GetQueueInfoRequest\x12\x12\n\nqueue_name\x18\x01 \x01(\t\x12\x1c\n\x14include_child_queues\x18\x03 \x01(\x08\x12\x11\n\trecursive\x18\x04 \x01(\x08\"E\n\x14GetQueueInfoResponse\x12-\n\nqueue_info\x18\x01 \x01(\x0b\x32\x19.ripstop.hadoop.QueueInfo\"\xa4\x02\n\tQueueInfo\x12\x12\n\nqueue_name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x02\x12\x18\n\x10maximum_capacity\x18\x03 \x01(\x02\x12\x18\n\x10\x63urrent_capacity\x18\x04 \x01(\x02\x12.\n\x05state\x18\x05 \x01(\x0e\x32\x1f.ripstop.hadoop.QueueInfo.State\x12/\n\x0c\x63hild_queues\x18\x06 \x03(\x0b\x32\x19.ripstop.hadoop.QueueInfo\x12\x1e\n\x16\x61\x63\x63\x65ssible_node_labels\x18\x08 \x03(\t\"<\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x0b\n\x07STOPPED\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\x0c\n\x08\x44RAINING\x10\x03\"\xa0\x02\n\x16GetApplicationsRequest\x12\x19\n\x11\x61pplication_types\x18\x01 \x03(\t\x12\x43\n\x12\x61pplication_states\x18\x02 \x03(\x0e\x32\'.ripstop.hadoop.ApplicationReport.State\x12\r\n\x05users\x18\x03 \x03(\t\x12\x0e\n\x06queues\x18\x04 \x03(\t\x12\r\n\x05limit\x18\x05 \x01(\x03\x12\x13\n\x0bstart_begin\x18\x06 \x01(\x03\x12\x11\n\tstart_end\x18\x07 \x01(\x03\x12\x14\n\x0c\x66inish_begin\x18\x08 \x01(\x03\x12\x12\n\nfinish_end\x18\t \x01(\x03\x12\x18\n\x10\x61pplication_tags\x18\n \x03(\t\x12\x0c\n\x04name\x18\x0c \x01(\t\"R\n\x17GetApplicationsResponse\x12\x37\n\x0c\x61pplications\x18\x01 \x03(\x0b\x32!.ripstop.hadoop.ApplicationReport\"T\n\x1bGetApplicationReportRequest\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\"]\n\x1cGetApplicationReportResponse\x12=\n\x12\x61pplication_report\x18\x01 \x01(\x0b\x32!.ripstop.hadoop.ApplicationReport\"V\n\x1dGetApplicationAttemptsRequest\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\"]\n\x1eGetApplicationAttemptsResponse\x12;\n\x14\x61pplication_attempts\x18\x01 \x03(\x0b\x32\x1d.ripstop.hadoop.AttemptReport\"Q\n\x14GetContainersRequest\x12\x39\n\x16\x61pplication_attempt_id\x18\x01 \x01(\x0b\x32\x19.ripstop.hadoop.AttemptId\"L\n\x15GetContainersResponse\x12\x33\n\ncontainers\x18\x01 \x03(\x0b\x32\x1f.ripstop.hadoop.ContainerReport\"N\n\x19GetContainerReportRequest\x12\x31\n\x0c\x63ontainer_id\x18\x01 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\"W\n\x1aGetContainerReportResponse\x12\x39\n\x10\x63ontainer_report\x18\x01 \x01(\x0b\x32\x1f.ripstop.hadoop.ContainerReport\"O\n\x16GetClusterNodesRequest\x12\x35\n\x0bnode_states\x18\x01 \x03(\x0e\x32 .ripstop.hadoop.NodeReport.State\"K\n\x17GetClusterNodesResponse\x12\x30\n\x0cnode_reports\x18\x01 \x03(\x0b\x32\x1a.ripstop.hadoop.NodeReport\"\x9e\t\n\x11\x41pplicationReport\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x0c\n\x04host\x18\x05 \x01(\t\x12\x10\n\x08rpc_port\x18\x06 \x01(\x05\x12\x36\n\x05state\x18\x08 \x01(\x0e\x32\'.ripstop.hadoop.ApplicationReport.State\x12\x14\n\x0ctracking_url\x18\t \x01(\t\x12\x13\n\x0b\x64iagnostics\x18\n \x01(\t\x12\x12\n\nstart_time\x18\x0b \x01(\x03\x12\x13\n\x0b\x66inish_time\x18\x0c \x01(\x03\x12\x44\n\x0c\x66inal_status\x18\r \x01(\x0e\x32..ripstop.hadoop.ApplicationReport.Final.Status\x12\x36\n\x05usage\x18\x0e \x01(\x0b\x32\'.ripstop.hadoop.ApplicationReport.Usage\x12\x35\n\x12\x63urrent_attempt_id\x18\x10 \x01(\x0b\x32\x19.ripstop.hadoop.AttemptId\x12\x10\n\x08progress\x18\x11 \x01(\x02\x12\x18\n\x10\x61pplication_type\x18\x12 \x01(\t\x12\x18\n\x10\x61pplication_tags\x18\x14 \x03(\t\x12W\n\x16log_aggregation_status\x18\x15 \x01(\x0e\x32\x37.ripstop.hadoop.ApplicationReport.LogAggregation.Status\x1aR\n\x05\x46inal\"I\n\x06Status\x12\r\n\tUNDEFINED\x10\x00\x12\r\n\tSUCCEEDED\x10\x01\x12\n\n\x06\x46\x41ILED\x10\x02\x12\n\n\x06KILLED\x10\x03\x12\t\n\x05\x45NDED\x10\x04\x1a\xbb\x01\n\x05Usage\x12\x1b\n\x13num_used_containers\x18\x01 \x01(\x05\x12\x30\n\x0eused_resources\x18\x03 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\x34\n\x12reserved_resources\x18\x04 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\x16\n\x0ememory_seconds\x18\x06 \x01(\x03\x12\x15\n\rvcore_seconds\x18\x07 \x01(\x03\x1a\x95\x01\n\x0eLogAggregation\"\x82\x01\n\x06Status\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x0c\n\x08\x44ISABLED\x10\x01\x12\r\n\tNOT_START\x10\x02\x12\x0b\n\x07RUNNING\x10\x03\x12\r\n\tSUCCEEDED\x10\x04\x12\n\n\x06\x46\x41ILED\x10\x05\x12\x0c\n\x08TIME_OUT\x10\x06\x12\x18\n\x14RUNNING_WITH_FAILURE\x10\x07\"}\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x07\n\x03NEW\x10\x01\x12\x0e\n\nNEW_SAVING\x10\x02\x12\r\n\tSUBMITTED\x10\x03\x12\x0c\n\x08\x41\x43\x43\x45PTED\x10\x04\x12\x0b\n\x07RUNNING\x10\x05\x12\x0c\n\x08\x46INISHED\x10\x06\x12\n\n\x06\x46\x41ILED\x10\x07\x12\n\n\x06KILLED\x10\x08\"\x9c\x03\n\rAttemptReport\x12\x39\n\x16\x61pplication_attempt_id\x18\x01 \x01(\x0b\x32\x19.ripstop.hadoop.AttemptId\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x10\n\x08rpc_port\x18\x03 \x01(\x05\x12\x13\n\x0b\x64iagnostics\x18\x05 \x01(\t\x12\x32\n\x05state\x18\x06 \x01(\x0e\x32#.ripstop.hadoop.AttemptReport.State\x12\x34\n\x0f\x61m_container_id\x18\x07 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\"\xb0\x01\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x07\n\x03NEW\x10\x01\x12\r\n\tSUBMITTED\x10\x02\x12\r\n\tSCHEDULED\x10\x03\x12\x14\n\x10\x41LLOCATED_SAVING\x10\x04\x12\r\n\tALLOCATED\x10\x05\x12\x0c\n\x08LAUNCHED\x10\x06\x12\n\n\x06\x46\x41ILED\x10\x07\x12\x0b\n\x07RUNNING\x10\x08\x12\r\n\tFINISHING\x10\t\x12\x0c\n\x08\x46INISHED\x10\n\x12\n\n\x06KILLED\x10\x0b\"\xcb\x02\n\x0f\x43ontainerReport\x12\x31\n\x0c\x63ontainer_id\x18\x01 \x01(\x0b\x32\x1b.ripstop.hadoop.ContainerId\x12*\n\x08resource\x18\x02 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\'\n\x07node_id\x18\x03 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\x12\x15\n\rcreation_time\x18\x05 \x01(\x03\x12\x13\n\x0b\x66inish_time\x18\x06 \x01(\x03\x12\x13\n\x0b\x64iagnostics\x18\x07 \x01(\t\x12\x0f\n\x07log_url\x18\x08 \x01(\t\x12\x13\n\x0b\x65xit_status\x18\t \x01(\x05\x12.\n\x05state\x18\n \x01(\x0e\x32\x1f.ripstop.hadoop.Container.State\x12\x19\n\x11node_http_address\x18\x0b \x01(\t\"\xb4\x03\n\nNodeReport\x12\'\n\x07node_id\x18\x01 \x01(\x0b\x32\x16.ripstop.hadoop.NodeId\x12\x14\n\x0chttp_address\x18\x02 \x01(\t\x12\x11\n\track_name\x18\x03 \x01(\t\x12&\n\x04used\x18\x04 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12,\n\ncapability\x18\x05 \x01(\x0b\x32\x18.ripstop.hadoop.Resource\x12\x16\n\x0enum_containers\x18\x06 \x01(\x05\x12/\n\x05state\x18\x07 \x01(\x0e\x32 .ripstop.hadoop.NodeReport.State\x12\x15\n\rhealth_report\x18\x08 \x01(\t\x12\x13\n\x0bnode_labels\x18\n \x03(\t\"\x88\x01\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x07\n\x03NEW\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\r\n\tUNHEALTHY\x10\x03\x12\x12\n\x0e\x44\x45\x43OMMISSIONED\x10\x04\x12\x08\n\x04LOST\x10\x05\x12\x0c\n\x08REBOOTED\x10\x06\x12\x13\n\x0f\x44\x45\x43OMMISSIONING\x10\x07\x12\x0c\n\x08SHUTDOWN\x10\x08')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripstop.hadoop.yarn.client_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETAPPLICATIONSREQUEST']._serialized_start=88
-  _globals['_GETAPPLICATIONSREQUEST']._serialized_end=294
-  _globals['_GETAPPLICATIONSRESPONSE']._serialized_start=296
-  _globals['_GETAPPLICATIONSRESPONSE']._serialized_end=378
-  _globals['_GETAPPLICATIONREPORTREQUEST']._serialized_start=380
-  _globals['_GETAPPLICATIONREPORTREQUEST']._serialized_end=464
-  _globals['_GETAPPLICATIONREPORTRESPONSE']._serialized_start=466
-  _globals['_GETAPPLICATIONREPORTRESPONSE']._serialized_end=559
-  _globals['_GETAPPLICATIONATTEMPTSREQUEST']._serialized_start=561
-  _globals['_GETAPPLICATIONATTEMPTSREQUEST']._serialized_end=647
-  _globals['_GETAPPLICATIONATTEMPTSRESPONSE']._serialized_start=649
-  _globals['_GETAPPLICATIONATTEMPTSRESPONSE']._serialized_end=742
-  _globals['_GETCONTAINERSREQUEST']._serialized_start=744
-  _globals['_GETCONTAINERSREQUEST']._serialized_end=825
-  _globals['_GETCONTAINERSRESPONSE']._serialized_start=827
-  _globals['_GETCONTAINERSRESPONSE']._serialized_end=903
-  _globals['_GETCONTAINERREPORTREQUEST']._serialized_start=905
-  _globals['_GETCONTAINERREPORTREQUEST']._serialized_end=983
-  _globals['_GETCONTAINERREPORTRESPONSE']._serialized_start=985
-  _globals['_GETCONTAINERREPORTRESPONSE']._serialized_end=1072
-  _globals['_GETCLUSTERNODESREQUEST']._serialized_start=1074
-  _globals['_GETCLUSTERNODESREQUEST']._serialized_end=1153
-  _globals['_GETCLUSTERNODESRESPONSE']._serialized_start=1155
-  _globals['_GETCLUSTERNODESRESPONSE']._serialized_end=1230
-  _globals['_APPLICATIONREPORT']._serialized_start=1233
-  _globals['_APPLICATIONREPORT']._serialized_end=1928
-  _globals['_APPLICATIONREPORT_FINAL']._serialized_start=1719
-  _globals['_APPLICATIONREPORT_FINAL']._serialized_end=1801
-  _globals['_APPLICATIONREPORT_FINAL_STATUS']._serialized_start=1728
-  _globals['_APPLICATIONREPORT_FINAL_STATUS']._serialized_end=1801
-  _globals['_APPLICATIONREPORT_STATE']._serialized_start=1803
-  _globals['_APPLICATIONREPORT_STATE']._serialized_end=1928
-  _globals['_ATTEMPTREPORT']._serialized_start=1931
-  _globals['_ATTEMPTREPORT']._serialized_end=2343
-  _globals['_ATTEMPTREPORT_STATE']._serialized_start=2167
-  _globals['_ATTEMPTREPORT_STATE']._serialized_end=2343
-  _globals['_CONTAINERREPORT']._serialized_start=2346
-  _globals['_CONTAINERREPORT']._serialized_end=2650
-  _globals['_NODEREPORT']._serialized_start=2653
-  _globals['_NODEREPORT']._serialized_end=3089
-  _globals['_NODEREPORT_STATE']._serialized_start=2953
-  _globals['_NODEREPORT_STATE']._serialized_end=3089
+  _globals['_GETNEWAPPLICATIONREQUEST']._serialized_start=121
+  _globals['_GETNEWAPPLICATIONREQUEST']._serialized_end=147
+  _globals['_GETNEWAPPLICATIONRESPONSE']._serialized_start=149
+  _globals['_GETNEWAPPLICATIONRESPONSE']._serialized_end=231
+  _globals['_SUBMITAPPLICATIONREQUEST']._serialized_start=234
+  _globals['_SUBMITAPPLICATIONREQUEST']._serialized_end=742
+  _globals['_SUBMITAPPLICATIONREQUEST_CONTEXT']._serialized_start=330
+  _globals['_SUBMITAPPLICATIONREQUEST_CONTEXT']._serialized_end=742
+  _globals['_SUBMITAPPLICATIONRESPONSE']._serialized_start=744
+  _globals['_SUBMITAPPLICATIONRESPONSE']._serialized_end=771
+  _globals['_KILLAPPLICATIONREQUEST']._serialized_start=773
+  _globals['_KILLAPPLICATIONREQUEST']._serialized_end=873
+  _globals['_KILLAPPLICATIONRESPONSE']._serialized_start=875
+  _globals['_KILLAPPLICATIONRESPONSE']._serialized_end=927
+  _globals['_GETQUEUEINFOREQUEST']._serialized_start=929
+  _globals['_GETQUEUEINFOREQUEST']._serialized_end=1019
+  _globals['_GETQUEUEINFORESPONSE']._serialized_start=1021
+  _globals['_GETQUEUEINFORESPONSE']._serialized_end=1090
+  _globals['_QUEUEINFO']._serialized_start=1093
+  _globals['_QUEUEINFO']._serialized_end=1385
+  _globals['_QUEUEINFO_STATE']._serialized_start=1325
+  _globals['_QUEUEINFO_STATE']._serialized_end=1385
+  _globals['_GETAPPLICATIONSREQUEST']._serialized_start=1388
+  _globals['_GETAPPLICATIONSREQUEST']._serialized_end=1676
+  _globals['_GETAPPLICATIONSRESPONSE']._serialized_start=1678
+  _globals['_GETAPPLICATIONSRESPONSE']._serialized_end=1760
+  _globals['_GETAPPLICATIONREPORTREQUEST']._serialized_start=1762
+  _globals['_GETAPPLICATIONREPORTREQUEST']._serialized_end=1846
+  _globals['_GETAPPLICATIONREPORTRESPONSE']._serialized_start=1848
+  _globals['_GETAPPLICATIONREPORTRESPONSE']._serialized_end=1941
+  _globals['_GETAPPLICATIONATTEMPTSREQUEST']._serialized_start=1943
+  _globals['_GETAPPLICATIONATTEMPTSREQUEST']._serialized_end=2029
+  _globals['_GETAPPLICATIONATTEMPTSRESPONSE']._serialized_start=2031
+  _globals['_GETAPPLICATIONATTEMPTSRESPONSE']._serialized_end=2124
+  _globals['_GETCONTAINERSREQUEST']._serialized_start=2126
+  _globals['_GETCONTAINERSREQUEST']._serialized_end=2207
+  _globals['_GETCONTAINERSRESPONSE']._serialized_start=2209
+  _globals['_GETCONTAINERSRESPONSE']._serialized_end=2285
+  _globals['_GETCONTAINERREPORTREQUEST']._serialized_start=2287
+  _globals['_GETCONTAINERREPORTREQUEST']._serialized_end=2365
+  _globals['_GETCONTAINERREPORTRESPONSE']._serialized_start=2367
+  _globals['_GETCONTAINERREPORTRESPONSE']._serialized_end=2454
+  _globals['_GETCLUSTERNODESREQUEST']._serialized_start=2456
+  _globals['_GETCLUSTERNODESREQUEST']._serialized_end=2535
+  _globals['_GETCLUSTERNODESRESPONSE']._serialized_start=2537
+  _globals['_GETCLUSTERNODESRESPONSE']._serialized_end=2612
+  _globals['_APPLICATIONREPORT']._serialized_start=2615
+  _globals['_APPLICATIONREPORT']._serialized_end=3797
+  _globals['_APPLICATIONREPORT_FINAL']._serialized_start=3246
+  _globals['_APPLICATIONREPORT_FINAL']._serialized_end=3328
+  _globals['_APPLICATIONREPORT_FINAL_STATUS']._serialized_start=3255
+  _globals['_APPLICATIONREPORT_FINAL_STATUS']._serialized_end=3328
+  _globals['_APPLICATIONREPORT_USAGE']._serialized_start=3331
+  _globals['_APPLICATIONREPORT_USAGE']._serialized_end=3518
+  _globals['_APPLICATIONREPORT_LOGAGGREGATION']._serialized_start=3521
+  _globals['_APPLICATIONREPORT_LOGAGGREGATION']._serialized_end=3670
+  _globals['_APPLICATIONREPORT_LOGAGGREGATION_STATUS']._serialized_start=3540
+  _globals['_APPLICATIONREPORT_LOGAGGREGATION_STATUS']._serialized_end=3670
+  _globals['_APPLICATIONREPORT_STATE']._serialized_start=3672
+  _globals['_APPLICATIONREPORT_STATE']._serialized_end=3797
+  _globals['_ATTEMPTREPORT']._serialized_start=3800
+  _globals['_ATTEMPTREPORT']._serialized_end=4212
+  _globals['_ATTEMPTREPORT_STATE']._serialized_start=4036
+  _globals['_ATTEMPTREPORT_STATE']._serialized_end=4212
+  _globals['_CONTAINERREPORT']._serialized_start=4215
+  _globals['_CONTAINERREPORT']._serialized_end=4546
+  _globals['_NODEREPORT']._serialized_start=4549
+  _globals['_NODEREPORT']._serialized_end=4985
+  _globals['_NODEREPORT_STATE']._serialized_start=4849
+  _globals['_NODEREPORT_STATE']._serialized_end=4985
 # @@protoc_insertion_point(module_scope)

@@ -1,6 +1,8 @@
 """Reading a listing's filters. YARN takes an empty one for none, and drops what it cannot read."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum
 from typing import TypeVar
 
@@ -19,7 +21,7 @@ def read_states(
     if values is None:
         return None
     listed = [values] if isinstance(values, str | Enum) else values
-    return [_read_state(kind, value) for value in listed]
+    return [read_state(kind, value) for value in listed]
 
 
 def state_names(states: Iterable[Enum] | None) -> list[str]:
@@ -28,8 +30,37 @@ def state_names(states: Iterable[Enum] | None) -> list[str]:
     return [] if "UNKNOWN" in names else names
 
 
-def _read_state(kind: type[StateT], value: object) -> StateT:
+def read_state(kind: type[StateT], value: object) -> StateT:
     state = kind.__members__.get(value.upper()) if isinstance(value, str) else value
     if not isinstance(state, kind):
         raise ValueError(f"{value!r} is no {kind.__name__}; use {', '.join(kind.__members__)}")
     return state
+
+
+@dataclass(frozen=True)
+class Period:
+    """Both ends count. A time with no zone is local."""
+
+    after: datetime | None
+    before: datetime | None
+
+    def __post_init__(self) -> None:
+        for end in self.after, self.before:
+            if end is not None and not isinstance(end, datetime):
+                raise ValueError(f"{end!r} is not a datetime")
+
+    def holds(self, moment: datetime | None) -> bool:
+        """YARN itself takes an unfinished application to have finished in 1970."""
+        if moment is None:
+            return self.after is None and self.before is None
+        return (self.after is None or self.after.timestamp() <= moment.timestamp()) and (
+            self.before is None or moment.timestamp() <= self.before.timestamp()
+        )
+
+    def milliseconds(self) -> tuple[int | None, int | None]:
+        """For the request, as a range that YARN accepts and that leaves out nothing wanted."""
+        if self.after is None and self.before is None:
+            return None, None
+        begin = max(int(self.after.timestamp() * 1000) - 1, 0) if self.after else 0
+        end = int(self.before.timestamp() * 1000) + 1 if self.before else 2**63 - 1
+        return begin, max(begin, end)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ripstop/hadoop/yarn/records.proto\x12\x0eripstop.hadoop\"$\n\x06NodeId\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\x05\"6\n\rApplicationId\x12\n\n\x02id\x18\x01 \x01(\x05\x12\x19\n\x11\x63luster_timestamp\x18\x02 \x01(\x03\"V\n\tAttemptId\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\x12\x12\n\nattempt_id\x18\x02 \x01(\x05\"L\n\x0b\x43ontainerId\x12\x31\n\x0e\x61pp_attempt_id\x18\x02 \x01(\x0b\x32\x19.ripstop.hadoop.AttemptId\x12\n\n\x02id\x18\x03 \x01(\x03\"1\n\x08Resource\x12\x0e\n\x06memory\x18\x01 \x01(\x03\x12\x15\n\rvirtual_cores\x18\x02 \x01(\x05\"E\n\tContainer\"8\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x07\n\x03NEW\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\x0c\n\x08\x43OMPLETE\x10\x03')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!ripstop/hadoop/yarn/records.proto\x12\x0eripstop.hadoop\"$\n\x06NodeId\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\x05\"6\n\rApplicationId\x12\n\n\x02id\x18\x01 \x01(\x05\x12\x19\n\x11\x63luster_timestamp\x18\x02 \x01(\x03\"V\n\tAttemptId\x12\x35\n\x0e\x61pplication_id\x18\x01 \x01(\x0b\x32\x1d.ripstop.hadoop.ApplicationId\x12\x12\n\nattempt_id\x18\x02 \x01(\x05\"L\n\x0b\x43ontainerId\x12\x31\n\x0e\x61pp_attempt_id\x18\x02 \x01(\x0b\x32\x19.ripstop.hadoop.AttemptId\x12\n\n\x02id\x18\x03 \x01(\x03\"1\n\x08Resource\x12\x0e\n\x06memory\x18\x01 \x01(\x03\x12\x15\n\rvirtual_cores\x18\x02 \x01(\x05\"\x1c\n\x08Priority\x12\x10\n\x08priority\x18\x01 \x01(\x05\"E\n\tContainer\"8\n\x05State\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x07\n\x03NEW\x10\x01\x12\x0b\n\x07RUNNING\x10\x02\x12\x0c\n\x08\x43OMPLETE\x10\x03')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,8 +41,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONTAINERID']._serialized_end=311
   _globals['_RESOURCE']._serialized_start=313
   _globals['_RESOURCE']._serialized_end=362
-  _globals['_CONTAINER']._serialized_start=364
-  _globals['_CONTAINER']._serialized_end=433
-  _globals['_CONTAINER_STATE']._serialized_start=377
-  _globals['_CONTAINER_STATE']._serialized_end=433
+  _globals['_PRIORITY']._serialized_start=364
+  _globals['_PRIORITY']._serialized_end=392
+  _globals['_CONTAINER']._serialized_start=394
+  _globals['_CONTAINER']._serialized_end=463
+  _globals['_CONTAINER_STATE']._serialized_start=407
+  _globals['_CONTAINER_STATE']._serialized_end=463
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,4 @@
-"""What the ResourceManager reports of applications, attempts, containers and nodes."""
+"""What the ResourceManager reports of applications, containers, nodes and queues."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -63,6 +63,48 @@ class NodeState(Enum):
     SHUTDOWN = 8
 
 
+class QueueState(Enum):
+    UNKNOWN = 0
+    STOPPED = 1
+    RUNNING = 2
+    DRAINING = 3
+
+
+class LogAggregationStatus(Enum):
+    UNKNOWN = 0
+    DISABLED = 1
+    NOT_START = 2
+    RUNNING = 3
+    SUCCEEDED = 4
+    FAILED = 5
+    TIME_OUT = 6
+    RUNNING_WITH_FAILURE = 7
+
+
+@dataclass(frozen=True, slots=True)
+class QueueReport:
+    path: str
+    state: QueueState
+    capacity: float
+    """Its guaranteed share, from 0 to 1."""
+    maximum_capacity: float
+    used_capacity: float
+    """The part of its share that is in use; over 1 when it borrows."""
+    node_labels: frozenset[str]
+    children: tuple[str, ...]
+    """Their paths. Only a queue with none takes applications."""
+
+
+@dataclass(frozen=True, slots=True)
+class ResourceUsage:
+    containers: int
+    used: Resource
+    reserved: Resource
+    memory_mb_seconds: int
+    """With `vcore_seconds`, the total since the application began."""
+    vcore_seconds: int
+
+
 @dataclass(frozen=True, slots=True)
 class ApplicationReport:
     application_id: ApplicationId
@@ -80,6 +122,14 @@ class ApplicationReport:
     current_attempt: AttemptId | None
     tracking_url: str
     diagnostics: str
+    usage: ResourceUsage | None = None
+    """None if the caller may not view the application."""
+    log_aggregation: LogAggregationStatus = LogAggregationStatus.UNKNOWN
+
+    @property
+    def has_ended(self) -> bool:
+        ends = ApplicationState.FINISHED, ApplicationState.FAILED, ApplicationState.KILLED
+        return self.state in ends
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +154,7 @@ class ContainerReport:
     exit_status: int
     log_url: str
     diagnostics: str
+    node_http_address: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,6 +60,12 @@ class Identity:
             self.principal = _display(details.name)
         self.lifetime: float = math.inf if details.lifetime is None else details.lifetime
 
+    def http_token(self, host: str) -> bytes:
+        """For the header ``Authorization: Negotiate`` of one request to that host."""
+        with _explained(f"{self.principal} cannot authenticate to HTTP/{host}"):
+            name = _gss.import_name(f"HTTP@{host}".encode(), _gss.NameType.hostbased_service)
+            return bytes(_gss.init_sec_context(name, self.credentials, mech=_KERBEROS).token)
+
 
 class _GssWrapper(Wrapper):
     def __init__(self, context: Any, level: Protection, peer_token_size: int) -> None:

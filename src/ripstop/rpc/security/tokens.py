@@ -102,6 +102,10 @@ def read_token_file(path: str | Path) -> list[Token]:
 
 def write_token_file(path: str | Path, tokens: Iterable[Token]) -> None:
     """Replaces the file in one step, with one that only its owner can read."""
+    replace_file(Path(path), format_token_file(tokens))
+
+
+def format_token_file(tokens: Iterable[Token]) -> bytes:
     tokens = list(tokens)
     out = DataOutput()
     out.write(_MAGIC + bytes([_WRITABLE_FORMAT]))
@@ -110,7 +114,7 @@ def write_token_file(path: str | Path, tokens: Iterable[Token]) -> None:
         out.write_text(f"{token.service}#{number}")  # Java keeps only one token for each alias.
         token.write(out)
     out.write_vlong(0)  # No secret keys.
-    replace_file(Path(path), bytes(out))
+    return bytes(out)
 
 
 def select_token(tokens: Iterable[Token], *, kind: str | None = None, service: str) -> Token:

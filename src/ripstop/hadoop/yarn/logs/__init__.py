@@ -1,0 +1,1 @@
+"""Fetching what containers have written, from NodeManagers and from HDFS."""
