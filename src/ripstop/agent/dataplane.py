@@ -15,6 +15,7 @@ from itertools import chain
 from ripstop.agent.endpoints.status import EndpointID, Status, status_message
 from ripstop.agent.engine import Engine, Health, Turn
 from ripstop.agent.failsafes import failsafe_facts
+from ripstop.agent.hits import counted_policies
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.overlay.manager import HostNetwork
 from ripstop.host.settings import DataplaneSettings
@@ -81,6 +82,8 @@ class _Worker:
                 check = time.monotonic() >= next_check
                 turn = engine.turn(updates, check=check)
                 facts = failsafe_facts(engine.kernel.rules) if turn.enforced else None
+                if facts:
+                    facts.hits.update(dict.fromkeys(counted_policies(engine.kernel.rules), 0))
                 deliver(turn, len(batches), facts)
                 if check:
                     last_check = time.monotonic()

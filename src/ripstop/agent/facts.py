@@ -6,6 +6,7 @@ from collections.abc import Callable
 from ipaddress import ip_address
 
 from ripstop.agent.failsafes import FailsafeManager, failsafe_facts
+from ripstop.agent.hits import HitReader
 from ripstop.agent.listeners import Listeners, Owner
 from ripstop.agent.ssh import SshLogins
 from ripstop.host.addresses import FAMILIES
@@ -26,12 +27,16 @@ class FactFinder:
     """`enforced` gives the facts that the dataplane knows, or None before it has rules."""
 
     def __init__(
-        self, settings: DataplaneSettings, enforced: Callable[[], pb.HostFacts | None]
+        self,
+        settings: DataplaneSettings,
+        enforced: Callable[[], pb.HostFacts | None],
+        backend: Callable[[], str],
     ) -> None:
         self._settings = settings
         self._enforced = enforced
         self._listeners = Listeners()
         self._logins = SshLogins()
+        self._hits = HitReader(backend)
         self._seen: pb.HostFacts | None = None
         self._forwards: list[int] = []
 
@@ -42,6 +47,7 @@ class FactFinder:
         facts.audits = self._settings.audit
         facts.drops_workloads = self._settings.workload_to_host == "drop"
         facts.MergeFrom(enforced)
+        facts.hits.clear()  # It only names them, and a count that was not read is not 0.
         facts.MergeFrom(self._seen or pb.HostFacts())
         facts.routes[:] = [family for family in enforced.routes if family in self._forwards]
         return facts
@@ -50,18 +56,18 @@ class FactFinder:
         told = None
         while True:
             if enforced := self._enforced():
-                self._seen = await asyncio.to_thread(self._look, list(enforced.ssh_ports))
+                self._seen = await asyncio.to_thread(self._look, enforced)
             if (facts := self.current()) != told:
                 told = facts
                 on_change()
             await asyncio.sleep(LOOK_SECONDS if enforced else LOOK_SECONDS / 10)
 
-    def _look(self, ssh_ports: list[int]) -> pb.HostFacts:
+    def _look(self, enforced: pb.HostFacts) -> pb.HostFacts:
         try:
             with Network() as network:
                 addresses = _own_addresses(network, self._settings)
                 self._forwards = [each for each in FAMILIES if Forwarding(network).is_on(each)]
-            logins = _login_messages(self._logins, ssh_ports)
+            logins = _login_messages(self._logins, list(enforced.ssh_ports))
             listeners = self._listeners.current()
         except OSError as error:
             return pb.HostFacts(problem=f"its agent cannot list the sockets: {error}")
@@ -69,27 +75,36 @@ class FactFinder:
         return pb.HostFacts(
             interfaces=addresses,
             logins=logins,
-            listeners=[self._listener(*each) for each in listeners[:MAX_LISTENERS]],
+            hits=self._hits.current(set(enforced.hits)),
+            listeners=[_listener(self._settings, *each) for each in listeners[:MAX_LISTENERS]],
             problem=f"only {MAX_LISTENERS} of its {len(listeners)} sockets are listed" * is_cut,
         )
 
-    def _listener(self, found: Socket, owner: Owner) -> pb.Listener:
-        address, port = owner.forwards_to or ("", 0)
-        is_resolver = found.port == LISTENER_PORT and str(found.address) in LISTENER.values()
-        is_vxlan = (found.protocol, found.port) == (socket.IPPROTO_UDP, self._settings.vxlan_port)
-        is_overlay = is_vxlan and not owner.pid and _has_overlay()
-        return pb.Listener(
-            protocol=found.protocol,
-            address=str(found.address),
-            port=found.port,
-            is_dual_stack=found.is_dual_stack,
-            process=owner.process,
-            pid=owner.pid,
-            container=owner.container,
-            forwards_to_address=str(address),
-            forwards_to_port=port,
-            serves="workloads" if is_resolver else "hosts" if is_overlay else "",
-        )
+
+def _listener(settings: DataplaneSettings, found: Socket, owner: Owner) -> pb.Listener:
+    address, port = owner.forwards_to or ("", 0)
+    is_resolver = found.port == LISTENER_PORT and str(found.address) in LISTENER.values()
+    is_vxlan = (found.protocol, found.port) == (socket.IPPROTO_UDP, settings.vxlan_port)
+    is_overlay = is_vxlan and not owner.pid and _has_overlay()
+    return pb.Listener(
+        protocol=found.protocol,
+        address=str(found.address),
+        port=found.port,
+        is_dual_stack=found.is_dual_stack,
+        process=owner.process,
+        pid=owner.pid,
+        container=owner.container,
+        forwards_to_address=str(address),
+        forwards_to_port=port,
+        serves="workloads" if is_resolver else "hosts" if is_overlay else "",
+    )
+
+
+def present_facts(settings: DataplaneSettings) -> pb.HostFacts:
+    """As `present_logins`, with the listeners. Raises OSError."""
+    facts = present_logins(settings)
+    facts.listeners.extend(_listener(settings, *each) for each in Listeners().current())
+    return facts
 
 
 def present_logins(settings: DataplaneSettings) -> pb.HostFacts:

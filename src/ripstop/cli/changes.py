@@ -79,7 +79,10 @@ def make_change(options: ChangeOptions, send: Callable[..., ApplyResponse]) -> N
     send = functools.partial(send, unprotect=options.unprotect)
     with connect(options.controller) as client:
         if options.dry_run:
-            _preview(client, send(client, dry_run=True), options.as_json)
+            response = send(client, dry_run=True)
+            with progress("comparing every connection"):
+                difference = _connections_changed(client, response)
+            preview(response, difference, options.as_json)
             return
         response = _send_after_open_trial(
             lambda: send(client, confirm_within=options.confirm_within or 0), options.timeout
@@ -173,9 +176,7 @@ def _print_outcome(
         )
 
 
-def _preview(client: AdminClient, response: ApplyResponse, as_json: bool) -> None:
-    with progress("comparing every connection"):
-        difference = _connections_changed(client, response)
+def preview(response: ApplyResponse, difference: Diff, as_json: bool) -> None:
     if as_json:
         print_json(
             describe(response) | {"dry_run": True, "connections": report.as_json(difference)}

@@ -9,6 +9,7 @@ from click.core import ParameterSource
 from ripstop.cli.output import BadInput
 
 AGENT, UP = "ripstop-agent.service", "ripstop-up.service"
+CONTROLLER = "ripstop-controller.service"
 SYSTEMD_RUNS = Path("/run/systemd/system")
 
 

@@ -43,6 +43,7 @@ def read_facts(message: pb.HostFacts) -> HostFacts:
         interfaces={ip_address(text): name for text, name in sorted(message.interfaces.items())},
         listeners=tuple(map(_listener, message.listeners)),
         logins=tuple(map(_login, message.logins)),
+        hits=dict(message.hits),
         problem=message.problem,
     )
 

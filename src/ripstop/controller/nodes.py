@@ -127,10 +127,11 @@ class Nodes(NodeListener):
         return self._replica.revision if is_current else applied.revision
 
     def statuses(self, *, sockets: bool = False) -> list[NodeStatus]:
-        """Listeners and logins are most of the bytes, and few callers need them."""
+        """Listeners, logins and hits are most of the bytes, and few callers need them."""
         found = [self._status(name) for name in sorted(self._unsaved.union(self.members))]
         for status in (each for each in found if each.HasField("facts") and not sockets):
             del status.facts.listeners[:], status.facts.logins[:]
+            status.facts.hits.clear()
         return found
 
     def with_logins(self) -> list[NodeStatus]:

@@ -5,6 +5,7 @@ from pathlib import Path
 DEFAULT_ADDRESS = "unix:/run/ripstop/controller.sock"
 DEFAULT_PORT = 7643
 DEFAULT_DATA = Path("/var/lib/ripstop")
+DEFAULT_POLICIES = Path("/etc/ripstop/policies")
 NODE_CREDENTIALS = "node.pem"
 HOST_FOLDER, CLUSTER_FOLDER = "flows", "cluster-flows"
 

@@ -7,6 +7,7 @@ manifest's can have, so it never clashes with what a controller sends.
 from collections.abc import Iterable, Iterator, Sequence
 
 from ripstop.host.host_endpoints import ANY_INTERFACE
+from ripstop.host.one_line import PARTIAL
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.items import key_of, rank_of
 
@@ -27,21 +28,20 @@ def policed_directions(share: Iterable[pb.ToDataplane]) -> set[str]:
     for update in _host_endpoints(share):
         if not any(map(is_default_allow, update.endpoint.profile_ids)):
             directions |= {"ingress", "egress"}
-        directions |= directions_in(_tiers(update.endpoint))
+        directions |= directions_in(_tiers(update.endpoint), but=PARTIAL)
     return directions
 
 
-def directions_in(tiers: Iterable[pb.TierInfo]) -> set[str]:
-    """Those in which the tiers have a policy that is enforced."""
-    directions = set()
-    for tier in tiers:
-        if tier.name == _REVOKED_TIER:
-            continue
-        if any(map(_is_enforced, tier.ingress_policies)):
-            directions.add("ingress")
-        if any(map(_is_enforced, tier.egress_policies)):
-            directions.add("egress")
-    return directions
+def directions_in(tiers: Iterable[pb.TierInfo], but: tuple[str, ...] = ()) -> set[str]:
+    """Those in which the tiers have an enforced policy whose name starts with none of `but`."""
+    return {
+        direction
+        for tier in tiers
+        if tier.name != _REVOKED_TIER
+        for direction in ("ingress", "egress")
+        for policy in getattr(tier, f"{direction}_policies")
+        if _is_enforced(policy) and not policy.name.removeprefix(_HELD).startswith(but)
+    }
 
 
 def loses_protection(before: Iterable[pb.ToDataplane], after: Iterable[pb.ToDataplane]) -> bool:

@@ -12,6 +12,7 @@ from itertools import groupby, product
 from typing import Any
 
 from ripstop.manifests import one_line_words as words
+from ripstop.manifests.calico_rules import api_version
 from ripstop.manifests.document import Document
 from ripstop.manifests.one_line_words import ANYONE, HOSTS, PING, End, Ports
 from ripstop.policy.base import Key
@@ -99,12 +100,11 @@ class OneLineRule:
 
     def document(self, order: float) -> Document:
         """Raises `ValueError`."""
-        is_calicos = self.action in ("allow", "deny") and not self.interface
         if not (rules := list(self._rules())):
             raise ValueError(f"`{self.text}` mixes IPv4 and IPv6, so it can match nothing")
         annotations = {RULE: self.text} | ({COMMENT: self.comment} if self.comment else {})
         body = {
-            "apiVersion": _CALICO if is_calicos else "ripstop/v1",
+            "apiVersion": api_version(rules),
             "kind": self.key.kind,
             "metadata": {"name": self.key.name, "annotations": annotations},
             "spec": {

@@ -126,10 +126,12 @@ def _in_services_file(name: str) -> Iterator[Ports]:
 def ports_as_text(listed: Collection[Ports]) -> str:
     """What `ports` reads back to the same."""
     words, rest = [], set(listed)
-    for word, group in (("ping", PING), ("icmp", (Ports(ICMP), Ports(ICMPV6)))):
-        if rest.issuperset(group):
-            words.append(word)
-            rest.difference_update(group)
+    if rest.issuperset(icmp := (Ports(ICMP), Ports(ICMPV6))):
+        words.append("icmp")
+        rest.difference_update(icmp)
+    if rest.intersection(PING):
+        words.append("ping")
+        rest.difference_update(PING)
     names = {number: name for name, number in _PROTOCOLS.items() if number != ICMP}
     ranges = {
         protocol: ",".join(str(each.range) for each in group if each.range)

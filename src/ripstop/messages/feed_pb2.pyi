@@ -343,6 +343,26 @@ class HostFacts(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class HitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     FAILSAFES_FIELD_NUMBER: _builtins.int
     SSH_PORTS_FIELD_NUMBER: _builtins.int
     ROUTES_FIELD_NUMBER: _builtins.int
@@ -352,6 +372,7 @@ class HostFacts(_message.Message):
     LISTENERS_FIELD_NUMBER: _builtins.int
     LOGINS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    HITS_FIELD_NUMBER: _builtins.int
     audits: _builtins.bool
     drops_workloads: _builtins.bool
     """--workload-to-host drop"""
@@ -373,6 +394,10 @@ class HostFacts(_message.Message):
     def listeners(self) -> _containers.RepeatedCompositeFieldContainer[Global___Listener]: ...
     @_builtins.property
     def logins(self) -> _containers.RepeatedCompositeFieldContainer[Global___Login]: ...
+    @_builtins.property
+    def hits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """by the name of a one-line rule's policy"""
+
     def __init__(
         self,
         *,
@@ -385,10 +410,11 @@ class HostFacts(_message.Message):
         listeners: _abc.Iterable[Global___Listener] | None = ...,
         logins: _abc.Iterable[Global___Login] | None = ...,
         problem: _builtins.str = ...,
+        hits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits", "drops_workloads", b"drops_workloads", "failsafes", b"failsafes", "interfaces", b"interfaces", "listeners", b"listeners", "logins", b"logins", "problem", b"problem", "routes", b"routes", "ssh_ports", b"ssh_ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits", "drops_workloads", b"drops_workloads", "failsafes", b"failsafes", "hits", b"hits", "interfaces", b"interfaces", "listeners", b"listeners", "logins", b"logins", "problem", b"problem", "routes", b"routes", "ssh_ports", b"ssh_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,5 +55,7 @@ class HostFacts:
     """All its addresses but loopback's and those for its workloads, each with its interface."""
     listeners: tuple[Listener, ...] = ()
     logins: tuple[Login, ...] = ()
+    hits: Mapping[str, int] = field(default_factory=dict)
+    """How often the policy of each one-line rule has decided, by its name."""
     problem: str = ""
     """Why the listeners may be incomplete, or all of it out of date."""

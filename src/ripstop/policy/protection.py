@@ -17,6 +17,7 @@ from ripstop.policy.entities import Entity
 from ripstop.policy.flow import Stage
 from ripstop.policy.inventory import ALL_INTERFACES, HostEndpoint
 from ripstop.policy.network import Address
+from ripstop.policy.one_line import ONE_LINE_TIERS
 from ripstop.policy.policies import (
     REVOKED_TIER,
     Action,
@@ -84,6 +85,19 @@ def losses(
                 found.append(Loss(name, direction, forwarded, place.label, left, tuple(causes)))
                 break
     return found
+
+
+def closed_by_default(objects: Iterable[Object], direction: Direction) -> set[str]:
+    """The hosts that deny what no rule names, wherever they have an endpoint."""
+    hosts = _Hosts(item for item in objects if isinstance(item, _BEARING))
+    return {
+        name
+        for name, entities in hosts.endpoints.items()
+        if all(
+            hosts.level(name, place, direction, forwarded=False) is Level.DENIES_BY_DEFAULT
+            for place in _places(entities)
+        )
+    }
 
 
 class _Place(NamedTuple):
@@ -183,6 +197,9 @@ def _may_open(old: Object | None, new: Object | None) -> bool:
     if isinstance(new, Policy) and old is None:
         actions = (_outline(new.rules(direction))[1] for direction in new.types)
         return not new.staged and any(each in (Action.ALLOW, Action.PASS) for each in actions)
+    if isinstance(old, Policy) and new is None and old.tier in ONE_LINE_TIERS:
+        # To delete a rule about some traffic says in so many words that it is not wanted.
+        return any(_outline(old.rules(direction))[1] for direction in old.types)
     if isinstance(old, Policy) and isinstance(new, Policy):
         return _shape(old) != _shape(new)
     return isinstance(old or new, _BEARING)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from ripstop.host.settings import FLOW_LOG_GROUP, DataplaneSettings
-from ripstop.kernel.firewall.log_losses import unlogged_counts
+from ripstop.kernel.firewall.counters import unlogged_counts
 from ripstop.kernel.nflog import LogReader, open_log
 from ripstop.rules.decisions import Decision
 from ripstop.rules.form import Log

@@ -15,7 +15,7 @@ from ripstop.agent.flows.uploader import Uploader
 from ripstop.flows.record import SKIPPED, FlowRecord
 from ripstop.flows.writer import FlowWriter
 from ripstop.host.settings import FLOW_LOG_GROUP, DataplaneSettings
-from ripstop.kernel.firewall.log_losses import unlogged_counts
+from ripstop.kernel.firewall.counters import unlogged_counts
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.nflog import LogReader, open_log
 from ripstop.kernel.sysctls import Sysctls

@@ -63,7 +63,9 @@ class Agent:
         self.apply_time = Timing()
         self._state = HostState(saved, self._submit)
         self._reporter = Reporter(self._feed, node, self._state, self.is_protected)
-        self._facts = FactFinder(settings, lambda: self.dataplane.facts)
+        self._facts = FactFinder(
+            settings, lambda: self.dataplane.facts, lambda: self.dataplane.health.backend
+        )
         self._reporter.facts = self._facts.current
         self._state.on_applied = self._reporter.report_soon
         self._claims = KeptClaims(folder.claims)

@@ -1,27 +1,64 @@
 """The result of `ripstop exposed`, as a table and as JSON."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ripstop.analysis.exposure import Decision, Exposure
 from ripstop.analysis.wording import some_of
+from ripstop.policy.facts import Listener
 from ripstop.policy.network import protocol_name
 
 HEADER = "HOST", "PORT", "ADDRESS", "OWNER", "REACHABLE BY", "DECIDED BY"
+CHANGE_HEADER = "HOST", "PORT", "ADDRESS", "OWNER", "REACHABLE BY", "AFTERWARDS"
 
 
 def as_rows(exposures: Iterable[Exposure]) -> Iterator[tuple[str, ...]]:
     """A port that several rules decide has a row for each."""
     for exposure in exposures:
-        listener = exposure.listener
-        address = "*" if listener.is_dual_stack else str(listener.address)
-        if exposure.interfaces:
-            address += f" on {some_of(exposure.interfaces)}"
-        port = f"{protocol_name(listener.protocol)}/{listener.port}"
-        start = exposure.host, port, address, _owner(exposure)
+        start = _socket(exposure)
         for who, decision in _lines(exposure):
             origin = decision.origin if decision.origin and decision.origin.line else None
             yield *start, who, decision.reason + (f" ({origin})" if origin else "")
             start = "", "", "", ""
+
+
+def as_change(
+    before: Iterable[Exposure], after: Iterable[Exposure]
+) -> tuple[list[tuple[str, ...]], list[str]]:
+    """The rows, and the ports that close to somebody."""
+    old: dict[tuple[str, Listener], set[object]] = defaultdict(set)
+    shown: dict[tuple[str, Listener], dict[str, None]] = defaultdict(dict)
+    for each in before:
+        old[each.host, each.listener] |= _admitted(each)
+        shown[each.host, each.listener][_who(each)] = None
+    rows, closing = [], {}
+    for each in after:
+        key, start = (each.host, each.listener), _socket(each)
+        closes = each.reach != "everyone" and not old[key] <= _admitted(each)
+        rows.append((*start, " or ".join(shown[key]), _who(each) + " (closes)" * closes))
+        if closes:
+            closing[start[1]] = None
+    return rows, list(closing)
+
+
+def _admitted(exposure: Exposure) -> set[object]:
+    ends = (end for each in exposure.decisions if each.allowed for end in each.ends)
+    return {*exposure.networks, *ends}
+
+
+def _who(exposure: Exposure) -> str:
+    if exposure.reach != "some":
+        return exposure.reach
+    return some_of(sorted(map(str, _admitted(exposure))))
+
+
+def _socket(exposure: Exposure) -> tuple[str, str, str, str]:
+    listener = exposure.listener
+    address = "*" if listener.is_dual_stack else str(listener.address)
+    if exposure.interfaces:
+        address += f" on {some_of(exposure.interfaces)}"
+    port = f"{protocol_name(listener.protocol)}/{listener.port}"
+    return exposure.host, port, address, _owner(exposure)
 
 
 def _lines(exposure: Exposure) -> Iterator[tuple[str, Decision]]:

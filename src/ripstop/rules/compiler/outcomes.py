@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from ripstop.host.marks import Marks
+from ripstop.host.one_line import COUNTED
 from ripstop.host.settings import FLOW_LOG_GROUP, DataplaneSettings
-from ripstop.rules.decisions import Decision
+from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (
     TCP,
     Action,
@@ -36,7 +37,14 @@ GATES = {
     for is_allowed in (True, False)
 }
 """The chains that hold the log's rate limits. Each counts what it turns away."""
-UNLOGGED = "unlogged"
+_GLOBAL = "GlobalNetworkPolicy"
+_COUNTED_OWNERS = tuple(owner_label(_GLOBAL, start) for start in COUNTED)
+
+
+def hit_counters(policy: str) -> list[str]:
+    """The chains that may count what this global policy decides."""
+    owner = owner_label(_GLOBAL, policy)
+    return [name_for("hits", owner, stage) for stage in (Stage.MANGLE, Stage.FILTER)]
 
 
 def _plain_name(kind: str, stage: Stage) -> str:
@@ -58,7 +66,7 @@ class Outcomes:
         if decision.verdict == "deny" and self._settings.audit:
             decision = decision._replace(verdict="would-deny")
         action = self._action(decision, stage)
-        if is_reply or not self._is_logged(decision.verdict):
+        if is_reply or not (records := self._records(decision, stage)):
             kind = decision.verdict
             name = (
                 name_for("audit", action, stage)
@@ -67,16 +75,16 @@ class Outcomes:
             )
             return self._put(name, stage, rule(action))
         name = name_for(decision.verdict[:5], decision, stage)
-        return self._put(name, stage, *self._log(decision, stage), rule(action))
+        return self._put(name, stage, *records, rule(action))
 
     def rejected(self, decision: Decision, stage: Stage, is_reply: bool) -> Goto:
         """Only the client is told, and the kernel can do that only at the filter stage."""
         if is_reply or stage is not Stage.FILTER or self._settings.audit:
             return self.decided(decision, stage, is_reply)
         answers = rule(Protocol(TCP), Reject(with_reset=True)), rule(Reject())
-        if not self._is_logged(decision.verdict):
+        if not (records := self._records(decision, stage)):
             return self._put(_plain_name("reject", stage), stage, *answers)
-        return self._put(name_for("reject", decision), stage, *self._log(decision, stage), *answers)
+        return self._put(name_for("reject", decision), stage, *records, *answers)
 
     def drop(self, reason: Reason, stage: Stage = Stage.FILTER) -> Action:
         """For what no policy decides. Audit mode leaves these in force."""
@@ -101,6 +109,18 @@ class Outcomes:
         # An early Allow would also skip later policy, and connection tracking.
         return SetMark(marks.allowed if stage is Stage.FILTER else marks.passed, marks.verdict)
 
+    def _records(self, decision: Decision, stage: Stage) -> list[Rule]:
+        """The rules that count a decision and log it, if either is wanted."""
+        records = []
+        if decision.owner.startswith(_COUNTED_OWNERS):
+            name = name_for("hits", decision.owner, stage)
+            counter = self._put(name, stage, rule(Statement.COUNT))
+            once = () if decision.verdict == "deny" else self.first_packets()
+            records.append(rule(*once, Jump(counter.target)))
+        if self._is_logged(decision.verdict):
+            records += self._log(decision, stage)
+        return records
+
     def _is_logged(self, verdict: str) -> bool:
         if self._settings.flow_log == "off" or verdict == "pass":
             return False
@@ -115,7 +135,7 @@ class Outcomes:
             rule(SetMark(both, both)),
             rule(Rate(self._settings.flow_log_rate), Statement.RETURN),
             rule(SetMark(0, both)),
-            rule(Statement.COUNT, note=UNLOGGED),
+            rule(Statement.COUNT, note="unlogged"),
         )
         once = () if decision.verdict == "deny" else self.first_packets()
         yield rule(*once, Jump(gate.target))

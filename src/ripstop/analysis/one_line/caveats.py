@@ -1,0 +1,134 @@
+"""Where a change of one-line rules does less, or more, than its author may think."""
+
+import shlex
+from collections.abc import Iterator
+
+from ripstop.analysis.one_line.listing import Listed
+from ripstop.analysis.one_line.overlap import covers, may_overlap, nets_overlap, ports_overlap
+from ripstop.analysis.one_line.plan import Plan
+from ripstop.analysis.wording import some_of
+from ripstop.manifests.one_line import OneLineRule, protection
+from ripstop.manifests.one_line_words import PING, Ports, ports_as_text
+from ripstop.policy.cluster import Cluster
+from ripstop.policy.inventory import HostEndpoint
+from ripstop.policy.network import PORT_PROTOCOLS, PortRange
+from ripstop.policy.one_line import ONE_LINE_TIERS, RULES_TIER
+from ripstop.policy.policies import Action, Rule, tier_sort_key
+
+
+def caveats(plan: Plan) -> Iterator[str]:
+    yield from plan.notes
+    outcome = plan.outcome()
+    for rule in plan.asked:
+        if listed := plan.find(rule):
+            yield from _about_labels(plan, rule)
+            yield from _about_order(plan, rule, listed)
+            yield from _about_failsafes(plan, outcome, rule)
+            if rule.admits and rule.ports != PING:
+                yield from _about_other_policies(plan, outcome, rule)
+    yield from _about_ssh(plan.cluster, outcome)
+    for rule in plan.asked:
+        if rule.admits and plan.selected(rule) and not _closes_the_rest(plan, rule):
+            option = " --out" * rule.out
+            if rule.local.selector:
+                option += f" {'--from' if rule.out else '--to'} {shlex.quote(rule.local.text)}"
+            yield f"what no rule names is still open; to close it, run: ripstop protect{option}"
+
+
+def _closes_the_rest(plan: Plan, rule: OneLineRule) -> bool:
+    (rest,) = (each for each in protection(rule.local, out=rule.out) if each.is_default)
+    return plan.is_denied_by_default(rest)
+
+
+def _about_labels(plan: Plan, rule: OneLineRule) -> Iterator[str]:
+    if not plan.selected(rule):
+        what = f"matches {rule.local.text}" if rule.local.selector else "is an enforced host"
+        yield f"nothing {what} at present, so nothing enforces this rule yet"
+    selector = rule.peer.selector
+    if selector and not any(selector.matches(each.labels) for each in plan.cluster.entities):
+        yield f"nothing matches {rule.peer.text} at present"
+
+
+def _about_order(plan: Plan, rule: OneLineRule, own: Listed) -> Iterator[str]:
+    selected = {each.key for each in plan.selected(rule)}
+    partly, needless = [], []
+    for listed in plan.listed:
+        other = listed.rule
+        if other is None or listed is own or other.is_default != rule.is_default:
+            continue
+        is_earlier, is_alike = listed.number < own.number, other.action == rule.action
+        if covers(other, rule) and is_alike:
+            yield f"rule {own.number} adds nothing to {listed}; to narrow that one, delete it"
+        elif covers(other, rule) and is_earlier:
+            yield f"rule {own.number} is shadowed: {listed} comes first, and matches all of it"
+        elif covers(other, rule) and other.admits and rule.admits:
+            yield f"{listed} still lets the others in; to keep them out, delete it"
+        elif covers(rule, other) and not is_earlier:
+            yield f"{listed} is now shadowed: rule {own.number} comes first, and matches all of it"
+        elif covers(rule, other) and is_alike:
+            needless.append(str(listed))
+        elif is_earlier and not is_alike and may_overlap(rule, other):
+            partly += [str(listed)] * any(each.key in selected for each in plan.selected(other))
+    if needless:
+        yield f"rule {own.number} is wider than {some_of(needless)}"
+    if partly:
+        yield f"part of the traffic of rule {own.number} is first decided by {some_of(partly)}"
+
+
+def _about_failsafes(plan: Plan, outcome: Cluster, rule: OneLineRule) -> Iterator[str]:
+    if rule.admits or rule.is_default:
+        return
+    hosts = (each for each in plan.selected(rule) if isinstance(each.endpoint, HostEndpoint))
+    kept = set()
+    for failsafe in {each for host in hosts for each in outcome.failsafes_of(host)}:
+        port = Ports(failsafe.protocol, PortRange(failsafe.port, failsafe.port))
+        names_source = rule.source and all(net.prefixlen for net in rule.source.nets)
+        gives_way = failsafe.is_ssh and (port in rule.ports or names_source)
+        is_met = failsafe.direction is rule.direction and ports_overlap(rule.ports, [port])
+        if is_met and not gives_way and port.protocol in PORT_PROTOCOLS:
+            kept.add(port)
+    # Whoever denies an address does not expect to hear about DHCP.
+    if kept and (rule.ports or rule.out or not rule.source):
+        yield f"a failsafe keeps {ports_as_text(kept)} open all the same"
+
+
+def _about_other_policies(plan: Plan, outcome: Cluster, rule: OneLineRule) -> Iterator[str]:
+    own = tier_sort_key(outcome.tier(RULES_TIER))
+    overruled = {
+        str(policy.key)
+        for entity in plan.selected(rule)
+        for tier, policies in outcome.tiers_for(entity, rule.direction)
+        if tier_sort_key(tier) > own and tier.key.name not in ONE_LINE_TIERS
+        for policy in policies
+        if any(_denies_some(each, rule) for each in policy.rules(rule.direction))
+    }
+    if overruled:
+        yield f"this comes before the Deny rules of {some_of(sorted(overruled))}"
+
+
+def _denies_some(written: Rule, rule: OneLineRule) -> bool:
+    ranges = [each if isinstance(each, PortRange) else None for each in written.destination.ports]
+    ports = [Ports(written.protocol, each) for each in ranges or [None]] if written.protocol else []
+    return (
+        written.action is Action.DENY
+        and written.has_conditions
+        and ports_overlap(ports, rule.ports)
+        and nets_overlap(written.source.nets, rule.source.nets)
+        and nets_overlap(written.destination.nets, rule.destination.nets)
+    )
+
+
+def _about_ssh(before: Cluster, after: Cluster) -> Iterator[str]:
+    def has_failsafe(cluster: Cluster) -> dict[str, bool]:
+        return {
+            host.endpoint.node: any(each.is_ssh for each in cluster.failsafes_of(host))
+            for host in cluster.entities
+            if isinstance(host.endpoint, HostEndpoint)
+        }
+
+    had = has_failsafe(before)
+    if hosts := sorted(name for name, has in has_failsafe(after).items() if has and not had[name]):
+        yield (
+            f"no rule allows SSH to {some_of(hosts)} any more, so its failsafe is back: SSH is "
+            "open to all whom no rule denies"
+        )

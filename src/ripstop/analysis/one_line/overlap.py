@@ -1,0 +1,83 @@
+"""How the traffic of two one-line rules compares, whatever endpoints exist."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from itertools import product
+
+from ripstop.manifests.calico_inventory import HOST_LABEL
+from ripstop.manifests.one_line import OneLineRule
+from ripstop.manifests.one_line_words import End, Ports
+from ripstop.policy.network import Network
+from ripstop.policy.selector import And, Has, In, Selector
+
+
+def covers(wide: OneLineRule, narrow: OneLineRule) -> bool:
+    """True only if the first is sure to match all that the second does."""
+    return (
+        wide.out == narrow.out
+        and fnmatchcase(narrow.interface, wide.interface or "*")
+        and _ports_cover(wide.ports, narrow.ports)
+        and _implies(narrow.selector, wide.selector)
+        and _nets_cover(wide.local.nets, narrow.local.nets)
+        and _end_covers(wide.peer, narrow.peer)
+    )
+
+
+def may_overlap(one: OneLineRule, other: OneLineRule) -> bool:
+    names = one.interface or "*", other.interface or "*"
+    return (
+        one.out == other.out
+        and (fnmatchcase(*names) or fnmatchcase(*names[::-1]))
+        and ports_overlap(one.ports, other.ports)
+        and nets_overlap(one.local.nets, other.local.nets)
+        and nets_overlap(one.peer.nets, other.peer.nets)
+    )
+
+
+def ports_overlap(one: Sequence[Ports], other: Sequence[Ports]) -> bool:
+    return not (one and other) or any(
+        not (a.range and b.range)
+        or (a.range.first <= b.range.last and b.range.first <= a.range.last)
+        for a, b in product(one, other)
+        if a.protocol == b.protocol
+    )
+
+
+def nets_overlap(one: Sequence[Network], other: Sequence[Network]) -> bool:
+    pairs = product(one, other)
+    return not (one and other) or any(a.version == b.version and a.overlaps(b) for a, b in pairs)
+
+
+def _ports_cover(wide: Sequence[Ports], narrow: Sequence[Ports]) -> bool:
+    def holds(a: Ports, b: Ports) -> bool:
+        if a.protocol != b.protocol or a.range is None:
+            return a.protocol == b.protocol
+        return (
+            b.range is not None and a.range.first <= b.range.first <= b.range.last <= a.range.last
+        )
+
+    return not wide or (bool(narrow) and all(any(holds(a, b) for a in wide) for b in narrow))
+
+
+def _nets_cover(wide: Sequence[Network], narrow: Sequence[Network]) -> bool:
+    def holds(a: Network, b: Network) -> bool:
+        return a.version == b.version and a.prefixlen <= b.prefixlen and b.network_address in a
+
+    return not wide or (bool(narrow) and all(any(holds(a, b) for a in wide) for b in narrow))
+
+
+def _end_covers(wide: End, narrow: End) -> bool:
+    if wide.selector:
+        return narrow.selector is not None and _implies(narrow.selector, wide.selector)
+    return _nets_cover(wide.nets, narrow.nets)
+
+
+def _implies(narrow: Selector, wide: Selector) -> bool:
+    known = set(_conjuncts(narrow))
+    if any(isinstance(each, In) and each.key == HOST_LABEL for each in known):
+        known.add(Has(HOST_LABEL))
+    return known.issuperset(_conjuncts(wide))
+
+
+def _conjuncts(selector: Selector) -> Sequence[Selector]:
+    return selector.operands if isinstance(selector, And) else (selector,)

@@ -1,0 +1,70 @@
+"""`ripstop rules`"""
+
+from collections.abc import Sequence
+
+import click
+
+from ripstop.analysis.one_line.listing import listed_rules
+from ripstop.analysis.one_line.plan import Plan
+from ripstop.cli import one_line
+from ripstop.cli.changes import ChangeOptions, change_options
+from ripstop.cli.inputs import fetch
+from ripstop.cli.local_service import is_fresh
+from ripstop.cli.output import print_json, print_table
+from ripstop.cli.reports import rules as report
+from ripstop.cli.reports.notes import print_notes
+from ripstop.manifests import Manifests, to_yaml
+from ripstop.plumbing.text import printable
+from ripstop.policy.one_line import ONE_LINE_TIERS
+from ripstop.policy.policies import tier_key
+
+
+@click.command()
+@click.argument("action", metavar="[delete", type=click.Choice(["delete"]), required=False)
+@click.argument("numbers", metavar="NUMBER...]", type=int, nargs=-1)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before deleting.")
+@one_line.yaml_option
+@change_options
+def command(
+    action: str | None,
+    numbers: Sequence[int],
+    yes: bool,
+    output: str | None,
+    options: ChangeOptions,
+) -> None:
+    """List the one-line rules in the order of judgement, with their hits, or delete some.
+
+    \b
+    Examples:
+      ripstop rules
+      ripstop rules delete 2 5
+      ripstop rules -o yaml > rules.yaml
+    """
+    if action and (output or not numbers):
+        raise click.UsageError("delete takes the numbers that `ripstop rules` shows, and no -o")
+    present = Manifests() if is_fresh(options.controller) else fetch(options.controller)
+    if action:
+        _delete(Plan(present), numbers, options, ask=not (yes or options.dry_run))
+        return
+    listed, cluster = listed_rules(present.documents), present.cluster()
+    if output:
+        tiers = [each for each in present.documents if each.key in map(tier_key, ONE_LINE_TIERS)]
+        documents = [*tiers, *(each.document for each in listed)]
+        click.echo(to_yaml((each.body for each in documents), compact=True), nl=False)
+        return
+    if options.as_json:
+        print_json({"rules": [report.as_json(cluster, each) for each in listed]})
+    elif listed:
+        print_table(report.HEADER, report.as_rows(cluster, listed))
+    else:
+        click.echo("there are no one-line rules; `ripstop allow` and `ripstop protect` make them")
+    print_notes(report.notes(cluster))
+
+
+def _delete(plan: Plan, numbers: Sequence[int], options: ChangeOptions, *, ask: bool) -> None:
+    gone = [one_line.numbered_rule(plan, number) for number in sorted(set(numbers))]
+    # Another admin may have changed the numbers since they were listed.
+    if ask and one_line.is_interactive():
+        one_line.confirm(printable(f"Delete {', '.join(map(str, gone))}?"))
+    plan.remove(gone)
+    one_line.carry_out(plan, options)

@@ -1,0 +1,158 @@
+"""One-line rules against a real controller, judged by `explain`."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ripstop.analysis.one_line.plan import Plan
+from ripstop.cli.inputs import fetch
+from ripstop.cli.options.target import ControllerTarget
+from ripstop.manifests import loads, to_yaml
+from ripstop.manifests.hosts import wildcard_host_endpoint
+from ripstop.manifests.one_line import OneLineRule
+from ripstop.manifests.one_line_words import end, ports
+from ripstop.policy import explain
+from ripstop.protocols.admin import AdminClient
+from tests.support.controller import ControllerThread
+from tests.support.manifests import gnp
+from tests.support.secure import run_command
+
+OFFICE, STRANGER = "198.51.100.7", "203.0.113.7"
+PODS = "---\n".join(
+    f"{{apiVersion: v1, kind: Pod, metadata: {{name: {app}, labels: {{app: {app}}}}}}}\n"
+    for app in ("web", "api", "db")
+)
+
+
+class Site:
+    def __init__(self, address):
+        self.address = address
+
+    def __call__(self, line, **options):
+        return run_command(line, RIPSTOP_CONTROLLER=self.address, **options)
+
+    def present(self):
+        return fetch(ControllerTarget(self.address))
+
+    def rules(self):
+        return [each["rule"] for each in json.loads(self("rules --json"))["rules"]]
+
+    def allows(self, source, port, destination="host:h"):
+        return explain(self.present().cluster(), source, destination, "tcp", port).allowed
+
+
+@pytest.fixture
+def ripstop(tmp_path):
+    with ControllerThread(tmp_path) as server:
+        site = Site(server.address)
+        host = wildcard_host_endpoint("h", {}, ["192.0.2.2"], "test")
+        site("apply -f -", stdin=f"{to_yaml([host.body])}---\n{PODS}")
+        yield site
+
+
+def test_a_port_that_is_opened_to_some_closes_to_the_rest_and_stays_so(ripstop):
+    assert "ripstop protect --to app=db" in ripstop("allow 5432/tcp --from app=api --to app=db")
+    assert ripstop.allows("default/api", 5432, "default/db")
+    assert not ripstop.allows("default/web", 5432, "default/db")
+    assert ripstop.allows("default/web", 9187, "default/db")
+    ripstop("rules delete 1")
+    assert ripstop.rules() == ["default deny 5432/tcp --to app=db"]
+    assert "add --yes" in ripstop("protect --to app=db", status=2)
+    ripstop("protect --to app=db --yes")
+    assert not ripstop.allows("default/web", 9187, "default/db")
+    assert "allow ping --to app=db" not in ripstop.rules()
+
+
+@pytest.mark.parametrize("first", ["rules", "protect --yes"])
+def test_a_limit_does_not_open_ssh_again(ripstop, first):
+    ripstop(first)
+    ripstop("allow ssh --from 198.51.100.0/24")
+    assert "--from any" in ripstop("limit ssh")
+    assert "limit 22/tcp --from 198.51.100.0/24" in ripstop.rules()
+    assert (ripstop.allows(OFFICE, 22), ripstop.allows(STRANGER, 22)) == (True, False)
+    assert "is wider than" in ripstop("limit ssh --from any")
+    assert ripstop.allows(STRANGER, 22)
+
+
+def test_each_rule_goes_where_it_has_its_effect(ripstop):
+    for line in ("allow 80/tcp", "deny --from 203.0.113.0/24", f"allow 443/tcp --from {STRANGER}"):
+        ripstop(line)
+    assert (ripstop.allows(STRANGER, 80), ripstop.allows(STRANGER, 443)) == (False, True)
+    assert "first decided by rule 2 (deny --from 203.0.113.0/24)" in ripstop("allow 81/tcp")
+    assert "deleting rule 3 (allow 80/tcp)" in ripstop("reject http")
+    assert not ripstop.allows(OFFICE, 80)
+    assert "is now shadowed" in ripstop("deny 1:1000/tcp --before 1")
+    assert ripstop.rules()[0] == "deny 1:1000/tcp"
+
+
+def test_what_a_rule_will_not_do_is_said(ripstop):
+    ripstop("allow 80,443/tcp --comment web")
+    again = ripstop("allow 443,80/TCP")
+    assert "is there already" in again and "0 changed" in again
+    assert "adds nothing to rule 1" in ripstop(f"allow 80/tcp --from {OFFICE}")
+    assert "nothing matches app=dv" in ripstop("allow 5432 --to app=dv")
+    assert "a failsafe keeps 53 open" in ripstop("deny dns --out")
+    ripstop("apply -f -", stdin=gnp("ingress: [{action: Deny, source: {nets: [10.0.0.0/8]}}]"))
+    assert "before the Deny rules of GlobalNetworkPolicy" in ripstop("allow 81")
+    assert "(tier default: " in (table := ripstop("rules")) and "web" in table
+    ripstop("allow ssh")
+    assert "failsafe is back" in ripstop("allow ssh --delete")
+
+
+def test_the_objects_go_through_git_and_history(ripstop):
+    printed = ripstop("allow 80/tcp -o yaml") + "---\n" + ripstop("limit ssh -o yaml")
+    assert "tcp/25" in ripstop("deny 25/tcp --out --dry-run").partition("dry run")[2]
+    assert ripstop.rules() == []
+    ripstop("apply -f -", stdin=printed)
+    ripstop("deny 25/tcp --out")
+    assert len(loads(ripstop("rules -o yaml")).documents) == 4
+    assert "0 changed" in ripstop("apply -f -", stdin=ripstop("rules -o yaml"))
+    ripstop("rollback 2")
+    assert ripstop.rules() == ["allow 80/tcp", "limit 22/tcp"]
+
+
+def test_two_admins_at_once_lose_nothing(ripstop):
+    plans = [Plan(ripstop.present()) for _ in range(2)]
+    plans[0].add(OneLineRule("allow", ports("80/tcp")))
+    plans[1].add(OneLineRule("deny", source=end(STRANGER)))
+    with AdminClient([ripstop.address]) as admin, ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda plan: admin.apply(d.to_json() for d in plan.documents), plans))
+    assert ripstop.rules() == [f"deny --from {STRANGER}", "allow 80/tcp"]
+
+
+BAD = {
+    "allow htps": "did you mean https?",
+    "allow 70000/tcp": "a port is from 1 to 65535",
+    "allow 0": "a port is from 1 to 65535",
+    "allow 90:80/tcp": "write 80:90",
+    "allow 80/tpc": "use tcp, udp or sctp",
+    "allow 80,/tcp": "is not a port",
+    "allow '' --from 10.0.0.0/8": "an argument is empty",
+    "allow 80 --from ''": "is no address",
+    "allow 80 --on ''": "an argument is empty",
+    "allow 22 from 10.0.0.1": "write --from ADDRESS",
+    "deny 203.0.113.7": "goes after --from or --to",
+    "deny 203.0.113.0/24": "goes after --from or --to",
+    "allow 80 --from 10.0.0.256": "is no address",
+    "allow 80 --from 10.0.0.1,app=db": "mixes labels",
+    "allow 80 --from app=a,app=b": "make a rule for each",
+    "allow 80 --from app=a --from env=b": "make a rule for each",
+    "allow 80 --from ::1 --to 192.0.2.2": "mixes IPv4 and IPv6",
+    "allow 80 --on 'eth 0'": "an interface name",
+    "limit 80 --rate fast": "as in 12/minute",
+    "allow": "say what to allow",
+    "deny --out": "ripstop protect --out",
+    "allow 80 --before 3": "there is no rule 3",
+    "allow 80 --delete": "there is no rule `allow 80`",
+    "rules delete 0": "there is no rule 0",
+    "rules delete": "takes the numbers",
+    "protect --to app=dv --yes": "nothing matches app=dv",
+    "protect --from 10.0.0.0/8": "ripstop allow",
+}
+
+
+def test_bad_input_gets_the_cure_and_changes_nothing(ripstop):
+    for line, cure in BAD.items():
+        assert cure in ripstop(line, status=2), line
+    assert json.loads(ripstop("status --json"))["revision"] == 1
