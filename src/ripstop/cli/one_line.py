@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,7 +42,7 @@ def _read_end(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> En
         raise click.BadParameter(str(error)) from None
 
 
-def end_option(flag: str, name: str, help_text: str) -> Any:
+def end_option(flag: str, name: str, help_text: str) -> Callable[[Any], Any]:
     return click.option(
         flag, name, metavar="WHO", multiple=True, callback=_read_end, help=help_text
     )

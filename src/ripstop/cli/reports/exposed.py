@@ -31,7 +31,8 @@ def as_change(
     for each in before:
         old[each.host, each.listener] |= _admitted(each)
         shown[each.host, each.listener][_who(each)] = None
-    rows, closing = [], {}
+    rows: list[tuple[str, ...]] = []
+    closing: dict[str, None] = {}
     for each in after:
         key, start = (each.host, each.listener), _socket(each)
         closes = each.reach != "everyone" and not old[key] <= _admitted(each)
