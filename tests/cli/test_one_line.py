@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ripstop.analysis.one_line.plan import Plan
 from ripstop.cli.inputs import fetch
 from ripstop.cli.options.target import ControllerTarget
 from ripstop.manifests import loads, to_yaml
 from ripstop.manifests.hosts import wildcard_host_endpoint
 from ripstop.manifests.one_line import OneLineRule
 from ripstop.manifests.one_line_words import end, ports
+from ripstop.manifests.rule_list.plan import Plan
 from ripstop.policy import explain
 from ripstop.protocols.admin import AdminClient
 from tests.support.controller import ControllerThread

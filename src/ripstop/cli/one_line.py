@@ -9,9 +9,6 @@ from typing import Any
 import click
 
 from ripstop.analysis.diff import diff
-from ripstop.analysis.one_line.caveats import caveats
-from ripstop.analysis.one_line.listing import Listed
-from ripstop.analysis.one_line.plan import Plan
 from ripstop.analysis.wording import some_of
 from ripstop.cli.changes import ChangeOptions, change_options, make_change, preview
 from ripstop.cli.inputs import fetch
@@ -20,10 +17,13 @@ from ripstop.cli.options.common import each_of, pick
 from ripstop.cli.options.target import ControllerTarget
 from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.cli.reports.notes import print_notes
+from ripstop.cli.reports.rule_notes import caveats
 from ripstop.controller.catalog import key_message
 from ripstop.manifests import ManifestError, Manifests, to_yaml
 from ripstop.manifests.one_line import OneLineRule
 from ripstop.manifests.one_line_words import ANYONE, End, end, ports
+from ripstop.manifests.rule_list.listing import Listed
+from ripstop.manifests.rule_list.plan import Plan
 from ripstop.messages.admin_pb2 import ApplyResponse, ObjectChange
 from ripstop.plumbing.text import printable
 from ripstop.policy.cluster import Cluster

@@ -3,7 +3,6 @@
 import click
 
 from ripstop.analysis.exposure import exposed
-from ripstop.analysis.one_line.plan import Plan
 from ripstop.cli import one_line
 from ripstop.cli.changes import ChangeOptions, change_options
 from ripstop.cli.output import BadInput, aligned
@@ -12,6 +11,7 @@ from ripstop.cli.reports import exposed as report
 from ripstop.cli.reports.notes import print_notes
 from ripstop.manifests import Manifests
 from ripstop.manifests.one_line_words import End
+from ripstop.manifests.rule_list.plan import Plan
 from ripstop.plumbing.text import printable
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.protection import closed_by_default

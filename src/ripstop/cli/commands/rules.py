@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import click
 
-from ripstop.analysis.one_line.listing import listed_rules
-from ripstop.analysis.one_line.plan import Plan
 from ripstop.cli import one_line
 from ripstop.cli.changes import ChangeOptions, change_options
 from ripstop.cli.inputs import fetch
@@ -14,6 +12,8 @@ from ripstop.cli.output import print_json, print_table
 from ripstop.cli.reports import rules as report
 from ripstop.cli.reports.notes import print_notes
 from ripstop.manifests import Manifests, to_yaml
+from ripstop.manifests.rule_list.listing import listed_rules
+from ripstop.manifests.rule_list.plan import Plan
 from ripstop.plumbing.text import printable
 from ripstop.policy.one_line import ONE_LINE_TIERS
 from ripstop.policy.policies import tier_key

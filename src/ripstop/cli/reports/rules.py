@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from ripstop.analysis.one_line.listing import Listed
 from ripstop.analysis.wording import some_of
+from ripstop.manifests.rule_list.listing import Listed
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.one_line import ONE_LINE_TIERS

@@ -3,12 +3,12 @@
 import shlex
 from collections.abc import Iterator
 
-from ripstop.analysis.one_line.listing import Listed
-from ripstop.analysis.one_line.overlap import covers, may_overlap, nets_overlap, ports_overlap
-from ripstop.analysis.one_line.plan import Plan
 from ripstop.analysis.wording import some_of
 from ripstop.manifests.one_line import OneLineRule, protection
 from ripstop.manifests.one_line_words import PING, Ports, ports_as_text
+from ripstop.manifests.rule_list.listing import Listed
+from ripstop.manifests.rule_list.overlap import covers, may_overlap, nets_overlap, ports_overlap
+from ripstop.manifests.rule_list.plan import Plan
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.network import PORT_PROTOCOLS, PortRange

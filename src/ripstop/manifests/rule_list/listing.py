@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ripstop.manifests import Document
+from ripstop.manifests.document import Document
 from ripstop.manifests.one_line import COMMENT, OneLineRule
 from ripstop.policy.one_line import ONE_LINE_TIERS
 from ripstop.policy.policies import Policy, policy_sort_key

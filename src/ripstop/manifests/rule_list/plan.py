@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ripstop.analysis.one_line.listing import Listed, listed_rules, numbered
-from ripstop.analysis.one_line.overlap import covers, may_overlap
-from ripstop.manifests import Document, Manifests
+from ripstop.manifests.document import Document
+from ripstop.manifests.loading import Manifests
 from ripstop.manifests.one_line import OneLineRule, protection, tier_document
 from ripstop.manifests.one_line_words import ANYONE, End
+from ripstop.manifests.rule_list.listing import Listed, listed_rules, numbered
+from ripstop.manifests.rule_list.overlap import covers, may_overlap
 from ripstop.policy.base import Key
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
