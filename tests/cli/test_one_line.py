@@ -6,13 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ripstop.cli.inputs import fetch
+from ripstop.cli.one_line import Written, require_clear_target
 from ripstop.cli.options.target import ControllerTarget
-from ripstop.manifests import loads, to_yaml
+from ripstop.cli.output import BadInput
+from ripstop.manifests import Manifests, loads, to_yaml
 from ripstop.manifests.hosts import wildcard_host_endpoint
 from ripstop.manifests.one_line import OneLineRule
 from ripstop.manifests.one_line_words import end, ports
 from ripstop.manifests.rule_list.plan import Plan
 from ripstop.policy import explain
+from ripstop.policy.facts import HostFacts
+from ripstop.policy.failsafes import Failsafe
+from ripstop.policy.network import TCP
+from ripstop.policy.policies import Direction
 from ripstop.protocols.admin import AdminClient
 from tests.support.controller import ControllerThread
 from tests.support.manifests import gnp
@@ -75,12 +81,24 @@ def test_a_limit_does_not_open_ssh_again(ripstop, first):
     assert ripstop.allows(STRANGER, 22)
 
 
+@pytest.mark.parametrize("where", ["", "--to host:h"])
+def test_a_limit_on_one_of_a_rules_ports_lets_nobody_else_in(ripstop, where):
+    ripstop(f"allow ssh 5432/tcp --from {OFFICE}")
+    ripstop(f"limit ssh {where}")
+    assert ripstop.rules()[:2] == [
+        f"limit 22/tcp --from {OFFICE} {where}".strip(),
+        f"allow 22,5432/tcp --from {OFFICE}",
+    ]
+    assert not ripstop.allows(STRANGER, 22)
+    assert "(default deny 22,5432/tcp)" in ripstop(f"explain {STRANGER} host:h tcp/22", status=1)
+
+
 def test_each_rule_goes_where_it_has_its_effect(ripstop):
     for line in ("allow 80/tcp", "deny --from 203.0.113.0/24", f"allow 443/tcp --from {STRANGER}"):
         ripstop(line)
     assert (ripstop.allows(STRANGER, 80), ripstop.allows(STRANGER, 443)) == (False, True)
     assert "first decided by rule 2 (deny --from 203.0.113.0/24)" in ripstop("allow 81/tcp")
-    assert "deleting rule 3 (allow 80/tcp)" in ripstop("reject http")
+    assert "deleted rule 3 (allow 80/tcp)" in ripstop("reject http")
     assert not ripstop.allows(OFFICE, 80)
     assert "is now shadowed" in ripstop("deny 1:1000/tcp --before 1")
     assert ripstop.rules()[0] == "deny 1:1000/tcp"
@@ -119,6 +137,22 @@ def test_two_admins_at_once_lose_nothing(ripstop):
     with AdminClient([ripstop.address]) as admin, ThreadPoolExecutor(2) as threads:
         list(threads.map(lambda plan: admin.apply(d.to_json() for d in plan.documents), plans))
     assert ripstop.rules() == [f"deny --from {STRANGER}", "allow 80/tcp"]
+
+
+def test_among_several_hosts_a_rule_must_say_where_it_holds():
+    def host(ssh_port):
+        return HostFacts((Failsafe(Direction.INGRESS, TCP, ssh_port, is_ssh=True),))
+
+    facts = {"a": host(22), "b": host(2222)}
+    plan = Plan(
+        Manifests([wildcard_host_endpoint(name, {}, [], "") for name in facts], facts=facts)
+    )
+    with pytest.raises(BadInput, match="--to host:a"):
+        require_clear_target(plan.cluster, Written("allow", ["80"]))
+    with pytest.raises(BadInput, match="different ports"):
+        Written("allow", ["ssh"], destination=end("hosts")).rule_in(plan)
+    on_b = Written("allow", ["ssh"], destination=end("host:b"))
+    assert on_b.rule_in(plan).text == "allow 2222/tcp --to host:b"
 
 
 BAD = {

@@ -18,15 +18,20 @@ from ripstop.manifests.hosts import wildcard_host_endpoint
 
 def is_fresh(controller: ControllerTarget) -> bool:
     """Whether `up` would start with no policy, so that to start it closes nothing."""
+    has_policy = any(DEFAULT_DATA.glob("*.db")) or any(DEFAULT_POLICIES.glob("[!.]*"))
+    return not has_policy and is_stopped(controller)
+
+
+def is_stopped(controller: ControllerTarget) -> bool:
+    """Whether the command is for this host, which is in no cluster and runs no service."""
     if controller != ControllerTarget() or not units.SYSTEMD_RUNS.is_dir() or os.geteuid():
         return False
-    kept = (*DEFAULT_DATA.glob("*.db"), *DEFAULT_DATA.glob(NODE_CREDENTIALS))
-    if kept or any(DEFAULT_POLICIES.glob("[!.]*")) or Contexts.load().current:
+    if (DEFAULT_DATA / NODE_CREDENTIALS).exists() or Contexts.load().current:
         return False
     is_used = any(
-        units.ask("is-active", unit) for unit in (units.UP, units.AGENT, units.CONTROLLER)
+        units.ask("is-active", each) for each in (units.UP, units.AGENT, units.CONTROLLER)
     )
-    return not is_used and units.ask("cat", units.UP)
+    return not (is_used or units.ask("is-enabled", units.CONTROLLER)) and units.ask("cat", units.UP)
 
 
 def start_if_fresh(options: ChangeOptions) -> None:

@@ -1,8 +1,7 @@
 """What `allow`, `deny`, `reject`, `limit`, `protect` and `rules` share."""
 
-import functools
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +9,10 @@ import click
 
 from ripstop.analysis.diff import diff
 from ripstop.analysis.wording import some_of
+from ripstop.cli import units
 from ripstop.cli.changes import ChangeOptions, change_options, make_change, preview
 from ripstop.cli.inputs import fetch
-from ripstop.cli.local_service import fresh_host, is_fresh, start_if_fresh
+from ripstop.cli.local_service import fresh_host, is_fresh, is_stopped, start_if_fresh
 from ripstop.cli.options.common import each_of, pick
 from ripstop.cli.options.target import ControllerTarget
 from ripstop.cli.output import BadInput, as_bad_input
@@ -121,14 +121,18 @@ class Written:
 
     def rule_in(self, plan: Plan) -> OneLineRule:
         """`ssh` is the port on which the hosts' servers listen."""
-        return self.rule(_ssh_ports(plan, self.rule()) or (22,))
+        rules = {self.rule(each) for each in _ssh_ports(plan, self.rule())} or {self.rule()}
+        if len(rules) > 1:
+            raise BadInput("SSH listens on different ports on these hosts; give a port's number")
+        return rules.pop()
 
 
-def _ssh_ports(plan: Plan, rule: OneLineRule) -> set[int]:
+def _ssh_ports(plan: Plan, rule: OneLineRule) -> set[frozenset[int]]:
     endpoints = (each.endpoint for each in plan.selected(rule) if not rule.out)
     nodes = {each.node for each in endpoints if isinstance(each, HostEndpoint)}
     facts = (host for node, host in plan.cluster.facts.items() if node in nodes)
-    return {each.port for host in facts for each in host.failsafes if each.is_ssh}
+    found = {frozenset(each.port for each in host.failsafes if each.is_ssh) for host in facts}
+    return found - {frozenset()}
 
 
 def add_rule(action: str, given: dict[str, Any]) -> None:
@@ -161,7 +165,15 @@ def add_rule(action: str, given: dict[str, Any]) -> None:
 
 
 def read_cluster(controller: ControllerTarget) -> Manifests:
-    return fresh_host() if is_fresh(controller) else fetch(controller)
+    try:
+        return fresh_host() if is_fresh(controller) else fetch(controller)
+    except BadInput:
+        if is_stopped(controller):
+            raise BadInput(
+                f"{units.UP} is stopped, and has policy from before that may close ports; "
+                f"to go on with that, first run: systemctl enable --now {units.UP}"
+            ) from None
+        raise
 
 
 def require_clear_target(cluster: Cluster, written: Written) -> None:
@@ -193,26 +205,29 @@ def print_objects(plan: Plan) -> None:
 
 def carry_out(plan: Plan, options: ChangeOptions) -> None:
     """On a single host it returns once the rules are in force."""
-    say = functools.partial(click.echo, err=options.as_json)
-    for gone in plan.removed:
-        say(printable(f"{'would delete' if options.dry_run else 'deleting'} {gone}"))
+    if options.dry_run and is_fresh(options.controller):
+        keys = sorted(each.key for each in plan.documents)
+        created = [ObjectChange(key=key_message(key), action="created") for key in keys]
+        preview(ApplyResponse(changes=created), diff(plan.cluster, plan.outcome()), options.as_json)
+    else:
+        start_if_fresh(options)
+        texts = [each.to_json() for each in plan.documents]
+        deleted = [key_message(key) for key in plan.deleted]
+        make_change(
+            replace(options, wait=options.wait or len(plan.cluster.facts) == 1),
+            lambda client, **how: client.apply(texts, delete=deleted, **how),
+        )
+    for line in _summary(plan, options.dry_run):
+        click.echo(printable(line), err=options.as_json)
+    print_notes(caveats(plan))
+
+
+def _summary(plan: Plan, is_dry: bool) -> Iterator[str]:
+    yield from (f"{'would delete' if is_dry else 'deleted'} {gone}" for gone in plan.removed)
     changed = {each.key for each in plan.documents}
     for listed in filter(None, map(plan.find, plan.asked)):
         state = "" if listed.policy.key in changed else " (is there already)"
-        say(printable(f"rule {listed.number}: {listed.text}{state}"))
-    print_notes(caveats(plan))
-    if options.dry_run and is_fresh(options.controller):
-        created = [ObjectChange(key=key_message(key), action="created") for key in sorted(changed)]
-        difference = diff(plan.cluster, plan.outcome())
-        preview(ApplyResponse(changes=created), difference, options.as_json)
-        return
-    start_if_fresh(options)
-    texts = [each.to_json() for each in plan.documents]
-    keys = [key_message(key) for key in plan.deleted]
-    make_change(
-        replace(options, wait=options.wait or len(plan.cluster.facts) == 1),
-        lambda client, **how: client.apply(texts, delete=keys, **how),
-    )
+        yield f"{'would be ' * is_dry}rule {listed.number}: {listed.text}{state}"
 
 
 def is_interactive() -> bool:

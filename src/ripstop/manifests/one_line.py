@@ -21,7 +21,6 @@ from ripstop.policy.one_line import DEFAULTS_TIER, RULES_TIER
 from ripstop.policy.policies import Direction
 from ripstop.policy.selector import Selector
 
-ORIGIN = "(one-line rule)"
 RULE, COMMENT = "ripstop/rule", "ripstop/comment"
 TIER_ORDERS = {RULES_TIER: 500_000, DEFAULTS_TIER: 20_000_000}
 USUAL_RATE = {"rate": "12/minute", "burst": 6}
@@ -114,7 +113,7 @@ class OneLineRule:
                 self.direction.value: rules,
             },
         }
-        return Document.from_dict(body, ORIGIN)
+        return Document.from_dict(body, self.text)
 
     @staticmethod
     def of(document: Document) -> "OneLineRule | None":
@@ -191,7 +190,7 @@ def protection(local: End = ANYONE, *, out: bool = False) -> list[OneLineRule]:
 def tier_document(name: str) -> Document:
     spec = {"order": TIER_ORDERS[name], "defaultAction": "Pass"}
     body = {"apiVersion": _CALICO, "kind": "Tier", "metadata": {"name": name}, "spec": spec}
-    return Document.from_dict(body, ORIGIN)
+    return Document.from_dict(body, "(one-line rules)")
 
 
 def documents(rules: Iterable[OneLineRule], first_order: float = 1) -> list[Document]:

@@ -90,7 +90,8 @@ def _show_ports(plan: Plan, hosts: list[str], to_stderr: bool) -> str:
         before, after = exposed(plan.cluster, hosts), exposed(plan.outcome(), hosts)
     rows, closing = report.as_change(before, after)
     lines = aligned([list(map(printable, row)) for row in (report.CHANGE_HEADER, *rows)])
-    click.echo("\n".join(lines) + "\n" if rows else "nothing listens", err=to_stderr)
+    if rows:
+        click.echo("\n".join(lines) + "\n", err=to_stderr)
     facts = plan.cluster.facts
     problems = {
         host: facts[host].problem if host in facts else "it has not joined" for host in hosts

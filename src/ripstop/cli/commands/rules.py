@@ -1,17 +1,16 @@
 """`ripstop rules`"""
 
+import re
 from collections.abc import Sequence
 
 import click
 
 from ripstop.cli import one_line
 from ripstop.cli.changes import ChangeOptions, change_options
-from ripstop.cli.inputs import fetch
-from ripstop.cli.local_service import is_fresh
 from ripstop.cli.output import print_json, print_table
 from ripstop.cli.reports import rules as report
 from ripstop.cli.reports.notes import print_notes
-from ripstop.manifests import Manifests, to_yaml
+from ripstop.manifests import to_yaml
 from ripstop.manifests.rule_list.listing import listed_rules
 from ripstop.manifests.rule_list.plan import Plan
 from ripstop.plumbing.text import printable
@@ -20,14 +19,12 @@ from ripstop.policy.policies import tier_key
 
 
 @click.command()
-@click.argument("action", metavar="[delete", type=click.Choice(["delete"]), required=False)
-@click.argument("numbers", metavar="NUMBER...]", type=int, nargs=-1)
+@click.argument("words", metavar="[delete NUMBER...]", nargs=-1)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before deleting.")
 @one_line.yaml_option
 @change_options
 def command(
-    action: str | None,
-    numbers: Sequence[int],
+    words: Sequence[str],
     yes: bool,
     output: str | None,
     options: ChangeOptions,
@@ -40,10 +37,11 @@ def command(
       ripstop rules delete 2 5
       ripstop rules -o yaml > rules.yaml
     """
-    if action and (output or not numbers):
-        raise click.UsageError("delete takes the numbers that `ripstop rules` shows, and no -o")
-    present = Manifests() if is_fresh(options.controller) else fetch(options.controller)
-    if action:
+    if words and (output or not re.fullmatch(r"delete( [0-9]{1,9})+", " ".join(words))):
+        raise click.UsageError("`rules delete` takes the numbers that `rules` shows, and no -o")
+    present = one_line.read_cluster(options.controller)
+    if words:
+        numbers = [int(each) for each in " ".join(words).split()[1:]]
         _delete(Plan(present), numbers, options, ask=not (yes or options.dry_run))
         return
     listed, cluster = listed_rules(present.documents), present.cluster()

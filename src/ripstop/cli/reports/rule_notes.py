@@ -50,25 +50,24 @@ def _about_labels(plan: Plan, rule: OneLineRule) -> Iterator[str]:
 
 
 def _about_order(plan: Plan, rule: OneLineRule, own: Listed) -> Iterator[str]:
-    selected = {each.key for each in plan.selected(rule)}
     partly, needless = [], []
     for listed in plan.listed:
         other = listed.rule
-        if other is None or listed is own or other.is_default != rule.is_default:
+        if other is None or listed is own or other.is_default or rule.is_default:
             continue
         is_earlier, is_alike = listed.number < own.number, other.action == rule.action
         if covers(other, rule) and is_alike:
             yield f"rule {own.number} adds nothing to {listed}; to narrow that one, delete it"
         elif covers(other, rule) and is_earlier:
             yield f"rule {own.number} is shadowed: {listed} comes first, and matches all of it"
-        elif covers(other, rule) and other.admits and rule.admits:
+        elif covers(other, rule) and other.admits and rule.admits and other.peer != rule.peer:
             yield f"{listed} still lets the others in; to keep them out, delete it"
         elif covers(rule, other) and not is_earlier:
             yield f"{listed} is now shadowed: rule {own.number} comes first, and matches all of it"
         elif covers(rule, other) and is_alike:
             needless.append(str(listed))
-        elif is_earlier and not is_alike and may_overlap(rule, other):
-            partly += [str(listed)] * any(each.key in selected for each in plan.selected(other))
+        elif is_earlier and not is_alike and may_overlap(rule, other) and plan.meet(rule, other):
+            partly.append(str(listed))
     if needless:
         yield f"rule {own.number} is wider than {some_of(needless)}"
     if partly:

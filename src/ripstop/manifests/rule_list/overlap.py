@@ -7,7 +7,7 @@ from itertools import product
 from ripstop.manifests.calico_inventory import HOST_LABEL
 from ripstop.manifests.one_line import OneLineRule
 from ripstop.manifests.one_line_words import End, Ports
-from ripstop.policy.network import Network
+from ripstop.policy.network import Network, PortRange
 from ripstop.policy.selector import And, Has, In, Selector
 
 
@@ -17,10 +17,14 @@ def covers(wide: OneLineRule, narrow: OneLineRule) -> bool:
         wide.out == narrow.out
         and fnmatchcase(narrow.interface, wide.interface or "*")
         and _ports_cover(wide.ports, narrow.ports)
-        and _implies(narrow.selector, wide.selector)
-        and _nets_cover(wide.local.nets, narrow.local.nets)
+        and applies_where(wide, narrow)
         and _end_covers(wide.peer, narrow.peer)
     )
+
+
+def applies_where(wide: OneLineRule, narrow: OneLineRule) -> bool:
+    is_selected = _implies(narrow.selector, wide.selector)
+    return is_selected and _nets_cover(wide.local.nets, narrow.local.nets)
 
 
 def may_overlap(one: OneLineRule, other: OneLineRule) -> bool:
@@ -35,12 +39,22 @@ def may_overlap(one: OneLineRule, other: OneLineRule) -> bool:
 
 
 def ports_overlap(one: Sequence[Ports], other: Sequence[Ports]) -> bool:
-    return not (one and other) or any(
-        not (a.range and b.range)
-        or (a.range.first <= b.range.last and b.range.first <= a.range.last)
-        for a, b in product(one, other)
-        if a.protocol == b.protocol
-    )
+    return not (one and other) or bool(common_ports(one, other))
+
+
+def common_ports(one: Sequence[Ports], other: Sequence[Ports]) -> tuple[Ports, ...]:
+    """Either may be empty, for all traffic, but not both."""
+    common = set() if one and other else {*one, *other}
+    for a, b in product(one, other):
+        if a.protocol != b.protocol:
+            continue
+        if not (a.range and b.range):
+            common.add(a if a.range else b)
+        elif (first := max(a.range.first, b.range.first)) <= (
+            last := min(a.range.last, b.range.last)
+        ):
+            common.add(Ports(a.protocol, PortRange(first, last)))
+    return tuple(sorted(common))
 
 
 def nets_overlap(one: Sequence[Network], other: Sequence[Network]) -> bool:

@@ -9,7 +9,7 @@ from ripstop.manifests.loading import Manifests
 from ripstop.manifests.one_line import OneLineRule, protection, tier_document
 from ripstop.manifests.one_line_words import ANYONE, End
 from ripstop.manifests.rule_list.listing import Listed, listed_rules, numbered
-from ripstop.manifests.rule_list.overlap import covers, may_overlap
+from ripstop.manifests.rule_list.overlap import applies_where, common_ports, covers, may_overlap
 from ripstop.policy.base import Key
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
@@ -89,15 +89,26 @@ class Plan:
         """A limit on a port that is open only to some must not open it to everyone."""
         rules = (each.rule for each in self.listed if each.rule and each.rule.admits)
         allowed = [
-            rule for rule in rules if covers(limit, rule) and rule.selector == limit.selector
+            rule
+            for rule in rules
+            if rule.ports and may_overlap(limit, rule) and self.meet(limit, rule)
         ]
-        if not allowed or any(covers(rule, limit) for rule in allowed):
+        is_restricted = any(rule.peer or rule.interface for rule in allowed)
+        if not is_restricted or any(covers(rule, limit) for rule in allowed):
             return False
         for rule in allowed:
-            comment = limit.comment or rule.comment
-            self.add(
-                replace(rule, action="limit", rate=limit.rate, comment=comment), self.find(rule)
+            narrowed = replace(
+                rule,
+                action="limit",
+                ports=common_ports(limit.ports, rule.ports),
+                interface=rule.interface or limit.interface,
+                rate=limit.rate,
+                comment=limit.comment or rule.comment,
             )
+            if not applies_where(limit, rule) and applies_where(rule, limit):
+                ends = (limit.local, rule.peer) if rule.out else (rule.peer, limit.local)
+                narrowed = replace(narrowed, source=ends[0], destination=ends[1])
+            self.add(narrowed, self.find(rule))
         option = "--to" if limit.out else "--from"
         self.notes.append(
             f"only those who were allowed are limited; to let everyone in too, add {option} any"
@@ -120,6 +131,11 @@ class Plan:
     def selected(self, rule: OneLineRule) -> list[Entity]:
         endpoints = (each for each in self.cluster.entities if each.endpoint)
         return [each for each in endpoints if rule.selector.matches(each.labels)]
+
+    def meet(self, one: OneLineRule, other: OneLineRule) -> bool:
+        """Whether some endpoint enforces both, or must once there is one."""
+        is_shared = any(other.selector.matches(each.labels) for each in self.selected(one))
+        return is_shared or applies_where(one, other) or applies_where(other, one)
 
     def is_denied_by_default(self, rule: OneLineRule) -> bool:
         """Whether its traffic is denied, wherever it applies, if nothing allows that."""
