@@ -94,6 +94,11 @@ class Engine:
                 self._dispatch(update)
             if self._picture_complete:
                 unfinished = self._apply(problems)
+                if self._overlay.awaits_device and not problems:
+                    # It was just made. Until its routes are in, the host is not ready.
+                    for update in self.kernel.poll():
+                        self._dispatch(update)
+                    unfinished = self._apply(problems)
                 enforced = True
         except OSError as error:
             problems.insert(0, f"cannot program the kernel: {error}")

@@ -51,10 +51,16 @@ class OverlayManager(Manager):
         self._cluster = Cluster()
         self._uplinks: dict[int, Uplink] = {}
         self._device: Link | None = None
+        self._needs_device = False
         self._routes: set[Route] = set()
         self._route_rules: set[RouteRule] = set()
         self._neighbours: set[Neighbour] = set()
         self._uplinks_stale = self._plan_stale = True
+
+    @property
+    def awaits_device(self) -> bool:
+        """Routes through the tunnel can be declared only once the kernel has named its device."""
+        return self._needs_device and not (self._device and self._device.admin_up)
 
     def on_update(self, update: object) -> None:
         match update:
@@ -102,7 +108,8 @@ class OverlayManager(Manager):
         plan = make_plan(settings.node, self._uplinks, self._cluster)
         kernel.rules.set_pools(plan.masquerade)
         kernel.rules.set_vxlan_peers(plan.tunnel_peers or None)
-        kernel.tunnel.set_desired(self._tunnel(plan))
+        kernel.tunnel.set_desired(tunnel := self._tunnel(plan))
+        self._needs_device = tunnel is not None
         routes, neighbours = set(_plain_routes(plan)), set()
         if self._device and self._device.admin_up:
             index = self._device.index
