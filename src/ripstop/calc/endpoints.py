@@ -10,11 +10,12 @@ from ripstop.calc.policy_sorter import OrderedPolicies, PolicySorter
 from ripstop.calc.profiles import Profiles
 from ripstop.calc.shares import Item, Shares
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.messages.reservations import RESERVATION, RESERVED, fingerprint
 from ripstop.policy.base import Key
 from ripstop.policy.entities import Entity
 from ripstop.policy.inventory import HostEndpoint, PublishedPort, Workload
 from ripstop.policy.network import TCP, Address, protocol_name
-from ripstop.policy.profiles import DEFAULT_ALLOW
+from ripstop.policy.profiles import DEFAULT_ALLOW, namespace_profile
 
 ORCHESTRATOR_ID = "ripstop"
 
@@ -113,6 +114,15 @@ def _published(port: PublishedPort) -> pb.PublishedPort:
     )
 
 
+def workload_fingerprint(workload: Workload) -> str:
+    namespace = workload.key.namespace
+    if not workload.is_container or workload.profiles != (namespace_profile(namespace),):
+        return ""
+    ports = ((name, protocol_name(each).lower(), port) for name, each, port in workload.ports)
+    labels, is_named = workload.labels, bool(workload.names)
+    return fingerprint(workload.orchestrator, namespace, labels, ports, is_named)
+
+
 def _workload_message(workload: Workload) -> pb.ToDataplane:
     endpoint_id = pb.WorkloadEndpointID(
         orchestrator_id=ORCHESTRATOR_ID,
@@ -120,7 +130,7 @@ def _workload_message(workload: Workload) -> pb.ToDataplane:
         endpoint_id=workload.key.kind,
     )
     endpoint = pb.WorkloadEndpoint(
-        state="active",
+        state=RESERVED if workload.key.kind == RESERVATION else "active",
         name=workload.interface_name,
         mac=workload.mac,
         profile_ids=workload.profiles,
@@ -131,6 +141,7 @@ def _workload_message(workload: Workload) -> pb.ToDataplane:
         allowed_source_prefixes=map(str, workload.allowed_source_prefixes),
         published_ports=map(_published, workload.published),
         is_container=workload.is_container,
+        fingerprint=workload_fingerprint(workload),
         names_namespace=workload.key.namespace.lower() if workload.names else "",
     )
     update = pb.WorkloadEndpointUpdate(id=endpoint_id, endpoint=endpoint)

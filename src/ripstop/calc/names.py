@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ripstop.calc.ip_sets import IpSet, IpSets
 from ripstop.calc.shares import EVERY_HOST, Shares
-from ripstop.messages.names import INTERNAL_ADDRESSES, WORKLOAD_NAMES
+from ripstop.messages.names import INTERNAL_ADDRESSES, STOPPED, WORKLOAD_NAMES
+from ripstop.messages.reservations import RESERVATION, is_spare
 from ripstop.policy.base import Key, Object
 from ripstop.policy.entities import Entity
 from ripstop.policy.inventory import IPPool, NetworkSet, Workload
@@ -24,10 +25,11 @@ class WorkloadNames:
 
     def members_of(self, entity: Entity | None) -> list[str]:
         workload = entity and entity.endpoint
-        if not isinstance(workload, Workload):
+        if not isinstance(workload, Workload) or is_spare(workload.key.name):
             return []
         namespace = workload.key.namespace.lower()
-        return [f"{n}.{namespace}={ip}" for n in workload.names for ip in workload.addresses]
+        mark = STOPPED if workload.key.kind == RESERVATION else ""
+        return [f"{mark}{n}.{namespace}={ip}" for n in workload.names for ip in workload.addresses]
 
 
 @dataclass(frozen=True)

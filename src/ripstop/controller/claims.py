@@ -1,18 +1,20 @@
 """What hosts store for themselves: their workloads' endpoints, and their tunnel addresses."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from ripstop.calc.endpoints import workload_fingerprint
 from ripstop.controller.catalog import Catalog, ObjectChanges, Parsed, key_message
 from ripstop.controller.ipam.allocator import Allocator
+from ripstop.controller.ipam.reservations import Reservations
 from ripstop.controller.ipam.state import addresses_of
 from ripstop.controller.pod_annotations import with_pod_annotations
 from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document, ManifestError
 from ripstop.manifests.calico_inventory import RUNTIME
 from ripstop.messages import hosts_pb2 as pb
+from ripstop.messages.reservations import unique_name
 from ripstop.policy.base import Key
 from ripstop.policy.entities import tunnel_key
 from ripstop.policy.inventory import WORKLOAD_KINDS, Attachment, Workload
@@ -30,7 +32,8 @@ def owner_for(node: str) -> str:
 class Claims:
     """A claim is a WorkloadEndpoint, or for a pod an Attachment, that its host owns."""
 
-    def __init__(self, catalog: Catalog, allocator: Allocator) -> None:
+    def __init__(self, catalog: Catalog, allocator: Allocator, reservations: Reservations) -> None:
+        self._reservations = reservations
         self._catalog = catalog
         self._allocator = allocator
         self._by_node: dict[str, dict[Key, Workload | Attachment]] = {}
@@ -70,20 +73,36 @@ class Claims:
             raise Refused(f"{workload.id} is already attached as {earlier.key}; detach it first")
         addresses: Sequence[Address] = earlier.addresses if earlier else ()
         if not addresses or not set(workload.addresses) <= set(map(str, addresses)):
-            addresses = self._allocator.allocate(txn, node, workload, key)
+            own = self._reservations.addresses_for(request)
+            addresses = self._allocator.allocate(txn, node, workload, key, own)
         if request.is_running:
             addresses = [each for each in addresses if str(each) in request.workload.addresses]
         parsed = _parse(_manifest(key, request, addresses))
         assert isinstance(parsed.object, Workload | Attachment)
         self._require_free_ports(parsed.object)
         self._catalog.put(txn, parsed, owner_for(node))
+        if request.reserve and self._reservations.lacks_spare(request):
+            if spare := self._allocator.spare(txn, node, addresses):
+                self._reservations.reserve(txn, parsed.text, spare, is_spare=True)
+            self._reservations.trim(txn, node, request.in_use)
         return _claim(parsed.object, parsed.text, txn.revision)
 
-    def release(self, txn: Transaction, node: str, claims: Sequence[pb.Claim]) -> None:
-        for claim in claims:
+    def release(self, txn: Transaction, request: pb.ReleaseRequest) -> None:
+        node = request.node
+        for claim in request.claims:
             item = self._on_interface(node, claim.interface)
             if item and self._describe(item).revision <= claim.revision:
+                record = self._catalog.record(item.key)
                 self._catalog.delete(txn, item.key)
+                may_return = isinstance(item, Workload) and workload_fingerprint(item)
+                if record and request.reserve and may_return:
+                    self._reservations.reserve(txn, record.document, item.addresses, is_spare=False)
+        self._reservations.trim(txn, node, request.in_use)
+
+    def give_up_reservation(
+        self, txn: Transaction, node: str, addresses: Iterable[Address], in_use: Collection[str]
+    ) -> None:
+        self._reservations.give_up_one(txn, node, addresses, in_use)
 
     def claim_tunnel(self, txn: Transaction, node: str, versions: Iterable[int]) -> None:
         key = tunnel_key(node)
@@ -128,8 +147,8 @@ class Claims:
     def _free_key(self, request: pb.ClaimRequest) -> Key:
         """Names are the cluster's, but a runtime keeps them apart only on its own host."""
         key = Key("WorkloadEndpoint", request.workload.namespace, request.workload.name)
-        suffix = hashlib.sha256(f"{request.node}/{request.interface}".encode()).hexdigest()[:8]
-        for candidate in (key, key._replace(name=f"{key.name}-{suffix}")):
+        other = key._replace(name=unique_name(key.name, request.node, request.interface))
+        for candidate in (key, other):
             if not self._with_same_name(candidate):
                 return candidate
         raise Refused(f"the name {key.path} is taken; choose another")

@@ -6,7 +6,7 @@ from functools import partial
 from ripstop import rpc
 from ripstop.calc.calculation import Calculation
 from ripstop.controller.admin_service import AdminService
-from ripstop.controller.catalog import Catalog
+from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.claims import Claims
 from ripstop.controller.feed_service import FeedService
 from ripstop.controller.flows.service import FlowsService
@@ -16,6 +16,7 @@ from ripstop.controller.hosts_service import HostsService
 from ripstop.controller.ipam.allocator import Allocator
 from ripstop.controller.ipam.conflicts import address_conflicts
 from ripstop.controller.ipam.quarantine import Quarantine
+from ripstop.controller.ipam.reservations import Reservations
 from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.lock_outs import LockOutGuard
 from ripstop.controller.mirror.mirror import Mirror
@@ -58,7 +59,7 @@ class Controller:
         self._access = access = Access(credentials)
         self.catalog = catalog = Catalog(replica)
         self._calculation = calculation = Calculation()
-        catalog.add_listener(calculation.apply)
+        catalog.add_listener(self._calculate)
         self.history = history = History(replica)
         self.trials = trials = Trials()
         addresses = HostAddresses(catalog)
@@ -75,7 +76,12 @@ class Controller:
         quarantine = Quarantine(catalog, ipam, nodes, trials)
         replica.add_precommit_hook(quarantine.before_commit)
         rollout.add_check(partial(address_conflicts, ipam))
-        claims = Claims(catalog, Allocator(catalog, ipam, quarantine))
+        self._reservations = reservations = Reservations(
+            catalog, ipam, nodes, credentials.revoked_hosts_after
+        )
+        replica.add_precommit_hook(reservations.before_commit)
+        rollout.add_check(reservations.check_edit)
+        claims = Claims(catalog, Allocator(catalog, ipam, quarantine), reservations)
         removal = HostRemoval(replica, catalog, history, nodes, ipam, credentials)
         self._revoked = revoked = RevokedHosts(replica, catalog, nodes, credentials)
         replica.add_precommit_hook(revoked.before_commit)
@@ -97,9 +103,12 @@ class Controller:
         self._join = JoinService(replica, catalog, nodes, addresses, authority, credentials)
         self._flows = FlowsService(flow_log, catalog, nodes, access) if flow_log else None
         # The feed comes last: it wakes the hosts whose shares the others changed.
-        listeners = authority, credentials, catalog, history, trials, nodes, ipam, self, self._feed
-        for listener in listeners:
+        listeners = authority, credentials, reservations, catalog, history, trials, nodes, ipam
+        for listener in (*listeners, self, self._feed):
             replica.add_listener(listener)
+
+    def _calculate(self, revision: int, changes: ObjectChanges) -> None:
+        self._calculation.apply(revision, self._reservations.added_to(changes))
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
         if reloaded:

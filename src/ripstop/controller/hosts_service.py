@@ -1,12 +1,13 @@
 """Serves the hosts protocol."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from ipaddress import IPv4Address, IPv6Address
 from typing import TypeVar
 
 from ripstop import rpc
 from ripstop.controller.claims import Claims
 from ripstop.controller.host_addresses import HostAddresses
+from ripstop.controller.ipam.allocator import Reserved
 from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Replica, Transaction
@@ -61,7 +62,9 @@ class HostsService:
             # A quarantine waits for the live hosts, also those that talk to other controllers.
             await self._nodes.refresh()
         try:
-            return await self._write(request.node, lambda txn: self._claims.claim(txn, request))
+            return await self._write(
+                request.node, lambda txn: self._claims.claim(txn, request), request.in_use
+            )
         except NotYet:
             # What ends a quarantine may have been reported to another controller.
             with self._replica.standby_if_unavailable():
@@ -75,16 +78,24 @@ class HostsService:
         return pb.ClaimsResponse(claims=self._claims.of(request.node))
 
     async def release(self, request: pb.ReleaseRequest) -> pb.Done:
-        node = request.node
-        await self._write(node, lambda txn: self._claims.release(txn, node, request.claims))
+        await self._write(request.node, lambda txn: self._claims.release(txn, request))
         return pb.Done(revision=self._replica.revision)
 
-    async def _write(self, node: str, plan: Callable[[Transaction], T]) -> T:
+    async def _write(
+        self, node: str, plan: Callable[[Transaction], T], in_use: Collection[str] = ()
+    ) -> T:
         self._access.require_node(node)
         if not node:
             raise Refused("a host needs a name")
         with self._replica.standby_if_unavailable():
-            return await self._replica.write(plan)
+            try:
+                return await self._replica.write(plan)
+            except Reserved as error:
+                wanted = error.addresses
+            await self._replica.write(
+                lambda txn: self._claims.give_up_reservation(txn, node, wanted, in_use)
+            )
+        raise NotYet("not every host knows yet that a reserved address was given up")
 
     def _own_address(self, node: str, text: str, family: type[IPv4Address | IPv6Address]) -> str:
         if not text:

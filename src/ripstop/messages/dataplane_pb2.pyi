@@ -858,6 +858,7 @@ class WorkloadEndpoint(_message.Message):
     PUBLISHED_PORTS_FIELD_NUMBER: _builtins.int
     NAMES_NAMESPACE_FIELD_NUMBER: _builtins.int
     IS_CONTAINER_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
     state: _builtins.str
     """anything but "active" passes nothing"""
     name: _builtins.str
@@ -868,6 +869,8 @@ class WorkloadEndpoint(_message.Message):
     """if set, it may ask the resolver, and `db` means the one in here"""
     is_container: _builtins.bool
     """its host's policy judges it too"""
+    fingerprint: _builtins.str
+    """a workload with the same one may take its place"""
     @_builtins.property
     def profile_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -900,10 +903,11 @@ class WorkloadEndpoint(_message.Message):
         published_ports: _abc.Iterable[Global___PublishedPort] | None = ...,
         names_namespace: _builtins.str = ...,
         is_container: _builtins.bool = ...,
+        fingerprint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_source_prefixes", b"allowed_source_prefixes", "ipv4_nat", b"ipv4_nat", "ipv4_nets", b"ipv4_nets", "ipv6_nat", b"ipv6_nat", "ipv6_nets", b"ipv6_nets", "is_container", b"is_container", "mac", b"mac", "name", b"name", "names_namespace", b"names_namespace", "profile_ids", b"profile_ids", "published_ports", b"published_ports", "state", b"state", "tiers", b"tiers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_source_prefixes", b"allowed_source_prefixes", "fingerprint", b"fingerprint", "ipv4_nat", b"ipv4_nat", "ipv4_nets", b"ipv4_nets", "ipv6_nat", b"ipv6_nat", "ipv6_nets", b"ipv6_nets", "is_container", b"is_container", "mac", b"mac", "name", b"name", "names_namespace", b"names_namespace", "profile_ids", b"profile_ids", "published_ports", b"published_ports", "state", b"state", "tiers", b"tiers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

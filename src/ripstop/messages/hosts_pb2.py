@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ripstop.messages import admin_pb2 as ripstop_dot_messages_dot_admin__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cripstop/messages/hosts.proto\x12\rripstop.hosts\x1a\x1cripstop/messages/admin.proto\"d\n\x0f\x41nnounceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x14\n\x0cipv4_address\x18\x02 \x01(\t\x12\x14\n\x0cipv6_address\x18\x03 \x01(\t\x12\x17\n\x0ftunnel_versions\x18\x04 \x03(\r\"\x18\n\x04\x44one\x12\x10\n\x08revision\x18\x01 \x01(\x04\"]\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08protocol\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x11\n\thost_port\x18\x04 \x01(\r\x12\x14\n\x0chost_address\x18\x05 \x01(\t\"\x83\x03\n\x0cWorkloadSpec\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07runtime\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x10\n\x08\x64\x65\x63lared\x18\x05 \x01(\x08\x12\x37\n\x06labels\x18\x06 \x03(\x0b\x32\'.ripstop.hosts.WorkloadSpec.LabelsEntry\x12\"\n\x05ports\x18\x07 \x03(\x0b\x32\x13.ripstop.hosts.Port\x12\x11\n\taddresses\x18\x08 \x03(\t\x12\r\n\x05pools\x18\t \x03(\t\x12\x41\n\x0b\x61nnotations\x18\n \x03(\x0b\x32,.ripstop.hosts.WorkloadSpec.AnnotationsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x7f\n\x0c\x43laimRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tinterface\x18\x02 \x01(\t\x12\x0b\n\x03mac\x18\x03 \x01(\t\x12-\n\x08workload\x18\x04 \x01(\x0b\x32\x1b.ripstop.hosts.WorkloadSpec\x12\x12\n\nis_running\x18\x05 \x01(\x08\"\xab\x01\n\x05\x43laim\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.ripstop.admin.Key\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\x12\x11\n\tinterface\x18\x04 \x01(\t\x12\x11\n\taddresses\x18\x05 \x03(\t\x12\x10\n\x08revision\x18\x06 \x01(\x04\x12,\n\x07request\x18\x07 \x01(\x0b\x32\x1b.ripstop.hosts.ClaimRequest\"\x1d\n\rClaimsRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"6\n\x0e\x43laimsResponse\x12$\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x14.ripstop.hosts.Claim\"D\n\x0eReleaseRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12$\n\x06\x63laims\x18\x02 \x03(\x0b\x32\x14.ripstop.hosts.Claimb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cripstop/messages/hosts.proto\x12\rripstop.hosts\x1a\x1cripstop/messages/admin.proto\"d\n\x0f\x41nnounceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x14\n\x0cipv4_address\x18\x02 \x01(\t\x12\x14\n\x0cipv6_address\x18\x03 \x01(\t\x12\x17\n\x0ftunnel_versions\x18\x04 \x03(\r\"\x18\n\x04\x44one\x12\x10\n\x08revision\x18\x01 \x01(\x04\"]\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08protocol\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x11\n\thost_port\x18\x04 \x01(\r\x12\x14\n\x0chost_address\x18\x05 \x01(\t\"\x83\x03\n\x0cWorkloadSpec\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07runtime\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t\x12\x10\n\x08\x64\x65\x63lared\x18\x05 \x01(\x08\x12\x37\n\x06labels\x18\x06 \x03(\x0b\x32\'.ripstop.hosts.WorkloadSpec.LabelsEntry\x12\"\n\x05ports\x18\x07 \x03(\x0b\x32\x13.ripstop.hosts.Port\x12\x11\n\taddresses\x18\x08 \x03(\t\x12\r\n\x05pools\x18\t \x03(\t\x12\x41\n\x0b\x61nnotations\x18\n \x03(\x0b\x32,.ripstop.hosts.WorkloadSpec.AnnotationsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x32\n\x10\x41nnotationsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa0\x01\n\x0c\x43laimRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tinterface\x18\x02 \x01(\t\x12\x0b\n\x03mac\x18\x03 \x01(\t\x12-\n\x08workload\x18\x04 \x01(\x0b\x32\x1b.ripstop.hosts.WorkloadSpec\x12\x12\n\nis_running\x18\x05 \x01(\x08\x12\x0f\n\x07reserve\x18\x06 \x01(\x08\x12\x0e\n\x06in_use\x18\x07 \x03(\t\"\xab\x01\n\x05\x43laim\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.ripstop.admin.Key\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\x12\x11\n\tinterface\x18\x04 \x01(\t\x12\x11\n\taddresses\x18\x05 \x03(\t\x12\x10\n\x08revision\x18\x06 \x01(\x04\x12,\n\x07request\x18\x07 \x01(\x0b\x32\x1b.ripstop.hosts.ClaimRequest\"\x1d\n\rClaimsRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"6\n\x0e\x43laimsResponse\x12$\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x14.ripstop.hosts.Claim\"e\n\x0eReleaseRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12$\n\x06\x63laims\x18\x02 \x03(\x0b\x32\x14.ripstop.hosts.Claim\x12\x0f\n\x07reserve\x18\x03 \x01(\x08\x12\x0e\n\x06in_use\x18\x04 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,14 +48,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WORKLOADSPEC_LABELSENTRY']._serialized_end=636
   _globals['_WORKLOADSPEC_ANNOTATIONSENTRY']._serialized_start=638
   _globals['_WORKLOADSPEC_ANNOTATIONSENTRY']._serialized_end=688
-  _globals['_CLAIMREQUEST']._serialized_start=690
-  _globals['_CLAIMREQUEST']._serialized_end=817
-  _globals['_CLAIM']._serialized_start=820
-  _globals['_CLAIM']._serialized_end=991
-  _globals['_CLAIMSREQUEST']._serialized_start=993
-  _globals['_CLAIMSREQUEST']._serialized_end=1022
-  _globals['_CLAIMSRESPONSE']._serialized_start=1024
-  _globals['_CLAIMSRESPONSE']._serialized_end=1078
-  _globals['_RELEASEREQUEST']._serialized_start=1080
-  _globals['_RELEASEREQUEST']._serialized_end=1148
+  _globals['_CLAIMREQUEST']._serialized_start=691
+  _globals['_CLAIMREQUEST']._serialized_end=851
+  _globals['_CLAIM']._serialized_start=854
+  _globals['_CLAIM']._serialized_end=1025
+  _globals['_CLAIMSREQUEST']._serialized_start=1027
+  _globals['_CLAIMSREQUEST']._serialized_end=1056
+  _globals['_CLAIMSRESPONSE']._serialized_start=1058
+  _globals['_CLAIMSRESPONSE']._serialized_end=1112
+  _globals['_RELEASEREQUEST']._serialized_start=1114
+  _globals['_RELEASEREQUEST']._serialized_end=1215
 # @@protoc_insertion_point(module_scope)

@@ -210,13 +210,21 @@ class ClaimRequest(_message.Message):
     MAC_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
     IS_RUNNING_FIELD_NUMBER: _builtins.int
+    RESERVE_FIELD_NUMBER: _builtins.int
+    IN_USE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     interface: _builtins.str
     mac: _builtins.str
     is_running: _builtins.bool
     """it has its addresses from another controller, and can take no others"""
+    reserve: _builtins.bool
+    """the host can use reservations"""
     @_builtins.property
     def workload(self) -> Global___WorkloadSpec: ...
+    @_builtins.property
+    def in_use(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the addresses of its offline claims"""
+
     def __init__(
         self,
         *,
@@ -225,10 +233,12 @@ class ClaimRequest(_message.Message):
         mac: _builtins.str = ...,
         workload: Global___WorkloadSpec | None = ...,
         is_running: _builtins.bool = ...,
+        reserve: _builtins.bool = ...,
+        in_use: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["interface", b"interface", "is_running", b"is_running", "mac", b"mac", "node", b"node", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_use", b"in_use", "interface", b"interface", "is_running", b"is_running", "mac", b"mac", "node", b"node", "reserve", b"reserve", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -249,6 +259,7 @@ class Claim(_message.Message):
     runtime: _builtins.str
     interface: _builtins.str
     revision: _builtins.int
+    """0 for an offline claim, which the host made with no controller"""
     @_builtins.property
     def key(self) -> _admin_pb2.Key: ...
     @_builtins.property
@@ -321,20 +332,28 @@ class ReleaseRequest(_message.Message):
 
     NODE_FIELD_NUMBER: _builtins.int
     CLAIMS_FIELD_NUMBER: _builtins.int
+    RESERVE_FIELD_NUMBER: _builtins.int
+    IN_USE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
+    reserve: _builtins.bool
+    """as in ClaimRequest"""
     @_builtins.property
     def claims(self) -> _containers.RepeatedCompositeFieldContainer[Global___Claim]:
         """A claim that has been made anew since its revision here is left alone."""
 
+    @_builtins.property
+    def in_use(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         claims: _abc.Iterable[Global___Claim] | None = ...,
+        reserve: _builtins.bool = ...,
+        in_use: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["claims", b"claims", "in_use", b"in_use", "node", b"node", "reserve", b"reserve"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,8 @@ DOMAIN = "dns:"
 
 WORKLOAD_NAMES = "names:workloads"
 """The id of a set whose members are like `db.shop=10.0.0.1`."""
+STOPPED = "stopped:"
+"""Before such a member: the address is only reserved for that name."""
 INTERNAL_ADDRESSES = "names:inside"
 """The id of the set of those workloads' and hosts' addresses that no pool covers."""
 

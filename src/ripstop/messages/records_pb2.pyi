@@ -192,24 +192,61 @@ class QuarantineRecord(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     TIME_MS_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    WAS_RESERVED_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     time_ms: _builtins.int
     """since 1970"""
     node: _builtins.str
+    was_reserved: _builtins.bool
+    """so that host may be using it"""
     def __init__(
         self,
         *,
         revision: _builtins.int = ...,
         time_ms: _builtins.int = ...,
         node: _builtins.str = ...,
+        was_reserved: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "revision", b"revision", "time_ms", b"time_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "revision", b"revision", "time_ms", b"time_ms", "was_reserved", b"was_reserved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QuarantineRecord: _TypeAlias = QuarantineRecord  # noqa: Y015
+
+@_typing.final
+class ReservationRecord(_message.Message):
+    """reservations/ADDRESS"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOCUMENT_FIELD_NUMBER: _builtins.int
+    ADDRESSES_FIELD_NUMBER: _builtins.int
+    IS_SPARE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    document: _builtins.str
+    """the WorkloadEndpoint that it was made for"""
+    is_spare: _builtins.bool
+    """it is for any workload with those labels"""
+    revision: _builtins.int
+    @_builtins.property
+    def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        document: _builtins.str = ...,
+        addresses: _abc.Iterable[_builtins.str] | None = ...,
+        is_spare: _builtins.bool = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "document", b"document", "is_spare", b"is_spare", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReservationRecord: _TypeAlias = ReservationRecord  # noqa: Y015
 
 @_typing.final
 class MirrorRecord(_message.Message):

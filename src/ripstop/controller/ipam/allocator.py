@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ipaddress import ip_address
+from itertools import islice
 
 from ripstop.controller.catalog import Catalog, Parsed
 from ripstop.controller.ipam.quarantine import Quarantine
-from ripstop.controller.ipam.state import BLOCK_PREFIX, IpamState
+from ripstop.controller.ipam.state import BLOCK_PREFIX, QUARANTINE_PREFIX, IpamState, block_of
 from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document
 from ripstop.messages.hosts_pb2 import WorkloadSpec
@@ -24,6 +25,15 @@ _DEFAULT_POOL = {
     "metadata": {"name": DEFAULT_POOL_NAME},
     "spec": {"cidr": "10.146.0.0/16", "natOutgoing": True, "vxlanMode": "CrossSubnet"},
 }
+# A spare is no reason to take a new block.
+_MIN_FREE_FOR_SPARE = 8
+
+
+class Reserved(Exception):
+    """The request could be met if one of these addresses were not reserved."""
+
+    def __init__(self, addresses: Sequence[Address]) -> None:
+        self.addresses = addresses
 
 
 class Allocator:
@@ -33,21 +43,49 @@ class Allocator:
         self._quarantine = quarantine
 
     def allocate(
-        self, txn: Transaction, node: str, workload: WorkloadSpec, key: Key
+        self, txn: Transaction, node: str, workload: WorkloadSpec, key: Key, own: Sequence[Address]
     ) -> list[Address]:
-        """One address of each family that has a pool or a fixed address."""
+        """One address of each family that has a pool or a fixed address.
+
+        `own` are those that were reserved for the workload.
+        """
         pools = list(self._ipam.pools.values()) or [self._create_default_pool(txn)]
-        addresses = [self._fixed(text, pools, key) for text in workload.addresses]
+        addresses = [self._fixed(text, pools, key, own) for text in workload.addresses]
         usable = self._usable(pools, node, workload)
         for version in {pool.cidr.version for pool in usable} - {a.version for a in addresses}:
             family = [pool for pool in usable if pool.cidr.version == version]
-            addresses.append(self._choose(txn, node, family))
+            again = (each for each in own if any(each in pool.cidr for pool in family))
+            addresses.append(next(again, None) or self._choose(txn, node, family))
         if not addresses:
             raise Refused(
                 f"no IPPool serves the namespace {workload.namespace} on {node}; apply one, or "
                 "look at the pools' disabled, nodeSelector and namespaceSelector"
             )
         return sorted(addresses, key=lambda address: address.version)
+
+    def spare(self, txn: Transaction, node: str, beside: Sequence[Address]) -> list[Address]:
+        """From the end of the blocks that those are in, if all are the host's and have room."""
+        spare = []
+        for address in beside:
+            pool = self._ipam.pool_of(address) or self._pending_pool(txn)
+            if pool is None or not pool.automatic:
+                return []
+            block = block_of(address, pool)
+            if self._ipam.blocks.get(block) != node and f"{BLOCK_PREFIX}{block}" not in txn.changes:
+                return []
+            last = (block[-n] for n in range(1, block.num_addresses))
+            unused = (a for a in last if a != address and self._ipam.is_free(a))
+            free = list(islice(filter(self._quarantine.is_over, unused), _MIN_FREE_FOR_SPARE))
+            if len(free) < _MIN_FREE_FOR_SPARE:
+                return []
+            spare.append(free[0])
+        for address in self._ipam.quarantined.keys() & spare:
+            txn.changes[f"{QUARANTINE_PREFIX}{address}"] = None
+        return spare
+
+    def _pending_pool(self, txn: Transaction) -> IPPool | None:
+        pool = self._catalog.pending(txn).get(Key("IPPool", "", DEFAULT_POOL_NAME))
+        return pool if isinstance(pool, IPPool) else None
 
     def tunnel_address(
         self, txn: Transaction, node: str, version: int, held: Iterable[Address]
@@ -72,13 +110,19 @@ class Allocator:
         assert isinstance(parsed.object, IPPool)
         return parsed.object
 
-    def _fixed(self, text: str, pools: Sequence[IPPool], key: Key) -> Address:
+    def _fixed(
+        self, text: str, pools: Sequence[IPPool], key: Key, own: Sequence[Address]
+    ) -> Address:
         try:
             address = ip_address(text)
         except ValueError:
             raise Refused(f"{text!r} is not an IP address") from None
         if not any(address in pool.cidr and not pool.disabled for pool in pools):
             raise Refused(f"{address} is in no enabled IPPool; `ripstop get ippools` lists them")
+        if address in own:
+            return address
+        if address in self._ipam.reserved:
+            raise Reserved([address])
         holders = self._ipam.holders(address)
         if others := [holder for holder in holders if holder.path != key.path]:
             raise Refused(f"{address} is held by {others[0]}; choose another address")
@@ -137,6 +181,8 @@ class Allocator:
         names = ", ".join(f"{pool.key.name} ({pool.cidr})" for pool in pools)
         if any(next(self._unassigned(pool, [pool.cidr]), None) for pool in pools):
             raise NotYet(f"the free addresses of {names} are all in quarantine")
+        if reserved := [a for a in self._ipam.reserved if any(a in pool.cidr for pool in pools)]:
+            raise Reserved(reserved)
         raise Refused(f"no address is left in {names}; apply another IPPool, or end a workload")
 
     def _first_free(self, pool: IPPool, blocks: Iterable[Network]) -> Address | None:
@@ -155,5 +201,5 @@ class Allocator:
                 for address in block:
                     # Some programs take the first address of a network for no address at all.
                     is_first = address == pool.cidr.network_address and pool.cidr.num_addresses > 1
-                    if not is_first and not self._ipam.holders(address):
+                    if not is_first and self._ipam.is_free(address):
                         yield address

@@ -4,6 +4,7 @@ Until a host applies the revision that freed an address, its IP sets still list 
 also stores a quarantine record. The quarantine ends when every live host, and the host that had
 the address, has applied the revision, or after QUARANTINE_SECONDS. An address that was freed
 during a trial also waits for the trial's end, since a host that undoes it restores its old sets.
+One that was reserved waits for its host with no time limit, since that may be using it.
 """
 
 from ripstop.controller.catalog import Catalog
@@ -51,6 +52,11 @@ class Quarantine:
         trial = self._trials.current
         if trial and record.revision >= trial.revision:
             return False
+        if record.was_reserved and record.node in self._nodes.members:
+            # A host that missed the end of a trial goes back to a share that has the reservation.
+            due = max(record.revision, self._trials.last_change)
+            if self._nodes.applied_revision(record.node) < due:
+                return False
         if boot_ms() - self._ipam.quarantined_ms[address] >= QUARANTINE_SECONDS * 1000:
             return True
         return all(

@@ -1,6 +1,6 @@
 """Pools, blocks and the addresses in use, as the store has them.
 
-An address is in use exactly while a stored endpoint names it. No second record can leak.
+An address is in use exactly while a stored endpoint or a reservation names it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -43,6 +43,8 @@ class IpamState:
         self.quarantined: dict[Address, QuarantineRecord] = {}
         self.quarantined_ms: dict[Address, int] = {}
         """When this controller learnt of it, by the boot clock."""
+        self.reserved: dict[Address, str] = {}
+        """For which host."""
         self._holders: dict[Address, tuple[Key, ...]] = {}
         self._held: dict[Key, tuple[Address, ...]] = {}
         self._stale_routes: set[Address] = set()
@@ -54,6 +56,15 @@ class IpamState:
 
     def holders(self, address: Address) -> tuple[Key, ...]:
         return self._holders.get(address, ())
+
+    def is_free(self, address: Address) -> bool:
+        return address not in self._holders and address not in self.reserved
+
+    def set_reserved(self, address: Address, node: str) -> None:
+        self.reserved.pop(address, None)
+        if node:
+            self.reserved[address] = node
+        self._stale_routes.add(address)
 
     def in_use(self, network: Network) -> Iterator[Address]:
         if network.num_addresses < len(self._holders):
@@ -72,7 +83,7 @@ class IpamState:
                 self.pools.pop(key, None)
                 if isinstance(item, IPPool):
                     self.pools[key] = item
-                self._stale_routes.update(self._holders)
+                self._stale_routes.update(self._holders, self.reserved)
 
     def _hold(self, key: Key, addresses: tuple[Address, ...]) -> None:
         for address in self._held.pop(key, ()):
@@ -108,6 +119,7 @@ class IpamState:
         if block.num_addresses > 1:
             self._broadcast.put(block, _route(block, node))
         self._stale_routes.update(block if block.num_addresses == 1 else self.in_use(block))
+        self._stale_routes.update(address for address in self.reserved if address in block)
 
     def _update_routes(self, addresses: Iterable[Address]) -> None:
         for address in addresses:
@@ -127,7 +139,7 @@ class IpamState:
                 return key.name
             if isinstance(item, Workload | Attachment) and item.interface_name:
                 return item.node
-        return ""
+        return self.reserved.get(address, "")
 
 
 def _freed(address: Address) -> pb.ToDataplane:
