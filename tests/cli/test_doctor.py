@@ -13,6 +13,9 @@ BLOCKERS = {
     "a final reject": """nft 'add table inet wall;
         add chain inet wall pass { type filter hook forward priority 10; };
         add rule inet wall pass reject'""",
+    "a verdict map": """nft 'add table inet wall;
+        add chain inet wall pass { type filter hook forward priority 10; };
+        add rule inet wall pass ct state vmap { established : accept, new : drop }'""",
     "iptables-nft": "iptables-nft -P FORWARD DROP",
     "iptables-legacy": "iptables-legacy -P FORWARD DROP",
     "forwarding off": "sysctl -w net.ipv4.ip_forward=0",
@@ -52,6 +55,19 @@ def test_a_drop_policy_behind_our_own_iptables_rules_is_harmless(netns, backend)
         run(BLOCKERS[backend])
         assert passes(host.outside, a) and passes(a, host.outside)
         assert doctor() == (0, [])
+
+
+def test_with_no_workload_a_drop_policy_is_only_a_warning(netns):
+    run(BLOCKERS["iptables-nft"])
+    status, [finding] = doctor()
+    assert status == 0 and "would drop workloads' traffic" in finding["text"]
+
+
+def test_fix_leaves_the_machines_files_alone_from_another_namespace(netns):
+    run("iptables-nft -N ufw-user-input; iptables-nft -P FORWARD DROP")
+    status, [fix, blockage] = doctor("--fix")
+    assert status == 1 and "cannot change ufw: its files are for the machine's" in fix["text"]
+    assert blockage["cure"] == "run: ripstop doctor --fix"
 
 
 def test_a_shared_mark_bit_is_a_warning(netns):

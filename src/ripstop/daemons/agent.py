@@ -78,6 +78,8 @@ async def running_agent(options: AgentOptions, target: Target) -> AsyncIterator[
 
 def _local_verbs(agent: Agent) -> dict[str, Verb]:
     async def health(_: Request) -> bytes:
+        if agent.other_firewalls.problem:  # `doctor` asks, and may just have cured it.
+            await agent.other_firewalls.look()
         found = agent.health()
         answer = {"healthy": found.healthy, "report": found.report}
         return json.dumps(answer | {"protected": agent.is_protected()}).encode()

@@ -31,7 +31,7 @@ class Forwarding:
         """`root` has the files of settings. The machine's own apply only to its first namespace."""
         self._network = network
         self._sysctls = network.sysctls
-        self._root = root or (Path("/") if _is_first_namespace() else None)
+        self._root = root or (Path("/") if is_first_namespace() else None)
 
     def is_on(self, family: Family) -> bool:
         return self._sysctls.exists(SYSCTLS[family]) and self._sysctls.read(SYSCTLS[family]) != "0"
@@ -89,7 +89,7 @@ class Forwarding:
         self._sysctls.write(_tag_path(interface), str(self._tag(interface) | bits))
 
 
-def _is_first_namespace() -> bool:
+def is_first_namespace() -> bool:
     try:
         return Path("/proc/1/ns/net").samefile("/proc/thread-self/ns/net")
     except OSError:

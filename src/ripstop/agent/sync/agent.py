@@ -11,6 +11,7 @@ from ripstop.agent.attach.attacher import Attacher
 from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.dataplane import Dataplane
 from ripstop.agent.facts import FactFinder
+from ripstop.agent.other_firewalls import OtherFirewalls
 from ripstop.agent.sync.announcer import Announcer
 from ripstop.agent.sync.failsafe_script import FailsafeScript
 from ripstop.agent.sync.follower import FeedFollower
@@ -66,6 +67,7 @@ class Agent:
         self._facts = FactFinder(
             settings, lambda: self.dataplane.facts, lambda: self.dataplane.health.backend
         )
+        self.other_firewalls = OtherFirewalls(settings)
         self._reporter.facts = self._facts.current
         self._state.on_applied = self._reporter.report_soon
         self._claims = KeptClaims(folder.claims)
@@ -84,6 +86,7 @@ class Agent:
         self._settings_problem = ""
         self.notices: list[Callable[[], str]] = [
             self._takeover.notice,
+            lambda: self.other_firewalls.notice,
             lambda: self._follower.notice,
         ]
         """Each adds its text, if it has one, to the host's line in `ripstop status`."""
@@ -139,6 +142,7 @@ class Agent:
                 tasks.create_task(self._follower.run())
                 tasks.create_task(self._reporter.run())
                 tasks.create_task(self._facts.run(self._reporter.report_soon))
+                tasks.create_task(self.other_firewalls.run())
                 tasks.create_task(self._announce())
                 tasks.create_task(self._claims.run())
                 tasks.create_task(self.attacher.run())
@@ -239,6 +243,7 @@ class Agent:
             self._settings_problem,
             self.attacher.problem,
             self._announcer.problem,
+            self.other_firewalls.problem,
             self.dataplane.host_network.problem,
         ]
         repaired = f"repaired {health.repairs} times, last: {health.last_repair}"

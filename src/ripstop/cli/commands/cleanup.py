@@ -16,6 +16,7 @@ from ripstop.daemons.restore import find_state
 from ripstop.kernel import failsafe_table
 from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.lock import LockHeld
+from ripstop.kernel.other_firewalls.cures import withdraw_cures
 from ripstop.plumbing.text import printable
 
 
@@ -29,7 +30,8 @@ def command(data: Path, interface_prefixes: tuple[str, ...], as_json: bool) -> N
     """End this host's protection: remove Ripstop's rules, routes and saved state.
 
     It also disables ripstop-up and ripstop-agent, so the host stays open after a reboot. Its
-    workloads lose their routes. The store and the credentials stay. Stop the agent first.
+    workloads lose their routes, and other firewalls what `doctor --fix` gave them. The store and
+    the credentials stay. Stop the agent first.
 
     \b
     Example:
@@ -53,8 +55,12 @@ def command(data: Path, interface_prefixes: tuple[str, ...], as_json: bool) -> N
         if units.ask("is-enabled", unit):
             units.tell("disable", unit, "removed the rules")
             removed.append(f"{unit} from what starts at boot")
+    steps = list(withdraw_cures())
+    removed += (step.text for step in steps if not step.has_failed)
     if as_json:
         print_json({"removed": removed})
     else:
         lines = [printable(f"removed {thing}") for thing in removed]
         click.echo("\n".join(lines) or "nothing of Ripstop's is on this host")
+    if failures := [step.text for step in steps if step.has_failed]:
+        raise BadInput("\n".join(failures))

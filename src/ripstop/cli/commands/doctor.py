@@ -1,7 +1,7 @@
 """`ripstop doctor`"""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from ripstop.daemons.restore import find_state
 from ripstop.host.settings import DataplaneSettings
 from ripstop.integrations.podman.diagnosis import check_containers
 from ripstop.kernel.diagnosis import Finding, Level, diagnose
+from ripstop.kernel.diagnosis.system import check_privileges
+from ripstop.kernel.other_firewalls.cures import cure
 from ripstop.plumbing.text import printable
 
 
@@ -33,22 +35,32 @@ from ripstop.plumbing.text import printable
 @backend_option
 @interface_prefix_option
 @mark_mask_option
+@click.option(
+    "--fix", is_flag=True, help="First have ufw, firewalld and Docker let Ripstop's traffic pass."
+)
 @json_option
-def command(data: Path, agent_socket: Path | None, as_json: bool, **given: Any) -> None:
+def command(data: Path, agent_socket: Path | None, fix: bool, as_json: bool, **given: Any) -> None:
     """Name what would keep the agent from working on this host, and the cure.
 
     It says whether the host is protected, checks the settings file, and lists podman's containers
     that no workload policy covers.
-    It changes nothing. The exit status is 1 if there is a problem.
+    Without --fix it changes nothing. The exit status is 1 if there is a problem.
 
     \b
     Example:
-      sudo ripstop doctor
+      sudo ripstop doctor --fix
     """
     settings = pick(DataplaneSettings, given)
-    findings = diagnose(settings.backend, settings) + check_containers() + _check_settings()
-    if findings[0].level is not Level.PROBLEM:  # It has the privileges to look.
-        folder = find_state(data)
+    folder = None if check_privileges().level is Level.PROBLEM else find_state(data)
+    if folder and (saved := folder.read_settings()):
+        # Only the agent has been told where its controllers are.
+        used = saved.dataplane
+        settings = replace(
+            settings, controllers=used.controllers, failsafe_outbound=used.failsafe_outbound
+        )
+    findings = _fix(settings) if fix and folder else []
+    findings += diagnose(settings.backend, settings) + check_containers() + _check_settings()
+    if folder:
         findings += check_protection(folder, agent_socket or usual_socket(folder.data))
     if as_json:
         print_json([asdict(finding) for finding in findings])
@@ -59,6 +71,14 @@ def command(data: Path, agent_socket: Path | None, as_json: bool, **given: Any) 
                 click.echo(printable(f"{'':<8} cure: {finding.cure}"))
     if any(finding.level is Level.PROBLEM for finding in findings):
         raise SystemExit(1)
+
+
+def _fix(settings: DataplaneSettings) -> list[Finding]:
+    try:
+        steps = list(cure(settings))
+    except OSError as error:
+        return [Finding("fix", Level.PROBLEM, f"cannot list the host's rules: {error}")]
+    return [Finding("fix", Level.PROBLEM if failed else Level.OK, text) for text, failed in steps]
 
 
 def _check_settings() -> list[Finding]:
