@@ -46,6 +46,16 @@ def test_the_port_that_sshd_listens_on_stays_open_also_when_it_moves(host):
         assert reachable(host, 2202, 20) and not reachable(host, 2201, 0.1)
 
 
+def test_a_kubernetes_node_keeps_its_control_plane_open(host, tmp_path, monkeypatch):
+    monkeypatch.setattr("ripstop.agent.failsafes.KUBELET", tmp_path / "pods")
+    host.start(host_endpoint("h", "eth0"))
+    with socket.create_server(("", 6443)), socket.create_server(("", 8080)):
+        assert not reachable(host, 6443, 0.1)
+        (tmp_path / "pods").mkdir()
+        host.send(check=True)
+        assert reachable(host, 6443, 20) and not reachable(host, 8080, 0.1)
+
+
 async def test_the_port_of_a_controller_on_this_host_stays_open(host):
     host.start(host_endpoint("h", "eth0"), failsafe_preset="none")
     with socket.create_server(("", 7443)):

@@ -1,16 +1,21 @@
 """Keeps the failsafes up to date with where SSH and the controller listen, and tells them."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.ssh import SshPorts
 from ripstop.host.addresses import FAMILIES
-from ripstop.host.failsafes import PRESETS, on_ports
+from ripstop.host.failsafes import CONTROL_PLANE, PRESETS, on_ports
 from ripstop.host.packets import port_protocol
 from ripstop.host.ssh import ssh_failsafes
 from ripstop.host.state import DesiredState
 from ripstop.kernel.controller_ports import ControllerPorts
 from ripstop.messages import feed_pb2 as pb
+
+KUBELET = Path("/var/lib/kubelet/pods")
+"""A folder and not the process, which at boot starts after the rules are back."""
 
 
 class FailsafeManager(Manager):
@@ -40,6 +45,8 @@ class FailsafeManager(Manager):
         ports: dict[str, list[int]] = {"in": [], "out": []}
         if self._preset == "calico":  # Calico's failsafes yield to nothing.
             ports["in"], ssh = list(ssh), ()
+        elif self._preset == "minimal" and os.path.lexists(KUBELET):
+            ports = {direction: list(CONTROL_PLANE) for direction in ports}
         for direction, port in sorted(self._controller_ports.current()):
             ports[direction].append(port)
         inbound = tuple(dict.fromkeys(on_ports("tcp", *ports["in"]) + self._inbound))

@@ -45,6 +45,8 @@ def on_ports(protocol: str, *ports: int) -> tuple[Failsafe, ...]:
     return tuple(Failsafe(protocol, port) for port in ports)
 
 
+CONTROL_PLANE = (2379, 2380, 6443)
+"""etcd and Kubernetes' API server: with those closed, kubectl could not undo the policy."""
 _CALICO_TCP = (179, 2379, 2380, 5473, 6443, 6666, 6667)
 PRESETS = {
     # DNS, DHCP and DHCPv6. The agent adds the ports on which it finds the SSH server.

@@ -221,3 +221,18 @@ def test_install_writes_a_plugin_that_runs_and_its_network(tmp_path, monkeypatch
     assert ours == {"type": "ripstop-cni", "socket": f"{tmp_path}/s", "runtime": "kubernetes"}
     assert portmap["type"] == "portmap"
     assert call_plugin(tmp_path / "ripstop-cni", "VERSION", {})["cniVersion"] == "1.1.0"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        '[plugins."io.containerd.grpc.v1.cri".cni]\nbin_dir = "{}"',
+        '[plugins."io.containerd.cri.v1.runtime".cni]\nbin_dir = ""\nbin_dirs = ["{}"]',
+    ],
+)
+def test_the_plugin_goes_where_containerd_looks(tmp_path, monkeypatch, setting):
+    (config := tmp_path / "config.toml").write_text(setting.format(tmp_path / "lib"))
+    monkeypatch.setattr("ripstop.integrations.cni.install.CONTAINERD_CONFIG", config)
+    monkeypatch.setattr("ripstop.integrations.cni.install.USUAL_BIN_DIR", tmp_path / "opt")
+    assert CliRunner().invoke(cli, ["install", "cni"]).exit_code == 0
+    assert {file.parent.name for file in tmp_path.glob("*/ripstop-cni")} == {"lib", "opt"}

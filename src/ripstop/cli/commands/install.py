@@ -32,12 +32,12 @@ def command() -> None:
 
 @command.command()
 @click.option(
-    "--bin-dir", type=_FOLDER, default="/opt/cni/bin", show_default=True, help="For the plugin."
+    "--bin-dir", type=_FOLDER, help="For the plugin.  [default: /opt/cni/bin, and containerd's]"
 )
 @click.option("--conf-dir", type=_FOLDER, help="Also write a network, 10-ripstop.conflist, here.")
 @click.option("--kubernetes", is_flag=True, help="That network is for the cluster's pods.")
 @socket_option
-def cni(bin_dir: Path, conf_dir: Path | None, kubernetes: bool, socket: Path) -> None:
+def cni(bin_dir: Path | None, conf_dir: Path | None, kubernetes: bool, socket: Path) -> None:
     """Install the CNI plugin ripstop-cni.
 
     \b
@@ -55,9 +55,11 @@ def cni(bin_dir: Path, conf_dir: Path | None, kubernetes: bool, socket: Path) ->
             install.require_own_name(path, "ripstop")
             if kubernetes:
                 install.require_first(path)
-        click.echo(f"wrote {install.install_plugin(bin_dir)}")
+        folders = [bin_dir] if bin_dir else install.bin_dirs()
+        for folder in folders:
+            click.echo(f"wrote {install.install_plugin(folder)}")
         if path:
-            install.write_network(path, "ripstop", settings, *install.standard_plugins(bin_dir))
+            install.write_network(path, "ripstop", settings, *install.standard_plugins(folders[0]))
             click.echo(f"wrote {path}")
     except (install.NetworkClash, OSError) as error:
         raise BadInput(f"cannot install the plugin: {error}") from error

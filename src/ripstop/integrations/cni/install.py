@@ -1,6 +1,7 @@
 """Puts the plugin, and a network that uses it, where a runtime looks for them."""
 
 import json
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,9 @@ from ripstop.integrations.launcher import write_launcher
 from ripstop.plumbing.files import replace_file
 
 PLUGIN = "ripstop-cni"
+
+USUAL_BIN_DIR = Path("/opt/cni/bin")
+CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
 
 _SUFFIXES = (".conf", ".conflist", ".json")
 
@@ -37,6 +41,16 @@ def require_first(path: Path) -> None:
 
 def _other_networks(path: Path) -> list[Path]:
     return sorted(one for one in path.parent.glob("*") if one.suffix in _SUFFIXES and one != path)
+
+
+def bin_dirs() -> list[Path]:
+    """The usual folder, after the one that containerd is told to use. Debian's has another."""
+    found: list[str | None] = []
+    with suppress(OSError, ValueError):
+        for plugin in tomllib.loads(CONTAINERD_CONFIG.read_text()).get("plugins", {}).values():
+            cni = plugin.get("cni", {})
+            found += cni.get("bin_dirs", [])[:1] or [cni.get("bin_dir")]
+    return list(dict.fromkeys([*map(Path, filter(None, found)), USUAL_BIN_DIR]))
 
 
 def install_plugin(folder: Path) -> Path:
