@@ -143,6 +143,14 @@ def test_applied_rules_are_enforced_and_listed(netns, tmp_path):
         assert f"--from {office}" in up.run("rules")
 
 
+def test_rules_that_would_govern_no_host_are_refused(netns, tmp_path):
+    (tmp_path / "v4").write_text("-P INPUT DROP\n")
+    with Up([]) as up:
+        up.start("--no-host-endpoint")
+        line = f"import iptables {tmp_path}/v4 --skip-unsupported --apply"
+        assert "would govern no host" in up.run(line, status=2)
+
+
 def test_a_dry_run_on_a_fresh_install_needs_no_controller(netns, tmp_path, monkeypatch):
     for module in ("importing", "one_line"):
         monkeypatch.setattr(f"ripstop.cli.{module}.is_fresh", lambda _: True)

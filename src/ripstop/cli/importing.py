@@ -1,7 +1,7 @@
 """What `ripstop import` does with the rules that it has read: lists, prints or applies them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +18,15 @@ from ripstop.cli.output import BadInput, print_json
 from ripstop.cli.reports.notes import print_notes
 from ripstop.controller.catalog import key_message
 from ripstop.manifests import Manifests, one_line_words, to_yaml
+from ripstop.manifests.calico_inventory import HOST_LABEL
 from ripstop.manifests.importing.failsafes import allow_for_failsafes
 from ripstop.manifests.importing.firewall import Difference, Effect, Firewall
 from ripstop.manifests.importing.writing import documents
 from ripstop.manifests.one_line_words import ANYONE, End
 from ripstop.messages.admin_pb2 import ApplyResponse, ObjectChange
 from ripstop.plumbing.text import printable
+from ripstop.policy.cluster import Cluster
+from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.one_line import DEFAULTS_TIER, RULES_TIER
 
 
@@ -92,9 +95,7 @@ def _apply(firewall: Firewall, host: End, name: str, options: ChangeOptions) -> 
     made = documents(firewall, host)
     present = read_cluster(options.controller)
     cluster, stored = present.cluster(), present.documents
-    _check_hosts(
-        name, sorted({*cluster.facts, *(host.removeprefix("host:") for host in cluster.hosts)})
-    )
+    _check_hosts(name, cluster)
     keys = {document.key for document in made}
     specs = (each.body.get("spec") or {} for each in stored if each.key not in keys)
     others = [spec for spec in specs if spec.get("tier") in (RULES_TIER, DEFAULTS_TIER)]
@@ -112,11 +113,19 @@ def _apply(firewall: Firewall, host: End, name: str, options: ChangeOptions) -> 
     make_change(replace(options, wait=True), lambda client, **how: client.apply(texts, **how))
 
 
-def _check_hosts(name: str, hosts: Sequence[str]) -> None:
+def _check_hosts(name: str, cluster: Cluster) -> None:
+    endpoints = (each for each in cluster.entities if isinstance(each.endpoint, HostEndpoint))
+    policed = {each.labels[HOST_LABEL] for each in endpoints if HOST_LABEL in each.labels}
+    hosts = sorted({*cluster.facts, *policed})
     if name and name not in hosts:
         raise BadInput(f"no host is called {name}; there are: {some_of(hosts) or 'none'}")
     if not name and len(hosts) > 1:
         raise BadInput(
             f"one host's rules would govern all {len(hosts)} hosts ({some_of(hosts)}); give "
             "--host NAME, or if you mean all, print the rules and give them to `ripstop apply`"
+        )
+    if not (name in policed if name else policed):
+        raise BadInput(
+            f"the rules would govern no host, because no HostEndpoint has the label {HOST_LABEL}"
+            f"{name and f'={name}'}; for a joined host, run `ripstop enforce` first"
         )
