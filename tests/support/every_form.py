@@ -75,6 +75,10 @@ def every_form(family):
     later += [f.Connection(State.CONFIRMED), f.OverRate(meter, RateLimit(12, "minute", 6))]
     rules += [rule(tcp, match, f.SetConnectionMark(0x100, 0x300)) for match in later]
     rules += [rule(tcp, each) for each in (f.Reject(), f.Reject(True), f.AddSource(meter, 30))]
+    for cidr in (net, single):
+        name = ruleset.put(f"prefixes-{cidr.length}", f.Set(Key.PREFIX, {cidr: None}))
+        tests = (f.InSet(name, Key.PREFIX, side, length=cidr.length) for side in Side)
+        rules += [rule(test, Statement.RETURN) for test in tests]
     ruleset.put("forms", f.Chain(Stage.NAT, tuple(rules)))
     for hook in f.Hook:
         ruleset.put(hook.value, f.Chain(hook.stage, (), hook))

@@ -92,7 +92,7 @@ class _Worker:
                     engine.rest()
                 if engine.kernel.firewall.needs_repair():
                     next_check = min(next_check, last_check + _BETWEEN_REPAIRS)
-                timeout = next_check - time.monotonic()
+                timeout = min(next_check - time.monotonic(), engine.bans.seconds_to_next_end)
                 if turn.unfinished:
                     timeout = min(timeout, backoff.next_pause())
                 else:

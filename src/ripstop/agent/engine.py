@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from ripstop.agent.bans import BanManager
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.connections import ConnectionManager
 from ripstop.agent.endpoints.ipvs import IpvsManager
@@ -57,12 +58,14 @@ class Engine:
         self.kernel = kernel = Reconciler(settings.backend, DesiredState(settings))
         self.callbacks = callbacks = Callbacks()
         self._reporter = StatusReporter()
+        self.bans = BanManager(kernel.rules)
         self._overlay = OverlayManager(kernel, settings)
         self._names = NamesManager(kernel, callbacks, settings)
         self.resolver = self._names.resolver
         # Deferred work is done in this order: a manager comes after those that it listens to.
         self._managers: list[Manager] = [
             PolicyManager(kernel.rules, callbacks),
+            self.bans,
             EndpointManager(kernel, callbacks, self._reporter),
             IpvsManager(kernel.rules),
             FailsafeManager(kernel.rules),
@@ -82,6 +85,7 @@ class Engine:
         for update in updates:
             self._picture_complete |= isinstance(update, InSync)
             self._dispatch(update)
+        self.bans.end_due()
         problems: list[str] = []
         if self._guarded and (check or self._check_failed):
             self._check(problems)

@@ -24,6 +24,11 @@ def family_of(address: bytes) -> Family:
     return 4 if len(address) == 4 else 6
 
 
+def netmask(family: Family, length: int) -> bytes:
+    size = ADDRESS_BYTES[family]
+    return ((1 << length) - 1 << size * 8 - length).to_bytes(size)
+
+
 class Cidr(NamedTuple):
     first: bytes
     length: int

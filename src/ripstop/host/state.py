@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ripstop.host.addresses import Cidr, pack
+from ripstop.host.bans import BanEdits, BannedNetworks
 from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies, can_match_interface
 from ripstop.host.interfaces import HostInterfaces
 from ripstop.host.ip_sets import Edits, IpSet
@@ -43,6 +44,7 @@ class Dirty:
     interfaces: set[str] = field(default_factory=set)
     policies: set[PolicyKey] = field(default_factory=set)
     members: dict[str, Edits] = field(default_factory=dict)
+    bans: BanEdits = field(default_factory=dict)
     host: bool = False
     """Pools, overlay peers, the host's interfaces, IPVS or DNS."""
 
@@ -60,6 +62,8 @@ class DesiredState:
         self.workloads: dict[str, Workload] = {}
         self.hosts: dict[str, HostPolicies] = {}
         self.pools: dict[Cidr, bool] = {}
+        self.bans = BannedNetworks()
+        self.host_addresses: frozenset[bytes] = frozenset()
         self.interfaces = HostInterfaces()
         self.vxlan_peers: frozenset[bytes] | None = None
         self.ipvs_host_addresses: frozenset[bytes] | None = None
@@ -147,6 +151,12 @@ class DesiredState:
         self._dirty.host |= parsed != self.pools
         self.pools = parsed
 
+    def set_host_addresses(self, addresses: Iterable[str]) -> None:
+        """Of all the cluster's hosts, which no ban stops."""
+        packed = frozenset(Cidr.parse(address).first for address in addresses)
+        self._dirty.host |= packed != self.host_addresses
+        self.host_addresses = packed
+
     def set_vxlan_peers(self, addresses: Iterable[str] | None) -> None:
         """The hosts from which VXLAN is accepted; None if there is no overlay."""
         peers = None if addresses is None else frozenset(map(pack, addresses))
@@ -172,6 +182,9 @@ class DesiredState:
     def publish(self) -> Dirty:
         """Brings sets, problems and marks up to date, and says what changed since the last call."""
         dirty, self._dirty = self._dirty, Dirty()
+        banned_lengths = set(self.bans.parts)
+        dirty.bans = self.bans.publish()
+        dirty.host |= banned_lengths != self.bans.parts.keys()
         dirty.policies |= self._set_users.of(self._publish_sets(dirty))
         for key in dirty.policies:
             self._policy_problems.pop(key, None)

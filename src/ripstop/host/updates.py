@@ -11,6 +11,7 @@ from ripstop.host.host_endpoints import HostEndpoint
 from ripstop.host.policies import Policy, PolicyKey
 from ripstop.host.workloads import Workload, WorkloadID
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.messages.bans import BAN
 
 
 class WorkloadUpdate(NamedTuple):
@@ -44,6 +45,19 @@ class IpSetDelta(NamedTuple):
     removed: Sequence[str]
 
 
+class BanUpdate(NamedTuple):
+    """Of a Ban or a BlockList. One that was removed has no members."""
+
+    id: str
+    members: Sequence[str]
+
+
+class BanDelta(NamedTuple):
+    id: str
+    added: Sequence[str]
+    removed: Sequence[str]
+
+
 class InSync:
     """The updates so far make a complete picture."""
 
@@ -51,7 +65,16 @@ class InSync:
 def decode(messages: Iterable[pb.ToDataplane], interface_prefixes: tuple[str, ...]) -> list[object]:
     """Pools, hosts and routes, which are the overlay's, are passed on as they came."""
     payloads = (getattr(each, kind) for each in messages if (kind := each.WhichOneof("payload")))
-    return [_decode(payload, interface_prefixes) for payload in payloads]
+    return [_as_ban(_decode(payload, interface_prefixes)) for payload in payloads]
+
+
+def _as_ban(update: object) -> object:
+    match update:
+        case IpSetUpdate(id, members) if id.startswith(BAN):
+            return BanUpdate(id, members or ())
+        case IpSetDelta(id) if id.startswith(BAN):
+            return BanDelta(*update)
+    return update
 
 
 def _decode(payload: object, prefixes: tuple[str, ...]) -> object:

@@ -66,6 +66,7 @@ class Reason(StrEnum):
     TUNNEL = auto()
     TRANSIT = auto()
     UNPUBLISHED = auto()
+    BANNED = auto()
 
 
 class State(StrEnum):
@@ -85,6 +86,7 @@ class Key(StrEnum):
 
     ADDRESS = auto()  # packed bytes
     NET = auto()  # Cidr, none overlapping
+    PREFIX = auto()  # Cidr, all of one length
     ADDRESS_AND_PORT = auto()  # (address, protocol, port)
     INTERFACE_AND_ADDRESS = auto()  # (name, address)
     INTERFACE = auto()  # name
@@ -133,6 +135,8 @@ class InSet:
     key: Key
     side: Side = Side.SOURCE
     negated: bool = False
+    length: int = field(default=0, repr=False)
+    """That of the networks in a set with `Key.PREFIX`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,9 +21,10 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ParamSpec, TypeVar
 
+from ripstop.agent.bans import with_deadlines
 from ripstop.agent.sync.saved_state import SavedState
 from ripstop.messages.dataplane_pb2 import InSync, ToDataplane
 from ripstop.messages.feed_pb2 import Cursor, Trial
@@ -97,6 +98,7 @@ class HostState:
                 self._enforce(await self._on_disk(self._saved.messages), snapshot=True)
 
     async def take(self, batch: FeedBatch) -> None:
+        batch = replace(batch, updates=list(with_deadlines(batch.updates)))
         async with self._changing:
             if self.needs_snapshot and not batch.snapshot:
                 return  # the difference from a state that the host has left meanwhile

@@ -8,6 +8,7 @@ from ripstop.host.policies import PolicyKey
 from ripstop.host.ssh import SshFailsafe, ssh_failsafes
 from ripstop.host.state import DesiredState, Dirty
 from ripstop.host.workloads import Workload
+from ripstop.rules.compiler.bans import note_edits
 from ripstop.rules.compiler.connections import Connections
 from ripstop.rules.compiler.containers import put_container_chains
 from ripstop.rules.compiler.dns import ResolverRules
@@ -45,6 +46,8 @@ class Compiler:
         had_containers = self._workloads.has_containers
         workloads = {name: self._if_open(name) for name in sorted(dirty.interfaces)}
         spans_hooks = self._workloads.update(workloads) or self._hand_over
+        # Or a packet that met the old bans could have its connection stamped as judged by the new.
+        spans_hooks |= note_edits(self.ruleset, dirty.bans) or (dirty.host and bool(desired.bans))
         if dirty.host or translated != self._workloads.translated:
             nat = nat_rules(self.ruleset, self._workloads.translated, desired.pools)
             nat[Hook.NAT_PREROUTING][:0] = ResolverRules(self.ruleset, desired).redirects()

@@ -130,5 +130,8 @@ class Connections:
         for reply in from_server(self._marks) if self._is_cutting else ():
             yield rule(*reply, action)
 
+    def ways_to_reply(self) -> list[tuple[Match, ...]]:
+        return list(from_server(self._marks)) if self._is_cutting else [(Connection(State.REPLY),)]
+
     def _put(self, name: str) -> str:
         return self._ruleset.put(name, generation_item(name, self._marks, self._ruleset.generation))

@@ -11,6 +11,7 @@ from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction
 from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.host.state import DesiredState
+from ripstop.rules.compiler.bans import BanRules
 from ripstop.rules.compiler.connections import Connections
 from ripstop.rules.compiler.dns import ResolverRules, WatchRules
 from ripstop.rules.compiler.endpoint_chains import NEIGHBOUR_DISCOVERY
@@ -77,6 +78,7 @@ class Hooks:
         self._vxlan_peers = desired.vxlan_peers
         self._pools = desired.pools
         self._hosts = hosts
+        self._bans = BanRules(ruleset, desired, connections)
         self._forwarded = Forwarded(ruleset, desired)
         self._drop = Outcomes(ruleset, desired.settings).drop
         self._resolver = ResolverRules(ruleset, desired)
@@ -107,6 +109,7 @@ class Hooks:
             ],
             Hook.MANGLE_PREROUTING: [
                 *self._watch.sent_on(Statement.RETURN, Interface(Side.SOURCE, "lo")),
+                *self._bans.requests(),
                 *self._except_vxlan(_IN, _call(self._early(), *self.not_admitted)),
                 *self._watch.questions(),
                 *self._mark_for_tunnel(),
@@ -114,7 +117,7 @@ class Hooks:
             Hook.INPUT: list(self._input()),
             Hook.FORWARD: list(self._forward()),
             Hook.OUTPUT: list(self._output()),
-            Hook.MANGLE_POSTROUTING: list(self._postrouting()),
+            Hook.MANGLE_POSTROUTING: [*self._bans.replies(), *self._postrouting()],
         }
 
     def _early(self) -> str | None:

@@ -18,6 +18,7 @@ SET_TYPES = {
     # Not hash:ip, which refuses the address 0.0.0.0.
     Key.ADDRESS: "hash:net",
     Key.NET: "hash:net",
+    Key.PREFIX: "hash:net",
     Key.SWITCH: "hash:net",
     Key.EXPIRING: "hash:ip",
     Key.ADDRESS_AND_PORT: "hash:ip,port",
@@ -189,7 +190,7 @@ def members(key: Key, elements: Iterable[Any], family: Family) -> Iterable[str]:
     match key:
         case Key.ADDRESS:
             return map(unpack, elements)
-        case Key.NET:
+        case Key.NET | Key.PREFIX:
             return (unpack(net.first) if net.is_single else str(net) for net in elements)
         case Key.ADDRESS_AND_PORT:
             return (f"{unpack(a)},{_PROTOCOL_NAMES[kind]}:{port}" for a, kind, port in elements)

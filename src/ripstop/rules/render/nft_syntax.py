@@ -6,7 +6,7 @@ The kernel is never given this text. It gets what `nftables` renders, which must
 from collections.abc import Iterator
 from typing import Any, assert_never
 
-from ripstop.host.addresses import ADDRESS_BYTES, Family, unpack
+from ripstop.host.addresses import ADDRESS_BYTES, Family, netmask, unpack
 from ripstop.rules import form
 from ripstop.rules.form import Chain, Dispatch, Hook, Key, Side, State, Statement
 from ripstop.rules.render import nftables_sets as sets
@@ -86,6 +86,8 @@ def _element(key: Key, element: Any, family: Family) -> str:
     match key:
         case Key.SWITCH:
             return ", ".join(map(str, sets.PACKET_TYPES))
+        case Key.PREFIX:
+            return unpack(element.first)
         case Key.PORT_RANGE:
             return "-".join(map(str, element))
         case Key.ADDRESS_RANGE:
@@ -150,6 +152,9 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
             return f"{'icmp' if family == 4 else 'icmpv6'} type {no}{kind}"
         case form.Icmp(kind, code):
             return f"@th,0,16 {no}0x{kind:02x}{code:02x}"  # nft cannot negate a pair of fields.
+        case form.InSet(name, Key.PREFIX, side, _, length) if length < 8 * ADDRESS_BYTES[family]:
+            masked = f"{_key(Key.PREFIX, family, side)} & {unpack(netmask(family, length))}"
+            return f"{masked} {no or '== '}@{prefix}{name}"
         case form.InSet(name, key, side):
             return f"{_key(key, family, side)} {no}@{'' if key is Key.EXPIRING else prefix}{name}"
         case form.Interface(side, name, is_prefix):

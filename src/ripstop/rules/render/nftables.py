@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple, assert_never
 
-from ripstop.host.addresses import ADDRESS_BYTES, Cidr, Family
+from ripstop.host.addresses import ADDRESS_BYTES, Cidr, Family, netmask
 from ripstop.rules import form
 from ripstop.rules.form import Dispatch, Hook, Key, Side, Stage, State, Statement
 from ripstop.rules.render import uapi as nf
@@ -134,9 +134,14 @@ def _original_address(family: Family) -> Expression:
 
 
 def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression]:
+    """`mask` is a mark's, or the length of a prefix."""
     match key:
         case Key.ADDRESS | Key.NET | Key.EXPIRING | Key.METER | Key.IDENTITY | Key.ADDRESS_RANGE:
             return [_address(family, side)]
+        case Key.PREFIX if mask == 8 * ADDRESS_BYTES[family]:
+            return [_address(family, side)]
+        case Key.PREFIX:
+            return [_address(family, side), _bitwise(netmask(family, mask))]
         case Key.ADDRESS_AND_PORT:
             word = nf.NFT_REG32_00 + ADDRESS_BYTES[family] // 4
             return [_address(family, side), _meta(nf.NFT_META_L4PROTO, word), _port(side, word + 1)]
@@ -185,10 +190,10 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:  
         case form.Icmp(kind, code, negated):
             value = bytes([kind] if code is None else [kind, code])
             return [_payload(nf.NFT_PAYLOAD_TRANSPORT_HEADER, 0, len(value)), _cmp(value, negated)]
-        case form.InSet(name, key, side, negated):
+        case form.InSet(name, key, side, negated, length):
             bank = "" if key is Key.EXPIRING else prefix
             lookup = _lookup(bank + name, {nf.NFTA_LOOKUP_FLAGS: nf.NFT_LOOKUP_F_INV * negated})
-            return [*_key(key, family, side), lookup]
+            return [*_key(key, family, side, length), lookup]
         case form.Interface(side, name, is_prefix, negated):
             value = name.encode() if is_prefix else interface_name(name)
             return [_meta(_IFNAME[side]), _cmp(value, negated)]

@@ -88,6 +88,8 @@ def _host_endian(udata_type: int) -> bytes:
 
 
 def elements(key: Key, items: Items, family: Family, prefix: str) -> Iterable[Element]:
+    if key is Key.PREFIX:
+        return [(net.first, None) for net, _ in items]
     return items if key is Key.ADDRESS else _elements(key, items, family, prefix)
 
 
