@@ -1,5 +1,7 @@
 """Hadoop's own protocols: YARN's applications and node membership, and a small HDFS client."""
 
+from typing import TYPE_CHECKING
+
 from ripstop.hadoop.conf.configuration import Configuration
 from ripstop.hadoop.conf.services import ConfiguredService
 from ripstop.hadoop.errors import (
@@ -22,7 +24,6 @@ from ripstop.hadoop.ha.client import (
     HAServiceStatus,
 )
 from ripstop.hadoop.hdfs.client import AsyncHdfsClient, FileStatus, FileType, HdfsClient
-from ripstop.hadoop.master.application_master import ApplicationMaster
 from ripstop.hadoop.master.events import (
     Container,
     ContainerAllocated,
@@ -69,6 +70,19 @@ from ripstop.hadoop.yarn.reports import (
     QueueState,
     ResourceUsage,
 )
+
+if TYPE_CHECKING:
+    from ripstop.hadoop.master.application_master import ApplicationMaster
+else:
+
+    def __getattr__(name):
+        """The master brings SASL with it, which the daemons that import this package do without."""
+        if name != "ApplicationMaster":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ripstop.hadoop.master.application_master import ApplicationMaster
+
+        return ApplicationMaster
+
 
 __all__ = [
     "ApplicationFailedError",

@@ -57,6 +57,10 @@ class InvalidContainerError(YarnError, java_class=f"{_YARN}.InvalidContainerExce
     """The container was granted by an earlier ResourceManager."""
 
 
+class NodeNotReadyError(YarnError, java_class=f"{_YARN}.NMNotYetReadyException"):
+    """The NodeManager has not yet registered with the ResourceManager."""
+
+
 class MasterNotRegisteredError(
     YarnError, java_class=f"{_YARN}.ApplicationMasterNotRegisteredException"
 ):

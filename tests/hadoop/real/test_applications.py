@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import shlex
 import subprocess
 import sys
@@ -347,15 +348,15 @@ def test_preemption(cluster, yarn, tmp_path):
         yarn.kill(urgent)
 
 
-@pytest.mark.skipif(not ROLL_TOKENS, reason="takes over a minute; set RIPSTOP_ROLL_TOKENS=1")
+@pytest.mark.skipif(
+    not ROLL_TOKENS, reason="takes over a minute; run it alone, RIPSTOP_ROLL_TOKENS=1"
+)
 def test_a_master_outlives_its_first_token(cluster, yarn, tmp_path):
-    def activations():
-        lines = cluster.daemons["rm1"].log.read_text().splitlines()
-        return sum("AMRMTokenSecretManager: Activating next master key" in each for each in lines)
-
+    log = cluster.daemons["rm1"].log
     with master_here(cluster, yarn, tmp_path) as (application, _, _):
-        before = activations()
-        wait_until(lambda: activations() > before)
+        start = len(log.read_text())
+        rolled = "(?s)AMRMTokenSecretManager: Rolling.*AMRMTokenSecretManager: Activating"
+        wait_until(lambda: re.search(rolled, log.read_text()[start:]))
         with pytest.raises(rpc.InvalidTokenError), mock.patch.dict(os.environ):
             os.environ["HADOOP_TOKEN_FILE_LOCATION"] = str(tmp_path / "tokens")
             ApplicationMaster(cluster.conf).__enter__()
@@ -379,9 +380,7 @@ def test_a_master_survives_a_failover(cluster, yarn, tmp_path):
             cluster.daemons["rm1"].kill()
             second.transition_to_active()
         node_log = cluster.daemons["nm"].log
-        wait_until(
-            lambda: node_log.read_text().count("Registered with ResourceM") > 1 + ROLL_TOKENS
-        )
+        wait_until(lambda: node_log.read_text().count("Registered with ResourceManager") > 1)
 
         master.start(unstarted, "true")
         [lost] = take(events, ContainerCompleted)

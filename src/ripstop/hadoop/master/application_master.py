@@ -20,7 +20,7 @@ from ripstop import rpc
 from ripstop.hadoop.conf.configuration import Configuration
 from ripstop.hadoop.conf.credentials import protection
 from ripstop.hadoop.delegation import read_token
-from ripstop.hadoop.errors import ConfigurationError, InvalidContainerError
+from ripstop.hadoop.errors import ConfigurationError, InvalidContainerError, NodeNotReadyError
 from ripstop.hadoop.fields import read_text, write_text
 from ripstop.hadoop.master import master_pb2 as pb
 from ripstop.hadoop.master.allocations import Allocations
@@ -40,7 +40,13 @@ log = logging.getLogger(__name__)
 
 _MASTER_TOKEN = "YARN_AM_RM_TOKEN"
 # The node is gone or restarting, or the container was granted before a failover.
-_LOST = (ConnectionError, rpc.DeadlineExceededError, rpc.InvalidTokenError, InvalidContainerError)
+_LOST = (
+    ConnectionError,
+    rpc.DeadlineExceededError,
+    rpc.InvalidTokenError,
+    InvalidContainerError,
+    NodeNotReadyError,
+)
 
 
 class ApplicationMaster:

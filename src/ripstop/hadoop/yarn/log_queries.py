@@ -6,7 +6,6 @@ from functools import partial
 
 from ripstop.hadoop.errors import AttemptNotFoundError, LogsUnavailableError
 from ripstop.hadoop.yarn.logs.aggregated import read_aggregated
-from ripstop.hadoop.yarn.logs.node_web import read_from_node
 from ripstop.hadoop.yarn.queries import YarnQueries, application_id
 from ripstop.hadoop.yarn.records import ApplicationId, ContainerId
 from ripstop.hadoop.yarn.reports import ApplicationReport, LogAggregationStatus, NodeState
@@ -86,6 +85,8 @@ class LogQueries(YarnQueries):
 
     def _ask(self, places: list[str], container: ContainerId, name: str) -> bytes | None:
         """A node that fails matters only if no other has the file."""
+        from ripstop.hadoop.yarn.logs.node_web import read_from_node
+
         failure = None
         for place in places:
             try:
