@@ -63,12 +63,13 @@ class YarnQueries(DelegationTokenClient[ApplicationClientProtocolPB]):
             tags = [*tags, *(tag.lower() for tag in tags)]
         start_begin, start_end = started.milliseconds()
         finish_begin, finish_end = finished.milliseconds()
-        # YARN may cut the list short only if it has applied every filter exactly.
-        inexact = names or start_end or finish_end or ApplicationState.UNKNOWN in (wanted or ())
+        # Hadoop 2 has no filter by name, and the one by queue leaves out what has ended. So those
+        # are applied here, and then YARN may not cut the list short.
+        unknown = ApplicationState.UNKNOWN in (wanted or ())
+        inexact = names or queues or start_end or finish_end or unknown
         request = pb.GetApplicationsRequest(
             application_states=map(pb.ApplicationReport.State.Value, state_names(wanted)),
             users=users,
-            queues=queues,
             application_types=types,
             application_tags=tags,
             start_begin=start_begin,
@@ -83,6 +84,7 @@ class YarnQueries(DelegationTokenClient[ApplicationClientProtocolPB]):
             for report in map(read_application, reply.applications)
             if (wanted is None or report.state in wanted)
             and (names is None or report.name in names)
+            and (queues is None or report.queue in queues)
             and started.holds(report.started)
             and finished.holds(report.finished)
         ][:limit]
