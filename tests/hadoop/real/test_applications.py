@@ -39,7 +39,8 @@ from tests.support.hadoop_admin import Admin
 from tests.support.kdc import REALM, Kdc
 from tests.support.peers import ROOT, program
 
-pytestmark = pytest.mark.heavy
+# The first test's time includes the start of five JVMs.
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
 
 SMALL = Resource(512, 1)
 STAGING = "/user/alice/.ripstop/staging"
