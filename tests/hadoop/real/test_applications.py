@@ -127,7 +127,8 @@ def cluster(tmp_path_factory):
 def server(cluster, rm_id):
     address = cluster.settings[f"yarn.resourcemanager.admin.address.{rm_id}"]
     cluster.daemons[rm_id].wait_for_port(address)
-    return HAServiceClient.from_configuration(cluster.conf, address=rm_id, login=cluster.operator)
+    options = {"address": rm_id, "login": cluster.operator, "timeout": TIMEOUT}
+    return HAServiceClient.from_configuration(cluster.conf, **options)
 
 
 @pytest.fixture
