@@ -6,6 +6,8 @@ import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
 
+import pytest
+
 from tests.support.controller import eventually
 from tests.support.guests.guest import GATEWAY, OFFICE, STRANGER
 from tests.support.guests.operator import status_of
@@ -24,15 +26,14 @@ ufw allow from 198.51.100.0/24 to any port {DATABASE} proto tcp
 ufw deny out 25/tcp
 ufw --force enable
 """
-MOVE = (
+BY_HAND = (
     "ripstop protect 80,443/tcp --dry-run",
     f"ripstop allow ssh {DATABASE}/tcp --from 198.51.100.0/24",
     "ripstop limit ssh",
     "ripstop deny 25/tcp --out",
     "ripstop protect 80,443/tcp --yes",
-    "ufw disable",
-    "ripstop rules",
 )
+IMPORTED = ("ripstop import ufw --apply",)
 
 
 @contextmanager
@@ -70,7 +71,8 @@ def echoes(connection):
     return connection.recv(1) == b"x"
 
 
-def test_the_move_opens_nothing_and_cuts_nothing(guest, tmp_path):
+@pytest.mark.parametrize("commands", [BY_HAND, IMPORTED], ids=["by_hand", "imported"])
+def test_the_move_opens_nothing_and_cuts_nothing(guest, tmp_path, commands):
     def connect(port, source):
         return socket.create_connection((guest.address, port), 60, (source, 0))
 
@@ -89,17 +91,18 @@ def test_the_move_opens_nothing_and_cuts_nothing(guest, tmp_path):
             served = watching.enter_context(
                 guest.watch(DATABASE, source=OFFICE, interval=0.5, patience=60)
             )
-            preview, first, *_ = map(run, MOVE)
+            outputs = [run(line) for line in (*commands, "ufw disable", "ripstop rules")]
         assert [each.passed for each in closed] == [[]] * len(closed)
         assert not served.lost
         assert all(map(echoes, clients))
         assert "inactive" in run("ufw status")
 
-    assert len(MOVE) <= 10
-    closing = {line.split()[1] for line in preview.splitlines() if "(closes)" in line}
-    assert closing >= {"tcp/8001", "tcp/8002", "tcp/5432"}
-    assert closing.isdisjoint({"tcp/22", "tcp/80", "tcp/443"})
-    assert "started ripstop-up" in first
+    assert len(outputs) <= 10
+    if commands is BY_HAND:
+        closing = {line.split()[1] for line in outputs.pop(0).splitlines() if "(closes)" in line}
+        assert closing >= {"tcp/8001", "tcp/8002", "tcp/5432"}
+        assert closing.isdisjoint({"tcp/22", "tcp/80", "tcp/443"})
+    assert "started ripstop-up" in outputs[0]
     guest.run("systemctl is-enabled ripstop-up; [ -z $(ls -A /etc/ripstop/policies) ]")
     assert status_of(guest)["hosts"][0]["protected"]
 
