@@ -25,6 +25,7 @@ def test_from_an_open_host_to_a_protected_one(netns, backend):
         up.run("deny 25/tcp --out")
         up.run("rules delete 1")
         assert "add --out" in up.run(f"deny 25 --to {STRANGER}", status=2)
+        up.run("allow 5353/udp --to 224.0.0.251")
         up.run(f"allow ssh 5432/tcp --from {OFFICE}")
         assert up.connects(OFFICE, 2201, 30) and up.connects(STRANGER, 8080, 30)
         assert not up.connects(STRANGER, 2201, 0.2) and not up.connects(STRANGER6, 5432, 0.2)

@@ -185,7 +185,8 @@ def require_clear_target(cluster: Cluster, written: Written) -> None:
         )
     own = [address for facts in cluster.facts.values() for address in facts.interfaces]
     local = written.local or ANYONE
-    if own and local.nets and not any(address in net for net in local.nets for address in own):
+    is_received = (net.is_multicast or each in net for net in local.nets for each in own)
+    if own and local.nets and not any(is_received):
         cure = "leave out --out" if written.out else "add --out"
         raise BadInput(
             f"{option} {local.text}: no host has such an address; for another machine, {cure}, "
