@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ripstop.agent.attach.offline import without_reservations
 from ripstop.agent.engine import Engine
 from ripstop.agent.local.call import DEFAULT_SOCKET
 from ripstop.agent.sync.host_state import HostState
@@ -124,7 +125,7 @@ async def _saved_share(saved: SavedState) -> list[ToDataplane]:
     state = HostState(saved, submit)
     await state.restore()
     await state.close()
-    return share
+    return without_reservations(share)
 
 
 def _enforce(share: list[ToDataplane], settings: DataplaneSettings) -> None:

@@ -4,7 +4,8 @@ A *held* item is one that the host enforces on its own authority. Its name has a
 manifest's can have, so it never clashes with what a controller sends.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 
 from ripstop.host.host_endpoints import ANY_INTERFACE
 from ripstop.host.one_line import PARTIAL
@@ -12,6 +13,7 @@ from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.items import key_of, rank_of
 
 _HELD = "held:"
+HELD_FOR_WORKLOADS = "held-for-workloads:"
 _DEFAULT_ALLOW = "projectcalico-default-allow"
 # The controller denies revoked hosts in it, on every endpoint. That polices no host.
 _REVOKED_TIER = "ripstop-revoked"
@@ -55,15 +57,30 @@ def held_items(share: Iterable[pb.ToDataplane]) -> list[pb.ToDataplane]:
 
 def hold(share: Sequence[pb.ToDataplane]) -> list[pb.ToDataplane]:
     """The share's host endpoints and all that they refer to, as held items."""
+    hosts = (message for message in share if message.HasField("host_endpoint_update"))
+    return _hold(hosts, share, _HELD)
+
+
+def hold_workloads(
+    endpoints: Iterable[pb.ToDataplane],
+    share: Sequence[pb.ToDataplane],
+    prefix: str = HELD_FOR_WORKLOADS,
+) -> list[pb.ToDataplane]:
+    """Those endpoints, which keep their ids, and all that they refer to as held items."""
+    return _hold(endpoints, share, prefix)
+
+
+def _hold(
+    endpoints: Iterable[pb.ToDataplane], share: Sequence[pb.ToDataplane], prefix: str
+) -> list[pb.ToDataplane]:
+    due, held = deque(endpoints), []
     items: dict[bytes, list[pb.ToDataplane]] = {}
-    for message in share:
+    for message in share if due else ():
         items.setdefault(key_of(message), []).append(message)
-    due = [key_of(message) for message in share if message.HasField("host_endpoint_update")]
-    held = []
     while due:
-        for message in items.pop(due.pop(), ()):
-            held.append(copy := pb.ToDataplane.FromString(message.SerializeToString()))
-            due += map(key_of, _rename(copy))
+        held.append(copy := pb.ToDataplane.FromString(due.popleft().SerializeToString()))
+        for needed in _rename(copy, prefix):
+            due += items.pop(key_of(needed), ())
     return sorted(held, key=rank_of)
 
 
@@ -108,31 +125,40 @@ def _name_of(message: pb.ToDataplane) -> str:
     )
 
 
-def _rename(message: pb.ToDataplane) -> Iterator[pb.ToDataplane]:
+def _rename_references(
+    profiles: MutableSequence[str], tiers: Iterable[pb.TierInfo], prefix: str
+) -> Iterator[pb.ToDataplane]:
+    for index, name in enumerate(profiles):
+        yield pb.ToDataplane(profile_remove=pb.ProfileRemove(id=pb.ProfileID(name=name)))
+        profiles[index] = prefix + name
+    for tier in tiers:
+        for named in (*tier.ingress_policies, *tier.egress_policies):
+            yield pb.ToDataplane(policy_remove=pb.PolicyRemove(id=named))
+            named.name = prefix + named.name
+
+
+def _rename(message: pb.ToDataplane, prefix: str) -> Iterator[pb.ToDataplane]:
     """Makes it a held item. Yields what it refers to, by the former names."""
     rules: list[pb.Rule] = []
     if message.HasField("host_endpoint_update"):
         host = message.host_endpoint_update
-        host.id.endpoint_id = _HELD + host.id.endpoint_id
-        for index, name in enumerate(host.endpoint.profile_ids):
-            yield pb.ToDataplane(profile_remove=pb.ProfileRemove(id=pb.ProfileID(name=name)))
-            host.endpoint.profile_ids[index] = _HELD + name
-        for tier in _tiers(host.endpoint):
-            for named in (*tier.ingress_policies, *tier.egress_policies):
-                yield pb.ToDataplane(policy_remove=pb.PolicyRemove(id=named))
-                named.name = _HELD + named.name
+        host.id.endpoint_id = prefix + host.id.endpoint_id
+        yield from _rename_references(host.endpoint.profile_ids, _tiers(host.endpoint), prefix)
+    elif message.HasField("workload_endpoint_update"):
+        workload = message.workload_endpoint_update.endpoint
+        yield from _rename_references(workload.profile_ids, workload.tiers, prefix)
     elif message.HasField("policy_update"):
         policy = message.policy_update
-        policy.id.name = _HELD + policy.id.name
+        policy.id.name = prefix + policy.id.name
         rules = [*policy.policy.inbound_rules, *policy.policy.outbound_rules]
     elif message.HasField("profile_update"):
         profile = message.profile_update
-        profile.id.name = _HELD + profile.id.name
+        profile.id.name = prefix + profile.id.name
         rules = [*profile.profile.inbound_rules, *profile.profile.outbound_rules]
     else:
         ip_set = getattr(message, message.WhichOneof("payload") or "")
-        ip_set.id = _HELD + ip_set.id
+        ip_set.id = prefix + ip_set.id
     for ids in (getattr(rule, field) for rule in rules for field in _SET_FIELDS):
         for index, name in enumerate(ids):
             yield pb.ToDataplane(ipset_remove=pb.IPSetRemove(id=name))
-            ids[index] = _HELD + name
+            ids[index] = prefix + name

@@ -1,7 +1,8 @@
 """Gives a network namespace its link, addresses and policy, and takes them away again.
 
 The host's end of the link is the only local record. A claim whose link is gone is released,
-whether a detach, a failure, a reboot or the end of the namespace removed it.
+whether a detach, a failure, a reboot or the end of the namespace removed it. While no controller
+answers, a workload starts on an offline claim (see `offline`), of which one is told later.
 """
 
 import asyncio
@@ -9,18 +10,20 @@ import contextlib
 import hashlib
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from ripstop import rpc
 from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.attach.links import WorkloadLinks
+from ripstop.agent.attach.offline import CannotStart, OfflineEndpoints
 from ripstop.agent.attach.owners import OwnerProcesses, owner_alias
 from ripstop.kernel.netns import NetNamespace
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.messages.dataplane_pb2 import EndpointStatus, FromDataplane
 from ripstop.messages.names import NAMES_ANNOTATION
+from ripstop.messages.reservations import fingerprint_of
 from ripstop.plumbing.waiting import wait_at_most
 from ripstop.protocols.errors import NotYet, Refused
 from ripstop.protocols.hosts import HostsProtocol
@@ -33,6 +36,7 @@ _SWEEP_SECONDS = 60.0
 _SWEEP_PAUSE_SECONDS = 1.0
 _CLAIM_RETRY_SECONDS = 0.05
 _RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
+_BRIEFLY = rpc.RetryPolicy(attempts=1, attempt_timeout=1.0)
 _MAX_NAME = 15
 _INNER_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9_.-]{1,15}")
 _MTUS = range(68, 65536)
@@ -64,8 +68,10 @@ class Attacher:
         enforced: Callable[[int], Awaitable[None]],
         mtu: Callable[[], Awaitable[int]],
         kept: KeptClaims,
+        offline: OfflineEndpoints,
     ) -> None:
         """`enforced` returns when the kernel enforces a revision, on the links that now exist.
+        For 0, the saved rules will do.
 
         `mtu` returns only once this host has rules, which drop what an unknown link sends.
         """
@@ -75,6 +81,7 @@ class Attacher:
         self._enforced = enforced
         self._mtu = mtu
         self._kept = kept
+        self._offline = offline
         self._links = WorkloadLinks()
         self._owners = OwnerProcesses(self._on_owner_ended)
         self._statuses: dict[str, EndpointStatus] = {}
@@ -106,7 +113,9 @@ class Attacher:
             raise AttachError(f"an MTU of {mtu} is not between {_MTUS[0]} and {_MTUS[-1]}")
         interface = self.interface_for(workload.id)
         mac = _mac_for(self._node, workload.id)
-        request = pb.ClaimRequest(node=self._node, interface=interface, mac=mac, workload=workload)
+        request = pb.ClaimRequest(
+            node=self._node, interface=interface, mac=mac, workload=workload, reserve=True
+        )
         # A service that restarts wants its name and ports back.
         await self._owners.settled()
         async with self._lock(interface):
@@ -116,7 +125,7 @@ class Attacher:
                     if not is_repeat:
                         on_failure.push_async_callback(self._tear_down, interface)
                     ends = asyncio.get_running_loop().time() + deadline
-                    claim = await self._claim(request, ends)
+                    claim = await self._claim(request, ends, is_repeat)
                     async with _enforcement_deadline(ends):
                         # Also if one is given: a running workload could use a link with no rules.
                         usual_mtu = await self._mtu()
@@ -134,7 +143,6 @@ class Attacher:
                         await self._links.set_alias(interface, owner_alias(owner))
                         self._owners.watch(interface, owner_alias(owner))
                     await self._require_enforced(claim, ends)
-                    self._kept.keep([claim])
                     on_failure.pop_all()
             except OSError as error:
                 raise AttachError(f"cannot make the workload's link: {error}") from error
@@ -203,7 +211,10 @@ class Attacher:
         while True:
             self._sweep_due.clear()
             try:
+                if self._kept.offline():
+                    await self._forget_ended()
                 await self._release_orphans()
+                await self._confirm_offline_claims()
                 if refused := list(self._kept.refusals):
                     await self._kept.claim_again(self._hosts, self._node, refused)
                     self._sweep_due.set()
@@ -241,13 +252,20 @@ class Attacher:
             )
         return bool(end and end.is_complete)
 
-    async def _claim(self, request: pb.ClaimRequest, ends: float) -> pb.Claim:
+    async def _claim(self, request: pb.ClaimRequest, ends: float, is_repeat: bool) -> pb.Claim:
+        """The claim is kept at once, so that no other attach takes its addresses."""
+        kept = self._kept.get(request.interface)
+        if is_repeat and kept and not kept.revision:
+            return kept  # The controller does not know its addresses yet.
         reason = "no controller answers"
+        is_brief = not self._offline.is_connected and self._offline.knows(request.workload)
+        retry = _BRIEFLY if is_brief else _RETRY
         try:
             async with asyncio.timeout_at(ends):
                 while True:
                     try:
-                        return await self._hosts.claim.with_options(retry=_RETRY).aio(request)
+                        if claim := await self._claim_online(request, retry):
+                            return claim
                     except NotYet as error:
                         reason = error.message
                     except (Refused, rpc.AccessControlError) as error:
@@ -255,10 +273,61 @@ class Attacher:
                         if not await self._try_release_orphans():
                             raise AttachError(error.message) from error
                     except rpc.RpcError as error:
-                        reason = f"no controller answers: {error}"
+                        try:
+                            return await self._claim_offline(request, is_repeat)
+                        except CannotStart as why:
+                            reason, retry = f"no controller answers, and {why}: {error}", _RETRY
                     await asyncio.sleep(_CLAIM_RETRY_SECONDS)
         except TimeoutError:
             raise AttachError(f"gave up waiting: {reason}", temporary=True) from None
+
+    async def _claim_online(
+        self, request: pb.ClaimRequest, retry: rpc.RetryPolicy
+    ) -> pb.Claim | None:
+        request.in_use[:] = self._kept.in_use(but=request.interface)
+        claim = await self._hosts.claim.with_options(retry=retry).aio(request)
+        if self._kept.in_use(but=request.interface).intersection(claim.addresses):
+            await self._release([claim])  # An offline claim took them while the call was out.
+            return None
+        self._kept.keep([claim])
+        return claim
+
+    async def _claim_offline(self, request: pb.ClaimRequest, is_repeat: bool) -> pb.Claim:
+        if is_repeat:
+            claim = self._kept.get(request.interface)
+            if claim and fingerprint_of(claim.request.workload) == fingerprint_of(request.workload):
+                return pb.Claim(key=claim.key, interface=claim.interface, addresses=claim.addresses)
+            raise CannotStart("this host cannot tell that the workload is the same")
+        links = await self._forget_ended() if self._offline.knows(request.workload) else ()
+        claim = self._offline.claim(request, links)
+        self._kept.keep([claim])
+        self._sweep_due.set()
+        log.info("no controller answers; starting %s under the saved policy", claim.key.name)
+        return claim
+
+    async def _confirm_offline_claims(self) -> None:
+        for claim in self._kept.offline():
+            lock = self._lock(claim.interface)
+            if lock.locked():
+                self._sweep_due.set()
+                continue
+            async with lock, asyncio.timeout(DEFAULT_DEADLINE):
+                if self._kept.get(claim.interface) is not claim:
+                    continue
+                if made := await self._kept.repeat(self._hosts, self._node, claim):
+                    await self._enforced(made.revision)
+                    self._kept.keep([made])
+                    await self._enforced(0)
+
+    async def _forget_ended(self) -> Collection[str]:
+        """Drops the kept claims whose links are gone. Returns the links."""
+        busy, offline = set(self._locks), self._kept.offline()
+        links = await self._links.aliases()
+        self._kept.keep_only({*links, *busy, *self._locks})
+        if any(self._kept.get(claim.interface) is None for claim in offline):
+            await self._enforced(0)
+            return await self._forget_ended()
+        return links
 
     async def _require_enforced(self, claim: pb.Claim, ends: float) -> None:
         async with _enforcement_deadline(ends):
@@ -269,9 +338,12 @@ class Attacher:
     async def _tear_down(self, interface: str) -> None:
         """The caller holds the interface's lock."""
         await self._links.delete(interface)
+        was_offline = any(claim.interface == interface for claim in self._kept.offline())
         self._kept.forget([interface])
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
+                if was_offline:
+                    await self._enforced(0)
                 if claims := [c for c in await self.claims() if c.interface == interface]:
                     await self._enforced(await self._release(claims))
         except (rpc.RpcError, TimeoutError):
@@ -286,9 +358,8 @@ class Attacher:
     async def _release_orphans(self) -> bool:
         """Whether it released anything."""
         claims = await self.claims()
-        links = await self._links.aliases()
         self._kept.keep(claims, replace=False)
-        self._kept.keep_only({*links, *self._locks})
+        links = await self._forget_ended()
         released = False
         for claim in (claim for claim in claims if claim.interface not in links):
             lock = self._lock(claim.interface)
@@ -302,7 +373,9 @@ class Attacher:
         return released
 
     async def _release(self, claims: list[pb.Claim]) -> int:
-        request = pb.ReleaseRequest(node=self._node, claims=claims)
+        request = pb.ReleaseRequest(
+            node=self._node, claims=claims, reserve=True, in_use=self._kept.in_use()
+        )
         return (await self._hosts.release.with_options(retry=_RETRY).aio(request)).revision
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ripstop import rpc
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.plumbing.files import read_checksummed, write_checksummed
-from ripstop.protocols.errors import NotYet, Refused
+from ripstop.protocols.errors import Refused
 from ripstop.protocols.hosts import HostsProtocol
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,23 @@ class KeptClaims:
     def running(self, links: Collection[str]) -> list[pb.Claim]:
         return [claim for name, claim in self._claims.items() if name in links]
 
+    def get(self, interface: str) -> pb.Claim | None:
+        return self._claims.get(interface)
+
+    def offline(self) -> list[pb.Claim]:
+        """Those that the host made by itself, and that its share does not have yet."""
+        return [claim for claim in self._claims.values() if not claim.revision]
+
+    def in_use(self, but: str = "") -> set[str]:
+        """The addresses of the offline claims, which a controller takes to be unused."""
+        others = (claim for claim in self.offline() if claim.interface != but)
+        return {address for claim in others for address in claim.addresses}
+
+    def addresses(self, but: str) -> set[str]:
+        """Those of all other interfaces."""
+        others = (claim for name, claim in self._claims.items() if name != but)
+        return {address for claim in others for address in claim.addresses}
+
     async def claim_again(self, hosts: HostsProtocol, node: str, links: Collection[str]) -> bool:
         """Claims for those links what the controller lacks, and says whether it got any.
 
@@ -59,16 +76,24 @@ class KeptClaims:
             self.refusals.pop(claim.interface, None)
             if (claim.interface, *claim.addresses) in known:
                 continue
-            request = pb.ClaimRequest()
-            request.CopyFrom(claim.request)
-            request.node, request.is_running = node, True
-            try:
-                await hosts.claim.with_options(retry=_RETRY).aio(request)
-                got_any = True
-            except (NotYet, Refused) as error:
+            got_any |= bool(await self.repeat(hosts, node, claim))
+        return got_any
+
+    async def repeat(self, hosts: HostsProtocol, node: str, claim: pb.Claim) -> pb.Claim | None:
+        """Makes a running workload's claim, or notes the refusal. Raises `rpc.RpcError`."""
+        request = pb.ClaimRequest()
+        request.CopyFrom(claim.request)
+        request.node, request.is_running, request.reserve = node, True, True
+        request.in_use.extend(self.in_use(but=claim.interface))
+        try:
+            made = await hosts.claim.with_options(retry=_RETRY).aio(request)
+        except Refused as error:
+            if claim.interface in self._claims:
                 name = f"{claim.key.namespace}/{claim.key.name}"
                 self.refusals[claim.interface] = f"{name}: {error.message}"
-        return got_any
+            return None
+        self.refusals.pop(claim.interface, None)
+        return made
 
     async def run(self) -> None:
         while True:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ripstop import __version__, rpc
 from ripstop.agent.attach.attacher import Attacher
 from ripstop.agent.attach.kept_claims import KeptClaims
+from ripstop.agent.attach.offline import OfflineEndpoints
 from ripstop.agent.dataplane import Dataplane
 from ripstop.agent.facts import FactFinder
 from ripstop.agent.other_firewalls import OtherFirewalls
@@ -71,21 +72,25 @@ class Agent:
         self._reporter.facts = self._facts.current
         self._state.on_applied = self._reporter.report_soon
         self._claims = KeptClaims(folder.claims)
+        self._offline = OfflineEndpoints(node, self._claims)
         self.attacher = Attacher(
             node,
             self._hosts,
             settings.interface_prefixes[0],
-            self._state.enforced,
+            self._claim_enforced,
             self._workload_mtu,
             self._claims,
+            self._offline,
         )
         self._takeover = Takeover(self._state, saved, self.attacher.claim_again)
         self._follower = FeedFollower(
             self._feed, node, self._state, self._takeover, can_fail_over=len(addresses) > 1
         )
+        self._follower.on_connection = self._on_connection
         self._settings_problem = ""
         self.notices: list[Callable[[], str]] = [
             self._takeover.notice,
+            self._takeover.workloads.notice,
             lambda: self.other_firewalls.notice,
             lambda: self._follower.notice,
         ]
@@ -156,14 +161,23 @@ class Agent:
             rpc.stop_proxy(self._hosts)
 
     def _submit(self, messages: list[ToDataplane]) -> asyncio.Future[None]:
-        started, enforced = time.monotonic(), self.dataplane.submit(messages)
+        started = time.monotonic()
+        enforced = self.dataplane.submit(self._offline.rewrite(messages))
         if messages:
             enforced.add_done_callback(lambda _: self.apply_time.add(time.monotonic() - started))
         return enforced
 
+    async def _claim_enforced(self, revision: int) -> None:
+        """An offline claim has no revision, and the saved rules will do for it."""
+        await (self._state.enforced(revision) if revision else self._submit([]))
+
+    def _on_connection(self) -> None:
+        self._offline.is_connected = self._follower.is_connected
+        self._submit([])
+
     async def _workload_mtu(self) -> int:
         if not self.dataplane.health.in_sync:
-            await self._state.enforced(0)
+            await self._submit([])
         return self.dataplane.host_network.workload_mtu
 
     def _on_registered(self, _: object) -> None:

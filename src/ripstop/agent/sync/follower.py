@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from ripstop import rpc
 from ripstop.agent.sync.host_state import FeedBatch, HostState
@@ -40,6 +41,8 @@ class FeedFollower:
         self._min_timeout = self._timeout = 1.5 if can_fail_over else 10.0
         self.notice = ""
         self.is_connected = False
+        self.on_connection: Callable[[], None] = lambda: None
+        """Called when `is_connected` has changed."""
         self.has_failed = asyncio.Event()
 
     async def run(self) -> None:
@@ -47,10 +50,10 @@ class FeedFollower:
         while True:
             try:
                 batch, response = await self._next_batch()
-                self.is_connected = True
+                self._set_connected(True)
                 await self._takeover.take(batch, response)
             except rpc.RpcError as error:
-                self.is_connected = False
+                self._set_connected(False)
                 self.has_failed.set()
                 has_warned, pause = backoff.is_at_longest, backoff.next_pause()
                 if backoff.is_at_longest and not has_warned:
@@ -66,6 +69,11 @@ class FeedFollower:
             self._timeout = self._min_timeout
             if self._state.disk_problem:
                 await asyncio.sleep(_DISK_RETRY_SECONDS)
+
+    def _set_connected(self, is_connected: bool) -> None:
+        if is_connected != self.is_connected:
+            self.is_connected = is_connected
+            self.on_connection()
 
     async def _next_batch(self) -> tuple[FeedBatch, PollResponse]:
         """With its last page."""

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from ripstop.agent.sync.held_workloads import HeldWorkloads
 from ripstop.agent.sync.host_state import FeedBatch, HostState
 from ripstop.agent.sync.saved_state import SavedState
 from ripstop.host.protection import held_items, hold, loses_protection, policed_directions
@@ -37,21 +38,30 @@ class Takeover:
         self._saved = saved
         self._claim_again = claim_again
         # While a trial has taken their place, they are kept for its undoing.
-        self._held = held_items(saved.messages())
+        share, fallback = saved.messages(), saved.messages(fallback=True)
+        self._held = held_items(share)
         self._is_holding = bool(self._held)
-        self._held = self._held or held_items(saved.messages(fallback=True))
+        self._held = self._held or held_items(fallback)
+        self.workloads = HeldWorkloads(share, fallback)
         self.has_batch = asyncio.Event()
 
     def notice(self) -> str:
         return _NOTICE if self._is_holding else ""
 
     async def take(self, batch: FeedBatch, response: PollResponse) -> None:
+        on_trial = batch.trial is not None
+        if response.store_replaced:
+            self.workloads.remember(await asyncio.to_thread(self._saved.messages))
         if response.store_replaced and await self._claim_again():
             self._state.needs_snapshot = True  # This one would cut the workloads off.
         elif batch.snapshot:
-            await self._state.take(await self._amended(batch, response))
+            batch = await self._amended(batch, response)
+            updates = self.workloads.amend(batch.updates, on_trial=on_trial)
+            await self._state.take(replace(batch, updates=updates))
             self.has_batch.set()
-        elif self._held and self._may_change_hold(batch, response):
+        elif self.workloads.may_change(batch.updates, on_trial=on_trial) or (
+            self._held and self._may_change_hold(batch, response)
+        ):
             self._state.needs_snapshot = True
         else:
             await self._state.take(batch)
