@@ -9,6 +9,7 @@ import pytest
 from ripstop.analysis import addresses, caveats
 from ripstop.analysis.diff import diff
 from ripstop.analysis.matrix import is_pair, matrix
+from ripstop.analysis.questions import Questions
 from ripstop.analysis.samples import samples
 from ripstop.analysis.scope import Scope
 from ripstop.manifests import load, loads
@@ -284,10 +285,12 @@ def test_samples_hold_and_use_addresses_that_a_lab_can_have(shape):
 def test_matrix_gives_the_outside_answers(case):
     cluster = load(case / "input").cluster()
     result = matrix(cluster)
-    protocols = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
+    asker = Questions(cluster)
     for line in (case / "expected.tsv").read_text().splitlines()[1:]:
         source, destination, protocol, port, expected = line.split("\t")
-        classes = (result.partition.class_of(cluster.end(name)) for name in (source, destination))
-        traffic = result.traffic(*classes)
-        allowed = bool(traffic and traffic.includes(4, protocols[protocol], int(port), 49152))
-        assert allowed == (expected == "allow"), line
+        for flow in asker.flows(source, destination, protocol, port):
+            traffic = result.traffic(
+                *map(result.partition.class_of, (flow.source, flow.destination))
+            )
+            allowed = bool(traffic and traffic.includes(4, flow.protocol, flow.port, 49152))
+            assert allowed == (expected == "allow"), line

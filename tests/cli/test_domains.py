@@ -105,7 +105,7 @@ def test_the_matrix_has_the_rules_domains_and_any_other_that_is_asked_for():
 def test_a_diff_shows_a_changed_domain():
     Path("new.yaml").write_text(CLUSTER.replace("api.pay.example", "v2.pay.example"))
     result = CliRunner().invoke(cli, ["diff", "cluster.yaml", "new.yaml"])
-    opens, closes = result.stdout.split("Closes")
+    opens, closes = result.stdout.split("Closes\n")
     assert "shop/web, host:gate  ->  v2.pay.example  tcp/443" in opens
     assert "shop/web, host:gate  ->  api.pay.example  tcp/443" in closes
 

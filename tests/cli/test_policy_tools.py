@@ -203,9 +203,11 @@ spec: {template: {metadata: {labels: {app: db}}}}
 
 
 def test_diff_says_what_it_could_not_judge_and_keeps_names_as_text():
-    write("[a](b)@c.yaml", POLICY.replace("namespace: shop", "namespace: elsewhere"))
+    spec = {"selector": "has(gateway)", "applyOnForward": True, "preDNAT": True}
+    policy = {"apiVersion": "projectcalico.org/v3", "kind": "GlobalNetworkPolicy", "spec": spec}
+    write("[a](b)@c.yaml", json.dumps(policy | {"metadata": {"name": "db"}}))
     text = run("diff pods.yaml [a](b)@c.yaml -f pods.yaml -o markdown").stdout
-    assert "not judged: KubernetesNetworkPolicy elsewhere/db (\\[a\\](b)@&#8203;c.yaml:1)" in text
+    assert "not judged: GlobalNetworkPolicy db (\\[a\\](b)@&#8203;c.yaml:1)" in text
 
 
 def test_test_explains_failures_and_writes_junit():

@@ -128,7 +128,15 @@ def test_nodes_and_networks():
     assert [to for to in tried if admitted(cluster, to, "x/plain")] == ["host:plain", "y/red"]
 
 
-@pytest.mark.parametrize("kind", sorted({*WORKLOAD_KINDS} - {"Pod", "WorkloadEndpoint"}))
+OPERATORS = ("Prometheus", "PrometheusAgent", "Alertmanager", "ThanosRuler", "Cluster")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    sorted(
+        {*[kind for kind in WORKLOAD_KINDS if kind not in OPERATORS]} - {"Pod", "WorkloadEndpoint"}
+    ),
+)
 def test_a_controller_has_the_labels_and_ports_of_its_template(kind):
     spec = f"{{template: {{metadata: {{labels: {{app: inner}}}}, spec: {{{PORTS}}}}}}}"
     spec = f"jobTemplate: {{spec: {spec}}}" if kind == "CronJob" else spec
@@ -136,6 +144,10 @@ def test_a_controller_has_the_labels_and_ports_of_its_template(kind):
     added = {
         "Job": {"job-name": "w", "batch.kubernetes.io/job-name": "w"},
         "DeploymentConfig": {"deploymentconfig": "w"},
+    }
+    added["StatefulSet"] = {
+        "statefulset.kubernetes.io/pod-name": "w-0",
+        "apps.kubernetes.io/pod-index": "0",
     }
     assert workload.labels == {"app": "inner", **added.get(kind, {})}
     assert workload.ports == (("dns", 17, 53),)

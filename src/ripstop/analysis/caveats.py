@@ -1,6 +1,7 @@
 """Reasons to doubt an answer that is right for the files as they are."""
 
 from ripstop.analysis.bitsets import LabelIndex
+from ripstop.analysis.possible.conditions import SOURCE, Translator, solutions
 from ripstop.analysis.vocabulary import peers_of, rule_holders
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
@@ -52,14 +53,17 @@ def rules_by_address(cluster: Cluster) -> list[Rule]:
 
 
 def unjudged_changes(old: Cluster, new: Cluster) -> list[Policy]:
-    """The changed policies that select no endpoint, so that a diff can show nothing of them."""
+    """The changed policies that select no endpoint, and can select no pod."""
     changed, judged = {}, set()
     for cluster, other in ((old, new), (new, old)):
-        endpoints = _endpoints(cluster)
+        endpoints, translate = _endpoints(cluster), Translator(cluster, [old, new])
         for policy in cluster.policies:
             if cluster.objects[policy.key] != other.objects.get(policy.key) and not policy.staged:
                 changed[policy.key] = policy
-                if endpoints.select(policy.selector):
+                is_for_pods = not (policy.pre_dnat or policy.do_not_track) and any(
+                    True for _ in solutions(translate(policy.selector, SOURCE))
+                )
+                if is_for_pods or endpoints.select(policy.selector):
                     judged.add(policy.key)
     return [policy for key, policy in changed.items() if key not in judged]
 

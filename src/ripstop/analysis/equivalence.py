@@ -9,7 +9,7 @@ on. A diff partitions two clusters together; `view` is the index of one of them.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -22,6 +22,8 @@ from ripstop.policy.entities import Entity
 from ripstop.policy.flow import End
 from ripstop.policy.interfaces import is_among, usual_interface
 from ripstop.policy.network import Address, Network
+from ripstop.policy.policies import Rule
+from ripstop.policy.possible import PossiblePod
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +47,32 @@ class EquivalenceClass:
 class Partition:
     """The classes of one or more clusters. Sharing them makes matrices comparable bit by bit."""
 
-    def __init__(self, clusters: Sequence[Cluster], scope: Scope) -> None:
+    def __init__(
+        self,
+        clusters: Sequence[Cluster],
+        scope: Scope,
+        possible: Iterable[PossiblePod] = (),
+        asked: Iterable[Rule] = (),
+    ) -> None:
+        """Each `possible` pod gets a class of its own. The space can hold the `asked` traffic."""
         self.clusters = clusters
-        self.space = vocabulary.traffic_space(clusters)
+        pods = {pod.name: pod for pod in possible}
+        absent = [
+            {name: pod.end(each.objects.get) for name, pod in pods.items()} for each in clusters
+        ]
+        declared = {port for end in absent[0].values() if end.entity for port in end.entity.ports}
+        ports = (vocabulary.to_ports(each.port, each.port) for each in declared)
+        self.space = vocabulary.traffic_space(
+            clusters,
+            [*asked, *(way for rule in ports for way in (rule, vocabulary.mirrored(rule)))],
+        )
         # A wildcard stands for the names that it matches and that no narrower domain does.
         domains = vocabulary.domains_of(clusters).union(scope.domains(clusters[-1]).values())
         by_name = {domain: End(domain, domain=domain) for domain in domains}
-        self.ends = [by_name | {end.name: end for end in _ends(cluster)} for cluster in clusters]
+        self.ends = [
+            by_name | {end.name: end for end in _ends(cluster)} | more
+            for cluster, more in zip(clusters, absent, strict=True)
+        ]
         self.policed_nodes = [
             {end.node for end in ends.values() if end.is_host and end.node} for ends in self.ends
         ]
@@ -74,6 +95,8 @@ class Partition:
 
         self.classes: list[EquivalenceClass] = []
         self._add_named_classes()
+        self.possible = {self._named[name]: pods[name] for name in pods if name in self._named}
+        """By class."""
         if any(scope.roles(OUTSIDE)):
             self._add_outside_classes()
         self.all_classes = list(self.classes)
@@ -152,6 +175,7 @@ class Partition:
         endpoint = end.entity and end.entity.endpoint
         return (
             end.domain,
+            end.is_possible and end.name,
             end.is_host and (end.entity and end.entity.key,),
             end.node if end.node in self.policed_nodes[view] else "",
             end.entity and seen(end.entity),
@@ -183,6 +207,8 @@ class Partition:
 
     def _add_outside_classes(self) -> None:
         taken = {each for ends in self.ends for end in ends.values() for each in end.addresses}
+        # No packet that policy sees is to a Service's address.
+        taken.update(*(cluster.services_at for cluster in self.clusters))
         taken_in = Counter(self.axis.cell_of(addresses.position(address)) for address in taken)
         regions: dict[Hashable, list[Range]] = defaultdict(list)
         for cell, region in enumerate(self._regions):

@@ -5,9 +5,9 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ripstop.plumbing.text import decode_text
+from ripstop.policy.policy_tests import Row
 
 COLUMNS = ("source", "destination", "protocol", "port", "verdict")
 MAX_BYTES = 64 * 2**20
@@ -35,18 +35,6 @@ _WITH_THOUSANDS = re.compile(r"[1-9]\d?(?:[ '\u2019]|[.,](?!000))\d{3}(?:[.,]0{1
 # `22,443` looks like thousands, but starts with a port that people list.
 _SEVERAL_PORTS = re.compile(r"(?:2[0-35]|53|6[7-9]|8[018]|\d{3,5})(?:[,; ]+[1-9]\d{1,4})+")
 _FORMULA_ERROR = re.compile(r"#(N/?[AV]|[A-Z/0]+[!?])")
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    """One expectation, still as text: only a cluster can say what its names mean."""
-
-    line: int
-    source: str
-    destination: str
-    protocol: str
-    port: str
-    allowed: bool
 
 
 class TableError(Exception):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ripstop.analysis import addresses
 from ripstop.analysis.bitsets import members, union
 from ripstop.analysis.matrix import Matrix, Side, has_replicas
+from ripstop.analysis.possible.wording import PodNamer
 from ripstop.analysis.traffic import Traffic
 from ripstop.plumbing.text import printable
 from ripstop.policy.flow import End
@@ -42,12 +43,15 @@ class Namer:
         self._workloads = {name for key, names in self._everyone.items() if key for name in names}
         self._outside = {tuple(addresses.FAMILIES.values()): ["anywhere outside"]}
         self._has_namespaces = len(self._everyone.keys() - {""}) > 1
+        self._possible, self._pod_namer = matrix.possible, PodNamer(matrix.possible.values())
 
     def words(self, side: Side) -> list[str]:
         if side.outside:
             if side.outside not in self._outside:
                 self._outside[side.outside] = list(map(str, addresses.blocks(side.outside)))
             return self._outside[side.outside]
+        if side.ends and side.ends[0].is_possible:
+            return self._pod_namer.words(self._possible[end.name] for end in side.ends)
         groups = _by_namespace(side.ends)
         others = groups.pop("", [])
         chosen = {name for names in groups.values() for name in names}
@@ -59,7 +63,8 @@ class Namer:
         return words + others
 
     def text(self, side: Side) -> str:
-        return ", ".join(self.words(side))
+        is_possible = side.ends and side.ends[0].is_possible
+        return ("; " if is_possible else ", ").join(self.words(side))
 
 
 def _by_namespace(ends: Iterable[End]) -> dict[str, list[str]]:

@@ -1,21 +1,22 @@
 """Who may reach whom, with exactly which traffic."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ripstop.analysis.addresses import merged
 from ripstop.analysis.bitsets import members, union
 from ripstop.analysis.equivalence import EquivalenceClass, Partition
+from ripstop.analysis.possible.examples import examples, has_pods
 from ripstop.analysis.reach import reach
 from ripstop.analysis.scope import Scope
 from ripstop.analysis.traffic import Ranges, Traffic
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End
-from ripstop.policy.inventory import WORKLOAD_KINDS
+from ripstop.policy.inventory import POSSIBLE_POD, WORKLOAD_KINDS
 
-_REPLICATED = frozenset(WORKLOAD_KINDS) - {"Pod", "WorkloadEndpoint"}
+_REPLICATED = {*WORKLOAD_KINDS, POSSIBLE_POD} - {"Pod", "WorkloadEndpoint"}
 
 
 def has_replicas(end: End) -> bool:
@@ -33,7 +34,7 @@ def is_pair(source: End, destination: End) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Side:
-    """Either workloads, hosts and domains, or the addresses that no workload or host has."""
+    """Workloads, hosts and domains; or possible pods; or addresses that none of them has."""
 
     ends: tuple[End, ...] = ()
     outside: Ranges = ()
@@ -50,20 +51,31 @@ class Edge:
     destinations: Side
     traffic: Traffic
 
+    @property
+    def is_possible(self) -> bool:
+        return any(end.is_possible for end in (*self.sources.ends[:1], *self.destinations.ends[:1]))
+
 
 class Matrix:
     """The traffic between each two classes of a partition. Two outside ones never have any."""
 
     def __init__(
-        self, partition: Partition, masks: Iterable[Sequence[int]], cluster: int = 0
+        self,
+        partition: Partition,
+        masks: Iterable[Sequence[int]],
+        cluster: int = 0,
+        hidden: Collection[int] = (),
     ) -> None:
-        """`masks` has a row for each class; `cluster` says whose view of the ends to take."""
+        """`masks` has a row for each class; `cluster` says whose view of the ends to take.
+
+        The `hidden` classes are possible pods that would add nothing.
+        """
         self.partition = partition
         self._cluster = cluster
-        self.ends = sorted(
-            (end for eq_class in partition.classes for end in eq_class.ends[cluster]),
-            key=_by_name,
-        )
+        ends = (end for eq_class in partition.classes for end in eq_class.ends[cluster])
+        self.ends = sorted((end for end in ends if not end.is_possible), key=_by_name)
+        self.possible = {pod.name: pod for i, pod in partition.possible.items() if i not in hidden}
+        self._possible = union(1 << index for index in partition.possible)
         self._outside = union(
             1 << i for i, eq_class in enumerate(partition.classes) if eq_class.outside
         )
@@ -72,9 +84,12 @@ class Matrix:
         )
         self._targets: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for index, eq_class in enumerate(partition.classes):
-            if eq_class.is_destination:
+            if eq_class.is_destination and index not in hidden:
                 self._targets[eq_class.versions[cluster]].append(index)
-        self.rows = [self._row(*pair) for pair in zip(partition.classes, masks, strict=True)]
+        self.rows = [
+            {} if index in hidden else self._row(*pair)
+            for index, pair in enumerate(zip(partition.classes, masks, strict=True))
+        ]
         """For each source class, the set of destination classes by their traffic."""
 
     def _row(self, source: EquivalenceClass, masks: Sequence[int]) -> dict[Traffic, int]:
@@ -121,7 +136,16 @@ class Matrix:
 
     @cached_property
     def edges(self) -> list[Edge]:
-        """Every pair that has any traffic is in exactly one edge."""
+        """Every pair of the files' ends that has any traffic is in exactly one edge."""
+        return [edge for edge in self._all_edges if not edge.is_possible]
+
+    @cached_property
+    def possible_edges(self) -> list[Edge]:
+        """Those from or to pods that are not in the files."""
+        return [edge for edge in self._all_edges if edge.is_possible]
+
+    @cached_property
+    def _all_edges(self) -> list[Edge]:
         edges = (
             _trimmed(Edge(self.side(sources), self.side(destinations), traffic))
             for sources, destinations, traffic in self._blocks()
@@ -129,23 +153,23 @@ class Matrix:
         return sorted((edge for edge in edges if edge), key=_sort_key)
 
     def _blocks(self) -> Iterator[tuple[int, int, Traffic]]:
-        senders: dict[tuple[int, Traffic], int] = defaultdict(int)
+        senders: dict[tuple[int, Traffic, int], int] = defaultdict(int)
         entering: dict[tuple[int, Traffic], int] = defaultdict(int)
+        others = self._domains, self._outside, self._possible
         for source, row in enumerate(self.rows):
             for traffic, found in row.items():
                 if self._outside >> source & 1:
                     for destination in members(found):
                         entering[destination, traffic] |= 1 << source
                     continue
-                kinds = ~(self._outside | self._domains), self._domains, self._outside
-                for part in filter(None, (found & kind for kind in kinds)):
-                    senders[part, traffic] |= 1 << source
+                for part in filter(None, (found & kind for kind in (~union(others), *others))):
+                    senders[part, traffic, self._possible >> source & 1] |= 1 << source
         # Grouped by destination, so that all the addresses that reach one are written together.
-        receivers: dict[tuple[int, Traffic], int] = defaultdict(int)
+        receivers: dict[tuple[int, Traffic, int], int] = defaultdict(int)
         for (destination, traffic), sources in entering.items():
-            receivers[sources, traffic] |= 1 << destination
-        yield from ((sources, found, traffic) for (found, traffic), sources in senders.items())
-        yield from ((sources, found, traffic) for (sources, traffic), found in receivers.items())
+            receivers[sources, traffic, self._possible >> destination & 1] |= 1 << destination
+        yield from ((sources, found, traffic) for (found, traffic, _), sources in senders.items())
+        yield from ((sources, found, traffic) for (sources, traffic, _), found in receivers.items())
 
 
 def _trimmed(edge: Edge) -> Edge | None:
@@ -174,6 +198,8 @@ def _sort_key(edge: Edge) -> tuple[object, ...]:
     return order(edge.sources), order(edge.destinations)
 
 
-def matrix(cluster: Cluster, scope: Scope | None = None) -> Matrix:
-    partition = Partition([cluster], scope or Scope())
+def matrix(cluster: Cluster, scope: Scope | None = None, *, possible: bool = False) -> Matrix:
+    """With `possible`, also for examples of the pods that are not in the files."""
+    pods = examples([cluster]) if possible and has_pods([cluster]) else ()
+    partition = Partition([cluster], scope or Scope(), pods)
     return Matrix(partition, reach(partition, 0))

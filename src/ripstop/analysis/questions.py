@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 
 from ripstop.analysis.bitsets import members
 from ripstop.analysis.traffic import Axis, Range
 from ripstop.analysis.vocabulary import traffic_space
+from ripstop.policy.backends import backends, find_service
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End, Flow
 from ripstop.policy.network import (
@@ -19,6 +21,7 @@ from ripstop.policy.network import (
     protocol_name,
     protocol_number,
 )
+from ripstop.policy.verdict import verdict
 
 _RANGE = re.compile(r"([0-9]{1,9})(?: ?[-:] ?([0-9]{1,9}))?")
 _ALL_PORTS = ("*", "all", "any")
@@ -52,23 +55,55 @@ class Questions:
         self._ends: dict[str, End] = {}
 
     def typed(self, source: str, destination: str, traffic: str, source_port: int | None) -> Flow:
-        """A question as `explain` and the web page take it. Raises ValueError."""
-        flow = self.flow(source, destination, *split_traffic(traffic))
-        return replace(flow, source_port=source_port or flow.source_port)
+        """A question as `explain` and the web page take it. Raises ValueError.
 
-    def flow(self, source: str, destination: str, protocol: str, port: str) -> Flow:
-        """Raises ValueError."""
+        Of a Service's backends or a StatefulSet's pods, it takes one that is reached, if any is.
+        """
+        flows = self.each_typed(source, destination, traffic, source_port)
+        return max(flows, key=lambda flow: len(flows) > 1 and verdict(self._cluster, flow).allowed)
+
+    def each_typed(
+        self, source: str, destination: str, traffic: str, source_port: int | None
+    ) -> list[Flow]:
+        protocol, port = split_traffic(traffic)
         is_range = port.lower() in _ALL_PORTS or (_RANGE.fullmatch(port) and not port.isdigit())
         if is_range and protocol_number(protocol) in PORT_PROTOCOLS:
             raise ValueError(f"{port!r} is a range; ask about one port, or see `ripstop matrix`")
-        return self.flows(source, destination, protocol, port)[0]
+        flows = self.flows(source, destination, protocol, port)
+        return [replace(flow, source_port=source_port or flow.source_port) for flow in flows]
 
     def flows(self, source: str, destination: str, protocol: str, port: str) -> list[Flow]:
-        """One flow or, for a range of ports, one for each part that a rule could treat apart.
+        """One for each backend or pod, and each part of a range that a rule could treat apart.
 
         Raises ValueError.
         """
-        ends = self._end(source), self._end(destination)
+        senders, (service, targets) = self.ends(source), self.targets(destination, protocol, port)
+        return [
+            replace(flow, service=service)
+            for sender, (receiver, at) in product(senders, targets)
+            for flow in self._between((sender, receiver), protocol, at)
+        ]
+
+    def ends(self, name: str) -> list[End]:
+        """Several for a StatefulSet whose pods the policies tell apart."""
+        end = self._end(name)
+        is_whole = end.name.lower() in (name.lower(), f"default/{name.lower()}")
+        return self._cluster.directory.pods_of(end) if is_whole else [end]
+
+    def targets(self, name: str, protocol: str, port: str) -> tuple[str, list[tuple[End, str]]]:
+        """The Service that the name stands for, if any, and the ends and ports that are reached."""
+        if not (service := find_service(self._cluster, name)):
+            return "", [(end, port) for end in self.ends(name)]
+        number = protocol_number(protocol)
+        is_every = port.lower() in _ALL_PORTS and not (service.is_headless or service.alias)
+        ports = [str(each.port) for each in service.ports if is_every and each.protocol == number]
+        found = [
+            end for at in ports or [port] for end in backends(self._cluster, service, number, at)
+        ]
+        return f"{service.key} {protocol_name(number)}/{port}", found
+
+    def _between(self, ends: tuple[End, End], protocol: str, port: str) -> list[Flow]:
+        source, destination = (end.name for end in ends)
         if ends[0].domain:
             raise ValueError(
                 f"{source!r} is no workload, host or address in these manifests; "
@@ -88,12 +123,14 @@ class Questions:
         number = protocol_number(protocol)
         flow = Flow(*ends, number, ip_version=self._family(ends, number), via=via)
         if number in ICMP_VERSIONS:
-            return [replace(flow, icmp=_message(port) if port not in ("", "-") else flow.message)]
+            return [
+                replace(flow, icmp=parse_message(port) if port not in ("", "-") else flow.message)
+            ]
         if number not in PORT_PROTOCOLS:
             if port.lower() not in _NO_PORT:
                 raise ValueError(f"rules see no ports in protocol {protocol}; leave the port out")
             return [flow]
-        first, last = _port_range(port, flow)
+        first, last = port_range(port, flow)
         if first == last:
             return [replace(flow, port=first)]
         axis = self._ports
@@ -134,7 +171,7 @@ class Questions:
         return next(iter(reasons), 4)
 
 
-def _port_range(text: str, flow: Flow) -> Range:
+def port_range(text: str, flow: Flow) -> Range:
     if text.lower() in _ALL_PORTS:
         return 1, MAX_PORT
     entity = flow.destination.entity
@@ -152,7 +189,7 @@ def _port_range(text: str, flow: Flow) -> Range:
     )
 
 
-def _message(text: str) -> Icmp:
+def parse_message(text: str) -> Icmp:
     match = re.fullmatch(r"([0-9]{1,3})(?:[/:]([0-9]{1,3}))?", text)
     if not match or max(numbers := [int(part) for part in match.groups("0")]) > 255:
         raise ValueError(f"{text!r} is not an ICMP message; write TYPE or TYPE/CODE, from 0 to 255")

@@ -60,8 +60,8 @@ def mirrored(rule: Rule) -> Rule:
     return replace(rule, source=rule.destination, destination=rule.source)
 
 
-def traffic_space(clusters: Sequence[Cluster]) -> TrafficSpace:
-    rules = rules_of(clusters)
+def traffic_space(clusters: Sequence[Cluster], asked: Iterable[Rule] = ()) -> TrafficSpace:
+    rules = [*rules_of(clusters), *asked]
     rules += (_as_rule(failsafe) for cluster in clusters for failsafe in cluster.all_failsafes)
     rules += (rule for cluster in clusters for rule in _published_ports(cluster))
     # Untracked policy makes rules judge replies, in which the two ports have changed places.
@@ -69,6 +69,10 @@ def traffic_space(clusters: Sequence[Cluster]) -> TrafficSpace:
         rules += [mirrored(rule) for rule in rules]
     entities = (entity for cluster in clusters for entity in cluster.entities)
     return space_for(rules, {port for entity in entities for port in entity.ports})
+
+
+def to_ports(first: int, last: int, protocol: int | None = None) -> Rule:
+    return Rule(Action.ALLOW, protocol, destination=Peer(ports=(PortRange(first, last),)))
 
 
 def _published_ports(cluster: Cluster) -> Iterator[Rule]:
@@ -88,7 +92,7 @@ def _as_rule(failsafe: Failsafe) -> Rule:
     protocol, port = failsafe.protocol, failsafe.port
     if protocol in ICMP_VERSIONS:
         return Rule(Action.ALLOW, protocol, icmp=Icmp(port))
-    return Rule(Action.ALLOW, protocol, destination=Peer(ports=(PortRange(port, port),)))
+    return to_ports(port, port, protocol)
 
 
 def space_for(rules: Sequence[Rule], declared: Collection[NamedPort] = ()) -> TrafficSpace:

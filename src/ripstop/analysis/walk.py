@@ -117,7 +117,7 @@ class Walker:
 
     def _tiers(self, point: Checkpoint) -> Iterator[tuple[str, Iterator[Policy]]]:
         entity, direction, stage = point
-        governing = (p for p in self._policies[entity.key] if _governs(p, direction, stage))
+        governing = (p for p in self._policies[entity.key] if governs(p, direction, stage))
         return groupby(governing, key=lambda policy: policy.tier)
 
     def _profiles(self, point: Checkpoint) -> Iterator[tuple[Rule, ...]]:
@@ -233,7 +233,7 @@ def _mask_of(masks: Masks, eq_class: int) -> int:
     return 0
 
 
-def _governs(policy: Policy, direction: Direction, stage: Stage) -> bool:
+def governs(policy: Policy, direction: Direction, stage: Stage) -> bool:
     if direction not in policy.types:
         return False
     if policy.do_not_track or policy.pre_dnat:

@@ -21,6 +21,7 @@ from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.lock_outs import LockOutGuard
 from ripstop.controller.mirror.mirror import Mirror
 from ripstop.controller.nodes import LIVE_SECONDS, Nodes
+from ripstop.controller.policy_tests import broken_expectations
 from ripstop.controller.protection import Protection
 from ripstop.controller.removal import HostRemoval
 from ripstop.controller.replica import Replica
@@ -86,6 +87,7 @@ class Controller:
         self._revoked = revoked = RevokedHosts(replica, catalog, nodes, credentials)
         replica.add_precommit_hook(revoked.before_commit)
         rollout.add_check(revoked.check_edit)
+        rollout.add_check(partial(broken_expectations, catalog, nodes))
 
         self._tracker = ResourceTrackerService(
             admit=self._admit,

@@ -9,10 +9,12 @@ from ripstop.manifests import (
     calico_policies,
     cilium_policies,
     kubernetes_inventory,
+    operators,
     rule_extensions,
 )
 from ripstop.manifests.fields import Field
 from ripstop.manifests.kubernetes_policies import cluster_policy, network_policy
+from ripstop.manifests.policy_tests import policy_test
 from ripstop.manifests.problems import quoted
 from ripstop.policy.base import Key, Object
 from ripstop.policy.spelling import closest, did_you_mean
@@ -57,6 +59,8 @@ _batch = _family("batch/v1", "batch/v1beta1", "batch/v2alpha1", strict=False)
 _discovery = _family("discovery.k8s.io/v1", "discovery.k8s.io/v1beta1", strict=False)
 _openshift = _family("apps.openshift.io/v1", "v1", strict=False)
 _argo = _family("argoproj.io/v1alpha1", strict=False)
+_monitoring = _family("monitoring.coreos.com/v1", "monitoring.coreos.com/v1alpha1", strict=False)
+_postgres = _family("postgresql.cnpg.io/v1", strict=False)
 _workload = kubernetes_inventory.workload
 
 KINDS = {
@@ -85,6 +89,7 @@ KINDS = {
         _ripstop("Attachment", calico_inventory.attachment),
         _ripstop("Tunnel", calico_inventory.tunnel, namespaced=False),
         _ripstop("StagedHostEndpoint", calico_inventory.staged_host_endpoint, namespaced=False),
+        _ripstop("PolicyTest", policy_test, namespaced=False),
         _core("Namespace", kubernetes_inventory.namespace, "ns", namespaced=False),
         _core("Node", kubernetes_inventory.node, "no", namespaced=False),
         _core("ServiceAccount", kubernetes_inventory.service_account, "sa"),
@@ -101,11 +106,17 @@ KINDS = {
         _batch("CronJob", _workload, "cj"),
         _openshift("DeploymentConfig", _workload, "dc"),
         _argo("Rollout", _workload, "ro"),
+        _monitoring("Prometheus", operators.monitoring),
+        _monitoring("PrometheusAgent", operators.monitoring),
+        _monitoring("Alertmanager", operators.monitoring),
+        _monitoring("ThanosRuler", operators.monitoring),
+        _postgres("Cluster", operators.postgres),
     )
 }
 
 _BY_TYPE = {(v, kind.written.lower()): kind for kind in KINDS.values() for v in kind.api_versions}
-_OUR_GROUPS = {version.rpartition("/")[0] for version, _ in _BY_TYPE} - {"argoproj.io"}
+_OPERATORS = {"argoproj.io", "monitoring.coreos.com", "postgresql.cnpg.io"}
+_OUR_GROUPS = {version.rpartition("/")[0] for version, _ in _BY_TYPE} - _OPERATORS
 _CALICO_V1 = ("policy", "profile", "hostendpoint", "workloadendpoint", "ippool", "tier")
 _FILTERS_TRAFFIC = re.compile(
     r"(network(security)?policy|/authorizationpolicy|policy\.linkerd\.io/server(authorization)?"

@@ -1,5 +1,8 @@
 """Kubernetes' other objects, read for labels, ports and addresses. The rest is ignored."""
 
+from contextlib import suppress
+from ipaddress import ip_address
+
 from ripstop.manifests import values
 from ripstop.manifests.fields import Field
 from ripstop.policy.base import Key
@@ -12,10 +15,11 @@ from ripstop.policy.inventory import (
     ServicePort,
     Workload,
 )
-from ripstop.policy.labels import KUBERNETES, NO_LABELS, Labels
+from ripstop.policy.labels import KUBERNETES, NO_LABELS, Labels, of_ordinal
 from ripstop.policy.network import MAX_PORT, NamedPort
 from ripstop.policy.profiles import namespace_profile, service_account_profile
 
+MAX_ORDINALS = 1000
 _POD_ADDRESS = "cni.projectcalico.org/podIP"
 
 
@@ -33,19 +37,36 @@ def workload(key: Key, document: Field) -> Workload | None:
     status = document["status"] if key.kind == "Pod" else pod["status"]
     addresses = [status["podIP"], *(item["ip"] for item in status["podIPs"].items())]
     written = values.labels(pod["metadata"].fold_case("labels")["labels"])
+    numbers = ordinals(document["spec"]) if key.kind == "StatefulSet" else range(0)
+    own = of_ordinal(key.name, numbers.start) if numbers else {}
     return Workload(
         key,
-        Labels(_added_labels(key, document) | written),
+        Labels(_added_labels(key, document) | written | own),
         values.addresses([field for field in addresses if field.text()]),
-        _named_ports(spec),
+        named_ports(spec),
         (namespace_profile(key.namespace), service_account_profile(key.namespace, account)),
         service_account=account,
         orchestrator=KUBERNETES,
         node=values.name(spec["nodeName"]),
         host_network=spec["hostNetwork"].boolean(),
         finished=status["phase"].text() in ("Succeeded", "Failed") or _is_torn_down(pod),
+        ordinals=numbers,
         origin=document.origin,
     )
+
+
+def ordinals(spec: Field) -> range:
+    """A count may be a placeholder, or 0 until something scales it up. Then there is one pod."""
+    first, count = (
+        int(text) if (text := _digits(field)) else 0
+        for field in (spec["ordinals"]["start"], spec["replicas"])
+    )
+    return range(first, first + min(count or 1, MAX_ORDINALS))
+
+
+def _digits(field: Field) -> str:
+    text = str(field.node.value) if field.node else ""
+    return text if text.isascii() and text.isdigit() and len(text) < 10 else ""
 
 
 def _added_labels(key: Key, document: Field) -> dict[str, str]:
@@ -67,7 +88,7 @@ def _is_torn_down(pod: Field) -> bool:
     return bool(address) and not address.text()
 
 
-def _named_ports(spec: Field) -> tuple[NamedPort, ...]:
+def named_ports(spec: Field) -> tuple[NamedPort, ...]:
     containers = _items(spec["containers"]) + _items(spec["initContainers"])
     return tuple(
         NamedPort(name, values.port_protocol(port["protocol"]), number)
@@ -111,10 +132,25 @@ def service(key: Key, document: Field) -> Service:
         has_target = port["targetPort"].scalar() not in (None, "", "0")
         target = port["targetPort"] if has_target else port["port"].required("80")
         protocol = values.port_protocol(port["protocol"])
-        ports.append(ServicePort(protocol, values.port_or_name(target)))
+        own = int(_digits(port["port"]) or 0), port["name"].text()
+        ports.append(ServicePort(protocol, values.port_or_name(target), *own))
     is_alias = spec["type"].text() == "ExternalName"
     selector = NO_LABELS if is_alias else values.selected_labels(spec["selector"])
-    return Service(key, selector, tuple(ports), origin=document.origin)
+    texts = [field.text() for field in (spec["clusterIP"], *_items(spec["clusterIPs"]))]
+    addresses = []
+    for text in dict.fromkeys(texts):
+        with suppress(ValueError):  # `None`, or a placeholder
+            addresses.append(ip_address(text))
+    alias = spec["externalName"].text() if is_alias else ""
+    return Service(
+        key,
+        selector,
+        tuple(ports),
+        tuple(addresses),
+        "None" in texts,
+        alias,
+        origin=document.origin,
+    )
 
 
 def endpoint_slice(key: Key, document: Field) -> Backends:
@@ -138,6 +174,11 @@ def endpoints(key: Key, document: Field) -> Backends:
 def _backends(
     key: Key, document: Field, owner: str, addresses: list[Field], ports: list[Field]
 ) -> Backends:
-    pairs = ((values.port_protocol(p["protocol"]), values.port(p["port"])) for p in ports)
-    numbered = tuple(dict.fromkeys(pair for pair in pairs if pair[1]))
-    return Backends(key, owner, values.addresses(addresses), numbered, origin=document.origin)
+    named = tuple(
+        NamedPort(port["name"].text(), values.port_protocol(port["protocol"]), number)
+        for port in ports
+        if (number := values.port(port["port"]))
+    )
+    numbered = tuple(dict.fromkeys((each.protocol, each.port) for each in named))
+    listed = values.addresses(addresses)
+    return Backends(key, owner, listed, numbered, named, origin=document.origin)

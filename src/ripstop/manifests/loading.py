@@ -25,6 +25,7 @@ from ripstop.manifests.yaml_reader import Tree, read_trees
 from ripstop.policy.base import Key, Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.facts import HostFacts
+from ripstop.policy.stateful_sets import with_pods_apart
 
 OTHER_FILES = "other file"
 
@@ -64,7 +65,8 @@ class Manifests:
         return not self.skipped and not self.unrendered
 
     def cluster(self) -> Cluster:
-        return Cluster((document.object for document in self.documents), facts=self.facts)
+        objects = (document.object for document in self.documents)
+        return with_pods_apart(Cluster(objects, facts=self.facts))[0]
 
 
 def load(*paths: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> Manifests:

@@ -11,7 +11,7 @@ from ripstop.policy.entities import Entity, entity_of
 from ripstop.policy.facts import HostFacts
 from ripstop.policy.failsafes import DEFAULT_FAILSAFES, Failsafe
 from ripstop.policy.flow import End, Stage
-from ripstop.policy.inventory import NetworkSet
+from ripstop.policy.inventory import NetworkSet, Service
 from ripstop.policy.labels import ROLE, Labels
 from ripstop.policy.network import Address, domain_matches
 from ripstop.policy.policies import (
@@ -65,6 +65,11 @@ class Cluster:
         self._profiles: dict[str, Profile | None] = {}
         self._at: dict[Address, tuple[Entity, ...]] = {}
 
+    def with_objects(self, more: Iterable[Object]) -> "Cluster":
+        other = Cluster((*self.objects.values(), *more), self.failsafes, self.facts)
+        other.routers, other.interface = self.routers, self.interface
+        return other
+
     def on_interface(self, name: str | None) -> "Cluster":
         other = copy(self)
         other.interface = name
@@ -80,6 +85,11 @@ class Cluster:
     @cached_property
     def network_sets(self) -> list[Entity]:
         return [e for e in self.entities if isinstance(self.objects[e.key], NetworkSet)]
+
+    @cached_property
+    def services_at(self) -> dict[Address, Service]:
+        services = (item for item in self.objects.values() if isinstance(item, Service))
+        return {address: service for service in services for address in service.addresses}
 
     @cached_property
     def policies(self) -> list[Policy]:

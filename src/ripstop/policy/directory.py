@@ -19,9 +19,11 @@ from ripstop.policy.inventory import (
     Workload,
 )
 from ripstop.policy.network import Address
+from ripstop.policy.possible import PossiblePod
 from ripstop.policy.spelling import did_you_mean
 
 _DOMAIN = re.compile(r"(?!.{255})((\*|[a-z0-9_-]+)\.)+(\*|[a-z][a-z0-9-]*)\.?")
+_SERVICE = re.compile(r".*\.svc(\.cluster\.local)?\.?")
 
 
 class UnknownEnd(ValueError):
@@ -41,6 +43,8 @@ class Directory:
         self._host_endpoints: dict[str, list[HostEndpoint]] = {}
         self.hosts: dict[str, End] = {}
         self.workloads: dict[str, End] = {}
+        self.by_namespace: dict[str, list[tuple[End, Workload]]] = {}
+        self._aliases: dict[str, End] = {}
         self._add_hosts()
         self._add_workloads()
 
@@ -49,6 +53,14 @@ class Directory:
         known = self.workloads.get(name) or self.hosts.get(name)
         if known := known or self.workloads.get(f"default/{name}"):
             return known
+        if known := self._aliases.get(name) or self._aliases.get(f"default/{name}"):
+            return known
+        if pod := PossiblePod.parse(name):
+            return pod.end(self._objects.get)
+        if _SERVICE.fullmatch(name.lower()):
+            raise UnknownEnd(
+                f"{name!r} is a Service's name, which only a destination with a port can be"
+            )
         if name.startswith("host:") and name[5:] in self._host_endpoints:
             return self._host(name, name[5:])
         with suppress(ValueError):
@@ -65,6 +77,14 @@ class Directory:
                 or "write namespace/name, host:NAME, an address or a domain"
             )
         )
+
+    def pods_of(self, end: End) -> list[End]:
+        """The end itself, and the later pods of a StatefulSet if they are ends of their own."""
+        own = end.entity and end.entity.endpoint
+        if not isinstance(own, Workload):
+            return [end]
+        names = (f"{_path(own)}-{ordinal}" for ordinal in own.ordinals[1:])
+        return [end, *filter(None, map(self.workloads.get, names))]
 
     def uplink(self, node: str, address: Address | None = None) -> Entity | None:
         """The host endpoint that other machines' traffic to this address passes.
@@ -127,7 +147,7 @@ class Directory:
             if written.finished:
                 continue
             item = attached(written, self._objects.get)
-            name = item.key.path
+            name = _path(item)
             if name in self.workloads:
                 name = f"{item.key.namespace}/{item.key.kind.lower()}/{item.key.name}"
             if item.host_network:
@@ -135,6 +155,11 @@ class Directory:
             else:
                 entity = self._entities[item.key]
                 self.workloads[name] = End(name, item.addresses, entity, item.node)
+            end = self.workloads[name]
+            self.by_namespace.setdefault(item.key.namespace, []).append((end, item))
+            pods = (f"{_path(item)}-{ordinal}" for ordinal in item.ordinals)
+            for alias in (item.key.path, *pods) if item.ordinals else ():
+                self._aliases.setdefault(alias, end)
 
     def _host(self, name: str, node: str, addresses: tuple[Address, ...] = ()) -> End:
         addresses = addresses or self._node_addresses(node)
@@ -168,3 +193,7 @@ class Directory:
             if known.rpartition("/")[2] == name.rpartition("/")[2]:
                 return f"did you mean {known}?"
         return did_you_mean(name, [*self.workloads, *self.hosts])
+
+
+def _path(workload: Workload) -> str:
+    return workload.key._replace(name=workload.known_as or workload.key.name).path

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ripstop.policy.entities import Entity
-from ripstop.policy.inventory import Workload
+from ripstop.policy.inventory import POSSIBLE_POD, Workload
 from ripstop.policy.network import ICMP_VERSIONS, Address, Icmp
 
 EPHEMERAL_PORT = 49152
@@ -36,6 +36,10 @@ class End:
         endpoint = self.entity and self.entity.endpoint
         return isinstance(endpoint, Workload) and endpoint.is_container
 
+    @property
+    def is_possible(self) -> bool:
+        return self.entity is not None and self.entity.key.kind == POSSIBLE_POD
+
     def address(self, ip_version: int) -> Address | None:
         for address in self.addresses:
             if address.version == ip_version:
@@ -55,6 +59,8 @@ class Flow:
     ip_version: int | None = None
     via: End | None = None
     """A host that is asked to route between two outside addresses."""
+    service: str = ""
+    """The Service, and its port, that was asked about. The destination is one of its backends."""
 
     @property
     def version(self) -> int:

@@ -21,7 +21,14 @@ WORKLOAD_KINDS = (
     "ReplicationController",
     "DeploymentConfig",
     "Rollout",
+    "Prometheus",
+    "PrometheusAgent",
+    "Alertmanager",
+    "ThanosRuler",
+    "Cluster",
 )
+POSSIBLE_POD = "PossiblePod"
+"""The kind of a pod that is not in the files."""
 
 
 class Nat(NamedTuple):
@@ -73,6 +80,10 @@ class Workload(Object):
     """What it is called in DNS. Only a workload with a name may ask its host's resolver."""
     is_container: bool = False
     """A runtime attached it, and it is no pod. Then its host's policy protects it, and holds it."""
+    ordinals: range = range(0)
+    """Those of a StatefulSet's pods. Its labels are the first one's."""
+    known_as: str = ""
+    """The name that an operator gives its pods, where that is not the key's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,12 +151,19 @@ class ServiceAccount(Object):
 class ServicePort(NamedTuple):
     protocol: int
     target: int | str
+    port: int = 0
+    name: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Service(Object):
     selector: Labels = NO_LABELS
     ports: tuple[ServicePort, ...] = ()
+    addresses: tuple[Address, ...] = ()
+    """Its ClusterIPs."""
+    is_headless: bool = False
+    alias: str = ""
+    """The name that it only stands for, as one of type ExternalName does."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +174,8 @@ class Backends(Object):
     addresses: tuple[Address, ...] = ()
     ports: tuple[tuple[int, int], ...] = ()
     """Pairs of protocol and port."""
+    named: tuple[NamedPort, ...] = ()
+    """The same, under the names of the Service's ports."""
 
 
 @dataclass(frozen=True, slots=True)

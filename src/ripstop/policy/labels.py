@@ -12,6 +12,8 @@ NAMESPACE = "projectcalico.org/namespace"
 ORCHESTRATOR = "projectcalico.org/orchestrator"
 SERVICE_ACCOUNT = "projectcalico.org/serviceaccount"
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
+POD_NAME = "statefulset.kubernetes.io/pod-name"
+POD_INDEX = "apps.kubernetes.io/pod-index"
 NAMESPACE_PREFIX = "pcns."
 SERVICE_ACCOUNT_PREFIX = "pcsa."
 
@@ -43,6 +45,10 @@ class Labels(dict[str, str]):
 
 
 NO_LABELS = Labels()
+
+
+def of_ordinal(stateful_set: str, ordinal: int) -> dict[str, str]:
+    return {POD_NAME: f"{stateful_set}-{ordinal}", POD_INDEX: str(ordinal)}
 
 
 def prefixed(prefix: str, labels: Mapping[str, str]) -> Labels:

@@ -73,7 +73,7 @@ def _destinations(rule: Rule, lookup: Lookup) -> Iterator[Rule]:
             yield rule
             return
         by_protocol: dict[int, list[PortRange | str]] = {}
-        for protocol, target in service.ports:
+        for protocol, target, *_ in service.ports:
             if rule.protocol in (None, protocol):
                 port = target if isinstance(target, str) else PortRange(target, target)
                 by_protocol.setdefault(protocol, []).append(port)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from ripstop.policy.backends import backends, find_service
 from ripstop.policy.base import Key
 from ripstop.policy.checkpoints import Checkpoint, around_dnat, checkpoints, in_transit
 from ripstop.policy.cluster import Cluster
@@ -18,6 +19,7 @@ from ripstop.policy.network import (
     PORT_PROTOCOLS,
     TCP,
     Icmp,
+    protocol_name,
     protocol_number,
 )
 from ripstop.policy.policies import (
@@ -40,9 +42,21 @@ def explain(
 ) -> Verdict:
     """May the source open a connection to the destination? For ICMP, `port` is the type.
 
-    Raises `ValueError` for an unknown name, or a flow that cannot exist.
+    A Service is reached if one of its backends is. Raises `ValueError` for an unknown name, or a
+    flow that cannot exist.
     """
-    flow = Flow(cluster.end(source), cluster.end(destination), protocol_number(str(protocol)))
+    sender, number = cluster.end(source), protocol_number(str(protocol))
+    if service := find_service(cluster, destination):
+        found = backends(cluster, service, number, str(port))
+        flows = (
+            (Flow(sender, end, number), int(at) if at.isdigit() else None) for end, at in found
+        )
+        return max((_explain(cluster, *each) for each in flows), key=bool)
+    return _explain(cluster, Flow(sender, cluster.end(destination), number), port)
+
+
+def _explain(cluster: Cluster, flow: Flow, port: int | None) -> Verdict:
+    protocol = protocol_name(flow.protocol)
     if flow.protocol in PORT_PROTOCOLS:
         if port is None or not 1 <= port <= MAX_PORT:
             raise ValueError(f"{protocol} needs a port from 1 to {MAX_PORT}")

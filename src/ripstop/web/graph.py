@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,14 +15,15 @@ from ripstop.analysis.diff import Diff
 from ripstop.analysis.equivalence import Partition
 from ripstop.analysis.groups import HOSTS, OUTSIDE, namespace_of
 from ripstop.analysis.matrix import Matrix, has_replicas
+from ripstop.analysis.possible.wording import describe
 from ripstop.analysis.traffic import Traffic
 from ripstop.flows.record import FlowEnd
 from ripstop.policy.flow import End
 
 MAY, OPENS, CLOSES = "may", "opens", "closes"
-GONE = "(gone)"
+GONE, POSSIBLE = "(gone)", "(not in the files)"
 _MAX_NAME = 300
-_LAST_GROUPS = ("", HOSTS, OUTSIDE, GONE)
+_LAST_GROUPS = ("", POSSIBLE, HOSTS, OUTSIDE, GONE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,10 @@ class Graph:
         self.partition = next(iter(matrices.values())).partition
         self.clusters = self.partition.clusters
         gone = Place("workloads that are gone", GONE, End(GONE))
-        self.places = [*sorted(_places(self.partition), key=_reading_order), gone]
+        self.places = [
+            *sorted(_places(self.partition, _busy(matrices.values())), key=_reading_order),
+            gone,
+        ]
         self.numbers = {place.name: number for number, place in enumerate(self.places)}
         self.existing = between(0, len(self.places) - 1)
         self.groups: dict[str, int] = defaultdict(int)
@@ -110,8 +114,18 @@ class Graph:
         return gone
 
 
-def _places(partition: Partition) -> Iterator[Place]:
+def _busy(matrices: Iterable[Matrix]) -> int:
+    """The classes that have any traffic."""
+    rows = (pair for matrix in matrices for pair in enumerate(matrix.rows))
+    return union(1 << source | union(row.values()) for source, row in rows if row)
+
+
+def _places(partition: Partition, busy: int) -> Iterator[Place]:
     for number, eq_class in enumerate(partition.classes):
+        if pod := partition.possible.get(number):
+            if busy >> number & 1:
+                yield Place(describe(pod), POSSIBLE, eq_class.ends[-1][0], number)
+            continue
         if eq_class.outside and (example := eq_class.examples[0]):
             name = ", ".join(map(str, addresses.blocks(eq_class.outside)))
             # A block list would make a name too long for the page's address.

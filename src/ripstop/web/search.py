@@ -84,7 +84,7 @@ def _terms(graph: Graph, place: Place) -> _Terms:
 def _entities(graph: Graph, place: Place) -> Iterator[Entity]:
     """Its own endpoint and the network sets that hold it, before and after a change."""
     for cluster, ends in zip(graph.clusters, graph.partition.ends, strict=True):
-        end = ends.get(place.name, place.end)
+        end = ends.get(place.end.name if place.end.is_possible else place.name, place.end)
         if end.entity:
             yield end.entity
         yield from cluster.sets_naming(end)

@@ -4,7 +4,7 @@ The files may be only a part of a cluster, so each check keeps quiet where the r
 explain what it sees.
 """
 
-from ripstop.analysis.warnings import default_deny, hosts, selectors, shadowing, typos
+from ripstop.analysis.warnings import default_deny, hosts, selectors, services, shadowing, typos
 from ripstop.analysis.warnings.context import CheckContext
 from ripstop.analysis.warnings.findings import Finding
 from ripstop.policy.cluster import Cluster
@@ -17,6 +17,8 @@ _CHECKS = (
     typos.split_peers,
     typos.unused_rules,
     typos.port_names,
+    services.service_ports,
+    services.cluster_ips,
     selectors.ignored_domains,
     selectors.allowed_sets,
     hosts.denied_failsafes,
@@ -24,6 +26,7 @@ _CHECKS = (
 )
 
 
-def find_warnings(cluster: Cluster) -> list[Finding]:
-    context = CheckContext(cluster)
+def find_warnings(cluster: Cluster, *, is_partial: bool = False) -> list[Finding]:
+    """With `is_partial`, more is deployed than could be read."""
+    context = CheckContext(cluster, is_partial)
     return sorted({finding for check in _CHECKS for finding in check(context)})

@@ -74,8 +74,9 @@ def is_ordinary(policy: Policy) -> bool:
 
 
 class CheckContext:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, is_partial: bool = False) -> None:
         self.cluster = cluster
+        self.is_partial = is_partial
         self.entities = cluster.entities
         self.index = LabelIndex([entity.labels for entity in self.entities])
         self.workloads = self._of_type(Workload)

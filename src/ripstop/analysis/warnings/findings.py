@@ -15,6 +15,8 @@ class Code(StrEnum):
     CLOSES_ALL = "closes-everything"
     RANGE_AS_NAME = "range-as-port-name"
     UNKNOWN_PORT = "unknown-port-name"
+    SERVICE_PORT = "service-port-not-target"
+    CLUSTER_IP = "cluster-ip-in-rule"
     DOMAINS_IGNORED = "domains-only-allow"
     ALLOWS_SETS = "all-matches-network-set"
     FAILSAFE = "failsafe-overrides-deny"
@@ -34,6 +36,8 @@ MEANINGS = {
     Code.CLOSES_ALL: "A policy that only logs or denies also closes everything else.",
     Code.RANGE_AS_NAME: "A port range written with a dash is read as a port's name.",
     Code.UNKNOWN_PORT: "No workload that a rule is about declares a port name that it uses.",
+    Code.SERVICE_PORT: "A rule opens a Service's port in place of its target port.",
+    Code.CLUSTER_IP: "A rule names a Service's address, which policy never sees.",
     Code.DOMAINS_IGNORED: "A rule denies or excludes a network set, whose domains do not count.",
     Code.ALLOWS_SETS: "An Allow of all() also matches a network set, such as a block list.",
     Code.FAILSAFE: "A host policy denies a port that a failsafe keeps open.",

@@ -10,6 +10,8 @@ from ripstop.analysis.warnings.findings import Code, Finding
 from ripstop.analysis.wording import some_of
 from ripstop.policy import labels
 from ripstop.policy.base import Key, Origin
+from ripstop.policy.entities import effective_labels
+from ripstop.policy.inventory import Workload
 from ripstop.policy.policies import Action, Direction, Policy, Rule
 from ripstop.policy.profiles import namespace_profile
 from ripstop.policy.selector import Has, In, Selector, Substring, all_of, equals, terms
@@ -83,12 +85,25 @@ class _SelectorCheck:
             if contradictory(_split(selector)[0]):
                 return "it is limited to the policy's namespace; name another by namespaceSelector"
             return "no label can have two values; did you mean || or `in`?"
+        if self._context.is_partial:
+            return None
         if not among or self._index.select(selector) & among or _SYSTEM.search(selector.text):
             return None
+        if names := self._on_host_network(selector):
+            return f"{some_of(names)} has hostNetwork, so it counts as its host, not as a pod"
         scope, own = _split(selector)
         if not self._namespaces.select(scope) and not self._index.select(scope):
             return self._namespace_cure(scope)
         return self._label_cure(own, among) if conjuncts(own) else None
+
+    def _on_host_network(self, selector: Selector) -> list[str]:
+        objects = self._context.cluster.objects
+        pods = (
+            item for item in objects.values() if isinstance(item, Workload) and item.host_network
+        )
+        return [
+            pod.key.path for pod in pods if selector.matches(effective_labels(pod, objects.get))
+        ]
 
     def peer_cure(self, selector: Selector, service: Key | None) -> str | None:
         if service:
@@ -104,7 +119,8 @@ class _SelectorCheck:
 
     def _service_cure(self, service: Key, backends: Selector) -> str | None:
         if (
-            service in self._context.cluster.objects
+            self._context.is_partial
+            or service in self._context.cluster.objects
             or self._index.select(backends)
             or service.path == "default/kubernetes"
             or _SYSTEM.search(service.path)

@@ -87,6 +87,6 @@ def _warnings(manifests: Manifests) -> list[Diagnostic]:
             *(from_problem(problem, "warning", Code.REJECTED) for problem in manifests.rejected),
             *(from_problem(problem, "warning", Code.UNREAD) for problem in manifests.unread),
             *(from_problem(problem, "warning", Code.MISSING) for problem in absent),
-            *map(from_finding, find_warnings(cluster)),
+            *map(from_finding, find_warnings(cluster, is_partial=bool(manifests.unrendered))),
         ]
     )

@@ -98,7 +98,7 @@ def command(
     check_scope(scope, clusters)
     with progress("comparing every connection"):
         result = diff(before, after, scope)
-    notes = caveats.about_whole(sides)
+    notes = caveats.about_whole(sides) + caveats.about_search(result)
     if as_json or form == "json":
         click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))
     elif form == "markdown":
@@ -110,4 +110,5 @@ def command(
         click.echo(report.as_text(result))
         caveats.print_notes(notes)
     # What changed and could not be judged must not pass for no change.
-    raise SystemExit(1 if result or unjudged.about_changes(sides[0][0], sides[1][0]) else 0)
+    is_unjudged = result.unjudged or unjudged.about_changes(sides[0][0], sides[1][0])
+    raise SystemExit(1 if result or is_unjudged else 0)

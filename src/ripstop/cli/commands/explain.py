@@ -69,11 +69,15 @@ def command(
     manifests = read_or_fetch(paths, how, controller)
     cluster = manifests.cluster().on_interface(interface)
     try:
-        flow = Questions(cluster, ip_version, via).typed(source, destination, traffic, source_port)
+        questions = Questions(cluster, ip_version, via)
+        flow = questions.typed(source, destination, traffic, source_port)
     except ValueError as error:
         raise BadInput(printable(str(error))) from None
     answer = verdict(cluster, flow)
     notes = caveats.about_input(manifests, cluster)
+    notes += caveats.about_others(
+        cluster, answer, questions.each_typed(source, destination, traffic, source_port)
+    )
     if ends := depends_on_address(cluster, flow):
         notes.append(f"this answer hangs on {caveats.hanging_on(ends)}")
     if as_json:

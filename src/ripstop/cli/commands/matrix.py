@@ -60,7 +60,7 @@ def command(
     cluster = populated_cluster(manifests, paths).on_interface(interface)
     check_scope(scope, [cluster])
     with progress(f"judging every pair of {len(cluster.workloads)} workloads"):
-        result = matrix(cluster, scope)
+        result = matrix(cluster, scope, possible=as_json or form in ("table", "json"))
     notes = caveats.about_input(manifests, cluster) + caveats.about_addresses([cluster])
     if as_json or form == "json":
         click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))

@@ -6,20 +6,23 @@ from typing import Any
 import click
 
 from ripstop.analysis.diff import Diff
-from ripstop.analysis.matrix import Matrix
 from ripstop.analysis.wording import count, some_of
 from ripstop.cli.reports import edges
 from ripstop.plumbing.text import printable
 
 NO_CHANGE = "No connection opens or closes."
-# Two tables of this size still fit a comment on GitHub, which holds 65,536 characters.
-_MAX_MARKDOWN_TABLE_CHARACTERS = 25_000
+# Of all the tables. A comment on GitHub holds 65,536 characters.
+_MAX_MARKDOWN_CHARACTERS = 50_000
 _MAX_MARKDOWN_CELL_CHARACTERS = 1_000
 
 
 def _summary(diff: Diff) -> str:
     if not diff.has_edges:
+        if diff.unjudged:
+            return f"No difference was found, but {diff.unjudged}."
         return "Nothing changes by the usual interfaces." if diff.by_interface else NO_CHANGE
+    if not diff.opened.edges and not diff.closed.edges:
+        return "Traffic changes only for pods that are not in the files."
     opened, closed = diff.opened.pair_count(), diff.closed.pair_count()
     return f"Traffic opens for {count(opened, 'pair')} and closes for {count(closed, 'pair')}."
 
@@ -31,32 +34,37 @@ def _comings_and_goings(diff: Diff) -> list[str]:
     return lines + [f"After: {text}" for text in diff.limits_added]
 
 
-def _sections(diff: Diff, where: str = "") -> Iterator[tuple[str, str, Matrix]]:
+def _sections(diff: Diff, where: str = "") -> Iterator[tuple[str, str, list[tuple[str, str, str]]]]:
     """Each with its title and colour."""
     for title, colour, matrix in (("Opens", "yellow", diff.opened), ("Closes", "red", diff.closed)):
         if matrix.edges:
-            yield title + where, colour, matrix
+            yield title + where, colour, edges.word_rows(matrix, matrix.edges)
+        if matrix.possible_edges:
+            rows = edges.word_rows(matrix, matrix.possible_edges)
+            yield f"{title}{where} for pods that are not in the files", colour, rows
     for name, other in diff.by_interface.items():
         yield from _sections(other, f" on {name or 'an interface that no rule names'}")
 
 
 def as_text(diff: Diff) -> str:
     lines = []
-    for title, colour, matrix in _sections(diff):
+    for title, colour, rows in _sections(diff):
         lines.append(click.style(title, fg=colour, bold=True))
-        lines += [*(f"  {line}" for line in edges.table(edges.word_rows(matrix))), ""]
+        lines += [*(f"  {line}" for line in edges.table(rows)), ""]
     return "\n".join([*lines, *map(printable, _comings_and_goings(diff)), _summary(diff)])
 
 
 def as_json(diff: Diff) -> dict[str, Any]:
     extensions = {
+        "possible_opened": list(edges.as_json(diff.opened.possible_edges)),
+        "possible_closed": list(edges.as_json(diff.closed.possible_edges)),
         "by_interface": {name: as_json(other) for name, other in diff.by_interface.items()},
         "limits_added": diff.limits_added,
         "limits_removed": diff.limits_removed,
     }
     return {
-        "opened": list(edges.as_json(diff.opened)),
-        "closed": list(edges.as_json(diff.closed)),
+        "opened": list(edges.as_json(diff.opened.edges)),
+        "closed": list(edges.as_json(diff.closed.edges)),
         "added": diff.added,
         "removed": diff.removed,
         **{name: value for name, value in extensions.items() if value},
@@ -65,8 +73,10 @@ def as_json(diff: Diff) -> dict[str, Any]:
 
 def as_markdown(diff: Diff, notes: Sequence[str] = ()) -> str:
     parts = ["### Network policy", _summary(diff), *map(_plain, _comings_and_goings(diff))]
-    for title, _, matrix in _sections(diff):
-        parts += [f"#### {_plain(title)}", _markdown_table(edges.word_rows(matrix))]
+    sections = list(_sections(diff))
+    for title, _, rows in sections:
+        room = _MAX_MARKDOWN_CHARACTERS // max(len(sections), 2)
+        parts += [f"#### {_plain(title)}", _markdown_table(rows, room=room)]
     return "\n\n".join(parts + [f"> **Note:** {_plain(note)}" for note in notes])
 
 
@@ -78,10 +88,11 @@ def breaks_as_markdown(
 
 
 def _markdown_table(
-    rows: Sequence[Sequence[str]], header: Sequence[str] = ("source", "destination", "traffic")
+    rows: Sequence[Sequence[str]],
+    header: Sequence[str] = ("source", "destination", "traffic"),
+    room: int = _MAX_MARKDOWN_CHARACTERS // 2,
 ) -> str:
     lines = [f"| {' | '.join(map(str.capitalize, header))} |", "| --- " * len(header) + "|"]
-    room = _MAX_MARKDOWN_TABLE_CHARACTERS
     for shown, row in enumerate(rows):
         line = f"| {' | '.join(map(_code, row))} |"
         if (room := room - len(line)) < 0:

@@ -2,13 +2,13 @@
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from typing import Any
 
 from ripstop.analysis import addresses
 from ripstop.analysis.groups import Namer
-from ripstop.analysis.matrix import Matrix, Side
+from ripstop.analysis.matrix import Edge, Matrix, Side
 from ripstop.analysis.traffic import Span
 from ripstop.cli.output import aligned
 from ripstop.plumbing.text import printable
@@ -17,11 +17,11 @@ from ripstop.policy.network import PORT_PROTOCOLS, protocol_name
 _WIDTHS = (34, 38, 36)
 
 
-def word_rows(matrix: Matrix) -> list[tuple[str, str, str]]:
+def word_rows(matrix: Matrix, edges: Iterable[Edge]) -> list[tuple[str, str, str]]:
     namer = Namer(matrix)
     return [
         (namer.text(edge.sources), namer.text(edge.destinations), edge.traffic.text)
-        for edge in matrix.edges
+        for edge in edges
     ]
 
 
@@ -40,8 +40,8 @@ def _wrap(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
 
 
-def as_json(matrix: Matrix) -> Iterator[dict[str, Any]]:
-    for edge in matrix.edges:
+def as_json(edges: Iterable[Edge]) -> Iterator[dict[str, Any]]:
+    for edge in edges:
         yield {
             "sources": _names(edge.sources),
             "destinations": _names(edge.destinations),
@@ -53,7 +53,9 @@ def as_json(matrix: Matrix) -> Iterator[dict[str, Any]]:
 def json_text(fields: dict[str, Any]) -> str:
     """A line for each item of each list: indenting every port would take ten times the room."""
 
-    def listing(items: list[Any]) -> str:
+    def listing(items: object) -> str:
+        if not isinstance(items, list):
+            return json.dumps(items)
         lines = ",\n".join(f"    {json.dumps(item)}" for item in items)
         return f"[\n{lines}\n  ]" if items else "[]"
 

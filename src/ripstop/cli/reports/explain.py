@@ -50,7 +50,7 @@ def as_text(cluster: Cluster, verdict: Verdict) -> str:
 
 def sections(cluster: Cluster, verdict: Verdict) -> list[Section]:
     before, after = _unpoliced(verdict)
-    found = [Section(_translation(verdict)), Section(before)]
+    found = [Section(_service(verdict.flow)), Section(_translation(verdict)), Section(before)]
     for check in verdict.checks:
         steps = [*_steps(check), f"=> {_reason(check)}", *_near_lines(cluster, verdict, check)]
         title = printable(_title(check))
@@ -65,7 +65,13 @@ def in_brief(cluster: Cluster, verdict: Verdict) -> list[str]:
         if check.action is (Action.ALLOW if verdict.allowed else Action.DENY):
             lines.append(f"{_title(check)}: {_reason(check)}")
             lines += _near_lines(cluster, verdict, check)
-    return [printable(line) for line in lines or filter(None, _unpoliced(verdict))]
+    found = (_service(verdict.flow), *(lines or _unpoliced(verdict)))
+    return [printable(line) for line in found if line]
+
+
+def _service(flow: Flow) -> str:
+    line = f"{flow.service} leads to {flow.destination.name} {spell_traffic(flow)}"
+    return printable(f"{line}, which is what policy sees") if flow.service else ""
 
 
 def _translation(verdict: Verdict) -> str:
@@ -197,6 +203,7 @@ def as_json(cluster: Cluster, verdict: Verdict) -> dict[str, Any]:
     return {
         "verdict": verdict_word(verdict.allowed),
         **flow_as_json(flow),
+        **({"service": flow.service} if flow.service else {}),
         "delivered": flow_as_json(verdict.delivered),
         "checks": [_check(check, _near(cluster, verdict, check)) for check in verdict.checks],
     }

@@ -11,13 +11,26 @@ from ripstop.policy.network import protocol_name
 
 
 def as_text(matrix: Matrix) -> str:
-    if not matrix.edges:
-        return "Nothing is allowed."
-    return "\n".join([*edges.table(edges.word_rows(matrix)), "", "Everything else is denied."])
+    lines = ["Nothing is allowed."]
+    if matrix.edges:
+        lines = [
+            *edges.table(edges.word_rows(matrix, matrix.edges)),
+            "",
+            "Everything else is denied.",
+        ]
+    if matrix.possible_edges:
+        rows = edges.word_rows(matrix, matrix.possible_edges)
+        lines[-1:] = ["With pods that are not in the files", *edges.table(rows), ""]
+        lines.append("Everything else is denied.")
+    return "\n".join(lines)
 
 
 def as_json(matrix: Matrix) -> dict[str, Any]:
-    return {"ends": [end.name for end in matrix.ends], "allowed": list(edges.as_json(matrix))}
+    return {
+        "ends": [end.name for end in matrix.ends],
+        "allowed": list(edges.as_json(matrix.edges)),
+        "possible_allowed": list(edges.as_json(matrix.possible_edges)),
+    }
 
 
 def as_tsv(matrix: Matrix) -> Iterator[str]:

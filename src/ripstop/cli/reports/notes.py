@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 import click
 
 from ripstop.analysis import caveats
-from ripstop.analysis.expectations import Row
+from ripstop.analysis.diff import Diff
+from ripstop.analysis.end_sets import EndSet, is_set
+from ripstop.analysis.questions import Questions
 from ripstop.analysis.vocabulary import interface_names
 from ripstop.analysis.wording import count, some_of
 from ripstop.cli.reports import unjudged
@@ -14,7 +16,10 @@ from ripstop.plumbing.text import printable
 from ripstop.policy.base import Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End, Flow
+from ripstop.policy.policy_tests import Row
+from ripstop.policy.trace import Verdict
 from ripstop.policy.unaddressed import depends_on_address
+from ripstop.policy.verdict import verdict
 
 
 def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
@@ -46,6 +51,21 @@ def about_whole(sides: Sequence[tuple[Manifests, Cluster]]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def about_search(change: Diff) -> list[str]:
+    return [f"more may differ for pods that are not in the files: {change.unjudged}"] * bool(
+        change.unjudged
+    )
+
+
+def about_others(cluster: Cluster, answer: Verdict, flows: Sequence[Flow]) -> list[str]:
+    """For a question that stood for several flows."""
+    others = (
+        flow for flow in flows if flow != answer.flow and answer and not verdict(cluster, flow)
+    )
+    names = [f"{flow.source.name} -> {flow.destination.name}" for flow in others]
+    return [f"the pods differ, and it is denied for {some_of(names)}"] if names else []
+
+
 def about_addresses(clusters: Iterable[Cluster]) -> list[str]:
     waiting: set[str] = set()
     places: set[Origin] = set()
@@ -62,6 +82,14 @@ def about_addresses(clusters: Iterable[Cluster]) -> list[str]:
         f"may change with an address that is listed by {count(len(places), 'rule')}: "
         f"{some_of([str(place) for place in sorted(places)])}"
     ]
+
+
+def about_sets(asked: Iterable[tuple[Row, Flow]], cluster: Cluster) -> list[str]:
+    """A misspelt label makes a set that only possible pods are in."""
+    texts = {text for row, _ in asked for text in (row.source, row.destination) if is_set(text)}
+    sets = {text: EndSet(text, cluster, Questions(cluster)) for text in sorted(texts)}
+    empty = [text for text, ends in sets.items() if ends.has_only_possible_pods()]
+    return [f"no workload in these files is in {some_of(empty)}"] if empty else []
 
 
 def about_rows(cluster: Cluster, asked: Iterable[tuple[Row, Flow]]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from ripstop.analysis.diff import diff
+from ripstop.analysis.diff import Diff, diff
 from ripstop.analysis.matrix import matrix
 from ripstop.cli.reports import notes
 from ripstop.cli.reports.diff import as_text
@@ -21,4 +21,5 @@ def graph_of(sides: Sequence[Manifests]) -> Graph:
     """Of one cluster, or of the change from an old one to a new one."""
     clusters = [manifests.cluster() for manifests in sides]
     result = diff(clusters[0], clusters[1]) if clusters[1:] else matrix(clusters[0])
-    return Graph(result, notes.about_whole(list(zip(sides, clusters, strict=True))))
+    found = notes.about_whole(list(zip(sides, clusters, strict=True)))
+    return Graph(result, found + (notes.about_search(result) if isinstance(result, Diff) else []))

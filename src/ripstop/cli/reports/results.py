@@ -1,22 +1,30 @@
 """The results of `ripstop test`: for a terminal, as JSON, and as JUnit XML."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
 import click
 
+from ripstop.analysis.possible.wording import describe
 from ripstop.analysis.results import Result
 from ripstop.cli.reports.explain import flow_as_json, in_brief, spell_flow, verdict_word
 from ripstop.plumbing.text import printable
 from ripstop.policy.cluster import Cluster
+from ripstop.policy.possible import PossiblePod
 from ripstop.policy.verdict import verdict
 
 
 class ResultsReport:
     def __init__(
-        self, cluster: Cluster, table: str, results: Sequence[Result], by_packets: bool
+        self,
+        cluster: Cluster,
+        table: str,
+        results: Sequence[Result],
+        by_packets: bool,
+        place_of: Callable[[int], str],
     ) -> None:
+        self._place_of = place_of
         self._cluster, self._table, self._by_packets = cluster, printable(table), by_packets
         self._results = results
         self.failures = [result for result in results if not result.passed]
@@ -28,7 +36,7 @@ class ResultsReport:
     def failures_as_text(self) -> list[str]:
         lines = []
         for result in self.failures:
-            place = f"{self._table}:{result.row.line}"
+            place = printable(self._place_of(result.row.line))
             failed = click.style("FAIL", fg="red", bold=True)
             lines.append(f"{failed} {place}: {spell_flow(result.flow)}: {_outcome(result)}")
             lines += [*(f"  {line}" for line in self._why(result)), ""]
@@ -58,10 +66,8 @@ class ResultsReport:
         suite = ElementTree.SubElement(root, "testsuite", counts, name=self._table)
         for result in self._results:
             row = result.row
-            traffic = "/".join(filter(None, (row.protocol, row.port)))
-            name = f"{verdict_word(row.allowed)} {row.source} -> {row.destination} {traffic}"
             place = {"classname": self._table, "file": self._table, "line": str(row.line)}
-            case = ElementTree.SubElement(suite, "testcase", place, name=printable(name))
+            case = ElementTree.SubElement(suite, "testcase", place, name=printable(str(row)))
             if not result.passed:
                 tag = "error" if result.answer.allowed is None else "failure"
                 fault = ElementTree.SubElement(case, tag, message=_outcome(result))
@@ -75,6 +81,11 @@ class ResultsReport:
     def _why(self, result: Result) -> list[str]:
         evaluated = verdict(self._cluster, result.flow)
         lines = [f"lab: {printable(result.answer.detail)}"] if result.answer.detail else []
+        for end in {
+            end.name: end for end in (result.flow.source, result.flow.destination)
+        }.values():
+            if pod := PossiblePod.parse(end.name):
+                lines.append(printable(f"{end.name} is not in the files: it is {describe(pod)}"))
         if self._by_packets and evaluated.allowed is not result.answer.allowed:
             lines.append(f"by the files alone, the verdict is {verdict_word(evaluated.allowed)}:")
         return lines + in_brief(self._cluster, evaluated)
