@@ -40,6 +40,7 @@ LIMITS = [
     ("imported rules", "manifests.importing.firewall:MAX_RULES", 1),
     ("iptables' jumps", "manifests.importing.iptables_chains:MAX_DEPTH", 1),
     ("a freed address", "controller.ipam.quarantine:QUARANTINE_SECONDS", 1),
+    ("stopped workloads and spares", "controller.ipam.reservations:MAX_RESERVATIONS", 1),
     ("agent's socket", "agent.local.call:MAX_REQUEST", MIB),
     ("Felix", "integrations.felix.wire:MAX_FRAME", MIB),
     ("a domain's addresses", "kernel.firewall.expiring:MAX_MEMBERS", 1),
