@@ -35,6 +35,7 @@ LIMITS = [
     ("`history`", "controller.history:MAX_CHANGES", 1),
     ("`silent`", "controller.nodes:LIVE_SECONDS", 1),
     ("sockets that a host", "agent.facts:MAX_LISTENERS", 1),
+    ("one block list", "manifests.address_list:MAX_NETWORKS", 1),
     ("as logged in", "agent.facts:MAX_LOGINS", 1),
     ("another firewall", "manifests.importing.firewall:MAX_BYTES", MIB),
     ("imported rules", "manifests.importing.firewall:MAX_RULES", 1),

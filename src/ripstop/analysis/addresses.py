@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ripstop.analysis.traffic import Range, Ranges
 from ripstop.policy.network import Address, Network
 
+_MAX_SHORTENED = 1000
 _IPV6_START = 2**32
 FAMILIES = {4: (0, _IPV6_START - 1), 6: (_IPV6_START, _IPV6_START + 2**128 - 1)}
 EVERY_ADDRESS = (0, FAMILIES[6][1])
@@ -69,7 +70,9 @@ class Block(NamedTuple):
 
 
 def blocks(ranges: Ranges) -> list[Block]:
-    """The shortest way to write merged ranges as CIDRs with exceptions."""
+    """The shortest way to write merged ranges as CIDRs with exceptions, unless they are many."""
+    if len(ranges) > _MAX_SHORTENED:
+        return [Block(net, []) for net in cidrs(ranges)]
     return [
         Block(_network(whole), list(map(_network, holes)))
         for family in FAMILIES.values()

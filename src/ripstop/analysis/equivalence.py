@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from itertools import product
 
 from ripstop.analysis import addresses, vocabulary
+from ripstop.analysis.bans import BannedRanges
 from ripstop.analysis.bitsets import members
 from ripstop.analysis.scope import OUTSIDE, Scope
 from ripstop.analysis.traffic import Axis, Range, Ranges
+from ripstop.policy.bans import find_ban
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
 from ripstop.policy.flow import End
@@ -134,7 +136,8 @@ class Partition:
         """Raises KeyError for an end that is out of scope."""
         if end.name in self._named:
             return self._named[end.name]
-        return self._outside[self._region(end.addresses[0])]
+        bans = (find_ban(cluster.bans, end.addresses[0]) for cluster in self.clusters)
+        return self._outside[self._region(end.addresses[0]), *(ban and ban.key for ban in bans)]
 
     def _region(self, address: Address | None) -> Hashable:
         return address and self._regions[self.axis.cell_of(addresses.position(address))]
@@ -173,6 +176,7 @@ class Partition:
 
         cluster = self.clusters[view]
         endpoint = end.entity and end.entity.endpoint
+        bans = [cluster.ban_on(end, version) for version in self._versions(end)]
         return (
             end.domain,
             end.is_possible and end.name,
@@ -181,6 +185,8 @@ class Partition:
             end.entity and seen(end.entity),
             endpoint and endpoint.profiles,
             end.is_container,
+            *(ban and (ban.key, end.node) for ban in bans),
+            bool(cluster.bans) and tuple(cluster.failsafes_before_bans(end)),
             bool(self._interfaces) and self._place(cluster, end),
             # Its tunnel decides which endpoints of other hosts its packets meet.
             bool(self.policed_nodes[view]) and cluster.routing.has_tunnel(end) and end.node,
@@ -210,16 +216,23 @@ class Partition:
         # No packet that policy sees is to a Service's address.
         taken.update(*(cluster.services_at for cluster in self.clusters))
         taken_in = Counter(self.axis.cell_of(addresses.position(address)) for address in taken)
-        regions: dict[Hashable, list[Range]] = defaultdict(list)
+        regions: dict[tuple[Hashable, ...], list[Range]] = defaultdict(list)
         for cell, region in enumerate(self._regions):
             first, stop = self.axis.edges[cell : cell + 2]
             if taken_in[cell] < stop - first:
-                regions[region].append((first, stop - 1))
+                regions[region,].append((first, stop - 1))
+        # Not by the axis, whose cost grows with the square of its cuts.
+        for banned in (BannedRanges(cluster.bans) for cluster in self.clusters):
+            regions = {
+                (*key, ban): part
+                for key, pieces in regions.items()
+                for ban, part in banned.split(pieces).items()
+            }
         count = len(self.clusters)
         for key, pieces in regions.items():
             ranges = addresses.merged(pieces)
-            address = next(each for each in addresses.examples(ranges) if each not in taken)
-            if address.version in self._scope.versions:
+            address = next((a for a in addresses.examples(ranges) if a not in taken), None)
+            if address and address.version in self._scope.versions:
                 self._outside[key] = len(self.classes)
                 example, versions = End(str(address), (address,)), (address.version,)
                 views = ((),) * count, (example,) * count, (versions,) * count
@@ -250,5 +263,6 @@ def _net_lists(clusters: Sequence[Cluster]) -> set[tuple[Network, ...]]:
         )
         if _has_untracked(cluster) or any(pools_matter):
             lists.update((pool.cidr,) for pool in cluster.routing.pools)
+        lists.update([cluster.own_networks] if cluster.bans else ())
         lists.update((failsafe.net,) for failsafe in cluster.all_failsafes if failsafe.net)
     return lists

@@ -7,6 +7,7 @@ of each. Only the host's own checks count: what a sender's machine lets out prot
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from ipaddress import ip_address, ip_network
 from typing import Literal, NamedTuple
 
@@ -49,6 +50,7 @@ class Decision:
     networks: tuple[str, ...] = ()
     ends: tuple[str, ...] = ()
     """Workloads and hosts."""
+    by_ban: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -197,6 +199,10 @@ class _Host:
 
     def _decide(self, flow: Flow) -> Decision:
         if self._facts.audits:
+            if ban := next(
+                (each for each in verdict(self._cluster, flow).checks if each.ban), None
+            ):
+                return Decision(False, ban.reason, ban.origin, by_ban=True)
             return Decision(True, "its agent runs with --audit, which denies nothing")
         usual = self._judge(flow)
         for port in () if usual.allowed else self._source_ports:
@@ -211,7 +217,9 @@ class _Host:
         interface = self._interfaces.get(flow.destination.addresses[0])
         answer = verdict(self._cluster.on_interface(interface), flow)
         checks = [each for each in answer.checks if self._is_here(each)]
-        denying = [each for each in checks if each.action is Action.DENY]
+        denying = [each for each in checks if each.action is Action.DENY and not each.ban]
+        if not denying and (ban := next((each for each in checks if each.ban), None)):
+            return Decision(False, ban.reason, ban.origin, by_ban=True)
         allowing = [
             each
             for each in checks
@@ -249,7 +257,7 @@ class _Host:
         let_in = addresses.merged(r for d, rs in tally.outside.items() if d.allowed for r in rs)
         reach: Reach = "some" if any(each.allowed for each in decisions) else "nobody"
         is_wide = any(window in addresses.FAMILIES.values() for window in tally.asked)
-        shut = (each for each in decisions if not each.allowed)
+        shut = (each for each in decisions if not each.allowed and not each.by_ban)
         # What its own workloads may send is their policy's business, and hides it from nobody.
         if (
             is_wide
@@ -284,7 +292,9 @@ class _Host:
                 if end.address(version) and not (is_local and end.is_host):
                     is_tunnelled = self._cluster.routing.is_tunnelled(end, host, version)
                     is_inside = self._cluster.is_inside(end, version)
-                    alike[is_local and (index,), is_tunnelled, is_inside] |= 1 << index
+                    ban = self._cluster.ban_on(end, version)
+                    key = is_local and (index,), is_tunnelled, is_inside, ban and ban.key
+                    alike[key] |= 1 << index
             groups = list(alike.values())
             for part in self._distinctions():
                 groups = [half for each in groups for half in (each & part, each & ~part) if half]
@@ -307,5 +317,6 @@ class _Host:
         return parts
 
 
+@lru_cache(maxsize=8)  # A block list cuts the same pieces out for every socket.
 def _blocks(ranges: Ranges) -> tuple[str, ...]:
     return tuple(map(str, addresses.blocks(addresses.merged(ranges))))

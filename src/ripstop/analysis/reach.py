@@ -19,7 +19,7 @@ from ripstop.analysis.walk import EARLY_STAGES, Outcome, Walker
 from ripstop.policy.checkpoints import Checkpoint, around_dnat, checkpoints
 from ripstop.policy.flow import End, Stage
 from ripstop.policy.inventory import HostEndpoint, PublishedPort
-from ripstop.policy.network import TCP
+from ripstop.policy.network import ICMP_VERSIONS, TCP, Icmp
 from ripstop.policy.policies import Direction
 
 _ELSEWHERE = End("")
@@ -70,7 +70,27 @@ class _Paths:
             row = list(map(and_, self._half(source, Direction.EGRESS), admitted))
             if (end := self._ends[source]) and self._classes[source].is_source:
                 self._correct(row, source, end)
+                for version in self._classes[source].versions[self._view]:
+                    if self._cluster.ban_on(end, version):
+                        self._ban(row, end, version)
             yield row
+
+    def _ban(self, row: list[int], sender: End, version: int) -> None:
+        space, address = self._space, sender.address(version)
+        family = space.over([version], space.any_protocol)
+        for index, end in enumerate(self._ends):
+            if not (row[index] and end and (end.entity or end.is_host)):
+                continue
+            if sender.node and sender.node == end.node:
+                continue
+            spared = union(
+                space.message(Icmp(port)) & space.protocol(protocol)
+                if protocol in ICMP_VERSIONS
+                else space.to_ports(protocol, [(port, port)])
+                for _, protocol, port, net, _ in self._cluster.failsafes_before_bans(end)
+                if net is None or (address and address in net)
+            )
+            row[index] &= ~family | space.over([version], spared)
 
     def _correct(self, row: list[int], source: int, sender: End) -> None:
         for destination in self._neighbours.get(sender.node, ()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ripstop.calc.bans import Bans, RemainingMs
 from ripstop.calc.dependencies import Dependencies
 from ripstop.calc.endpoints import Endpoints
 from ripstop.calc.ip_sets import IpSets
@@ -19,7 +20,7 @@ from ripstop.policy.inventory import IPPool
 class Calculation:
     """The shares follow from the objects alone, in whatever order those arrived."""
 
-    def __init__(self) -> None:
+    def __init__(self, ban_remaining_ms: RemainingMs = lambda _: None) -> None:
         self.shares = Shares()
         self.broadcast = Broadcast(self.shares)
         self._objects: dict[Key, Object] = {}
@@ -33,6 +34,7 @@ class Calculation:
         )
         self._endpoints = Endpoints(self._policies, self._profiles, self._sets, self.shares)
         self._internal = InternalAddresses(self._sets, self.shares)
+        self._bans = Bans(self._sets, self.shares, ban_remaining_ms)
 
     def apply(self, revision: int, changes: Mapping[Key, Object | None]) -> None:
         """None deletes the object."""
@@ -48,6 +50,7 @@ class Calculation:
         self._policies.on_changes(changes)
         self._profiles.on_changes(changes)
         self._internal.on_changes(changes)
+        self._bans.on_changes(changes)
         for key in self._stale_endpoints:
             self._endpoints.update(key, self._index.get(key))
         self._stale_endpoints.clear()

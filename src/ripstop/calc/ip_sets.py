@@ -112,6 +112,11 @@ class IpSet(Item):
             self._count(after, +1)
             self._count(before, -1)
 
+    def change(self, added: Iterable[str], removed: Iterable[str]) -> None:
+        """For a set whose members come from no entity."""
+        self._count(added, +1)
+        self._count(removed, -1)
+
     def _count(self, members: Iterable[str], step: int) -> None:
         for member in members:
             before = self._counts.get(member, 0)

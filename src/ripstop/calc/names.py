@@ -7,6 +7,7 @@ from ripstop.calc.ip_sets import IpSet, IpSets
 from ripstop.calc.shares import EVERY_HOST, Shares
 from ripstop.messages.names import INTERNAL_ADDRESSES, STOPPED, WORKLOAD_NAMES
 from ripstop.messages.reservations import RESERVATION, is_spare
+from ripstop.policy.bans import Ban
 from ripstop.policy.base import Key, Object
 from ripstop.policy.entities import Entity
 from ripstop.policy.inventory import IPPool, NetworkSet, Workload
@@ -55,11 +56,11 @@ def _needs_internal_addresses(item: Object | None) -> bool:
         return item.is_container
     if isinstance(item, Policy | Profile):
         return any(rule.destination.domains for rule in item.egress)
-    return isinstance(item, NetworkSet) and bool(item.domains)
+    return isinstance(item, Ban) or (isinstance(item, NetworkSet) and bool(item.domains))
 
 
 class InternalAddresses:
-    """Every host gets them, but only while the cluster has a container or names a domain."""
+    """Every host gets them, but only while the cluster has a container, a ban or a domain."""
 
     def __init__(self, sets: IpSets, shares: Shares) -> None:
         self._sets = sets

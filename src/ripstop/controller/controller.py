@@ -6,6 +6,7 @@ from functools import partial
 from ripstop import rpc
 from ripstop.calc.calculation import Calculation
 from ripstop.controller.admin_service import AdminService
+from ripstop.controller.bans import BanDeadlines, idle_bans
 from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.claims import Claims
 from ripstop.controller.feed_service import FeedService
@@ -59,7 +60,9 @@ class Controller:
         credentials = Credentials(replica, issued_outside=bool(trust.server_certificate))
         self._access = access = Access(credentials)
         self.catalog = catalog = Catalog(replica)
-        self._calculation = calculation = Calculation()
+        self._bans = bans = BanDeadlines(replica, catalog)
+        replica.add_precommit_hook(bans.before_commit)
+        self._calculation = calculation = Calculation(bans.remaining_ms)
         catalog.add_listener(self._calculate)
         self.history = history = History(replica)
         self.trials = trials = Trials()
@@ -72,6 +75,7 @@ class Controller:
         self.rollout = rollout = Rollout(replica, catalog, history, trials, protection, lock_outs)
         self.mirror = mirror = Mirror(replica, catalog, trials, protection)
         rollout.add_check(mirror.check_edit)
+        rollout.add_check(partial(idle_bans, catalog, nodes))
 
         self.ipam = ipam = IpamState(catalog, calculation.broadcast)
         quarantine = Quarantine(catalog, ipam, nodes, trials)
@@ -106,7 +110,7 @@ class Controller:
         self._flows = FlowsService(flow_log, catalog, nodes, access) if flow_log else None
         # The feed comes last: it wakes the hosts whose shares the others changed.
         listeners = authority, credentials, reservations, catalog, history, trials, nodes, ipam
-        for listener in (*listeners, self, self._feed):
+        for listener in (*listeners, bans, self, self._feed):
             replica.add_listener(listener)
 
     def _calculate(self, revision: int, changes: ObjectChanges) -> None:
@@ -136,6 +140,7 @@ class Controller:
             tasks.create_task(self.nodes.write_notes())
             tasks.create_task(self.nodes.watch_notes())
             tasks.create_task(self.rollout.undo_expired_trials())
+            tasks.create_task(self._bans.remove_ended())
             tasks.create_task(self.mirror.run())
             tasks.create_task(self._revoked.deny_earlier())
             if self._flows:

@@ -1,9 +1,10 @@
 """The audit log: who changed what, with the previous documents for rollback."""
 
+from ripstop.controller.differences import is_difference, restored
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch
 from ripstop.messages.admin_pb2 import HistoryEntry, WriteOptions
-from ripstop.messages.records_pb2 import HistoryRecord
+from ripstop.messages.records_pb2 import HistoryRecord, ObjectRecord
 from ripstop.plumbing.clock import now_ms
 from ripstop.protocols.errors import Refused
 
@@ -65,9 +66,17 @@ class History:
                 f"back to revision {kept[-1] - 1}. Apply your files of that time with --prune"
             )
         documents: dict[str, str] = {}
-        for later in kept:
-            if later > revision:
-                documents.update(self.read(later).previous)
+        differences: dict[str, list[str]] = {}
+        for later in (each for each in kept if each > revision):
+            for key, text in self.read(later).previous.items():
+                if is_difference(text):
+                    differences.setdefault(key, []).append(text)
+                else:
+                    documents[key] = text
+                    differences.pop(key, None)
+        for key, steps in differences.items():
+            present = ObjectRecord.FromString(self._replica.get(key) or b"").document
+            documents[key] = restored(documents.get(key, present), steps)
         return documents
 
     def read(self, revision: int) -> HistoryRecord:

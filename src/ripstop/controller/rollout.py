@@ -23,6 +23,8 @@ from ripstop.controller.trials import Trials
 from ripstop.manifests import ManifestError
 from ripstop.messages import admin_pb2 as pb
 from ripstop.messages.records_pb2 import HistoryRecord
+from ripstop.plumbing.clock import now_ms
+from ripstop.policy.bans import Ban
 from ripstop.policy.base import Key
 from ripstop.protocols.errors import Refused, TrialOpen
 
@@ -182,8 +184,9 @@ class Rollout:
         for stored, text in self._history.documents_at(revision).items():
             if self._catalog.is_mirrored(object_key(stored)) or object_key(stored) in spared:
                 continue
-            if text:
-                edit.put(replace(_parse([text])[0], based_on=None))
+            old = _parse([text])[0] if text else None
+            if old and not (isinstance(old.object, Ban) and old.object.has_ended(now_ms())):
+                edit.put(replace(old, based_on=None))
             else:
                 edit.delete(object_key(stored), missing_ok=True)
 

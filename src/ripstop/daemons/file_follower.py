@@ -179,7 +179,8 @@ class FileFollower:
             return 0
         tried = {
             object_key(stored): Document.from_json(text).object if text else None
-            for stored, text in undo.previous.items()
+            for stored, text in self._controller.history.documents_at(revision).items()
+            if stored in undo.previous
         }
         return revision if all(k in tried and tried[k] == new for k, new in changes.items()) else 0
 

@@ -13,6 +13,7 @@ TIMES = ("first", "last", "logged")
 _HOST_KINDS = ("HostEndpoint", "Node")
 _OTHER_KINDS = ("", "NetworkSet", "GlobalNetworkSet", *_HOST_KINDS)
 _WITH_PORTS = {6: "tcp", 17: "udp", 132: "sctp", 1: "icmp", 58: "icmpv6"}
+BANNED = "banned"
 _OUTSIDE_POLICY = {
     "open": "an open connection, whose start is not in the log",
     "spoofed": "the sender may not use this source address",
@@ -97,6 +98,8 @@ class FlowRecord:
     def reason(self) -> str:
         if self.verdict == SKIPPED:
             return "over the flow log's rate limit"
+        if self.cause == BANNED:
+            return f"banned by {self.policy}" if self.policy else BANNED
         if self.cause in _OUTSIDE_POLICY:
             return _OUTSIDE_POLICY[self.cause]
         if self.rule:

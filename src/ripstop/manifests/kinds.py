@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ripstop.manifests import (
+    bans,
     calico_inventory,
     calico_policies,
     cilium_policies,
@@ -90,6 +91,8 @@ KINDS = {
         _ripstop("Tunnel", calico_inventory.tunnel, namespaced=False),
         _ripstop("StagedHostEndpoint", calico_inventory.staged_host_endpoint, namespaced=False),
         _ripstop("PolicyTest", policy_test, namespaced=False),
+        _ripstop("Ban", bans.ban, namespaced=False),
+        _ripstop("BlockList", bans.block_list, namespaced=False),
         _core("Namespace", kubernetes_inventory.namespace, "ns", namespaced=False),
         _core("Node", kubernetes_inventory.node, "no", namespaced=False),
         _core("ServiceAccount", kubernetes_inventory.service_account, "sa"),

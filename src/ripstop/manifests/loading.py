@@ -22,6 +22,8 @@ from ripstop.manifests.repository.folder import Folder, Selection, folder_of
 from ripstop.manifests.repository.targets import Unrendered
 from ripstop.manifests.tree import Node, objects_in, text_at, to_data
 from ripstop.manifests.yaml_reader import Tree, read_trees
+from ripstop.plumbing.clock import now_ms
+from ripstop.policy.bans import Ban
 from ripstop.policy.base import Key, Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.facts import HostFacts
@@ -124,7 +126,11 @@ class _Loader:
     def result(self) -> Manifests:
         if self.problems:
             raise ManifestError(dict.fromkeys(self.problems))
-        self.manifests.documents = list(self.by_key.values())
+        self.manifests.documents = [
+            each
+            for each in self.by_key.values()
+            if not (isinstance(each.object, Ban) and each.object.has_ended(now_ms()))
+        ]
         self.manifests.files = list(dict.fromkeys(self.manifests.files))
         self.manifests.unrendered = list(dict.fromkeys(self.manifests.unrendered))
         for each in self.manifests.unrendered:

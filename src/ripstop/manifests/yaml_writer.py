@@ -17,6 +17,8 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         needs_quotes = _AMBIGUOUS.fullmatch(text) and text.count(".") < 2
         style = "'" if needs_quotes else None if text.isprintable() else '"'
+        if text.endswith("\n") and text.replace("\n", "").isprintable():
+            style = "|"
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

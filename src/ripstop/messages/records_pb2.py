@@ -26,7 +26,7 @@ from ripstop.messages import admin_pb2 as ripstop_dot_messages_dot_admin__pb2
 from ripstop.messages import feed_pb2 as ripstop_dot_messages_dot_feed__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eripstop/messages/records.proto\x12\x0fripstop.records\x1a\x1cripstop/messages/admin.proto\x1a\x1bripstop/messages/feed.proto\"S\n\x0cObjectRecord\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x10\n\x08\x66ollowed\x18\x04 \x01(\x08\"\xd3\x01\n\rHistoryRecord\x12*\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.HistoryEntry\x12\x12\n\nrequest_id\x18\x02 \x01(\x0c\x12>\n\x08previous\x18\x03 \x03(\x0b\x32,.ripstop.records.HistoryRecord.PreviousEntry\x12\x11\n\tunchanged\x18\x04 \x01(\r\x1a/\n\rPreviousEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x0bTrialRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x02 \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x04\x12\r\n\x05\x62\x65gan\x18\x04 \x01(\t\"8\n\nNodeRecord\x12\x14\n\x0cipv4_address\x18\x01 \x01(\t\x12\x14\n\x0cipv6_address\x18\x02 \x01(\t\"\x1b\n\x0b\x42lockRecord\x12\x0c\n\x04node\x18\x01 \x01(\t\"Y\n\x10QuarantineRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x0f\n\x07time_ms\x18\x02 \x01(\x04\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x14\n\x0cwas_reserved\x18\x04 \x01(\x08\"\\\n\x11ReservationRecord\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x10\n\x08is_spare\x18\x03 \x01(\x08\x12\x10\n\x08revision\x18\x04 \x01(\x04\" \n\x0cMirrorRecord\x12\x10\n\x08position\x18\x01 \x01(\x04\"c\n\tHeartbeat\x12\x0f\n\x07time_ms\x18\x01 \x01(\x04\x12\x0f\n\x07healthy\x18\x02 \x01(\x08\x12\x15\n\rhealth_report\x18\x03 \x01(\t\x12\x0f\n\x07stopped\x18\x04 \x01(\x08\x12\x0c\n\x04mark\x18\x05 \x01(\t\"Q\n\x06Report\x12\x0f\n\x07time_ms\x18\x01 \x01(\x04\x12(\n\x06report\x18\x02 \x01(\x0b\x32\x18.ripstop.feed.NodeReport\x12\x0c\n\x04mark\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eripstop/messages/records.proto\x12\x0fripstop.records\x1a\x1cripstop/messages/admin.proto\x1a\x1bripstop/messages/feed.proto\"S\n\x0cObjectRecord\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x10\n\x08\x66ollowed\x18\x04 \x01(\x08\"\xd3\x01\n\rHistoryRecord\x12*\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.HistoryEntry\x12\x12\n\nrequest_id\x18\x02 \x01(\x0c\x12>\n\x08previous\x18\x03 \x03(\x0b\x32,.ripstop.records.HistoryRecord.PreviousEntry\x12\x11\n\tunchanged\x18\x04 \x01(\r\x1a/\n\rPreviousEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x0bTrialRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x02 \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x04\x12\r\n\x05\x62\x65gan\x18\x04 \x01(\t\"D\n\tBanRecord\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x01 \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\x02 \x01(\x04\x12\r\n\x05\x62\x65gan\x18\x03 \x01(\t\"8\n\nNodeRecord\x12\x14\n\x0cipv4_address\x18\x01 \x01(\t\x12\x14\n\x0cipv6_address\x18\x02 \x01(\t\"\x1b\n\x0b\x42lockRecord\x12\x0c\n\x04node\x18\x01 \x01(\t\"Y\n\x10QuarantineRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x0f\n\x07time_ms\x18\x02 \x01(\x04\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x14\n\x0cwas_reserved\x18\x04 \x01(\x08\"\\\n\x11ReservationRecord\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x10\n\x08is_spare\x18\x03 \x01(\x08\x12\x10\n\x08revision\x18\x04 \x01(\x04\" \n\x0cMirrorRecord\x12\x10\n\x08position\x18\x01 \x01(\x04\"c\n\tHeartbeat\x12\x0f\n\x07time_ms\x18\x01 \x01(\x04\x12\x0f\n\x07healthy\x18\x02 \x01(\x08\x12\x15\n\rhealth_report\x18\x03 \x01(\t\x12\x0f\n\x07stopped\x18\x04 \x01(\x08\x12\x0c\n\x04mark\x18\x05 \x01(\t\"Q\n\x06Report\x12\x0f\n\x07time_ms\x18\x01 \x01(\x04\x12(\n\x06report\x18\x02 \x01(\x0b\x32\x18.ripstop.feed.NodeReport\x12\x0c\n\x04mark\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,18 +43,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HISTORYRECORD_PREVIOUSENTRY']._serialized_end=407
   _globals['_TRIALRECORD']._serialized_start=409
   _globals['_TRIALRECORD']._serialized_end=497
-  _globals['_NODERECORD']._serialized_start=499
-  _globals['_NODERECORD']._serialized_end=555
-  _globals['_BLOCKRECORD']._serialized_start=557
-  _globals['_BLOCKRECORD']._serialized_end=584
-  _globals['_QUARANTINERECORD']._serialized_start=586
-  _globals['_QUARANTINERECORD']._serialized_end=675
-  _globals['_RESERVATIONRECORD']._serialized_start=677
-  _globals['_RESERVATIONRECORD']._serialized_end=769
-  _globals['_MIRRORRECORD']._serialized_start=771
-  _globals['_MIRRORRECORD']._serialized_end=803
-  _globals['_HEARTBEAT']._serialized_start=805
-  _globals['_HEARTBEAT']._serialized_end=904
-  _globals['_REPORT']._serialized_start=906
-  _globals['_REPORT']._serialized_end=987
+  _globals['_BANRECORD']._serialized_start=499
+  _globals['_BANRECORD']._serialized_end=567
+  _globals['_NODERECORD']._serialized_start=569
+  _globals['_NODERECORD']._serialized_end=625
+  _globals['_BLOCKRECORD']._serialized_start=627
+  _globals['_BLOCKRECORD']._serialized_end=654
+  _globals['_QUARANTINERECORD']._serialized_start=656
+  _globals['_QUARANTINERECORD']._serialized_end=745
+  _globals['_RESERVATIONRECORD']._serialized_start=747
+  _globals['_RESERVATIONRECORD']._serialized_end=839
+  _globals['_MIRRORRECORD']._serialized_start=841
+  _globals['_MIRRORRECORD']._serialized_end=873
+  _globals['_HEARTBEAT']._serialized_start=875
+  _globals['_HEARTBEAT']._serialized_end=974
+  _globals['_REPORT']._serialized_start=976
+  _globals['_REPORT']._serialized_end=1057
 # @@protoc_insertion_point(module_scope)

@@ -88,7 +88,9 @@ class HistoryRecord(_message.Message):
     def entry(self) -> _admin_pb2.HistoryEntry: ...
     @_builtins.property
     def previous(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """the replaced documents by store key; empty if there was none"""
+        """The replaced documents by store key; empty if there was none. A BlockList may have its
+        difference from the next version in place of its addresses.
+        """
 
     def __init__(
         self,
@@ -137,6 +139,35 @@ class TrialRecord(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TrialRecord: _TypeAlias = TrialRecord  # noqa: Y015
+
+@_typing.final
+class BanRecord(_message.Message):
+    """bans/NAME: the countdown of a Ban that ends"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEADLINE_MS_FIELD_NUMBER: _builtins.int
+    DURATION_MS_FIELD_NUMBER: _builtins.int
+    BEGAN_FIELD_NUMBER: _builtins.int
+    deadline_ms: _builtins.int
+    """since 1970; it counts only where `began` cannot be read"""
+    duration_ms: _builtins.int
+    began: _builtins.str
+    """a mark of the writer's boot clock"""
+    def __init__(
+        self,
+        *,
+        deadline_ms: _builtins.int = ...,
+        duration_ms: _builtins.int = ...,
+        began: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["began", b"began", "deadline_ms", b"deadline_ms", "duration_ms", b"duration_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BanRecord: _TypeAlias = BanRecord  # noqa: Y015
 
 @_typing.final
 class NodeRecord(_message.Message):

@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Mapping
 from copy import copy
 from functools import cached_property
+from ipaddress import ip_network
 from itertools import groupby
 
+from ripstop.policy.bans import Ban, find_ban
 from ripstop.policy.base import Key, Object
 from ripstop.policy.directory import Directory, UnknownEnd
 from ripstop.policy.entities import Entity, entity_of
 from ripstop.policy.facts import HostFacts
 from ripstop.policy.failsafes import DEFAULT_FAILSAFES, Failsafe
 from ripstop.policy.flow import End, Stage
-from ripstop.policy.inventory import NetworkSet, Service
+from ripstop.policy.inventory import NetworkSet, Service, Workload
 from ripstop.policy.labels import ROLE, Labels
-from ripstop.policy.network import Address, domain_matches
+from ripstop.policy.network import Address, Network, domain_matches, host_network
 from ripstop.policy.policies import (
     Action,
     Direction,
@@ -34,6 +36,8 @@ __all__ = ["Cluster", "UnknownEnd"]
 
 # What Cilium's entities go by, as a host need not have a Node in the files.
 _ANY_HOST = Entity(Key("Host", "", ""), Labels({ROLE: "host"}))
+
+_LOOPBACK = ip_network("127.0.0.0/8"), ip_network("::1/128")
 
 Tiers = list[tuple[Tier, list[Policy]]]
 
@@ -115,6 +119,43 @@ class Cluster:
             return True
         holders = self.entities_at(address) if address else ()
         return any(each.endpoint or each.key.kind == "Node" for each in holders)
+
+    @cached_property
+    def bans(self) -> list[Ban]:
+        found = (item for item in self.objects.values() if isinstance(item, Ban))
+        return sorted(found, key=lambda ban: ban.key)
+
+    def without_bans(self) -> "Cluster":
+        if not self.bans:
+            return self
+        cluster = copy(self)
+        cluster.bans = []
+        return cluster
+
+    def ban_on(self, end: End, ip_version: int) -> Ban | None:
+        address = end.address(ip_version) if self.bans else None
+        ban = find_ban(self.bans, address) if address else None
+        return ban if address and ban and not self.is_own(address) else None
+
+    def is_own(self, address: Address) -> bool:
+        """Whether it is the cluster's, so that no ban stops it."""
+        holders = self.entities_at(address)
+        has_holder = any(each.endpoint or each.key.kind == "Node" for each in holders)
+        return has_holder or any(address in net for net in self.own_networks)
+
+    @cached_property
+    def own_networks(self) -> tuple[Network, ...]:
+        """Beside the addresses of endpoints and Nodes."""
+        workloads = (e.endpoint for e in self.entities if isinstance(e.endpoint, Workload))
+        addresses = [nat.external for workload in workloads for nat in workload.nats]
+        addresses += (address for host in self.facts.values() for address in host.addresses)
+        pools = (pool.cidr for pool in self.routing.pools)
+        return (*_LOOPBACK, *pools, *map(host_network, addresses))
+
+    def failsafes_before_bans(self, end: End) -> list[Failsafe]:
+        """Bans act on every host, whether or not it has an endpoint."""
+        failsafes = (self.facts.get(end.node) or self).failsafes if end.is_host else ()
+        return [f for f in failsafes if f.direction is Direction.INGRESS and not f.is_ssh]
 
     def is_dropped_by_own_host(self, source: End, destination: End) -> bool:
         is_own = destination.is_host and not source.is_host and source.node == destination.node

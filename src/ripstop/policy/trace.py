@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ripstop.policy.bans import Ban
 from ripstop.policy.base import Origin
 from ripstop.policy.entities import Entity
 from ripstop.policy.flow import Flow, Stage
@@ -55,6 +56,8 @@ class Check:
     """It is about the answer to a TCP handshake, which untracked policy can stop."""
     flow: Flow | None = None
     """The packet as this check saw it: before or after DNAT, or the reply."""
+    ban: Ban | None = None
+    """Set if this denies it, and no policy."""
 
     @property
     def policies(self) -> list[PolicyTrace]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from ripstop.plumbing.clock import timestamp
 from ripstop.policy.backends import backends, find_service
 from ripstop.policy.base import Key
 from ripstop.policy.checkpoints import Checkpoint, around_dnat, checkpoints, in_transit
@@ -72,6 +73,31 @@ def _explain(cluster: Cluster, flow: Flow, port: int | None) -> Verdict:
 
 
 def verdict(cluster: Cluster, flow: Flow) -> Verdict:
+    judged = _by_policy(cluster, flow)
+    if ban := _banned(cluster, flow):
+        return replace(judged, allowed=False, checks=(ban, *judged.checks))
+    return judged
+
+
+def _banned(cluster: Cluster, flow: Flow) -> Check | None:
+    if not (ban := cluster.ban_on(flow.source, flow.version)):
+        return None
+    floating = cluster.routing.floating(flow)
+    receiver = flow.via or (floating[1] if floating else flow.destination)
+    is_local = bool(receiver.node) and receiver.node == flow.source.node
+    if is_local or not (receiver.entity or receiver.is_host):
+        return None
+    failsafes = () if flow.via else cluster.failsafes_before_bans(receiver)
+    if any(each.covers(Direction.INGRESS, flow) for each in failsafes):
+        return None
+    reason = f"banned by {ban.key}"
+    reason += f" until {timestamp(ban.until_ms)}" if ban.until_ms is not None else ""
+    reason += f": {ban.reason}" if ban.reason else ""
+    check = _by_the_host(receiver, Stage.PRE_DNAT, Action.DENY, reason)
+    return replace(check, origin=ban.origin, flow=flow, ban=ban)
+
+
+def _by_policy(cluster: Cluster, flow: Flow) -> Verdict:
     if flow.via:
         return _verdict_of(flow, _transit(cluster, flow, flow.via), flow)
     source, destination, sent = flow.source, flow.destination, flow

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import click
 
+from ripstop.analysis.wording import count
 from ripstop.cli.connection import connect
 from ripstop.cli.lookup import EVERY_NAMESPACE, find_objects, namespace_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json, print_table
 from ripstop.manifests import Document, to_yaml
 from ripstop.messages.admin_pb2 import StoredObject
+from ripstop.plumbing.clock import timestamp
+from ripstop.policy.bans import Ban
 from ripstop.policy.base import Object
 from ripstop.policy.inventory import (
     Attachment,
@@ -89,6 +92,10 @@ def _details(item: Object) -> str:
             return " ".join((_details(proposed), *labels))
         case IPPool():
             return str(item.cidr)
+        case Ban(networks=networks, until_ms=until):
+            what = networks.text.strip() if len(networks) == 1 else count(len(networks), "network")
+            end = f"until {timestamp(until)}" if until else ""
+            return ", ".join(filter(None, (what, end, item.reason)))
     return ""
 
 

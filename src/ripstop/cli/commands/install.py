@@ -9,6 +9,7 @@ import click
 from ripstop.cli.options.agent_socket import socket_option
 from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.hadoop import ConfigurationError
+from ripstop.integrations import fail2ban as fail2ban_action
 from ripstop.integrations.cni import install
 from ripstop.integrations.podman.storage import PodmanError
 from ripstop.integrations.podman_install import install as install_podman
@@ -21,7 +22,7 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 @click.group()
 def command() -> None:
-    """Set a container runtime up to use Ripstop. Running it again is safe.
+    """Set a container runtime, or fail2ban, up to use Ripstop. Running it again is safe.
 
     \b
     Examples:
@@ -88,6 +89,25 @@ def podman(
     with as_bad_input(PodmanError, install.NetworkClash, OSError):
         for step in install_podman(network, settings, bin_dir, conf_dir):
             click.echo(step)
+
+
+@command.command()
+@click.option(
+    "--conf-dir", type=_FOLDER, default="/etc/fail2ban", show_default=True, help="fail2ban's."
+)
+def fail2ban(conf_dir: Path) -> None:
+    """Give fail2ban an action that bans an address on every host.
+
+    \b
+    Example:
+      sudo ripstop install fail2ban
+    """
+    try:
+        click.echo(f"wrote {fail2ban_action.install(conf_dir)}")
+    except OSError as error:
+        cure = "install fail2ban first, and run this as root"
+        raise BadInput(f"cannot write to {conf_dir}/action.d: {error.strerror}; {cure}") from error
+    click.echo("Put `banaction = ripstop` in jail.local, and restart fail2ban.")
 
 
 @command.command()

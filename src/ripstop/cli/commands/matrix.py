@@ -60,8 +60,12 @@ def command(
     cluster = populated_cluster(manifests, paths).on_interface(interface)
     check_scope(scope, [cluster])
     with progress(f"judging every pair of {len(cluster.workloads)} workloads"):
-        result = matrix(cluster, scope, possible=as_json or form in ("table", "json"))
+        # A block list would fill a table or a picture, so these only name it.
+        is_exact = as_json or form in ("json", "tsv")
+        shown = cluster if is_exact else cluster.without_bans()
+        result = matrix(shown, scope, possible=as_json or form in ("table", "json"))
     notes = caveats.about_input(manifests, cluster) + caveats.about_addresses([cluster])
+    notes += caveats.about_bans(cluster)
     if as_json or form == "json":
         click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))
         return

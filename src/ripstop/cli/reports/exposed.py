@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ripstop.analysis.exposure import Decision, Exposure
-from ripstop.analysis.wording import some_of
+from ripstop.analysis.wording import count, some_of
 from ripstop.policy.facts import Listener
 from ripstop.policy.network import protocol_name
 
+_MAX_BANS = 3
 HEADER = "HOST", "PORT", "ADDRESS", "OWNER", "REACHABLE BY", "DECIDED BY"
 CHANGE_HEADER = "HOST", "PORT", "ADDRESS", "OWNER", "REACHABLE BY", "AFTERWARDS"
 
@@ -72,9 +73,18 @@ def _lines(exposure: Exposure) -> Iterator[tuple[str, Decision]]:
         allowing = [each for each in allowing if each.networks]
         if len(allowing) == 1:
             yield "everyone", allowing[0]
+            yield from _bans(decisions)
             return
     yield from ((_senders(each), each) for each in allowing)
     yield from ((f"not {_senders(each)}", each) for each in decisions if _is_exception(each))
+    yield from _bans(decisions)
+
+
+def _bans(decisions: Iterable[Decision]) -> Iterator[tuple[str, Decision]]:
+    bans = [each for each in decisions if each.by_ban]
+    yield from ((f"not {_senders(each)}", each) for each in bans[:_MAX_BANS])
+    if rest := bans[_MAX_BANS:]:
+        yield "not others", Decision(False, count(len(rest), "more ban"))
 
 
 def _is_exception(decision: Decision) -> bool:

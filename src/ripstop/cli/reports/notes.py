@@ -42,6 +42,15 @@ def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
     return notes
 
 
+def about_bans(cluster: Cluster) -> list[str]:
+    names = [str(ban.key) for ban in cluster.bans]
+    return (
+        [f"whatever policy allows, outside addresses are banned by {some_of(names)}"]
+        if names
+        else []
+    )
+
+
 def about_whole(sides: Sequence[tuple[Manifests, Cluster]]) -> list[str]:
     """For a result about every pair: of one cluster, or of an old and a new one."""
     clusters = [cluster for _, cluster in sides]

@@ -12,7 +12,8 @@ from ripstop.analysis.replay import Replay, with_staged_enforced
 from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.flows.workloads import WorkloadIndex, workload_end
 from ripstop.controller.nodes import Nodes
-from ripstop.flows.record import ALLOW, DENY, SKIPPED, WOULD_DENY, FlowEnd, FlowRecord
+from ripstop.flows.record import ALLOW, BANNED, DENY, SKIPPED, WOULD_DENY, FlowEnd, FlowRecord
+from ripstop.policy.bans import find_ban
 from ripstop.policy.base import BUILT_IN, Key, Object, Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import WORKLOAD_KINDS, HostEndpoint, Tunnel
@@ -133,7 +134,7 @@ def _denial(record: FlowRecord, replay: Replay) -> Check | None:
 
 def _with_origin(record: FlowRecord, view: _View) -> FlowRecord:
     if not record.direction:
-        return record
+        return _with_ban(record, view) if record.cause == BANNED else record
     direction = Direction(record.direction)
     if record.rule:
         kind, _, path = record.policy.partition(" ")
@@ -152,6 +153,15 @@ def _with_origin(record: FlowRecord, view: _View) -> FlowRecord:
     for governing, policies in view.cluster.tiers_for(entity, direction) if entity else ():
         if governing.key.name == record.tier:
             return _with_default_deny(record, policies)
+    return record
+
+
+def _with_ban(record: FlowRecord, view: _View) -> FlowRecord:
+    """The kernel keeps all bans together. It also drops what is sent back on an open connection."""
+    for end in (record.source, record.destination):
+        address = ip_address(end.address)
+        if not end.node and (ban := find_ban(view.cluster.bans, address)):
+            return replace(record, policy=str(ban.key), origin=_origin_text(ban.origin))
     return record
 
 

@@ -1,0 +1,73 @@
+import random
+from ipaddress import ip_address, ip_network
+
+import pytest
+
+from ripstop.analysis.diff import diff
+from ripstop.analysis.matrix import is_pair, matrix
+from ripstop.policy import explain
+from ripstop.policy.flow import Flow
+from ripstop.policy.network import TCP, UDP
+from ripstop.policy.verdict import verdict
+from tests.support.manifests import cluster_of, doc, gnp, pod
+
+BASE = (
+    pod("default/web", spec="{nodeName: h}", ips=["10.0.0.5"]),
+    pod("default/db", spec="{nodeName: g}", ips=["10.0.0.6"]),
+    doc("HostEndpoint", "h", "{node: h, interfaceName: eth0, expectedIPs: [10.0.0.1]}"),
+    doc("IPPool", "pool", "{cidr: 10.0.0.128/26}"),
+    gnp("selector: all()\ningress: [{action: Allow}]\negress: [{action: Allow}]"),
+)
+BOGONS = doc("BlockList", "bogons", "{addresses: [10.0.0.0/8]}")
+
+
+@pytest.mark.parametrize(
+    ("source", "destination", "protocol", "port", "allowed"),
+    [
+        ("10.0.0.9", "web", "tcp", 80, False),
+        ("10.0.0.9", "host:h", "tcp", 22, False),
+        ("10.0.0.9", "host:h", "udp", 68, True),
+        ("11.0.0.9", "host:h", "tcp", 22, True),
+        ("web", "10.0.0.9", "tcp", 80, True),
+        ("db", "web", "tcp", 80, True),
+        ("host:h", "db", "tcp", 80, True),
+        ("10.0.0.130", "web", "tcp", 80, True),
+    ],
+)
+def test_what_a_list_stops(source, destination, protocol, port, allowed):
+    answer = explain(cluster_of(*BASE, BOGONS), source, destination, protocol, port)
+    assert answer.allowed == allowed
+    assert allowed or answer.checks[0].reason == "banned by BlockList bogons"
+
+
+def test_no_selector_matches_a_banned_address():
+    labelled = doc("BlockList", "l", "{addresses: [203.0.113.9]}", labels="{app: web}")
+    assert cluster_of(labelled).entities_at(ip_address("203.0.113.9")) == ()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_matrix_and_the_diff_agree_with_the_evaluator(seed):
+    rng = random.Random(seed)
+
+    def with_bans():
+        nets = ((f"10.0.0.{rng.randrange(256)}", rng.choice((26, 28, 30, 32))) for _ in range(6))
+        specs = (f"{{address: {ip_network(net, strict=False)}}}" for net in nets)
+        return cluster_of(*BASE, *(doc("Ban", f"b{n}", spec) for n, spec in enumerate(specs)))
+
+    old, new = with_bans(), with_bans()
+    whole, closed = matrix(new), diff(old, new).closed
+
+    def has(result, flow):
+        ends = map(result.partition.class_of, (flow.source, flow.destination))
+        traffic = result.traffic(*ends)
+        return bool(traffic and traffic.includes(4, flow.protocol, flow.port, flow.source_port))
+
+    for number in range(256):
+        for name, protocol, port in (("web", TCP, 80), ("host:h", TCP, 22), ("host:h", UDP, 68)):
+            was, now = (
+                Flow(each.end(f"10.0.0.{number}"), each.end(name), protocol, port)
+                for each in (old, new)
+            )
+            if not now.source.node and is_pair(now.source, now.destination):
+                before, after = verdict(old, was).allowed, verdict(new, now).allowed
+                assert (has(whole, now), has(closed, was)) == (after, before and not after), now
