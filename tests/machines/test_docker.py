@@ -24,7 +24,7 @@ systemd-run ip netns exec behind busybox {ECHO}
 DOCKER = f"""
 systemctl start docker
 tar -c /bin/busybox | docker import - busybox
-docker run -d -p 80:7 -p 8080:7 busybox /bin/busybox {ECHO}
+docker run -d --restart always --stop-timeout 0 -p 80:7 -p 8080:7 busybox /bin/busybox {ECHO}
 """
 
 
@@ -35,7 +35,6 @@ def start_workload(guest):
         "systemd-run -p Restart=on-failure -p RestartSec=1 "
         f"ripstop run --ip {WORKLOAD} -p 443:7 -p 8443:7 -- busybox {ECHO}"
     )
-    guest.wait_for(443, ANSWERED)
 
 
 @pytest.mark.timeout(400)
@@ -46,11 +45,20 @@ def test_both_work_and_neither_gets_round_the_hosts_policy(guest, first):
         subprocess.run(["ip", "route", "add", address, "via", guest.address], check=True)
     if first == "ripstop":
         start_workload(guest)
+        guest.wait_for(443, ANSWERED)
     guest.run(DOCKER)
     if first == "docker":
-        # Then Docker drops all other forwarding, and this is the cure that `doctor` gives.
-        guest.run("for side in i o; do iptables -I FORWARD -$side cali+ -j ACCEPT; done")
         start_workload(guest)
+        guest.run(
+            "until journalctl -u ripstop-up | grep 'Docker drops workloads'; do sleep 1; done"
+        )
+        assert guest.probe(443, patience=2) == DROPPED
+        guest.run("ripstop doctor --fix")
+        guest.wait_for(443, ANSWERED)
+        # As after a reboot, the rules are gone when Docker starts.
+        guest.run("systemctl stop docker; iptables -F FORWARD")
+        assert guest.probe(443, patience=2) == DROPPED
+        guest.run("systemctl start docker")
 
     guest.wait_for(80, ANSWERED)
     assert guest.probe(443, patience=30) == ANSWERED
@@ -59,3 +67,6 @@ def test_both_work_and_neither_gets_round_the_hosts_policy(guest, first):
         assert probes.probe(address, 7, patience=2) == DROPPED, address
     guest.run(f"docker run --rm busybox /bin/busybox ping -c 1 -w 30 {GATEWAY}")
     assert guest.run(f"echo hello | socat -t 5 - tcp:{BEHIND}:7").stdout == "hello\n"
+    if first == "docker":
+        guest.run("systemctl stop ripstop-up; ripstop cleanup")
+        assert "cali" not in guest.run("iptables -S; systemctl cat docker").stdout
