@@ -140,6 +140,10 @@ services=(ripstop-{controller,agent,up}.service)
 rules=ripstop-rules.service
 rules_link=$units/multi-user.target.wants/$rules
 
+if [[ -e $root/usr/lib/ripstop/pyvenv.cfg ]]; then
+    fail "Ripstop's Debian package is installed; upgrade or remove it with apt"
+fi
+
 case $action in
 install)
     if "$home/current/bin/python" -c 'import gssapi' 2>/dev/null; then kerberos=true; fi

@@ -127,6 +127,14 @@ def release(debian, checkout=ROOT):
     return folder / "disk.img"
 
 
+def package(debian):
+    """The checkout's Debian package."""
+    index = wheels(debian)
+    inputs = [str(index), _project(ROOT), ROOT / "packaging", ROOT / "src", SCRIPTS / "package.sh"]
+    build = _script("package.sh", root(debian), ROOT, index)
+    return cached(f"package-{debian}", inputs, build) / "ripstop.deb"
+
+
 def checkout_of(commit):
     def build(folder):
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit])
