@@ -9,7 +9,9 @@ from ripstop.agent.ssh import configured_ports
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.controller_ports import announce
-from tests.support.updates import host_endpoint
+from ripstop.policy.failsafes import NEIGHBOUR_DISCOVERY
+from ripstop.rules.compiler import endpoint_chains
+from tests.support.updates import host_endpoint, policy, rule, tier
 
 LISTENER = """
 import pathlib, socket, sys
@@ -44,6 +46,45 @@ def test_the_port_that_sshd_listens_on_stays_open_also_when_it_moves(host):
     with listening("sshd", 2202), listening("httpd", 2201):
         host.send(check=True)
         assert reachable(host, 2202, 20) and not reachable(host, 2201, 0.1)
+
+
+def test_a_session_outlives_the_move_of_its_server(host):
+    with listening("sshd", 2201):
+        host.start(host_endpoint("h", "eth0"))
+    with socket.create_server(("", 2201)) as server, host.outside.namespace.entered():
+        client = socket.create_connection((host.itself.v4, 2201), 20)
+        session = server.accept()[0]
+    with listening("sshd", 2202):
+        with client, session:
+            host.send(check=True)
+            assert reachable(host, 2202, 20)
+            session.send(b"x")
+            assert client.recv(1) == b"x"
+        host.send(check=True)
+        assert host.engine.kernel.rules.settings.ssh_ports == (2202,)
+
+
+@pytest.mark.parametrize("flavour", ["tiers", "pre_dnat_tiers"])
+def test_an_endpoint_in_error_keeps_ssh_restricted(any_host, flavour):
+    host, here, elsewhere = any_host, ["192.0.2.2/32"], ["198.51.100.0/24"]
+    endpoint = host_endpoint("h", "eth0", **{flavour: [tier("t", ["missing", "ssh"])]})
+    with socket.create_server(("", 22)), socket.create_server(("", 80)):
+        host.start(endpoint, ssh_ports=(22,))
+        for rules, gets_in in (
+            ([rule(tcp=22, src_nets=elsewhere)], False),
+            ([rule(tcp=22, src_nets=here), rule(tcp=80)], True),
+            ([rule("deny", src_nets=here)], False),
+            ([rule("deny", src_nets=elsewhere)], True),
+            ([rule("deny", tcp=22)], True),  # The missing policy may have had the Allow.
+        ):
+            host.send(policy("ssh", rules))
+            assert host.statuses["h"].status == "error"
+            assert reachable(host, 22, 20 if gets_in else 0.1) == gets_in, rules
+            assert not reachable(host, 80, 0.1)
+
+
+def test_the_model_knows_all_the_neighbour_discovery_that_passes():
+    assert {each.port for each in NEIGHBOUR_DISCOVERY} >= set(endpoint_chains.NEIGHBOUR_DISCOVERY)
 
 
 def test_a_kubernetes_node_keeps_its_control_plane_open(host, tmp_path, monkeypatch):

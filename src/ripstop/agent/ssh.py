@@ -49,22 +49,26 @@ class SshPorts:
     """The ports that a running server listens on, or systemd on its behalf.
 
     Without any (at boot, or during a restart) they are the ports last seen and those in its
-    configuration, or else 22.
+    configuration, or else 22. A port that the server has left counts while sessions remain on it
+    and nothing else listens there: whoever moves SSH keeps one open, in case the new port fails.
     """
 
     def __init__(self) -> None:
         self._sockets: dict[int, int] | None = None
         self._listening: frozenset[int] = frozenset()
         self._last_seen: frozenset[int] = frozenset()
+        self._left: frozenset[int] = frozenset()
 
     def current(self) -> frozenset[int]:
         with suppress(OSError):
             sockets = {each.inode: each.port for each in listening()}
             if sockets != self._sockets:
                 self._listening = _served(sockets) | _activated(sockets)
+                self._left |= self._last_seen
                 self._last_seen = self._listening or self._last_seen
                 self._sockets = sockets
-        return self._listening or self._last_seen | configured_ports() or _DEFAULT
+            self._left = frozenset(filter(connections, self._left - set(sockets.values())))
+        return self._left | (self._listening or self._last_seen | configured_ports() or _DEFAULT)
 
 
 def _served(ports: dict[int, int]) -> frozenset[int]:

@@ -59,7 +59,7 @@ def _each(direction: Direction, protocol: int, *ports: int) -> tuple[Failsafe, .
     return tuple(Failsafe(direction, protocol, port) for port in ports)
 
 
-_NEIGHBOUR_DISCOVERY = (130, 131, 132, 133, 134, 135, 136)
+_NEIGHBOUR_DISCOVERY = (130, 131, 132, 133, 134, 135, 136, 143)
 
 NEIGHBOUR_DISCOVERY = (
     *_each(Direction.INGRESS, ICMPV6, *_NEIGHBOUR_DISCOVERY),

@@ -85,7 +85,11 @@ class Compiler:
         return any(name in self._hosts or name in self._desired.hosts for name in interfaces)
 
     def _ssh_changed(self) -> bool:
-        return any(ssh_failsafes(self._desired, name) != was for name, was in self._ssh.items())
+        """On an endpoint in error, a policy that is mended may join those that judge SSH."""
+        return any(
+            name in self._desired.problems or ssh_failsafes(self._desired, name) != was
+            for name, was in self._ssh.items()
+        )
 
     def _put_hooks(self) -> None:
         self._hosts = self._desired.policed_hosts()

@@ -103,10 +103,17 @@ class EndpointChains:
         start = self._start(policies, use, ssh)
         return self._put(use.stage, [*start, *self._to_a_verdict(policies, use)])
 
-    def broken_host(self, use: Use, ssh: Sequence[SshFailsafe]) -> str:
+    def broken_host(self, for_ssh: PolicyList, use: Use, ssh: Sequence[SshFailsafe]) -> str:
         """What its policy says is not known, so it keeps its open connections."""
         keep = rule(Connection(State.KNOWN), Statement.RETURN)
-        start = self._start(NO_POLICY, use, ssh)
+        start = list(self._start(for_ssh, use, ssh))
+        taken_over = set(self._settings.ssh_ports) - {each.port for each in ssh}
+        for port in sorted(taken_over) if use.direction is Direction.INGRESS else ():
+            to_port = oriented(Ports(Side.DESTINATION, port, port), use.to_replies, use.before_dnat)
+            start += (
+                replace(each, matches=(Protocol(port_protocol("tcp")), to_port, *each.matches))
+                for each in self._to_a_verdict(for_ssh, use)
+            )
         return self._put(use.stage, [keep, *start, *self._to_a_verdict(NO_POLICY, use)])
 
     def forwarded(self, policies: PolicyList, use: Use) -> str:

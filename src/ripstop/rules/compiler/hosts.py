@@ -9,7 +9,7 @@ from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
 from ripstop.host.interfaces import Bridge
 from ripstop.host.policies import Direction
 from ripstop.host.settings import OVERLAY_DEVICE
-from ripstop.host.ssh import ssh_failsafes
+from ripstop.host.ssh import ssh_failsafes, ssh_policies
 from ripstop.host.state import DesiredState
 from ripstop.host.tiers import NO_POLICY
 from ripstop.rules.compiler.endpoint_chains import EndpointChains, oriented
@@ -140,7 +140,8 @@ class Hosts:
     ) -> str:
         use = Use(stage, direction, self._to_replies, before_dnat)
         if interface in self._broken:
-            return self._chains.broken_host(use, self.ssh[interface])
+            for_ssh = ssh_policies(self._desired, interface)
+            return self._chains.broken_host(for_ssh, use, self.ssh[interface])
         return self._chains.host(self._all[interface].normal, use, self.ssh[interface])
 
     def untracked(self, direction: Direction) -> str | None:
