@@ -9,6 +9,7 @@ import pytest
 from ripstop.host.addresses import FAMILIES
 from ripstop.host.marks import Marks
 from ripstop.messages.names import FREED
+from tests.agent.test_forwarding import bridged_network
 from tests.support.host import SILENCE, TIMEOUT, Flow, delivered, run
 from tests.support.updates import host_endpoint, ip_set, policy, rule, tier
 from tests.support.wire import _checksum
@@ -142,6 +143,31 @@ def test_pre_dnat_policy_admits_and_cuts(any_host, first):
         host.send(policy("p", [*ports(80, 82), rule("deny")]))
         assert kept.flows(first) and kept_published.flows(first)
         assert denied.is_cut(first) and denied_published.is_cut(first)
+
+
+@pytest.mark.parametrize("first", ["client", "server"])
+def test_the_hosts_policy_cuts_what_it_judges_of_published_ports(any_host, first):
+    host = any_host
+    a, docker = host.plumb("a", 1), bridged_network(host, "docker0")
+    dnat = f"tcp dport 84 dnat to {docker.v4}:1084; tcp dport 85 dnat to {docker.v4}:1085"
+    run(
+        f"nft 'table ip docker {{ chain c {{ type nat hook prerouting priority -99; {dnat}; }}; }}'"
+    )
+    published = [{"protocol": "tcp", "host_port": n, "port": n + 1000} for n in (82, 83)]
+    endpoint = protected(tiers=[tier("t", ["p"])], profile_ids=["open"], generated=True)
+    host.start(
+        policy("p", ANYTHING), a.update(published_ports=published, is_container=True), endpoint
+    )
+    with ExitStack() as stack:
+        streams = {
+            port: stack.enter_context(
+                Stream(host.outside, server, port + 1000, to=(host.itself.v4, port))
+            )
+            for port, server in {82: a, 83: a, 84: docker, 85: docker}.items()
+        }
+        host.send(policy("p", ports(82, 84, 1083, 1085)))
+        assert streams[82].flows(first) and streams[84].flows(first)
+        assert streams[83].is_cut(first) and streams[85].is_cut(first)
 
 
 def test_a_failsafe_connection_outlives_any_policy(any_host):

@@ -1,16 +1,19 @@
 """Finds what listens on this host, and which process or container it belongs to."""
 
 import socket
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_address
 from itertools import pairwise
 from typing import NamedTuple
 
+from ripstop.kernel.docker_ports import Port, docker_ports
 from ripstop.kernel.listeners import Address, Socket, listening
 from ripstop.kernel.processes import Process, processes
 
 _INIT = 1
+_DOCKER_SECONDS = 5.0
 
 
 class Owner(NamedTuple):
@@ -18,7 +21,7 @@ class Owner(NamedTuple):
     pid: int = 0
     container: str = ""
     forwards_to: tuple[Address, int] | None = None
-    """For Docker's proxy, where the port that it publishes leads."""
+    """For a port that Docker publishes, where it leads."""
 
 
 class Listeners:
@@ -27,6 +30,9 @@ class Listeners:
     def __init__(self) -> None:
         self._owners: dict[int, Owner] = {}
         self._udp_before: set[int] | None = None
+        self._docker_ports: dict[Port, tuple[Address, int]] = {}
+        self._docker_sockets: list[Socket] = []
+        self._docker_due = 0.0
 
     def current(self) -> list[tuple[Socket, Owner]]:
         """Raises OSError."""
@@ -42,7 +48,20 @@ class Listeners:
             (each.protocol, each.port, str(each.address), each.is_dual_stack): each
             for each in sorted(sockets, key=lambda each: -self._owners[each.inode].pid)
         }
-        return [(each, self._owners[each.inode]) for _, each in sorted(distinct.items())]
+        self._follow_docker(sockets)
+        return [(each, self._owner(each)) for _, each in sorted(distinct.items())]
+
+    def _follow_docker(self, sockets: list[Socket]) -> None:
+        """With no proxy, the daemon holds the port. It adds the rule a little after the socket."""
+        held = [each for each in sockets if self._owners[each.inode].process == "dockerd"]
+        if held != self._docker_sockets or time.monotonic() >= self._docker_due:
+            self._docker_ports = docker_ports() if held else {}
+            self._docker_sockets, self._docker_due = held, time.monotonic() + _DOCKER_SECONDS
+
+    def _owner(self, found: Socket) -> Owner:
+        owner = self._owners[found.inode]
+        target = self._docker_ports.get((found.protocol, found.address, found.port))
+        return owner._replace(forwards_to=target) if target else owner
 
 
 def _owners(inodes: Iterable[int]) -> dict[int, Owner]:
