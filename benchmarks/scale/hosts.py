@@ -7,7 +7,7 @@ from ripstop.agent.sync.follower import FeedFollower
 from ripstop.agent.sync.host_state import FeedBatch
 from ripstop.agent.sync.reporter import Reporter
 from ripstop.hadoop import NodeId, NodeStatusUpdater, RMProxy
-from ripstop.messages.feed_pb2 import Cursor
+from ripstop.messages.feed_pb2 import Cursor, PollResponse
 from ripstop.protocols.feed import FeedProtocol
 
 
@@ -19,15 +19,15 @@ class SimulatedHost:
         self.updates = 0
         self._client = rpc.Client()
         feed = rpc.get_proxy(FeedProtocol, address, client=self._client)
-        self._follower = FeedFollower(feed, name, self, can_fail_over=False)
-        self._reporter = Reporter(feed, name, self)
+        self._follower = FeedFollower(feed, name, self, self, can_fail_over=False)
+        self._reporter = Reporter(feed, name, self, is_protected=lambda: False)
         self._membership = NodeStatusUpdater(
             RMProxy(address, client=self._client),
             NodeId(name),
             on_registered=lambda _: self._reporter.report_soon(),
         )
 
-    async def take(self, batch: FeedBatch) -> None:
+    async def take(self, batch: FeedBatch, _: PollResponse) -> None:
         self.updates += len(batch.updates)
         self.needs_snapshot = False
         if batch.cursor != self.cursor:
