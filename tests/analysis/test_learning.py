@@ -123,6 +123,14 @@ def test_a_port_scan_is_not_learned():
     assert learned.notes == ["41 flows are left out, since nothing answered: tcp/3389"]
 
 
+def test_nor_is_a_scan_of_a_workload_from_outside():
+    seen = flows.flow("203.0.113.1", WEB, 3389), flow("203.0.113.1", WEB, 443)
+    one_way = flows.flow(WEB, DB, 8125, 17)
+    learned = learn([*seen, one_way], None, LearnOptions())
+    cluster = cluster_of(learned.manifests)
+    assert [allows(cluster, each) for each in (*seen, one_way)] == [False, True, True]
+
+
 def test_only_what_got_all_the_way_has_passed():
     sent, let_in = flows.flow(WEB, DB, direction="egress"), flows.flow(WEB, DB)
     dropped = replace(let_in, verdict="deny")

@@ -7,6 +7,7 @@ from itertools import permutations, product
 
 import pytest
 
+from ripstop.lab.probe_batch import open_socket
 from ripstop.manifests import load
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import TCP, UDP
@@ -44,6 +45,18 @@ def send(lab, wanted):
     return {flow for flow, each in zip(wanted, seen, strict=True) if each.allowed}
 
 
+def visit(lab):
+    """Conntrack soon forgets a probe, which ends in a reset. It remembers this."""
+    customer, web = (lab.network.locate(lab.cluster.end(end)) for end in (CUSTOMER, "shop/web"))
+    with web.namespace.entered():
+        server = socket.create_server(("", 443))
+    with server:
+        with open_socket(customer, socket.SOCK_STREAM) as client:
+            client.settimeout(30)
+            client.connect((str(web.address), 443))
+        server.accept()[0].close()
+
+
 @pytest.mark.parametrize(
     ("backend", "form"),
     [("nftables", "calico"), pytest.param("iptables", "kubernetes", marks=pytest.mark.heavy)],
@@ -58,6 +71,8 @@ def test_the_loop(open_lab, tmp_path, backend, form):
         assert record["source"]["labels"]["db-access"] == "write"
         assert (record["verdict"], record["policy"]) == ("allow", "Profile kns.shop")
 
+        visit(lab)
+        eventually(lambda: "nothing answered" not in ripstop("learn --json"))
         files = {}
         for name, options in (("staged", "--staged"), ("enforced", "")):
             printed = json.loads(ripstop(f"learn --json --form {form} {options}"))

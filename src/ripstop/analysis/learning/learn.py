@@ -87,8 +87,14 @@ def learn(flows: Sequence[FlowRecord], inventory: Cluster | None, options: Learn
 
 
 def _may_be_a_scan(flow: FlowRecord) -> bool:
-    """The log tells only of protocols with ports whether they were answered."""
-    return flow.destination.is_host and flow.protocol in PORT_PROTOCOLS and not flow.connections
+    """The log tells only of protocols with ports whether they were answered.
+
+    What the cluster itself sends to a workload counts even so: it may be one-way, as StatsD is.
+    """
+    source, destination = flow.source, flow.destination
+    is_from_outside = not (source.is_workload or source.is_host)
+    is_exposed = destination.is_host or (destination.is_workload and is_from_outside)
+    return is_exposed and flow.protocol in PORT_PROTOCOLS and not flow.connections
 
 
 def _lacks_labels(flow: FlowRecord) -> bool:
