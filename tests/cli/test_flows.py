@@ -122,6 +122,19 @@ def test_diff_says_that_it_cannot_judge_a_domain_rule(tmp_path):
     assert doubt not in run_command(f"{line} {tmp_path}/without.json", status=1)
 
 
+def test_diff_judges_a_domain_rule_by_the_recorded_domains(tmp_path):
+    named = flow(WEB, "203.0.113.9", direction="egress", domains=("a.example.com", "b.example"))
+    FlowWriter(tmp_path / "log").write([named])
+    for name, domain in {"wide": "*.example.com", "narrow": "b.example.com"}.items():
+        rules = [{"action": "Allow", "destination": {"domains": [domain]}}]
+        policy = manifest("GlobalNetworkPolicy", "p", {"types": ["Egress"], "egress": rules})
+        (tmp_path / f"{name}.json").write_text(json.dumps(policy))
+    line = f"diff --flows --log {tmp_path}/log {tmp_path}/wide.json"
+    assert "0 of 1 " in run_command(line)
+    output = run_command(f"{line} {tmp_path}/narrow.json", status=1)
+    assert "203.0.113.9 (a.example.com, b.example)" in output and "only a domain" not in output
+
+
 def test_the_history_exports_as_avro(tmp_path):
     tier = {"apiVersion": "projectcalico.org/v3", "kind": "Tier", "metadata": {"name": "low"}}
     with SecureCluster(tmp_path) as cluster:

@@ -96,7 +96,7 @@ def test_kill_9_loses_at_most_the_block_in_hand(tmp_path):
 def test_damage_and_a_newer_format_are_named_and_the_rest_is_read(tmp_path, monkeypatch):
     for first in range(3):
         with monkeypatch.context() as patched:
-            patched.setattr(avro, "FORMAT_VERSION", 2 if first == 1 else 1)
+            patched.setattr(avro, "FORMAT_VERSION", 3 if first == 1 else 2)
             FlowWriter(tmp_path).write(numbered(first, 1))
     damaged = min(tmp_path.iterdir())
     data = damaged.read_bytes()
@@ -104,7 +104,7 @@ def test_damage_and_a_newer_format_are_named_and_the_rest_is_read(tmp_path, monk
     reader = FlowReader(Archive(tmp_path))
     assert list(reader.read()) == numbered(2, 1)
     assert "a block is damaged" in reader.problems[0]
-    assert "version 2; read it with a newer Ripstop" in reader.problems[1]
+    assert "version 3; read it with a newer Ripstop" in reader.problems[1]
 
 
 @given(st.integers(0, 150), st.binary(max_size=12))
@@ -144,3 +144,16 @@ def test_java_reads_flows_a_torn_file_and_the_history(tmp_path):
     assert read == json.loads(json.dumps([record.as_dict() for record in numbered(0, 4)]))
     assert (exported["revision"], exported["time"], exported["user"]) == (3, NOON, "ann")
     assert exported["changes"] == [change["key"] | {"action": "created", "namespace": ""}]
+
+
+def test_version_2_has_domains():
+    named, unnamed = read_all(ROOT / "tests" / "formats" / "2" / "flows.avro")
+    assert (named.destination.address, named.domains) == ("203.0.113.9", ("api.example.com",))
+    assert unnamed.domains == ()
+
+
+def test_domains_follow_the_records_on_the_wire_so_that_older_peers_read_them():
+    plain = [flow("10.0.0.1", "203.0.113.9"), flow("10.0.0.1", "203.0.113.8")]
+    named = [flow("10.0.0.1", "203.0.113.9", domains=("a.example", "b.example")), plain[1]]
+    assert avro.encode(named).startswith(avro.encode(plain))
+    assert [avro.decode(avro.encode(each)) for each in (plain, named)] == [plain, named]

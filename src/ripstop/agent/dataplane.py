@@ -16,6 +16,7 @@ from ripstop.agent.endpoints.status import EndpointID, Status, status_message
 from ripstop.agent.engine import Engine, Health, Turn
 from ripstop.agent.failsafes import failsafe_facts
 from ripstop.agent.hits import counted_policies
+from ripstop.agent.names.answers import RecentAnswers
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.overlay.manager import HostNetwork
 from ripstop.host.settings import DataplaneSettings
@@ -38,9 +39,9 @@ class DataplaneError(Exception):
     """The dataplane cannot start. The message says what to do."""
 
 
-def _open_engine(settings: DataplaneSettings) -> Engine:
+def _open_engine(settings: DataplaneSettings, answers: RecentAnswers) -> Engine:
     try:
-        return Engine(settings)
+        return Engine(settings, answers)
     except LockHeld as error:
         raise DataplaneError(f"{error.strerror}; stop it first") from error
     except OSError as error:
@@ -52,7 +53,13 @@ def _open_engine(settings: DataplaneSettings) -> Engine:
 class _Worker:
     """Runs turns: for new batches, for the kernel's news, to retry and to check."""
 
-    def __init__(self, settings: DataplaneSettings, batches: deque[list[pb.ToDataplane]]) -> None:
+    def __init__(
+        self,
+        settings: DataplaneSettings,
+        batches: deque[list[pb.ToDataplane]],
+        answers: RecentAnswers,
+    ) -> None:
+        self._answers = answers
         self._settings = settings
         self._batches = batches
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
@@ -71,7 +78,7 @@ class _Worker:
     def run(
         self, announce: Listener, deliver: Callable[[Turn, int, HostFacts | None], object]
     ) -> None:
-        with closing(_open_engine(self._settings)) as engine:
+        with closing(_open_engine(self._settings, self._answers)) as engine:
             next_check = time.monotonic() + self._settings.check_interval
             last_check, backoff = 0.0, Backoff(_FIRST_RETRY, _MAX_RETRY, jitter=False)
             while not self._stopping:
@@ -129,6 +136,7 @@ class Dataplane:
         on_host_network: Callable[[HostNetwork], object] = lambda _: None,
     ) -> None:
         self.health = Health()
+        self.answers = RecentAnswers()
         self.listeners: list[Listener] = []
         """Each hears the decoded updates, in the event loop, as the dataplane takes them up."""
         self.host_network = HostNetwork()
@@ -168,7 +176,7 @@ class Dataplane:
         """Until cancelled, in the caller's network namespace. The rules stay in force after it."""
         loop = asyncio.get_running_loop()
         ended: asyncio.Future[None] = loop.create_future()
-        worker = self._worker = _Worker(self._settings, self._batches)
+        worker = self._worker = _Worker(self._settings, self._batches, self.answers)
 
         def work() -> None:
             try:

@@ -13,6 +13,7 @@ from ripstop.agent.endpoints.status import EndpointID, Status, StatusReporter
 from ripstop.agent.failsafes import FailsafeManager
 from ripstop.agent.forwarding import ForwardingManager
 from ripstop.agent.manager import Manager, PeriodicCheck
+from ripstop.agent.names.answers import RecentAnswers
 from ripstop.agent.names.manager import NamesManager
 from ripstop.agent.overlay.manager import HostNetwork, OverlayManager
 from ripstop.agent.policies import PolicyManager
@@ -54,13 +55,13 @@ class Turn:
 class Engine:
     """Belongs to the network namespace that it is made in."""
 
-    def __init__(self, settings: DataplaneSettings) -> None:
+    def __init__(self, settings: DataplaneSettings, answers: RecentAnswers | None = None) -> None:
         self.kernel = kernel = Reconciler(settings.backend, DesiredState(settings))
         self.callbacks = callbacks = Callbacks()
         self._reporter = StatusReporter()
         self.bans = BanManager(kernel.rules)
         self._overlay = OverlayManager(kernel, settings)
-        self._names = NamesManager(kernel, callbacks, settings)
+        self._names = NamesManager(kernel, callbacks, settings, answers or RecentAnswers())
         self.resolver = self._names.resolver
         # Deferred work is done in this order: a manager comes after those that it listens to.
         self._managers: list[Manager] = [

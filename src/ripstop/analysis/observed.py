@@ -44,7 +44,7 @@ def passed(records: Iterable[FlowRecord]) -> list[FlowRecord]:
     for record in records:
         if record.verdict != SKIPPED:
             ends = ((end.address, end.name) for end in (record.source, record.destination))
-            flows[*ends, record.protocol, record.port].add(record)
+            flows[*ends, record.protocol, record.port, record.domains].add(record)
     return [
         replace(flow.latest, connections=flow.connections)
         for flow in flows.values()

@@ -16,7 +16,7 @@ from ripstop.policy.flow import End, Flow
 from ripstop.policy.inventory import Workload
 from ripstop.policy.network import ICMP_VERSIONS, Icmp, NamedPort
 from ripstop.policy.policies import Action, Policy
-from ripstop.policy.trace import Check
+from ripstop.policy.trace import Check, Verdict
 from ripstop.policy.verdict import verdict
 
 _serial = count()
@@ -45,6 +45,13 @@ class Replay:
         if record.protocol in ICMP_VERSIONS:
             return replace(flow, icmp=Icmp(record.port))
         return replace(flow, port=record.port)
+
+    def verdict(self, record: FlowRecord) -> Verdict:
+        """As in the kernel, an address is open if any of the names that gave it is."""
+        flow = self.flow(record)
+        named = (replace(flow.destination, domain=domain) for domain in record.domains)
+        flows = [replace(flow, destination=end) for end in named] or [flow]
+        return max((verdict(self.cluster, each) for each in flows), key=bool)
 
     def end(self, recorded: FlowEnd, port: NamedPort | None = None) -> End:
         key = recorded.address, recorded.name, frozenset(recorded.labels.items()), port
@@ -104,7 +111,7 @@ def would_break(
     replays = [(old and Replay(old.on_interface(i)), Replay(new.on_interface(i))) for i in cases]
     for record in records:
         for before, after in replays:
-            answer = verdict(after.cluster, after.flow(record))
-            if not answer and (not before or verdict(before.cluster, before.flow(record))):
+            answer = after.verdict(record)
+            if not answer and (not before or before.verdict(record)):
                 yield Break(record, next(c for c in answer.checks if c.action is Action.DENY))
                 break

@@ -53,12 +53,14 @@ def _doubts_about_domains(
     """Such a flow is listed though a domain allows it, or left out though `new` takes that away."""
     if not domains_of([old, new] if old else [new]):
         return []
-    outward = (f for f in flows if not (f.destination.is_workload or f.destination.is_host))
+    outward = (
+        f for f in flows if not (f.destination.is_workload or f.destination.is_host or f.domains)
+    )
     if not (count := sum(1 for _ in would_break(outward, None, new))):
         return []
     return [
         f"flows to outside addresses that only a domain rule could allow: {count:,}. The log has "
-        "no domains, so they count as denied; `ripstop diff OLD NEW` compares the domains"
+        "no domains for them, so they count as denied; `ripstop diff OLD NEW` compares those"
     ]
 
 

@@ -48,7 +48,9 @@ class HostFlowLog:
         agent.notices += self._notices
         if self._socket:
             writer = FlowWriter(data / HOST_FOLDER, retention)
-            recorder = Recorder(self.settings, self._socket, writer, target)
+            recorder = Recorder(
+                self.settings, self._socket, writer, target, agent.dataplane.answers
+            )
             agent.dataplane.listeners.append(recorder.lookups.on_updates)
             agent.notices.append(lambda: recorder.problem)
             tasks.create_task(recorder.run(lambda: agent.dataplane.health.backend))

@@ -87,6 +87,7 @@ class FlowRecord:
     rule: int = 0
     tier: str = ""
     origin: str = ""
+    domains: tuple[str, ...] = ()
 
     @property
     def traffic(self) -> str:
@@ -119,7 +120,8 @@ class FlowRecord:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """Fields that a later release added are left out."""
-        known = {name: fields[name] for name in cls.__slots__}
+        known = {name: fields[name] for name in cls.__slots__ if name != "domains"}
+        known["domains"] = tuple(fields.get("domains", ()))
         for end in ("source", "destination"):
             flow_end = fields[end]
             known[end] = FlowEnd(

@@ -1,11 +1,13 @@
 """Pods and hosts, which ask a trusted server themselves."""
 
+import time
 from itertools import product
 
 import dns.message
 import dns.rrset
 import pytest
 
+from ripstop.host.addresses import pack
 from tests.support import updates
 from tests.support.host import run
 from tests.support.name_host import MANY, SERVERS, domains, egress, far, limited, pool
@@ -126,3 +128,17 @@ def test_answers_are_taken_only_on_a_short_lease(host):
     pod = host.plumb("pod", 1)
     host.start(*PICTURE, limited(pod, ""))
     assert f"{pod.v4} timeout 5s" in run("nft list set ip ripstop timed-watched")
+
+
+@pytest.mark.parametrize("namespace", ["", "shop"])
+def test_the_flow_log_is_told_the_names_of_addresses_but_only_rules_open_them(host, namespace):
+    peer = host.plumb("pod", 1)
+    host.start(*PICTURE, limited(peer, namespace), flow_log="all")
+    for name in ("api.example", "other.example"):
+        (address,) = host.look_up(peer, name, 4, None if namespace else SERVERS[4])
+        deadline = time.monotonic() + 30
+        while not (names := host.dataplane.answers.names_of(pack(address), 0)):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        assert names == (name,)
+        assert (host.is_open if name == "api.example" else host.is_closed)(peer, address)

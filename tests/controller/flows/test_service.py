@@ -163,3 +163,20 @@ def test_a_workload_that_has_just_gone_is_still_named(tmp_path):
         [record] = avro.decode(flows.describe(batch(seen())).records)
     assert (record.source.name, record.source.labels["app"]) == ("batch/job", "job")
     assert replace(record, source=seen().source) == seen()
+
+
+def test_a_staged_domain_rule_is_judged_by_the_recorded_domains(tmp_path):
+    job = {"apiVersion": "projectcalico.org/v3", "kind": "WorkloadEndpoint"}
+    job["metadata"] = {"name": "job", "namespace": "batch"}
+    job["spec"] = {"node": "a", "interfaceName": "cali1", "ipNetworks": ["10.0.0.1/32"]}
+    job["spec"]["profiles"] = ["projectcalico-default-allow"]
+    staged = job | {"kind": "StagedGlobalNetworkPolicy", "metadata": {"name": "out"}}
+    staged["spec"] = {"egress": [{"action": "Allow", "destination": {"domains": ["*.a.example"]}}]}
+    records = [seen(443, direction="egress", domains=(f"www.{x}.example",)) for x in "ab"]
+    with SecureCluster(tmp_path) as cluster:
+        cluster.apply(job, staged)
+        described = cluster.proxy(FlowsProtocol, cluster.node("a")).describe(batch(*records))
+    assert [(each.verdict, each.domains) for each in avro.decode(described.records)] == [
+        ("allow", ("www.a.example",)),
+        ("would-deny", ("www.b.example",)),
+    ]

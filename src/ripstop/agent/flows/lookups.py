@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ripstop.agent.flows.aggregator import Counts, Key
+from ripstop.agent.names.answers import RecentAnswers
 from ripstop.flows.record import ALLOW, WOULD_DENY, FlowEnd, FlowRecord
 from ripstop.host.addresses import unpack
 from ripstop.host.policies import PolicyKey
@@ -16,7 +17,8 @@ _TIER = "Tier/"
 
 
 class LookupsCache:
-    def __init__(self, node: str) -> None:
+    def __init__(self, node: str, answers: RecentAnswers | None = None) -> None:
+        self._answers = answers or RecentAnswers()
         self._node = node
         self.workloads: dict[bytes, FlowEnd] = {}
         self.host_endpoints: set[str] = set()
@@ -63,6 +65,8 @@ class LookupsCache:
             destination=self._flow_end(flow.destination),
             protocol=flow.protocol,
             port=flow.port,
+            # With no packet judged, the connections are older, and so may their answers be.
+            domains=self._answers.names_of(flow.destination, counts.first if counts.count else 0),
             count=counts.count,
             connections=counts.connections,
             packets=counts.packets,

@@ -12,6 +12,7 @@ from ripstop.agent.flows.aggregator import MAX_WAITING, Aggregator, Counts, Key
 from ripstop.agent.flows.conntrack_scanner import ConntrackScanner
 from ripstop.agent.flows.lookups import OPEN, LookupsCache
 from ripstop.agent.flows.uploader import Uploader
+from ripstop.agent.names.answers import RecentAnswers
 from ripstop.flows.record import SKIPPED, FlowRecord
 from ripstop.flows.writer import FlowWriter
 from ripstop.host.settings import FLOW_LOG_GROUP, DataplaneSettings
@@ -43,9 +44,10 @@ class Recorder:
         decisions: socket.socket,
         writer: FlowWriter,
         target: Target,
+        answers: RecentAnswers,
     ) -> None:
         self._node = node = settings.node
-        self.lookups = LookupsCache(node)
+        self.lookups = LookupsCache(node, answers)
         self.problem = ""
         self._settings = settings
         self._socket = decisions

@@ -1,12 +1,14 @@
 """Opens the addresses that allowed names resolve to, and closes them again."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from ripstop.agent.names.answers import RecentAnswers
 from ripstop.agent.names.domains import Domains
 from ripstop.agent.names.internal_networks import InternalNetworks
 from ripstop.host.addresses import FAMILIES, family_of
 from ripstop.kernel.reconciler import Reconciler
+from ripstop.plumbing.clock import now_ms
 from ripstop.rules.dns import WATCHED, kept_set, learned_set
 
 MAX_TTL = 7 * 86_400
@@ -17,7 +19,8 @@ _RENEWALS = 6
 
 
 class Learner:
-    def __init__(self, kernel: Reconciler, grace: float) -> None:
+    def __init__(self, kernel: Reconciler, grace: float, answers: RecentAnswers) -> None:
+        self._answers = answers
         self._kernel = kernel
         self._grace = grace
         self._sets: dict[str, str] = {}
@@ -29,9 +32,10 @@ class Learner:
         self.domains = Domains(domains)
         self._sets = {each: self._sets.get(each) or learned_set(each) for each in self.domains.all}
 
-    def learn(self, names: Iterable[str], addresses: Iterable[bytes], ttl: int) -> None:
+    def learn(self, names: Sequence[str], addresses: Iterable[bytes], ttl: int) -> None:
         external = [address for address in addresses if address not in self.internal]
         seconds = min(ttl, MAX_TTL) + self._grace
+        self._answers.add(names, external, now_ms() + round(seconds * 1000))
         for domain in {domain for name in names for domain in self.domains.matching(name)}:
             for family in FAMILIES:
                 if ours := [address for address in external if family_of(address) == family]:

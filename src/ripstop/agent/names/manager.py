@@ -6,6 +6,7 @@ from typing import Any
 
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.manager import Manager, PeriodicCheck
+from ripstop.agent.names.answers import RecentAnswers
 from ripstop.agent.names.clients import Clients
 from ripstop.agent.names.learner import Learner
 from ripstop.agent.names.process import ResolverProcess
@@ -27,12 +28,16 @@ class NamesManager(Manager):
     """Also call `resolver.serve` whenever `resolver` is readable."""
 
     def __init__(
-        self, kernel: Reconciler, callbacks: Callbacks, settings: DataplaneSettings
+        self,
+        kernel: Reconciler,
+        callbacks: Callbacks,
+        settings: DataplaneSettings,
+        answers: RecentAnswers,
     ) -> None:
         self._kernel = kernel
         self._settings = settings
         self._clients = Clients(kernel.rules, callbacks)
-        self._learner = Learner(kernel, settings.dns_grace)
+        self._learner = Learner(kernel, settings.dns_grace, answers)
         self._names: set[str] = set()
         self._servers = Servers()
         self._answers = False
@@ -131,6 +136,7 @@ class NamesManager(Manager):
             if client.namespace
         ]
         domains = [*self._learner.domains.all]
+        self.resolver.send("report all", self._settings.flow_log == "all")
         self.resolver.send("configure", self._servers.upstream, domains, clients)
 
     def _on_start(self) -> None:
@@ -140,7 +146,7 @@ class NamesManager(Manager):
     def _on_request(self, request: list[Any]) -> bool:
         names, addresses, ttl = request
         try:
-            self._learner.learn(map(str, names), map(pack, addresses), max(int(ttl), 0))
+            self._learner.learn([*map(str, names)], map(pack, addresses), max(int(ttl), 0))
         except OSError as error:
             log.warning("cannot open the addresses of %s: %s", names[0], error)
             return False

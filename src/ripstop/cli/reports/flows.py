@@ -18,7 +18,7 @@ def summed(records: Iterable[FlowRecord], limit: int) -> tuple[list[FlowRecord],
     """One for each flow and decision, oldest first; and whether older ones were left out."""
     rows: dict[Hashable, FlowRecord] = {}
     for record in records:
-        ends = record.source.title, record.destination.title
+        ends = record.source.title, record.destination.title, record.domains
         key = *ends, record.traffic, record.host, record.direction, record.verdict, record.reason
         if earlier := rows.pop(key, None):
             record = replace(
@@ -44,7 +44,7 @@ def as_row(record: FlowRecord) -> tuple[object, ...]:
         time.strftime("%b %d %H:%M:%S", time.localtime(record.last / 1000)),
         record.verdict,
         _shown(record.source),
-        _shown(record.destination),
+        _destination(record),
         record.traffic,
         record.count or "-",
         f"{record.host} {record.direction}".rstrip(),
@@ -56,6 +56,11 @@ def as_line(row: Sequence[object]) -> str:
     """For a table whose later rows are not known yet."""
     cells = (printable(str(cell)) for cell in row)
     return "  ".join(map(str.ljust, cells, _LIVE_WIDTHS))
+
+
+def _destination(record: FlowRecord) -> str:
+    domains = f" ({', '.join(record.domains)})" if record.domains else ""
+    return _shown(record.destination) + domains
 
 
 def _shown(flow_end: FlowEnd) -> str:
@@ -76,13 +81,13 @@ def break_rows(breaks: Iterable[Break]) -> list[tuple[str, ...]]:
     for found in breaks:
         record, check = found.record, found.check
         why = _placed(f"{check.direction}: {check.reason}", _origin(found))
-        rows.add((_shown(record.source), _shown(record.destination), record.traffic, why))
+        rows.add((_shown(record.source), _destination(record), record.traffic, why))
     return [_BREAK_HEADER, *sorted(rows)]
 
 
 def break_as_json(found: Break) -> dict[str, Any]:
     record = found.record.as_json()
-    seen = {name: record[name] for name in ("source", "destination", "traffic", "last")}
+    seen = {name: record[name] for name in ("source", "destination", "domains", "traffic", "last")}
     why = {"direction": found.check.direction, "reason": found.check.reason}
     return seen | why | {"origin": _origin(found)}
 

@@ -19,7 +19,6 @@ from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import WORKLOAD_KINDS, HostEndpoint, Tunnel
 from ripstop.policy.policies import Action, Direction, Policy, RuleHolder, blamed_for_default_deny
 from ripstop.policy.trace import Check
-from ripstop.policy.verdict import verdict
 
 _WORKLOAD_KINDS = frozenset({*WORKLOAD_KINDS, "Attachment"})
 _MAX_RECORDS_PER_VIEW = 20_000
@@ -113,7 +112,7 @@ def _if_staged_denies(record: FlowRecord, view: _View) -> FlowRecord | None:
     check = _denial(record, view.staged)
     if check is None:
         return None
-    # A rule by domain or by source port may allow what the evaluator cannot see it allow.
+    # A rule may allow it by what the record lacks: its source port, or perhaps its domain.
     today = _denial(record, view.enforced)
     if today and today.reason == check.reason:
         return None
@@ -127,7 +126,7 @@ def _if_staged_denies(record: FlowRecord, view: _View) -> FlowRecord | None:
 
 
 def _denial(record: FlowRecord, replay: Replay) -> Check | None:
-    checks = verdict(replay.cluster, replay.flow(record)).checks
+    checks = replay.verdict(record).checks
     denials = (c for c in checks if c.action is Action.DENY and c.direction == record.direction)
     return next(denials, None)
 

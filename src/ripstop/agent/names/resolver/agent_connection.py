@@ -35,6 +35,8 @@ class AgentConnection:
         self.clients: dict[str, Client] = {}
         self.upstream: Sequence[str] = ()
         self.domains = Domains()
+        self.reports_all = False
+        """The flow log wants the names that no rule allows too."""
         self.is_retired = False
         self.ended = asyncio.Event()
         """The agent has gone, or has no more use for this resolver."""
@@ -67,6 +69,8 @@ class AgentConnection:
             case ["opened", is_open]:
                 if not (request := self._requests.popleft()[1]).done():
                     request.set_result(is_open)
+            case ["report all", wanted]:
+                self.reports_all = wanted
             case ["retire"]:
                 self.is_retired = True
                 self.ended.set()
@@ -92,11 +96,20 @@ class AgentConnection:
     async def learn(self, question: Question, answer: bytes) -> bool:
         """Opens whatever the rules allow of this trusted answer, and says whether it could."""
         if not (names := self.allowed_names(question.name)):
+            self.report(question.name, answer)
             return True
         found = resolution_in(answer)
         if found.target:
             self._cnames.add(names, found.target, found.alias_ttl)
         return not found.addresses or await self._open(names, found.addresses, found.ttl)
+
+    def report(self, name: str, answer: bytes) -> None:
+        """Nothing waits for the agent here, and room is left for the answers that must."""
+        is_wanted = self.reports_all and len(self._requests) < _MAX_REQUESTS // 2
+        if is_wanted and (found := resolution_in(answer)).addresses:
+            request = [name], found.addresses, found.ttl
+            self._requests.append((request, self._loop.create_future()))
+            self.send(*request)
 
     async def _open(self, names: list[str], addresses: Sequence[str], ttl: int) -> bool:
         if len(self._requests) >= _MAX_REQUESTS:

@@ -69,6 +69,7 @@ class Snooper:
         self._reader = LogReader(log)
         self._agent = agent
         self._injector = Injector()
+        self._only_logged: OrderedDict[tuple[bytes, bytes, int, Question], None] = OrderedDict()
         self._asked: OrderedDict[tuple[bytes, bytes, int, Question], None] = OrderedDict()
         self._streams: OrderedDict[tuple[bytes, bytes, int], Stream] = OrderedDict()
         self._held = Quota(each=64, total=512)
@@ -95,9 +96,13 @@ class Snooper:
 
     def _on_question(self, packet: Packet) -> None:
         question = Question.of(packet.payload)
-        if question and self._agent.allowed_names(question.name):
-            key = packet.destination, packet.source, packet.source_port, question
+        if not question:
+            return
+        key = packet.destination, packet.source, packet.source_port, question
+        if self._agent.allowed_names(question.name):
             _remember(self._asked, key, None, _MAX_QUESTIONS)
+        elif self._agent.reports_all:
+            _remember(self._only_logged, key, None, _MAX_QUESTIONS)
 
     def _on_datagram(self, packet: Packet) -> None:
         question = Question.of(packet.payload, is_answer=True)
@@ -106,6 +111,8 @@ class Snooper:
         if question and (*ends, question) in self._asked:
             spawn(self._hold(packet, None))
         else:
+            if question and (*ends, question) in self._only_logged:
+                self._agent.report(question.name, packet.payload)
             self._reinject(packet)
 
     def _on_segment(self, packet: Packet) -> None:
