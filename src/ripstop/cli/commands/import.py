@@ -102,6 +102,6 @@ def from_iptables(files: tuple[Path, ...]) -> Firewall:
 
     \b
     Example:
-      ripstop import iptables <(iptables-save) <(ip6tables-save)
+      ripstop import iptables /etc/iptables/rules.v4 /etc/iptables/rules.v6
     """
     return iptables.read(files)
