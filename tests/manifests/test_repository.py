@@ -15,6 +15,7 @@ from ripstop.cli.main import cli
 from ripstop.manifests import ManifestError, load
 from ripstop.policy import explain
 from tests.support.peers import CACHE, missing
+from tests.support.web import serving
 
 PODS = "".join(
     f"---\napiVersion: v1\nkind: Pod\nmetadata: {{name: {name}, labels: {{app: {name}}}}}\n"
@@ -117,6 +118,19 @@ def test_a_folder_that_is_commented_out_does_not_become_a_root():
     write(files | {"app/kustomization.yaml": "resources: [pods.yaml]"}, "new")
     assert "new/guard: nothing includes this" in run("diff old new", 1)
     run("diff new old", 1)
+    with serving("web", "--diff", "old", "new", "--listen=0") as served:
+        assert served.status()["differs"]
+
+
+def test_the_web_page_follows_a_base_outside_its_paths():
+    write(BASE | {"prod/kustomization.yaml": {"resources": ["../base"]}})
+    with serving("web", "-f", "prod", "--listen=0") as served:
+        served.status(lambda now: now["edition"] and not now["is_behind"])
+        write({"base/more.yaml": POLICY.replace("{name: db}", "{name: more}")})
+        write({"base/kustomization.yaml": "resources: [pods.yaml, policy.yaml, more.yaml]"})
+        served.status(lambda now: now["policies"] == 2 and not now["is_behind"])
+        Path("base/more.yaml").unlink()
+        served.status(lambda now: now["problems"])
 
 
 @pytest.mark.parametrize("above", ["overlays", "deploy"])

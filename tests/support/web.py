@@ -53,3 +53,20 @@ def flow(source, destination, port, verdict="allow", **fields):
     return flows.flow(
         flow_end(source), flow_end(destination), port, verdict=verdict, **usual | fields
     )
+
+
+def gateway(rule="", web=""):
+    """A host that serves tcp/80, with one more rule, or one more field in that of tcp/80."""
+    return f"""
+apiVersion: projectcalico.org/v3
+kind: HostEndpoint
+metadata: {{name: gw}}
+spec: {{node: gw, interfaceName: "*", expectedIPs: [192.0.2.1]}}
+---
+apiVersion: ripstop/v1
+kind: GlobalNetworkPolicy
+metadata: {{name: gateway}}
+spec:
+  selector: all()
+  ingress: [{{action: Allow, protocol: TCP, destination: {{ports: [80]}}, {web}}}, {rule}]
+"""

@@ -23,7 +23,7 @@ from ripstop.manifests import load
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import TCP
 from tests.support import peers
-from tests.support.web import flow, serving
+from tests.support.web import flow, gateway, serving
 
 pytestmark = pytest.mark.heavy
 
@@ -152,7 +152,8 @@ def test_any_pair_can_be_asked_about_and_each_label_is_on_its_own_edge(page, exp
         page.keyboard.type("5432\n")
         expect(verdicts(page)).to_have_text("denied")
         page.reload()
-        expect(page.locator("#command")).to_have_text("ripstop explain shop/web shop/db 5432")
+        command = f"ripstop explain -f {SHOP} shop/web shop/db 5432"
+        expect(page.locator(".command")).to_have_text(command)
         picture(page, f"asked-{width}")
         field(page, "source").fill("api")
         expect(page.locator("#ends option")).to_have_attribute("value", "shop/api")
@@ -180,7 +181,7 @@ def test_what_came_with_an_edge_does_not_stay_in_the_next_question(page, expect,
         field(page, "traffic").fill("udp/53")
         page.keyboard.press("Enter")
         expect(verdicts(page)).to_have_text("denied")
-        expect(page.locator("#command")).to_contain_text(re.compile("udp/53$"))
+        expect(page.locator(".command")).to_contain_text(re.compile("udp/53$"))
 
         field(page, "traffic").fill("tcp/1")
         page.locator(".chip").first.click()
@@ -264,6 +265,43 @@ def test_a_change_is_shown_and_can_be_saved_as_one_file(page, expect, tmp_path):
     expect(page.locator("#report")).to_contain_text("opens for 1 pair and closes for 1 pair")
     expect(page.locator("#summary")).to_contain_text("<b>new")
     picture(page, "saved")
+
+
+def test_a_change_on_one_interface_is_told_and_can_be_asked_about(page, expect, tmp_path):
+    (old := tmp_path / "old.yaml").write_text(gateway())
+    (new := tmp_path / "new.yaml").write_text(gateway("{action: Allow, interfaces: [wg0]}"))
+    with serving("web", "--diff", old, new, "--listen=0") as served:
+        page.goto(f"{served.url}#source=198.51.100.1&destination=host:gw&traffic=2222")
+        expect(page.locator("#hint")).to_contain_text("There are changes")
+        expect(page.locator("#undrawn")).to_contain_text("Opens on wg0")
+        expect(verdicts(page)).to_have_text(["denied", "denied"])
+        page.locator("#qualifiers summary").click()
+        field(page, "interface").fill("wg0")
+        page.keyboard.press("Enter")
+        expect(verdicts(page)).to_have_text(["allowed", "denied"])
+        picture(page, "interface")
+        new.write_text(gateway())
+        expect(page.locator("#hint")).to_have_text("No connection opens or closes.")
+        expect(page.locator("#undrawn")).to_be_hidden()
+
+
+def test_news_does_not_cancel_a_map_that_is_slow_to_come(page, expect):
+    held, editions = [], []
+
+    def with_news(route):
+        editions.append(str(len(editions)))
+        route.fulfill(json=status | {"edition": editions[-1]})
+
+    with serving("web", "-f", SHOP, "--listen=0") as served:
+        status = served.status()
+        page.route("**/api/status*", with_news)
+        page.route("**/api/map*", lambda route: held.append(route))
+        page.goto(served.url)
+        while len(editions) < 4 or not held:
+            page.wait_for_timeout(100)
+        held[0].continue_()
+        expect(edge(page, "shop/api → shop/db")).to_have_count(1)
+        page.unroute_all(behavior="ignoreErrors")
 
 
 def test_an_edge_explains_itself_and_denies_arrive(page, expect, tmp_path):

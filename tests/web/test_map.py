@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from ripstop.analysis.bitsets import members
 from ripstop.analysis.matrix import is_pair, matrix
 from ripstop.cli.main import cli
-from ripstop.cli.reports.page import WORDING, graph_of
+from ripstop.cli.reports.page import WORDING, graph_of, wording_for
 from ripstop.manifests import load, loads
 from ripstop.policy.cluster import Cluster
 from ripstop.web import layout as limits
@@ -24,7 +24,9 @@ from ripstop.web.search import find, suggestions
 from tests.support.documents import objects, workload
 from tests.support.peers import ROOT
 from tests.support.random_cluster import random_cluster, to_yaml
-from tests.support.web import flow
+from tests.support.web import flow, gateway
+
+SSH = {"source": "198.51.100.1", "destination": "host:gw", "traffic": "tcp/2222"}
 
 
 @pytest.fixture(scope="module")
@@ -98,26 +100,97 @@ def test_the_page_answers_as_the_command_that_it_shows(seed, tmp_path):
             "traffic": rng.choice(traffic),
             "source_port": rng.choice(["", "", "53", "80"]),
             "ip_version": rng.choice(["", "", "4", "6"]),
+            "interface": rng.choice(["", "", "eth0"]),
         }
         for _ in range(16)
     ]
     statuses = set()
     for question in (*offered, *typed):
         words = [question[name] for name in ("source", "destination", "traffic")]
-        for name in ("source_port", "ip_version"):
+        for name in ("source_port", "ip_version", "interface"):
             words += [f"--{name.replace('_', '-')}", question[name]] if question.get(name) else []
         result = CliRunner().invoke(cli, ["explain", "-f", str(file), *words])
         statuses.add(result.exit_code)
         try:
-            page = explanation(graph.clusters, question, WORDING)
+            page = explanation(graph.clusters, question, wording_for([[str(file)]], {}))
         except ValueError as error:
             assert (result.exit_code, str(error) in result.stderr) == (2, True), question
             continue
         (answer,) = page["answers"]
-        assert shlex.split(page["command"])[2:] == words
+        assert shlex.split(answer["command"])[2:] == ["-f", str(file), *words]
+        assert all(f"note: {note}" in result.stderr for note in answer["notes"])
         assert result.exit_code == (0 if answer["allowed"] else 1), question
         assert all(step in result.stdout for each in answer["sections"] for step in each["steps"])
     assert len(statuses) > 1
+
+
+def test_a_click_on_a_large_namespace_opens_it():
+    pods = (f"{{apiVersion: v1, kind: Pod, metadata: {{name: pod-{n}}}}}" for n in range(80))
+    card = drawn(graph_of([loads("\n---\n".join(pods))]), focus="default/").senders[0]
+    assert [card.rows[0].label, card.rows[-1].label] == ["pod-0", "20 more"]
+
+
+def test_each_side_has_a_command_that_reads_what_the_page_read():
+    how = {"environment": ("a", "b"), "namespace": "", "skip_unsupported": True, "fetch": False}
+    graph = graph_of([loads(gateway())] * 2)
+    page = explanation(graph.clusters, SSH, wording_for([["old", "a b"], ["new", "a b"]], how))
+    assert [answer["command"] for answer in page["answers"]] == [
+        f"ripstop explain -f {side} -f 'a b' --environment a --environment b --skip-unsupported "
+        "198.51.100.1 host:gw tcp/2222"
+        for side in ("old", "new")
+    ]
+
+
+def test_a_question_can_name_an_interface():
+    graph = graph_of([loads(gateway("{action: Allow, interfaces: [wg0]}"))])
+    answers = [verdicts(graph, SSH | {"interface": name}) for name in ("", "wg0", "eth0", "")]
+    assert answers == [[False], [True], [False], [False]]
+
+
+def test_an_answer_about_a_service_tells_of_the_backends_that_differ():
+    service = "{apiVersion: v1, kind: Service, metadata: {name: both, namespace: shop}, spec: "
+    service += "{selector: {tier: back}, ports: [{port: 8080}]}}"
+    text = "\n---\n".join(file.read_text() for file in (ROOT / "examples/shop").glob("*.yaml"))
+    for app in ("api", "db"):
+        text = text.replace(f" labels: {{app: {app}", f" labels: {{tier: back, app: {app}")
+    graph = graph_of([loads(f"{text}\n---\n{service}")])
+    question = {"source": "shop/web", "destination": "service:shop/both", "traffic": "tcp/8080"}
+    (answer,) = explanation(graph.clusters, question, WORDING)["answers"]
+    assert answer["allowed"]
+    assert "shop/db" in answer["notes"][0]
+
+
+REMOTE = """---
+apiVersion: argoproj.io/v1alpha1
+kind: Application
+metadata: {name: more}
+spec: {source: {repoURL: "https://git.example/more", path: .}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [
+        (gateway("{action: Reject}"), "rejects"),
+        (gateway(web="rateLimit: {rate: 12/minute}"), "allows each source"),
+        (gateway("{action: Allow, interfaces: [wg0]}"), "Opens on wg0"),
+        (gateway() + REMOTE, "could not be judged"),
+    ],
+    ids=["reject", "rate limit", "interface", "unjudged"],
+)
+def test_a_change_that_draws_no_edge_is_told_in_words(new, words, tmp_path):
+    (tmp_path / "old").write_text(gateway())
+    (tmp_path / "new").write_text(new)
+    paths = [str(tmp_path / name) for name in ("old", "new")]
+    graph = graph_of(list(map(load, paths)))
+    assert not edges(drawn(graph))
+    assert graph.summary()["differs"]
+    assert words in "\n".join(graph.summary()["undrawn"])
+    for form in ("table", "markdown", "html"):
+        result = CliRunner().invoke(cli, ["diff", *paths, "-o", form])
+        assert (result.exit_code, words in result.stdout) == (1, True)
+        assert "No connection opens" not in result.stdout
+    assert not graph_of([load(paths[1])] * 2).summary()["differs"]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -31,7 +31,7 @@ class Diff:
     added: list[str]
     removed: list[str]
     unjudged: str = ""
-    """Why there may be more differences, for pods that are not in the files."""
+    """Why there may be more differences."""
     by_interface: "dict[str, Diff]" = field(default_factory=dict)
     """For each interface by which other connections open or close than by the usual one."""
     limits_added: list[str] = field(default_factory=list)

@@ -113,12 +113,22 @@ def read_manifests(paths: Sequence[str], how: ReadOptions) -> Manifests:
 
 
 def read_sides(sides: Sequence[Sequence[str]], how: ReadOptions) -> list[Manifests]:
-    """The sides of a comparison.
+    """The sides of a comparison."""
+    try:
+        return without_orphans([read_manifests(paths, how) for paths in sides], sides, how)
+    except ManifestError as error:
+        refuse(error.problems)
+
+
+def without_orphans(
+    given: Sequence[Manifests], sides: Sequence[Sequence[str]], how: ReadOptions
+) -> list[Manifests]:
+    """What was read from the sides' paths, made fit to compare. Raises ManifestError.
 
     A folder that one side includes and the other does not would pass there for a root of its
     own, and hide the change. It is taken as not deployed.
     """
-    read = [read_manifests(paths, how) for paths in sides]
+    read = list(given)
     selections = [each.selections[0] for each in read if each.selections]
     if len(selections) != 2:
         return read
@@ -126,7 +136,8 @@ def read_sides(sides: Sequence[Sequence[str]], how: ReadOptions) -> list[Manifes
         orphans = sorted((set(own.roots) - set(other.roots)) & other.included)
         if orphans and set(other.roots) <= set(own.roots):
             exclude = [*how.get("exclude", ()), *(f"./{glob.escape(each)}" for each in orphans)]
-            read[index] = read_manifests(sides[index], {**how, "exclude": exclude})
+            narrower: ReadOptions = {**how, "exclude": exclude}
+            read[index] = load(*sides[index], **narrower)
             cure = "the other side does, so it is taken as not deployed"
             read[index].unread += [
                 Problem(Origin(f"{own.folder}/{each}"), "", "nothing includes this", cure)

@@ -17,12 +17,14 @@ from ripstop.analysis.groups import HOSTS, OUTSIDE, namespace_of
 from ripstop.analysis.matrix import Matrix, has_replicas
 from ripstop.analysis.possible.wording import describe
 from ripstop.analysis.traffic import Traffic
+from ripstop.analysis.wording import count
 from ripstop.flows.record import FlowEnd
 from ripstop.policy.flow import End
 
 MAY, OPENS, CLOSES = "may", "opens", "closes"
 GONE, POSSIBLE = "(gone)", "(not in the files)"
 _MAX_NAME = 300
+_MAX_UNDRAWN_LINES = 200
 _LAST_GROUPS = ("", POSSIBLE, HOSTS, OUTSIDE, GONE)
 
 
@@ -37,7 +39,13 @@ class Place:
 
 
 class Graph:
-    def __init__(self, result: Matrix | Diff, notes: Sequence[str] = ()) -> None:
+    def __init__(
+        self, result: Matrix | Diff, notes: Sequence[str] = (), undrawn: Sequence[str] = ()
+    ) -> None:
+        """`undrawn` tells in lines of text what else a change does, besides its edges."""
+        self.undrawn = list(undrawn[:_MAX_UNDRAWN_LINES])
+        if rest := len(undrawn[_MAX_UNDRAWN_LINES:]):
+            self.undrawn.append(f"And {count(rest, 'more line')}: run ripstop diff.")
         self.change, self.notes = result if isinstance(result, Diff) else None, notes
         if isinstance(result, Diff):
             matrices = {CLOSES: result.closed, OPENS: result.opened}
@@ -92,6 +100,8 @@ class Graph:
             "workloads": len(newest.workloads),
             "policies": len(newest.policies),
             "is_change": self.change is not None,
+            "differs": bool(self.change or self.undrawn),
+            "undrawn": self.undrawn,
         }
 
     def traffic_from(self, kind: str, source: int) -> Iterator[tuple[Traffic, int]]:

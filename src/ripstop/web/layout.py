@@ -126,11 +126,13 @@ class Layout:
         return cards
 
     def _card(self, group: str, places: int, column: int) -> Card:
-        is_focus = self._focus > 0 and self._focus & places
+        focused = self._focus & places if self._focus > 0 else 0
         is_open = column.bit_count() <= _OPEN_UP_TO
         is_open &= group != OUTSIDE or self.graph.change is not None
         is_open |= group in self._options.opened
-        is_open |= bool(is_focus) and self._focus.bit_count() <= MAX_ROWS_IN_GROUP
+        is_open |= bool(focused) and (
+            self._focus.bit_count() <= MAX_ROWS_IN_GROUP or focused == self._focus
+        )
         if not is_open or group in self._options.closed:
             return Card(group, [Row(f"group:{group}", group, places)], is_open=False)
         rows = []

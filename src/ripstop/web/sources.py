@@ -39,17 +39,34 @@ class Files:
         self.title = ", ".join(paths)
         self._paths, self._how = paths, how
         self._can_reread = not any(path == "-" or _is_pipe(path) for path in paths)
-        self._version = self.summary().version
-        self._manifests = first()
+        self._included: list[Path] = []
+        self._read(first)
 
     def summary(self) -> Summary:
-        return Summary(version_of_files(self._paths if self._can_reread else ()))
+        if not self._can_reread:
+            return Summary()
+        return Summary((version_of_files(self._paths), list(map(_stamp, self._included))))
 
     def manifests(self) -> Manifests:
-        if (version := self.summary().version) != self._version:
-            self._manifests = load(*self._paths, **self._how)
-            self._version = version
+        if self.summary().version != self._version:
+            self._read(lambda: load(*self._paths, **self._how))
         return self._manifests
+
+    def _read(self, read: Callable[[], Manifests]) -> None:
+        """The version is taken first, so that an edit meanwhile makes for another reading."""
+        version = self.summary().version
+        self._manifests, self._version = read(), version
+        # A kustomization's bases may lie outside the paths, and a chart's helpers are not YAML.
+        self._included = sorted(
+            Path(each.folder, name) for each in self._manifests.selections for name in each.included
+        )
+
+
+def _stamp(path: Path) -> object:
+    with suppress(OSError):
+        stat = path.stat()
+        return stat.st_ino, stat.st_size, stat.st_ctime_ns
+    return None
 
 
 def _is_pipe(path: str) -> bool:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from ripstop.analysis.diff import diff
 from ripstop.analysis.scope import Scope
 from ripstop.cli.inputs import (
     complete_path,
@@ -19,12 +18,11 @@ from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import diff as report
-from ripstop.cli.reports import edges, unjudged
+from ripstop.cli.reports import edges
 from ripstop.cli.reports import notes as caveats
-from ripstop.cli.reports.page import WORDING
+from ripstop.cli.reports.page import compare, graph_of_change, wording_for
 from ripstop.manifests import ReadOptions
 from ripstop.web.export import as_html
-from ripstop.web.graph import Graph
 
 
 @click.command()
@@ -94,21 +92,18 @@ def command(
         flows, gaps = passed_flows(log, controller, since)
         earlier, form = clusters[0] if new else None, "json" if as_json else form
         raise SystemExit(int(diff_flows(flows, earlier, clusters[-1], scope, form, notes + gaps)))
-    before, after = clusters
     check_scope(scope, clusters)
     with progress("comparing every connection"):
-        result = diff(before, after, scope)
-    notes = caveats.about_whole(sides) + caveats.about_search(result)
+        result, notes = compare(sides, scope)
     if as_json or form == "json":
         click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))
     elif form == "markdown":
         click.echo(report.as_markdown(result, notes))
     elif form == "html":
-        click.echo(as_html(Graph(result, notes), f"{old} → {new}", WORDING).encode())
+        graph = graph_of_change(result, notes)
+        click.echo(as_html(graph, f"{old} → {new}", wording_for(given, how)).encode())
         caveats.print_notes(notes)
     else:
         click.echo(report.as_text(result))
         caveats.print_notes(notes)
-    # What changed and could not be judged must not pass for no change.
-    is_unjudged = result.unjudged or unjudged.about_changes(sides[0][0], sides[1][0])
-    raise SystemExit(1 if result or is_unjudged else 0)
+    raise SystemExit(1 if result or result.unjudged else 0)

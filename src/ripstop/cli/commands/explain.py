@@ -16,7 +16,6 @@ from ripstop.cli.reports import explain as report
 from ripstop.cli.reports import notes as caveats
 from ripstop.manifests import ReadOptions
 from ripstop.plumbing.text import printable
-from ripstop.policy.unaddressed import depends_on_address
 from ripstop.policy.verdict import verdict
 
 
@@ -75,11 +74,9 @@ def command(
         raise BadInput(printable(str(error))) from None
     answer = verdict(cluster, flow)
     notes = caveats.about_input(manifests, cluster)
-    notes += caveats.about_others(
+    notes += caveats.about_answer(
         cluster, answer, questions.each_typed(source, destination, traffic, source_port)
     )
-    if ends := depends_on_address(cluster, flow):
-        notes.append(f"this answer hangs on {caveats.hanging_on(ends)}")
     if as_json:
         print_json(report.as_json(cluster, answer) | {"notes": notes})
     else:

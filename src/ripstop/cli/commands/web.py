@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +16,24 @@ from ripstop.cli.inputs import (
     populated_cluster,
     read_manifests,
     read_options,
+    without_orphans,
 )
 from ripstop.cli.options.common import each_of, since_option
 from ripstop.cli.options.daemon import LOG_OPTIONS, http_address
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.options.web import access_options, read_web_options
 from ripstop.cli.output import BadInput, as_bad_input
-from ripstop.cli.reports.page import WORDING, graph_of
+from ripstop.cli.reports.page import graph_of, wording_for
 from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.web import attach_to_controller, run_web
 from ripstop.flows.archive import Archive
 from ripstop.flows.reader import FlowReader
 from ripstop.flows.reader import Source as FlowSource
-from ripstop.manifests import ReadOptions
+from ripstop.manifests import Manifests, ReadOptions
 from ripstop.protocols.admin import AdminClient
 from ripstop.protocols.flows import FlowsClient
 from ripstop.web.cache import PageCache
+from ripstop.web.graph import Graph
 from ripstop.web.sources import Files, LiveCluster, Source
 
 _LIVE_WINDOW_SECONDS = 3600
@@ -96,8 +99,13 @@ def command(
         attach_to_controller()
     options = read_web_options(given)
     guard = options.guard()
+    sides = [(each, *paths) for each in change] if change else [paths]
+    wording = wording_for(sides, how if any(sides) else asdict(controller))
+
+    def draw(read: Sequence[Manifests]) -> Graph:
+        return graph_of(without_orphans(read, sides, how) if change else read)
+
     with ExitStack() as stack:
-        sides = [(each, *paths) for each in change] if change else [paths]
         if any(sides):
             sources, flows = [_files(side, how) for side in sides], None
         else:
@@ -106,8 +114,8 @@ def command(
         flows = Archive(flow_log) if flow_log else flows
         window = since or (None if flow_log else _LIVE_WINDOW_SECONDS)
         reader = FlowReader(flows, start_of(window)) if flows else None
-        cache = stack.enter_context(PageCache(sources, graph_of, reader, window))
-        run_web(cache, WORDING, options, guard)
+        cache = stack.enter_context(PageCache(sources, draw, reader, window))
+        run_web(cache, wording, options, guard)
 
 
 def _files(paths: Sequence[str], how: ReadOptions) -> Source:

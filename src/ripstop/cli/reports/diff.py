@@ -1,6 +1,6 @@
 """A diff for a terminal, for programs, and for a pull request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -15,12 +15,17 @@ NO_CHANGE = "No connection opens or closes."
 _MAX_MARKDOWN_CHARACTERS = 50_000
 _MAX_MARKDOWN_CELL_CHARACTERS = 1_000
 
+_Section = tuple[str, str, list[tuple[str, str, str]]]
+"""A title, its colour, and rows."""
+
 
 def _summary(diff: Diff) -> str:
+    if not diff:
+        return f"No difference was found, but {diff.unjudged}." if diff.unjudged else NO_CHANGE
     if not diff.has_edges:
-        if diff.unjudged:
-            return f"No difference was found, but {diff.unjudged}."
-        return "Nothing changes by the usual interfaces." if diff.by_interface else NO_CHANGE
+        if diff.by_interface:
+            return "Nothing changes by the usual interfaces."
+        return "Only rate limits or Rejects change."
     if not diff.opened.edges and not diff.closed.edges:
         return "Traffic changes only for pods that are not in the files."
     opened, closed = diff.opened.pair_count(), diff.closed.pair_count()
@@ -29,29 +34,46 @@ def _summary(diff: Diff) -> str:
 
 def _comings_and_goings(diff: Diff) -> list[str]:
     changes = (("Added", diff.added), ("Removed", diff.removed))
-    lines = [f"{verb}: {some_of(names, 10)}" for verb, names in changes if names]
-    lines += (f"Before: {text}" for text in diff.limits_removed)
+    return [f"{verb}: {some_of(names, 10)}" for verb, names in changes if names] + _limits(diff)
+
+
+def _limits(diff: Diff) -> list[str]:
+    lines = [f"Before: {text}" for text in diff.limits_removed]
     return lines + [f"After: {text}" for text in diff.limits_added]
 
 
-def _sections(diff: Diff, where: str = "") -> Iterator[tuple[str, str, list[tuple[str, str, str]]]]:
-    """Each with its title and colour."""
+def _sections(diff: Diff, where: str = "") -> Iterator[_Section]:
     for title, colour, matrix in (("Opens", "yellow", diff.opened), ("Closes", "red", diff.closed)):
         if matrix.edges:
             yield title + where, colour, edges.word_rows(matrix, matrix.edges)
         if matrix.possible_edges:
             rows = edges.word_rows(matrix, matrix.possible_edges)
             yield f"{title}{where} for pods that are not in the files", colour, rows
+    yield from _interface_sections(diff)
+
+
+def _interface_sections(diff: Diff) -> Iterator[_Section]:
     for name, other in diff.by_interface.items():
         yield from _sections(other, f" on {name or 'an interface that no rule names'}")
 
 
+def _tables(sections: Iterable[_Section]) -> Iterator[str]:
+    for title, colour, rows in sections:
+        yield click.style(title, fg=colour, bold=True)
+        yield from (f"  {line}" for line in edges.table(rows))
+        yield ""
+
+
 def as_text(diff: Diff) -> str:
-    lines = []
-    for title, colour, rows in _sections(diff):
-        lines.append(click.style(title, fg=colour, bold=True))
-        lines += [*(f"  {line}" for line in edges.table(rows)), ""]
-    return "\n".join([*lines, *map(printable, _comings_and_goings(diff)), _summary(diff)])
+    others = map(printable, _comings_and_goings(diff))
+    return "\n".join([*_tables(_sections(diff)), *others, _summary(diff)])
+
+
+def undrawn(diff: Diff) -> list[str]:
+    """The lines for what a map of the usual interfaces cannot show."""
+    lines = [f"More may differ: {diff.unjudged}."] if diff.unjudged else []
+    lines += map(printable, _limits(diff))
+    return lines + list(map(click.unstyle, _tables(_interface_sections(diff))))
 
 
 def as_json(diff: Diff) -> dict[str, Any]:

@@ -60,6 +60,14 @@ def about_whole(sides: Sequence[tuple[Manifests, Cluster]]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def about_answer(cluster: Cluster, answer: Verdict, flows: Sequence[Flow]) -> list[str]:
+    """For the answer to one question, which stands for all these flows."""
+    notes = about_others(cluster, answer, flows)
+    if ends := depends_on_address(cluster, answer.flow):
+        notes.append(f"this answer hangs on {hanging_on(ends)}")
+    return notes
+
+
 def about_search(change: Diff) -> list[str]:
     return [f"more may differ for pods that are not in the files: {change.unjudged}"] * bool(
         change.unjudged

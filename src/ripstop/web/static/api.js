@@ -22,10 +22,14 @@ export async function ask(route, query = {}, patienceMs = 0) {
   } catch (error) {
     if (request.signal.aborted) return new Promise(() => {});
     throw error;
+  } finally {
+    if (pending.get(route) === request) pending.delete(route);
   }
 }
 
 export const answerTo = (route, query) => ask(route, query).catch((error) => ({ error: error.message }));
+
+export const isPending = (route) => pending.has(route);
 
 export const cancel = (route) => pending.get(route)?.abort();
 

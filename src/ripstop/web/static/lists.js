@@ -32,6 +32,8 @@ export function showStatus(status, chooseFlow) {
   show("notes", status.notes, (notes) => notes.map(quiet));
   byId("notes-panel").hidden = !status.notes.length;
   byId("note-count").textContent = `${count(status.notes.length, "note")} on what is shown`;
+  show("undrawn", status.undrawn ?? [], (lines) => lines.join("\n").trimEnd());
+  byId("undrawn-panel").hidden = !status.undrawn?.length;
   if (status.is_change) return;
   byId("deny-count").textContent = status.deny_count ? count(status.deny_count, "flow") : "";
   show("denies", status.denies, (denies) =>

@@ -1,6 +1,6 @@
 // Joins the parts: the address drives the map and the question, and a poll brings news.
 import { choices, choose } from "./address.js";
-import { ask, saved } from "./api.js";
+import { ask, isPending, saved } from "./api.js";
 import { closeDetails, leaveEdge, refreshEdge, showCloseButton, showEdge, showFlow } from "./details.js";
 import { byId, count } from "./dom.js";
 import { showExposure } from "./exposure.js";
@@ -16,6 +16,7 @@ const TYPING_MS = 200;
 const view = () => choices(saved ? [] : ["focus", "open", "close", "hide", "more"]);
 const kinds = [...byId("legend").querySelectorAll("input")];
 let edition = "";
+let withoutEdges = "";
 let drawnFor = view();
 let askedFor = null;
 let nextPoll;
@@ -61,7 +62,12 @@ function hint({ senders, receivers, edges, left_out }) {
   if (edges.length) return saved ? "Click an edge for its explanation." : "Click an edge for its explanation, or a name to focus on it.";
   if (view().has("focus") && !senders.length && !receivers.length) return "Nothing matches.";
   if (view().size) return "No traffic in this view.";
-  return document.body.classList.contains("is-change") ? "No connection opens or closes." : "No traffic.";
+  return withoutEdges;
+}
+
+function emptyHint({ is_change, differs }) {
+  if (!is_change) return "No traffic.";
+  return differs ? "There are changes, but none that the map can draw." : "No connection opens or closes.";
 }
 
 async function redraw() {
@@ -99,8 +105,11 @@ async function poll() {
       map.select(null);
       showFlow(flow);
     });
-    if (status.edition && status.edition !== edition) {
+    // A busy flow log brings news at every poll. Asking anew would cancel each slow answer in turn.
+    const isWaiting = edition !== "unknown" && ["map", "edge", "explain"].some(isPending);
+    if (status.edition && status.edition !== edition && !isWaiting) {
       edition = status.edition;
+      withoutEdges = emptyHint(status);
       redraw();
       refreshEdge();
       showAnswer();

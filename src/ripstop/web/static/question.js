@@ -5,7 +5,7 @@ import { byId, html, quiet, show } from "./dom.js";
 import { pair } from "./lists.js";
 
 const NEEDED = ["source", "destination", "traffic"];
-const QUALIFIERS = ["source_port", "ip_version", "via"];
+const QUALIFIERS = ["source_port", "ip_version", "via", "interface"];
 const FIELDS = [...NEEDED, ...QUALIFIERS];
 
 const form = byId("question");
@@ -56,23 +56,23 @@ export async function showAnswer() {
   }
   if (!NEEDED.every((name) => question.has(name))) return cancel("explain");
   const note = logged.question === inForm && logged.text;
-  const { error, answers = [], command } = await answerTo("explain", question);
+  const { error, answers = [] } = await answerTo("explain", question);
   const titles = answers.length > 1 ? ["Before", "After"] : [""];
   show("explanation", [inForm, note, error, answers], () => [
     error && html("p", { class: "error" }, error),
     note && quiet(note),
     ...answers.map((answer, side) => told(question, answer, titles[side])).reverse().flat(),
-    command && html("p", { class: "quiet" }, html("code", { id: "command" }, command)),
   ]);
 }
 
-function told(question, { allowed, error, sections = [], hangs_on = [] }, title) {
+function told(question, { allowed, error, sections = [], notes = [], command }, title) {
   const word = allowed ? "allowed" : "denied";
   const traffic = [
     question.get("traffic"),
     question.has("source_port") && `from port ${question.get("source_port")}`,
     question.has("ip_version") && `over IPv${question.get("ip_version")}`,
     question.has("via") && `via ${question.get("via")}`,
+    question.has("interface") && `on ${question.get("interface")}`,
   ];
   const ends = pair(question.get("source"), question.get("destination"));
   const badge = html("span", { class: `verdict ${word}` }, word);
@@ -80,7 +80,8 @@ function told(question, { allowed, error, sections = [], hangs_on = [] }, title)
     title && html("h3", {}, title),
     error ? quiet(error) : html("div", { class: "asked" }, badge, ends, html("code", {}, traffic.filter(Boolean).join(" "))),
     ...sections.map(section),
-    hangs_on.length && quiet(`This may change once ${hangs_on.join(" and ")} has an address.`),
+    ...notes.map((note) => quiet(`Note: ${note}`)),
+    command && html("p", { class: "quiet" }, html("code", { class: "command" }, command)),
   ];
 }
 
