@@ -246,7 +246,7 @@ def test_a_change_is_shown_and_can_be_saved_as_one_file(page, expect, tmp_path):
         expect(edge(page, "shop/api → shop/db")).to_have_class("edge is-closes")
         click_edge(page, "shop/web → shop/db")
         expect(verdicts(page)).to_have_text(["allowed", "denied"])
-        assert page.locator(".edge").count() == 2
+        assert page.locator(".edge:not([aria-label*='any pod'])").count() == 2
 
     with serving("web", "--diff", SHOP, new, "--listen=0") as served:
         page.goto(served.url)
