@@ -2,13 +2,22 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
 
 import pytest
 
+from ripstop import rpc
+from ripstop.analysis.diff import diff
+from ripstop.analysis.exposure import exposed
+from ripstop.cli.connection import as_messages
 from ripstop.cli.inputs import fetch
 from ripstop.cli.one_line import Written, require_clear_target
 from ripstop.cli.options.target import ControllerTarget
 from ripstop.cli.output import BadInput
+from ripstop.cli.reports import exposed as exposed_report
+from ripstop.cli.reports import rules as rules_report
+from ripstop.cli.reports.rule_notes import caveats
+from ripstop.daemons.defaults import DEFAULT_ADDRESS
 from ripstop.manifests import Manifests, loads, to_yaml
 from ripstop.manifests.hosts import wildcard_host_endpoint
 from ripstop.manifests.one_line import OneLineRule
@@ -190,3 +199,78 @@ def test_bad_input_gets_the_cure_and_changes_nothing(ripstop):
     for line, cure in BAD.items():
         assert cure in ripstop(line, status=2), line
     assert json.loads(ripstop("status --json"))["revision"] == 1
+
+
+DATABASE = """
+apiVersion: projectcalico.org/v3
+kind: WorkloadEndpoint
+metadata: {name: db, labels: {app: db}, annotations: {ripstop/runtime: run}}
+spec:
+  node: h
+  interfaceName: cali1
+  profiles: [projectcalico-default-allow]
+  ipNetworks: [10.146.0.2/32]
+  ports: [{protocol: TCP, port: 5432, hostPort: 15432}]
+"""
+
+
+def planned(*rules):
+    """The last rule, for a host that has the others and publishes a database."""
+    documents = [wildcard_host_endpoint("h", {}, ["192.0.2.2"], ""), *loads(DATABASE).documents]
+    facts = {"h": HostFacts((), interfaces={ip_address("192.0.2.2"): "eth0"})}
+    for rule in rules:
+        plan = Plan(Manifests(documents, facts=facts))
+        plan.add(rule)
+        documents = [*documents, *plan.documents]
+    return plan
+
+
+def on_db(action, source="any"):
+    return OneLineRule(action, ports("5432/tcp"), end(source), end("app=db"))
+
+
+@pytest.mark.parametrize(
+    "denial", [OneLineRule("deny", ports("15432/tcp")), OneLineRule("deny", source=end(OFFICE))]
+)
+def test_a_hosts_deny_that_a_workloads_rule_overrules_is_pointed_out(denial):
+    def is_said(notes):
+        return any("does NOT close 15432/tcp on h" in each for each in notes)
+
+    allowed = on_db("allow", "198.51.100.0/24")
+    for plan in (planned(allowed, denial), planned(denial, allowed)):
+        assert explain(plan.outcome(), OFFICE, "192.0.2.2", "tcp", 15432).allowed
+        assert is_said(caveats(plan)) and is_said(rules_report.notes(plan.outcome(), plan.listed))
+    assert not is_said(caveats(planned(denial)))
+    assert not is_said(caveats(planned(allowed, denial, OneLineRule("allow", ports("80")))))
+    cured = planned(allowed, denial, on_db("deny", "198.51.100.0/25,198.51.100.128/26"))
+    assert not is_said(rules_report.notes(cured.outcome(), cured.listed))
+
+
+@pytest.mark.parametrize(("name", "is_said"), [("eht0", True), ("eth0", False), ("eth*", False)])
+def test_an_interface_that_the_host_lacks_is_pointed_out(name, is_said):
+    notes = caveats(planned(OneLineRule("deny", ports("443"), interface=name)))
+    assert any(f"matches {name} at present" in each and "eth0" in each for each in notes) == is_said
+
+
+def test_exposed_cites_a_rule_as_the_list_does():
+    plan = planned(OneLineRule("allow", ports("80")), OneLineRule("allow", ports("15432/tcp")))
+    (row,) = exposed_report.as_rows(exposed(plan.outcome()), plan.listed)
+    assert row[-1] == "allowed by rule 2 (allow 15432/tcp)"
+
+
+def test_a_dry_run_for_a_host_with_containers_does_not_speak_of_pods():
+    plan = planned(OneLineRule("deny", source=end(OFFICE)))
+    closed = diff(plan.cluster, plan.outcome()).closed
+    assert closed.edges and not closed.possible_edges
+
+
+def test_the_list_names_bans_and_a_part_of_a_rule_is_not_deleted(ripstop):
+    ripstop("allow 80,443/tcp")
+    assert "part of rule 1 (allow 80,443/tcp)" in ripstop("allow 443/tcp --delete", status=2)
+    ripstop(f"ban {STRANGER}")
+    assert "1 ban; see `ripstop get bans`" in ripstop("rules")
+
+
+def test_a_single_host_is_told_to_start_up():
+    with pytest.raises(BadInput, match="`ripstop up`"), as_messages([DEFAULT_ADDRESS]):
+        raise rpc.ConnectError("refused")

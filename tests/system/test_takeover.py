@@ -107,7 +107,9 @@ def test_an_empty_controller_opens_nothing_until_it_is_meant(box):
     _, empty = box.start_controller("empty")
     box.start(f"agent --controller {empty}")
     eventually(lambda: HOLDS in box.status(empty)["note"])
-    box.admin("apply -f - --wait", empty, stdin=WEB)
+    said = box.admin("apply -f - --wait", empty, stdin=WEB)
+    assert "box: it enforces its earlier host policy" in said and "every host" not in said
+    assert "earlier host policy" in box.run(f"exposed --controller {empty}", 1)
     box.expect(80)
     assert passes(box.outside, web, 8080) and dropped(box.outside, web, 8081)
 

@@ -18,6 +18,7 @@ from ripstop.cli.reports import diff as report
 from ripstop.controller.facts import facts_of
 from ripstop.manifests import Document
 from ripstop.messages.admin_pb2 import ApplyResponse, NodeStatus, ObjectChange
+from ripstop.messages.facts import HOLDS_POLICY
 from ripstop.plumbing.text import printable
 from ripstop.policy.base import Key
 from ripstop.policy.cluster import Cluster
@@ -163,13 +164,16 @@ def _endpoints_in_error(nodes: Sequence[NodeStatus]) -> list[dict[str, str]]:
 def _print_outcome(
     nodes: Sequence[NodeStatus], revision: int, behind: list[str], errors: list[dict[str, str]]
 ) -> None:
+    holding = [node.name for node in nodes if node.facts.problem == HOLDS_POLICY]
     if not nodes:
         click.echo("no host has joined yet, so nothing enforces it")
-    elif not behind and not errors:
+    elif not (behind or errors or holding):
         click.echo(f"every host enforces revision {revision}")
     for node in (node for node in nodes if node.name in behind):
         cause = node.health_report or "it is slow" if node.live else "it is silent"
         click.echo(printable(f"{node.name} is still at revision {node.applied_revision}: {cause}"))
+    for name in holding:
+        click.echo(printable(f"{name}: {HOLDS_POLICY}"))
     for error in errors:
         click.echo(
             printable("{host}: {kind} endpoint {name} is in error: {reason}".format(**error))

@@ -80,6 +80,11 @@ def as_messages(addresses: Sequence[str]) -> Iterator[None]:
         raise BadInput("\n".join(map(printable, error.message.splitlines()))) from error
     except rpc.ConnectError as error:
         cure = "Start it with `ripstop controller`, or name another with --controller."
+        if where == DEFAULT_ADDRESS:
+            cure = (
+                "On a single host, start ripstop-up.service or `ripstop up`. In a cluster, start "
+                "`ripstop controller`, or name another with --controller."
+            )
         if isinstance(error.__cause__, PermissionError):
             cure = "Its socket is for root and its own user; others need --credentials."
         raise BadInput(f"cannot reach the controller at {where}: {error}\n{cure}") from error

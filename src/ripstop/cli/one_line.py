@@ -23,6 +23,7 @@ from ripstop.manifests import ManifestError, Manifests, to_yaml
 from ripstop.manifests.one_line import OneLineRule
 from ripstop.manifests.one_line_words import ANYONE, End, end, ports
 from ripstop.manifests.rule_list.listing import Listed
+from ripstop.manifests.rule_list.overlap import covers
 from ripstop.manifests.rule_list.plan import Plan
 from ripstop.messages.admin_pb2 import ApplyResponse, ObjectChange
 from ripstop.plumbing.text import printable
@@ -150,7 +151,7 @@ def add_rule(action: str, given: dict[str, Any]) -> None:
     rule = written.rule_in(plan)
     if given["delete"]:
         if not (found := plan.find(rule)):
-            raise BadInput(printable(f"there is no rule `{rule.text}`; `ripstop rules` lists them"))
+            raise BadInput(printable(f"there is no rule `{rule.text}`; {_instead(plan, rule)}"))
         plan.remove([found])
     else:
         require_clear_target(plan.cluster, written)
@@ -162,6 +163,16 @@ def add_rule(action: str, given: dict[str, Any]) -> None:
         print_objects(plan)
     else:
         carry_out(plan, options)
+
+
+def _instead(plan: Plan, missing: OneLineRule) -> str:
+    for listed in plan.listed:
+        rule = listed.rule
+        if rule and rule.admits == missing.admits and not rule.is_default and covers(rule, missing):
+            return (
+                f"it is part of {listed}, so add a rule for what should stay, and delete that one"
+            )
+    return "`ripstop rules` lists them"
 
 
 def read_cluster(controller: ControllerTarget) -> Manifests:

@@ -3,6 +3,7 @@
 import os
 import pty
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop.cli.main import cli
-from ripstop.integrations.run.ports import published_port
+from ripstop.integrations.run.ports import published_port, socket_on
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.daemon import RIPSTOP
 from tests.support.controller import eventually
@@ -197,3 +198,25 @@ def test_processes_find_each_other_by_name_under_default_deny(host):
         client = start(host, *flags, "--", sys.executable, "-c", send)
         assert client.communicate(timeout=60) == ("", "")
         assert server.communicate(timeout=60)[0] == "hello\n"
+
+
+def test_it_does_not_take_the_port_of_a_program_of_the_host(host):
+    with host.socket_in(host.namespace, socket.SOCK_STREAM) as server:
+        server.bind(("", 2222))
+        server.listen()
+        process = start(host, "-p", "2222:22", "true")
+        assert "cannot publish 2222/tcp" in process.communicate(timeout=60)[1]
+        assert (process.returncode, host.stored()) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("bound", "taken", "free"),
+    [
+        ("0.0.0.0", ["53/udp", "192.0.2.9:53:1/udp"], ["53", "54:53/udp", "[::]:53:1/udp"]),
+        ("127.0.0.53", ["127.0.0.53:53:1/udp"], ["53/udp", "0.0.0.0:53:1/udp"]),
+    ],
+)
+def test_a_port_is_taken_only_where_its_clients_would_be(host, bound, taken, free):
+    with host.socket_in(host.namespace) as server, host.namespace.entered():
+        server.bind((bound, 53))
+        assert [text for text in taken + free if socket_on(published_port(text))] == taken

@@ -25,7 +25,8 @@ from ripstop.hadoop import NodeHealth, NodeId, NodeStatusUpdater, RMProxy
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel import failsafe_table
 from ripstop.messages.dataplane_pb2 import FromDataplane, ToDataplane
-from ripstop.messages.feed_pb2 import EndpointReport
+from ripstop.messages.facts import HOLDS_POLICY
+from ripstop.messages.feed_pb2 import EndpointReport, HostFacts
 from ripstop.protocols.feed import FeedProtocol
 from ripstop.protocols.hosts import HostsProtocol
 from ripstop.protocols.target import Target
@@ -69,7 +70,7 @@ class Agent:
             settings, lambda: self.dataplane.facts, lambda: self.dataplane.health.backend
         )
         self.other_firewalls = OtherFirewalls(settings)
-        self._reporter.facts = self._facts.current
+        self._reporter.facts = self._current_facts
         self._state.on_applied = self._reporter.report_soon
         self._claims = KeptClaims(folder.claims)
         self._offline = OfflineEndpoints(node, self._claims)
@@ -117,6 +118,12 @@ class Agent:
     @property
     def endpoints(self) -> Iterable[EndpointReport]:
         return self._reporter.endpoints.values()
+
+    def _current_facts(self) -> HostFacts | None:
+        facts = self._facts.current()
+        if facts and self._takeover.notice():
+            facts.problem = HOLDS_POLICY
+        return facts
 
     async def started(self) -> None:
         """Returns once the saved rules are in force, or else those of a controller that answers.

@@ -33,8 +33,12 @@ _Wanted = tuple[Selector, tuple[str, int] | None]
 
 
 def has_pods(clusters: Sequence[Cluster]) -> bool:
-    """False for files that only firewall hosts."""
-    return any(key.namespace for cluster in clusters for key in cluster.objects)
+    """False for files that only firewall hosts, and the containers that those run."""
+    return any(
+        key.namespace and not (isinstance(each, Workload) and each.is_container)
+        for cluster in clusters
+        for key, each in cluster.objects.items()
+    )
 
 
 def examples(clusters: Sequence[Cluster]) -> list[PossiblePod]:

@@ -9,6 +9,7 @@ from ripstop.cli.output import BadInput, json_option, print_json, print_table
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import exposed as report
 from ripstop.cli.reports.notes import print_notes
+from ripstop.manifests.rule_list.listing import listed_rules
 from ripstop.plumbing.text import printable
 from ripstop.policy.spelling import did_you_mean
 
@@ -28,7 +29,8 @@ def command(names: tuple[str, ...], controller: ControllerTarget, as_json: bool)
       ripstop exposed
       ripstop exposed web-1 --json
     """
-    cluster = fetch(controller).cluster()
+    present = fetch(controller)
+    cluster = present.cluster()
     if not cluster.facts:
         raise BadInput("no host has joined yet, so there is nothing to judge")
     hosts = sorted({name.removeprefix("host:") for name in names} or cluster.facts)
@@ -42,7 +44,7 @@ def command(names: tuple[str, ...], controller: ControllerTarget, as_json: bool)
         print_json({"exposed": list(map(report.as_json, exposures)), "problems": problems})
     else:
         if exposures:
-            print_table(report.HEADER, report.as_rows(exposures))
+            print_table(report.HEADER, report.as_rows(exposures, listed_rules(present.documents)))
         elif not problems:
             click.echo("nothing listens, and no port is published")
         print_notes(f"{name}: {problem}" for name, problem in problems.items())

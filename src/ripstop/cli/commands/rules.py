@@ -56,7 +56,7 @@ def command(
         print_table(report.HEADER, report.as_rows(cluster, listed))
     else:
         click.echo("there are no one-line rules; `ripstop allow` and `ripstop protect` make them")
-    print_notes(report.notes(cluster))
+    print_notes(report.notes(cluster, listed))
 
 
 def _delete(plan: Plan, numbers: Sequence[int], options: ChangeOptions, *, ask: bool) -> None:

@@ -14,7 +14,7 @@ from ripstop.cli.options.agent_socket import socket_option
 from ripstop.cli.output import BadInput
 from ripstop.integrations.run.account import Account
 from ripstop.integrations.run.enter import enter_workload, execute, given_environment
-from ripstop.integrations.run.ports import named_port, published_port
+from ripstop.integrations.run.ports import named_port, published_port, socket_on
 from ripstop.messages.names import NAMES_ANNOTATION
 from ripstop.plumbing.text import printable
 
@@ -30,6 +30,17 @@ def _labels(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict
         if labels.setdefault(key, value) != value:
             raise click.BadParameter(f"{key!r} has two values; keep one")
     return labels
+
+
+def _require_free(publish: Sequence[dict[str, Any]]) -> None:
+    """A published port binds nothing, so the kernel would not refuse even SSH's."""
+    for port in publish:
+        if held := socket_on(port):
+            raise BadInput(
+                f"cannot publish {held.port}/{port['protocol']}: a program of this host listens on "
+                f"it, at {held.address}; stop that, or take another port, as with "
+                f"-p HOSTPORT:{port['port']}/{port['protocol']}"
+            )
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -94,6 +105,7 @@ def command(
         "annotations": {NAMES_ANNOTATION: name},
     }
     try:
+        _require_free(publish)
         environment = given_environment() | (user.environment if user else {})
         enter_workload(AgentClient(socket), workload)
         if user:

@@ -1,25 +1,35 @@
 """The result of `ripstop exposed`, as a table and as JSON."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ripstop.analysis.exposure import Decision, Exposure
 from ripstop.analysis.wording import count, some_of
+from ripstop.manifests.rule_list.listing import Listed
 from ripstop.policy.facts import Listener
 from ripstop.policy.network import protocol_name
 
 _MAX_BANS = 3
+_CITED = re.compile(r"rule \d+ of (GlobalNetworkPolicy [^\s,]+)")
 HEADER = "HOST", "PORT", "ADDRESS", "OWNER", "REACHABLE BY", "DECIDED BY"
 CHANGE_HEADER = "HOST", "PORT", "ADDRESS", "OWNER", "REACHABLE BY", "AFTERWARDS"
 
 
-def as_rows(exposures: Iterable[Exposure]) -> Iterator[tuple[str, ...]]:
-    """A port that several rules decide has a row for each."""
+def as_rows(
+    exposures: Iterable[Exposure], rules: Iterable[Listed] = ()
+) -> Iterator[tuple[str, ...]]:
+    """A port that several rules decide has a row for each.
+
+    A one-line rule has the number that `ripstop rules` shows, not that within its policy.
+    """
+    one_line = {str(each.policy.key): str(each) for each in rules if each.rule}
     for exposure in exposures:
         start = _socket(exposure)
         for who, decision in _lines(exposure):
             origin = decision.origin if decision.origin and decision.origin.line else None
-            yield *start, who, decision.reason + (f" ({origin})" if origin else "")
+            reason = _CITED.sub(lambda found: one_line.get(found[1], found[0]), decision.reason)
+            yield *start, who, reason + (f" ({origin})" if origin else "")
             start = "", "", "", ""
 
 

@@ -2,8 +2,10 @@
 
 import shlex
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from ripstop.analysis.wording import some_of
+from ripstop.cli.reports.published_notes import overruled
 from ripstop.manifests.one_line import OneLineRule, protection
 from ripstop.manifests.one_line_words import PING, Ports, ports_as_text
 from ripstop.manifests.rule_list.listing import Listed
@@ -14,6 +16,7 @@ from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.network import PORT_PROTOCOLS, PortRange
 from ripstop.policy.one_line import ONE_LINE_TIERS, RULES_TIER
 from ripstop.policy.policies import Action, Rule, tier_sort_key
+from ripstop.policy.spelling import did_you_mean
 
 
 def caveats(plan: Plan) -> Iterator[str]:
@@ -22,11 +25,16 @@ def caveats(plan: Plan) -> Iterator[str]:
     for rule in plan.asked:
         if listed := plan.find(rule):
             yield from _about_labels(plan, rule)
+            yield from _about_interface(plan, rule)
             yield from _about_order(plan, rule, listed)
             yield from _about_failsafes(plan, outcome, rule)
             if rule.admits and rule.ports != PING:
                 yield from _about_other_policies(plan, outcome, rule)
     yield from _about_ssh(plan.cluster, outcome)
+    known = set(
+        overruled(plan.cluster, (each for each in plan.listed if each.rule not in plan.asked))
+    )
+    yield from (each for each in overruled(outcome, plan.listed) if each not in known)
     for rule in plan.asked:
         if rule.admits and plan.selected(rule) and not _closes_the_rest(plan, rule):
             option = " --out" * rule.out
@@ -47,6 +55,16 @@ def _about_labels(plan: Plan, rule: OneLineRule) -> Iterator[str]:
     selector = rule.peer.selector
     if selector and not any(selector.matches(each.labels) for each in plan.cluster.entities):
         yield f"nothing matches {rule.peer.text} at present"
+
+
+def _about_interface(plan: Plan, rule: OneLineRule) -> Iterator[str]:
+    """It is no error, since a tunnel's interface may come later."""
+    nodes = {each.endpoint.node for each in plan.selected(rule) if each.endpoint}
+    facts = (each for node, each in plan.cluster.facts.items() if node in nodes)
+    names = sorted({name for each in facts for name in each.interfaces.values()})
+    if rule.interface and names and not any(fnmatchcase(each, rule.interface) for each in names):
+        hint = did_you_mean(rule.interface, names) or f"there is {some_of(names)}"
+        yield f"no interface with an address matches {rule.interface} at present; {hint}"
 
 
 def _about_order(plan: Plan, rule: OneLineRule, own: Listed) -> Iterator[str]:
@@ -93,7 +111,7 @@ def _about_failsafes(plan: Plan, outcome: Cluster, rule: OneLineRule) -> Iterato
 
 def _about_other_policies(plan: Plan, outcome: Cluster, rule: OneLineRule) -> Iterator[str]:
     own = tier_sort_key(outcome.tier(RULES_TIER))
-    overruled = {
+    later = {
         str(policy.key)
         for entity in plan.selected(rule)
         for tier, policies in outcome.tiers_for(entity, rule.direction)
@@ -101,8 +119,8 @@ def _about_other_policies(plan: Plan, outcome: Cluster, rule: OneLineRule) -> It
         for policy in policies
         if any(_denies_some(each, rule) for each in policy.rules(rule.direction))
     }
-    if overruled:
-        yield f"this comes before the Deny rules of {some_of(sorted(overruled))}"
+    if later:
+        yield f"this comes before the Deny rules of {some_of(sorted(later))}"
 
 
 def _denies_some(written: Rule, rule: OneLineRule) -> bool:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from ripstop.analysis.wording import some_of
+from ripstop.analysis.wording import count, some_of
+from ripstop.cli.reports.published_notes import overruled
 from ripstop.manifests.rule_list.listing import Listed
+from ripstop.messages.facts import HOLDS_POLICY
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.one_line import ONE_LINE_TIERS
@@ -41,9 +43,14 @@ def as_json(cluster: Cluster, listed: Listed) -> dict[str, object]:
     }
 
 
-def notes(cluster: Cluster) -> Iterator[str]:
+def notes(cluster: Cluster, listed: Sequence[Listed]) -> Iterator[str]:
+    yield from overruled(cluster, listed)
+    for kind, noun in (("Ban", "ban"), ("BlockList", "block list")):
+        if found := sum(key.kind == kind for key in cluster.objects):
+            yield f"before any rule: {count(found, noun)}; see `ripstop get {kind.lower()}s`"
     hosts = (each for each in cluster.entities if isinstance(each.endpoint, HostEndpoint))
     nodes = {each.endpoint.node for each in hosts if each.endpoint}
+    nodes -= {name for name, facts in cluster.facts.items() if facts.problem == HOLDS_POLICY}
     if left_open := sorted(nodes - closed_by_default(cluster.objects.values(), Direction.INGRESS)):
         yield f"what no rule names is open on {some_of(left_open)}; `ripstop protect` closes it"
     for name, facts in cluster.facts.items():

@@ -1,8 +1,11 @@
 """Ports as `ripstop run` is given them, read into a WorkloadSpec's JSON form."""
 
 import re
+import socket
 from ipaddress import ip_address
 from typing import Any
+
+from ripstop.kernel.listeners import Socket, listening
 
 _TAIL = r"(?P<port>[0-9]{1,5})(/(?P<protocol>tcp|udp|sctp))?"
 _PUBLISHED = re.compile(
@@ -19,6 +22,23 @@ def published_port(text: str) -> dict[str, Any]:
         "host_port": _number(found["host"] or found["port"]),
         "host_address": str(ip_address(found["ip"].strip("[]"))) if found["ip"] else "",
     }
+
+
+def socket_on(published: dict[str, Any]) -> Socket | None:
+    """One of the host's own, whose clients the port would take. Raises OSError."""
+    protocol = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}.get(published["protocol"])
+    wanted = ip_address(published["host_address"]) if published["host_address"] else None
+
+    def clashes(held: Socket) -> bool:
+        if held.address.is_loopback:
+            return held.address == wanted
+        if wanted is None or held.is_dual_stack:
+            return True
+        is_wide = wanted.is_unspecified or held.address.is_unspecified
+        return held.address.version == wanted.version if is_wide else held.address == wanted
+
+    sockets = listening(protocol) if protocol else []
+    return next((s for s in sockets if s.port == published["host_port"] and clashes(s)), None)
 
 
 def named_port(text: str) -> dict[str, Any]:
