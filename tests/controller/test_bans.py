@@ -7,15 +7,16 @@ from ripstop.cli.bans import document
 from ripstop.controller import bans
 from ripstop.host.state import DesiredState
 from ripstop.host.updates import decode
-from ripstop.manifests import Document
+from ripstop.manifests import Document, loads
 from ripstop.messages.bans import Countdown
 from ripstop.messages.dataplane_pb2 import IPSetUpdate, ToDataplane
 from ripstop.messages.records_pb2 import HistoryRecord
 from ripstop.plumbing import boot_clock
 from ripstop.plumbing.clock import now_ms, timestamp
 from ripstop.protocols.admin import AdminClient
-from ripstop.protocols.errors import Refused
+from ripstop.protocols.errors import Refused, TrialOpen
 from tests.support.controller import ControllerThread, eventually
+from tests.support.manifests import doc, gnp
 from tests.support.secure import run_command
 
 DAY_MS = 86_400_000
@@ -82,6 +83,39 @@ def test_a_ban_that_would_do_nothing_is_refused(admin):
         admin.apply(ban(-5))
     with pytest.raises(Refused, match="the cluster's own"):
         admin.apply([document("Ban", "b", address="127.0.0.1").to_json()])
+
+
+def texts(*manifests):
+    return [each.to_json() for each in loads("---\n".join(manifests)).documents]
+
+
+def kinds(admin):
+    return sorted((each.key.kind, each.key.name) for each in admin.get().objects)
+
+
+def test_prune_lifts_only_the_bans_that_came_from_files(admin):
+    admin.apply([*ban(3600), block_list(range(2)).to_json()])
+    before = kinds(admin)
+    admin.apply(texts(doc("Ban", "filed", "{address: 203.0.113.1}")), prune=True)
+    admin.apply([], prune=True)
+    assert kinds(admin) == before
+
+
+def test_a_ban_does_not_wait_for_a_trial_and_outlives_it(admin):
+    admin.apply([block_list(range(2)).to_json()])
+    tried = [*texts(gnp("ingress: [{action: Allow}]")), block_list(range(3)).to_json()]
+    admin.apply(tried, confirm_within=600)
+    assert not admin.apply(ban(3600)).confirm_within_ms
+    for documents, within in (
+        (texts(gnp("ingress: [{action: Deny}]")), 0),
+        ([block_list(range(4)).to_json()], 0),
+        (ban(7200), 60),
+    ):
+        with pytest.raises(TrialOpen):
+            admin.apply(documents, confirm_within=within)
+    admin.settle(keep=False)
+    assert kinds(admin) == [("Ban", "b"), ("BlockList", "feed")]
+    assert Document.from_json(admin.get("BlockList").objects[0].document) == block_list(range(2))
 
 
 def test_the_commands(server, admin, tmp_path):

@@ -14,7 +14,7 @@ from ripstop.controller.facts import facts_of
 from ripstop.manifests import Document, ManifestError, Problem
 from ripstop.manifests.address_list import AddressListError, read_addresses
 from ripstop.manifests.files import Source, decode
-from ripstop.policy.bans import Ban, Networks, find_ban
+from ripstop.policy.bans import BY_COMMAND, Ban, Networks, find_ban
 from ripstop.policy.base import Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.network import Address
@@ -62,7 +62,7 @@ def document(kind: str, name: str, **spec: Any) -> Document:
     body = {"apiVersion": "ripstop/v1", "kind": kind, "metadata": {"name": name}}
     try:
         given = {field: value for field, value in spec.items() if value}
-        return Document.from_dict(body | {"spec": given}, "(ripstop ban)")
+        return Document.from_dict(body | {"spec": given}, BY_COMMAND)
     except ManifestError as error:
         refuse(error.problems)
 

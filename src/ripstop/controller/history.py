@@ -53,6 +53,9 @@ class History:
         """Oldest first; 0 for all."""
         return [self.read(revision) for revision in sorted(self._request_ids)[-count:]]
 
+    def since(self, revision: int) -> list[int]:
+        return [each for each in self._request_ids if each > revision]
+
     def documents_at(self, revision: int) -> dict[str, str]:
         """The documents at that revision of all keys changed since; empty if one did not exist."""
         if revision > self._replica.revision:

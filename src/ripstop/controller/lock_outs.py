@@ -8,6 +8,7 @@ from ripstop.controller.edits import Edit
 from ripstop.controller.facts import facts_of
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.store import Unavailable
+from ripstop.policy.bans import Ban, find_ban
 from ripstop.policy.base import Object
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.facts import HostFacts
@@ -27,11 +28,19 @@ class LockOutGuard:
         with suppress(Unavailable):
             await self._nodes.refresh()
 
+    def bans_a_login(self, edit: Edit) -> bool:
+        bans = [each for each in edit.objects.values() if isinstance(each, Ban)]
+        logins = (login for host in self._hosts_with_logins().values() for login in host.logins)
+        return any(find_ban(bans, login.source) for login in logins)
+
+    def _hosts_with_logins(self) -> dict[str, HostFacts]:
+        facts = facts_of(self._nodes.with_logins()) | dict(self.local_facts())
+        return {node: host for node, host in facts.items() if host.logins}
+
     def check(self, edit: Edit) -> list[LockOut]:
         if not edit.changes:
             return []
-        facts = facts_of(self._nodes.with_logins()) | dict(self.local_facts())
-        facts = {node: host for node, host in facts.items() if host.logins}
+        facts = self._hosts_with_logins()
         if not facts:
             return []
         sources = {login.source for host in facts.values() for login in host.logins}

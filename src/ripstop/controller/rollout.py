@@ -4,7 +4,7 @@ Each is checked as a whole and becomes one revision, or changes nothing. The sam
 history record with the previous documents, for rollback, and the request's id, so that a retried
 request gets the first answer. A trial is a change that is undone unless it is confirmed in time.
 A change that shuts everybody who is logged in out of a host is a trial unasked.
-While one is open, other edits are refused, so undoing it is a rollback to the revision before.
+While one is open, all edits but bans are refused, so undoing it is a rollback of its own objects.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from ripstop.controller.catalog import APPLIED, Catalog, Parsed, key_from, object_key
 from ripstop.controller.edits import Edit
-from ripstop.controller.history import History, new_record
+from ripstop.controller.history import MAX_CHANGES, History, new_record
 from ripstop.controller.lock_outs import LockOutGuard
 from ripstop.controller.protection import Protection
 from ripstop.controller.replica import Replica, Transaction
@@ -24,7 +24,7 @@ from ripstop.manifests import ManifestError
 from ripstop.messages import admin_pb2 as pb
 from ripstop.messages.records_pb2 import HistoryRecord
 from ripstop.plumbing.clock import now_ms
-from ripstop.policy.bans import Ban
+from ripstop.policy.bans import BAN_KINDS, BY_COMMAND, Ban
 from ripstop.policy.base import Key
 from ripstop.protocols.errors import Refused, TrialOpen
 
@@ -80,7 +80,9 @@ class Rollout:
             for key in request.delete:
                 edit.delete(key_from(key))
             if request.prune:
-                edit.prune(set(self._catalog.owned_by(APPLIED)).difference(self.in_files()))
+                applied = set(self._catalog.owned_by(APPLIED)).difference(self.in_files())
+                objects = self._catalog.objects
+                edit.prune([key for key in applied if objects[key].origin.file != BY_COMMAND])
 
         action = "apply --prune" if request.prune else "apply" if documents else "delete"
         return await self._change(_Write(caller, request.options, action), fill)
@@ -109,7 +111,9 @@ class Rollout:
             followed = self._history.read(trial.revision).entry.action == FOLLOW
             edit = Edit(self._catalog, request.options, followed=followed)
             if not request.keep:
-                self._roll_back(edit, trial.revision - 1)
+                since = map(object_key, self._history.documents_at(trial.revision))
+                bans = {key for key in since if key.kind in BAN_KINDS}
+                self._roll_back(edit, trial.revision - 1, bans - self._keys_of(trial.revision))
             self._trials.end(txn)
             action = f"{'confirm' if request.keep else 'undo'} {trial.revision}"
             return self._record(txn, edit, _Write(caller, request.options, action))
@@ -150,7 +154,8 @@ class Rollout:
                     unchanged=edit.unchanged,
                     documents=[parsed.text for parsed in edit.changes.values() if parsed],
                 )
-            if trial := self._trials.current:
+            trial = self._trials.current
+            if trial and (lock_outs or not self._may_pass(trial.revision, edit)):
                 raise TrialOpen(
                     f"revision {trial.revision} awaits `ripstop confirm`, "
                     f"or undoes itself in {trial.remaining_ms / 1000:.0f} s"
@@ -167,6 +172,21 @@ class Rollout:
             for lock_out in lock_outs:
                 log.warning("revision %d needs `ripstop confirm`: %s", response.revision, lock_out)
         return response
+
+    def _may_pass(self, trial: int, edit: Edit) -> bool:
+        """Bans do not wait for a trial, unless they could spoil its undoing."""
+        return (
+            bool(edit.changes)
+            and all(key.kind in BAN_KINDS for key in edit.changes)
+            and not (edit.options.confirm_within_ms or edit.followed)
+            # The history must go on holding the trial.
+            and len(self._history.since(trial)) < MAX_CHANGES // 2
+            and self._keys_of(trial).isdisjoint(edit.changes)
+            and not self.lock_outs.bans_a_login(edit)
+        )
+
+    def _keys_of(self, revision: int) -> set[Key]:
+        return {key_from(each.key) for each in self._history.read(revision).entry.changes}
 
     async def _write_once(
         self, options: pb.WriteOptions, plan: Callable[[Transaction], pb.ApplyResponse]

@@ -7,6 +7,10 @@ from functools import cached_property
 from ripstop.policy.base import Object
 from ripstop.policy.network import Address
 
+BAN_KINDS = ("Ban", "BlockList")
+BY_COMMAND = "(ripstop ban)"
+"""The origin of those that come from no manifest."""
+
 IPV6_START = 1 << 128
 """Networks are numbered with IPv6 after IPv4, and so that the two never share a prefix."""
 
