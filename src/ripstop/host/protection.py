@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 
 from ripstop.host.host_endpoints import ANY_INTERFACE
-from ripstop.host.one_line import PARTIAL
+from ripstop.host.one_line import ALLOWING, PARTIAL
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.items import key_of, rank_of
 
@@ -24,13 +24,13 @@ def is_default_allow(profile: str) -> bool:
     return profile.removeprefix(_HELD) == _DEFAULT_ALLOW
 
 
-def policed_directions(share: Iterable[pb.ToDataplane]) -> set[str]:
+def policed_directions(share: Iterable[pb.ToDataplane], but: tuple[str, ...] = PARTIAL) -> set[str]:
     """Those of "ingress" and "egress" in which some host endpoint does not simply allow all."""
     directions = set()
     for update in _host_endpoints(share):
         if not any(map(is_default_allow, update.endpoint.profile_ids)):
             directions |= {"ingress", "egress"}
-        directions |= directions_in(_tiers(update.endpoint), but=PARTIAL)
+        directions |= directions_in(_tiers(update.endpoint), but)
     return directions
 
 
@@ -46,9 +46,17 @@ def directions_in(tiers: Iterable[pb.TierInfo], but: tuple[str, ...] = ()) -> se
     }
 
 
-def loses_protection(before: Iterable[pb.ToDataplane], after: Iterable[pb.ToDataplane]) -> bool:
-    had, has = policed_directions(before), policed_directions(after)
-    return "ingress" in had - has or (bool(had) and not has)
+def closes_anything(share: Iterable[pb.ToDataplane]) -> bool:
+    """Also by a one-line rule, which alone does not make a host count as protected."""
+    return bool(policed_directions(share, ALLOWING))
+
+
+def loses_protection(before: Sequence[pb.ToDataplane], after: Sequence[pb.ToDataplane]) -> bool:
+    for ignored in (PARTIAL, ALLOWING):
+        had, has = policed_directions(before, ignored), policed_directions(after, ignored)
+        if "ingress" in had - has or (had and not has):
+            return True
+    return False
 
 
 def held_items(share: Iterable[pb.ToDataplane]) -> list[pb.ToDataplane]:

@@ -13,7 +13,7 @@ from dataclasses import replace
 from ripstop.agent.sync.held_workloads import HeldWorkloads
 from ripstop.agent.sync.host_state import FeedBatch, HostState
 from ripstop.agent.sync.saved_state import SavedState
-from ripstop.host.protection import held_items, hold, loses_protection, policed_directions
+from ripstop.host.protection import closes_anything, held_items, hold, loses_protection
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.feed_pb2 import PollResponse
 
@@ -74,7 +74,7 @@ class Takeover:
     async def _amended(self, batch: FeedBatch, response: PollResponse) -> FeedBatch:
         if not (self._held or response.continues or response.unprotected):
             before = await asyncio.to_thread(self._saved.messages)
-            self._held = hold(before) if policed_directions(before) else []
+            self._held = hold(before) if closes_anything(before) else []
         was_holding = self._is_holding
         self._is_holding = not response.unprotected and loses_protection(self._held, batch.updates)
         if not self._is_holding:
