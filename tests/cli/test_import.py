@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from ripstop.cli.main import cli
 from ripstop.manifests import loads
+from ripstop.plumbing.cure_marks import COMMENT, DESCRIPTION
 from tests.support.importing import Imported
 
 OFFICE, STRANGER, STRANGER6 = "198.51.100.7", "203.0.113.7", "2001:db8:9::7"
@@ -133,6 +134,26 @@ def test_ufw_without_ipv6_drops_all_of_it(ufw):
 def test_ufws_routing_is_listed(ufw):
     result = ufw(ufw_rule("forward -i wg0 -j ACCEPT"), status=2)
     assert "user.rules:3: closes: routed traffic" in result.stderr
+
+
+@pytest.mark.parametrize("file", ["etc/sysctl.d/99-vpn.conf", "etc/ufw/sysctl.conf"])
+def test_a_routers_default_is_not_dropped_in_silence(ufw, tmp_path, file):
+    assert "routed traffic is not imported" in ufw().stderr
+    write(tmp_path, {file: "net/ipv4/ip_forward=1\n"})
+    assert "default/ufw:4: opens: this host forwards" in ufw(status=2).stderr
+    ufw(defaults='DEFAULT_FORWARD_POLICY="ACCEPT"')
+
+
+def test_what_doctor_gave_the_old_firewall_is_not_imported(ufw, firewalld, iptables):
+    lines = "forward -i cali+ -j ACCEPT", "input -p udp --dport 4789 -j ACCEPT"
+    assert "4789" not in ufw(*(ufw_rule(line, comment=COMMENT) for line in lines)).stdout
+    iptables(f"-A FORWARD -i cali+ -m comment --comment {COMMENT} -j ACCEPT")
+    mark = f"<description>{DESCRIPTION}</description>"
+    more = {
+        "zones/ripstop.xml": f'<zone>{mark}<interface name="cali+"/></zone>',
+        "policies/ripstop-to.xml": f'<policy target="ACCEPT">{mark}</policy>',
+    }
+    assert "cali*" not in firewalld("", more).stdout
 
 
 def test_ssh_is_not_opened_by_its_failsafe(ufw, tmp_path):

@@ -17,6 +17,7 @@ from ripstop.cli.one_line import read_cluster
 from ripstop.cli.output import BadInput, print_json
 from ripstop.cli.reports.notes import print_notes
 from ripstop.controller.catalog import key_message
+from ripstop.kernel.forwarding import is_router
 from ripstop.manifests import Manifests, one_line_words, to_yaml
 from ripstop.manifests.calico_inventory import HOST_LABEL
 from ripstop.manifests.importing.failsafes import allow_for_failsafes
@@ -48,6 +49,7 @@ def finish_import(
     host = one_line_words.end(f"host:{how.host}") if how.host else ANYONE
     found = SshPorts().current() if root == Path("/") else configured_ports(root) or {22}
     allow_for_failsafes(firewall, how.ssh_ports or found)
+    firewall.drops_routed_defaults(is_router=is_router(root))
     if not how.ssh_ports:
         ports = " and ".join(map(str, sorted(found)))
         message = f"SSH is taken to be on port {ports}; if it is not, give --ssh-port"

@@ -40,7 +40,8 @@ class Forwarding:
         """The families in which the host would not forward but for us."""
         if not self._tag("lo") & _SEEN:
             self._add_tag("lo", _SEEN | sum(_OURS[family] for family in self._left_on()))
-        return {f for f in FAMILIES if self._tag("lo") & _OURS[f] and not self._is_configured(f)}
+        tagged = (family for family in FAMILIES if self._tag("lo") & _OURS[family])
+        return {f for f in tagged if not (self._root and _is_configured(self._root, f))}
 
     def forwarded_before(self, interface: str) -> bool:
         """IPv4 can be on for single interfaces."""
@@ -72,13 +73,6 @@ class Forwarding:
         used = {6 if ":" in route.destination else 4 for route in routes}
         return [f for f in FAMILIES if f in used and self.is_on(f)]
 
-    def _is_configured(self, family: Family) -> bool:
-        """Whether the next boot will turn it on. Writing 1 over our 1 would leave no trace."""
-        setting = re.compile(rf"^\s*-?net.{_SETTING_NAMES[family]}\s*=\s*(\d+)".encode(), re.M)
-        files = _settings_files(self._root) if self._root else []
-        values = [value for path in files for value in setting.findall(_read(path))]
-        return bool(values and int(values[-1]))
-
     def _tag(self, interface: str) -> int:
         try:
             return int(self._sysctls.read(_tag_path(interface)))
@@ -87,6 +81,27 @@ class Forwarding:
 
     def _add_tag(self, interface: str, bits: int) -> None:
         self._sysctls.write(_tag_path(interface), str(self._tag(interface) | bits))
+
+
+def is_router(root: Path) -> bool:
+    """Whether the host with these files forwards, or will, other than for our workloads alone."""
+    is_here = root == Path("/")
+    if is_here and not is_first_namespace():
+        return False
+    live = Path("/proc/sys/net")
+    tag = int(_read(live / _tag_path("lo")) or 0) if is_here else 0
+    return any(
+        _is_configured(root, family)
+        or (is_here and int(_read(live / SYSCTLS[family]) or 0) and not tag & _OURS[family])
+        for family in FAMILIES
+    )
+
+
+def _is_configured(root: Path, family: Family) -> bool:
+    """Whether the next boot will turn it on. Writing 1 over our 1 would leave no trace."""
+    setting = re.compile(rf"^\s*-?net.{_SETTING_NAMES[family]}\s*=\s*(\d+)".encode(), re.M)
+    values = [value for path in _settings_files(root) for value in setting.findall(_read(path))]
+    return bool(values and int(values[-1]))
 
 
 def is_first_namespace() -> bool:

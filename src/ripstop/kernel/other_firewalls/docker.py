@@ -12,11 +12,12 @@ from pathlib import Path
 
 from ripstop.kernel.other_firewalls.listing import IPTABLES, run
 from ripstop.kernel.other_firewalls.traffic import Traffic
+from ripstop.plumbing.cure_marks import COMMENT
 from ripstop.plumbing.files import replace_file
 
 _DROP_IN = Path("/etc/systemd/system/docker.service.d/ripstop.conf")
 _SYSTEMD_RUNS = Path("/run/systemd/system")
-_COMMENT = "-m comment --comment ripstop"
+_COMMENT = f"-m comment --comment {COMMENT}"
 
 
 def may_block_at_next_start() -> bool:

@@ -11,6 +11,7 @@ from xml.sax.saxutils import quoteattr
 
 from ripstop.kernel.other_firewalls.listing import run
 from ripstop.kernel.other_firewalls.traffic import Traffic
+from ripstop.plumbing.cure_marks import DESCRIPTION
 from ripstop.plumbing.files import replace_file
 from ripstop.rules.dns import LISTENER, LISTENER_PORT
 
@@ -18,7 +19,6 @@ ZONE = "ripstop"
 
 _FOLDER = Path("/etc/firewalld")
 _ZONE_FILE = _FOLDER / f"zones/{ZONE}.xml"
-_DESCRIPTION = "Written by ripstop doctor --fix, and removed by ripstop cleanup."
 _LAST = 32000
 
 Files = Mapping[Path, bytes | None]
@@ -44,7 +44,7 @@ def allow(needed: Collection[Traffic], prefixes: tuple[str, ...]) -> Iterator[st
 def withdraw(kept_ports: Collection[int]) -> Iterator[str]:
     kept = {f"{ZONE}-in-{port}" for port in kept_ports}
     found = [*_FOLDER.glob(f"policies/{ZONE}-*.xml"), *_FOLDER.glob(f"zones/{ZONE}.xml")]
-    ours = [p for p in found if p.stem not in kept and _DESCRIPTION.encode() in p.read_bytes()]
+    ours = [p for p in found if p.stem not in kept and DESCRIPTION.encode() in p.read_bytes()]
     if not ours:
         return
     try:
@@ -152,5 +152,5 @@ def _port(port: int | str, protocol: str) -> str:
 
 
 def _document(tag: str, attributes: str, lines: list[str]) -> bytes:
-    body = "".join(f"  {line}\n" for line in (f"<description>{_DESCRIPTION}</description>", *lines))
+    body = "".join(f"  {line}\n" for line in (f"<description>{DESCRIPTION}</description>", *lines))
     return f'<?xml version="1.0" encoding="utf-8"?>\n<{tag}{attributes}>\n{body}</{tag}>\n'.encode()

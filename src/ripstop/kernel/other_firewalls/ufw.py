@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ripstop.kernel.other_firewalls.listing import run
 from ripstop.kernel.other_firewalls.traffic import Traffic
+from ripstop.plumbing.cure_marks import COMMENT
 
-_COMMENT = ["comment", "ripstop"]
+_COMMENT = ["comment", COMMENT]
 _SAVED_RULES = Path("/etc/ufw/user.rules"), Path("/etc/ufw/user6.rules")
 
 

@@ -15,6 +15,7 @@ from ripstop.policy.policies import Direction
 MAX_BYTES = 4 << 20
 MAX_RULES = 10_000
 VERSIONS = (4, 6)
+ROUTING = "routed traffic is not imported; if this host forwards, it needs applyOnForward policy"
 
 
 class Action(StrEnum):
@@ -66,6 +67,8 @@ class Firewall:
     rules: dict[tuple[Direction, int], list[Rule]] = field(default_factory=dict)
     """By direction and IP version. The last of each list, and no other, matches anything."""
     differences: list[Difference] = field(default_factory=list)
+    routed_defaults: list[Origin] = field(default_factory=list)
+    """Where it says that routed traffic is denied unless a rule allows it."""
 
     def put(self, direction: Direction, version: int, rules: list[Rule]) -> None:
         """Keeps the rules that a packet can reach. What none of them matches is allowed."""
@@ -85,6 +88,16 @@ class Firewall:
 
     def leaves_out(self, origin: Origin, effect: Effect, what: object) -> None:
         self.differs(origin, effect, f"left out, because Ripstop's rules lack {what}")
+
+    def drops_routed_defaults(self, *, is_router: bool) -> None:
+        message = (
+            "this host forwards packets, and nothing would deny them any more; turn forwarding "
+            "off, or write applyOnForward policy"
+        )
+        for origin in self.routed_defaults:
+            self.differs(
+                origin, *((Effect.OPENS, message) if is_router else (Effect.NOTE, ROUTING))
+            )
 
     def logs(self, origin: Origin) -> None:
         self.differs(origin, Effect.NOTE, "logging is left out; `ripstop flows` shows the denies")

@@ -17,7 +17,6 @@ from ripstop.manifests.importing.firewall import (
 )
 from ripstop.manifests.importing.firewalld_files import Configuration, Element, parse
 from ripstop.manifests.importing.firewalld_zones import Zones
-from ripstop.manifests.importing.iptables import ROUTING
 from ripstop.manifests.importing.match import ANYTHING, LOOPBACK, Match
 from ripstop.policy.base import Origin
 from ripstop.policy.policies import Direction
@@ -45,6 +44,7 @@ def read(root: Path, zone: str = "") -> Firewall:
     default, origin = settings.get("DefaultZone", ("public", firewall.origin))
     zones = {name: files.get("zone", name, origin) for name in sorted(files.paths["zone"])}
     in_use = [each for each in zones.values() if each.each("source", "interface")]
+    in_use = [each for each in in_use if not each.is_cure]
     default_zone = files.get("zone", default, origin)
     drifting, origin = settings.get("AllowZoneDrifting", ("no", origin))
     if drifting.lower() in ("yes", "true"):
@@ -102,7 +102,7 @@ def _add_zones(
         rules.append(Rule(Action.REJECT, ANYTHING, firewall.origin))
         firewall.put(Direction.INGRESS, version, rules)
         firewall.put(Direction.EGRESS, version, [])
-    firewall.differs(firewall.origin, Effect.NOTE, ROUTING)
+    firewall.routed_defaults.append(firewall.origin)
     message = "only permanent rules are read; `firewall-cmd --runtime-to-permanent` saves the rest"
     firewall.differs(firewall.origin, Effect.NOTE, message)
 
@@ -112,7 +112,7 @@ def _list_the_rest(firewall: Firewall, files: Configuration, root: Path, default
         policy = files.get("policy", name, firewall.origin)
         # That one allows neighbour discovery, as Ripstop always does.
         is_stock = name == "allow-host-ipv6" and path.is_relative_to(root / "usr")
-        if not is_stock and not policy.each("disable"):
+        if not (is_stock or policy.is_cure or policy.each("disable")):
             firewall.differs(policy.origin, Effect.EITHER, "a policy between zones is left out")
     if (path := root / "etc/firewalld/direct.xml").exists():
         for element in parse(path, "direct").each("rule", "passthrough"):

@@ -6,6 +6,7 @@ from xml.parsers import expat
 
 from ripstop.manifests.importing.firewall import read_text, refusal
 from ripstop.manifests.problems import quoted
+from ripstop.plumbing.cure_marks import DESCRIPTION
 from ripstop.policy.base import Origin
 from ripstop.policy.spelling import did_you_mean
 
@@ -30,6 +31,11 @@ class Element:
 
     def each(self, *tags: str) -> list["Element"]:
         return [child for child in self.children if child.tag in tags]
+
+    @property
+    def is_cure(self) -> bool:
+        """`doctor --fix` wrote it for Ripstop's own traffic, so it is not the user's policy."""
+        return any("".join(each.text) == DESCRIPTION for each in self.each("description"))
 
 
 class Configuration:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ripstop.manifests.importing.firewall import (
+    ROUTING,
     VERSIONS,
     Action,
     Effect,
@@ -15,8 +16,6 @@ from ripstop.manifests.importing.firewall import (
 from ripstop.manifests.importing.iptables_chains import CHAINS, add_filter
 from ripstop.manifests.importing.iptables_files import VERDICTS, Chain, Line, Table, read_tables
 from ripstop.policy.base import Origin
-
-ROUTING = "routed traffic is not imported; if this host forwards, it needs applyOnForward policy"
 
 _PROGRAMS = {4: "iptables-save", 6: "ip6tables-save"}
 _HIDDEN_TABLES = re.compile(r"# (Warning: ip6?tables-legacy tables|Table .* incompatible)")
@@ -66,7 +65,7 @@ def list_the_rest(firewall: Firewall, table: Table) -> None:
         what = "routed traffic here"
     for name, chain in chains.items():
         if chain.policy is not Action.ALLOW and table.name == "filter":
-            firewall.differs(chain.origin, Effect.NOTE, ROUTING)
+            firewall.routed_defaults.append(chain.origin)
         elif chain.policy is not Action.ALLOW:
             firewall.leaves_out(chain.origin, Effect.OPENS, what)
         for line in chain.lines:
@@ -80,7 +79,7 @@ def list_the_rest(firewall: Firewall, table: Table) -> None:
 
 def list_routing(firewall: Firewall, line: Line, chains: dict[str, Chain]) -> None:
     is_idle = line.target in chains and not chains[line.target].lines
-    if line.target not in ("", "RETURN", "LOG") and not is_idle:
+    if line.target not in ("", "RETURN", "LOG") and not (is_idle or line.is_cure):
         firewall.differs(line.origin, Effect.of_losing(VERDICTS.get(line.target)), ROUTING)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ripstop.manifests.importing.firewall import Action, refusal
 from ripstop.manifests.problems import quoted
+from ripstop.plumbing.cure_marks import COMMENT
 from ripstop.policy.base import Origin
 
 BUILT_IN = ("INPUT", "OUTPUT", "FORWARD", "PREROUTING", "POSTROUTING")
@@ -60,6 +61,11 @@ class Line:
     @property
     def target(self) -> str:
         return self.value("-j") or self.value("-g")
+
+    @property
+    def is_cure(self) -> bool:
+        """`doctor --fix` added it for Ripstop's own traffic, so it is not the user's policy."""
+        return self.comment == COMMENT and self.target == "ACCEPT"
 
 
 @dataclass

@@ -13,7 +13,7 @@ from ripstop.manifests.importing.firewall import (
     read_text,
     refusal,
 )
-from ripstop.manifests.importing.iptables import ROUTING, list_routing, list_the_rest
+from ripstop.manifests.importing.iptables import list_routing, list_the_rest
 from ripstop.manifests.importing.iptables_chains import CHAINS, add_filter
 from ripstop.manifests.importing.iptables_files import (
     VERDICTS,
@@ -45,7 +45,7 @@ def read(root: Path) -> Firewall:
     if enabled.lower() != "yes":
         firewall.differs(origin, Effect.NOTE, "ufw is off, so these rules are not in force now")
     if defaults["FORWARD"][0] != "ACCEPT":
-        firewall.differs(defaults["FORWARD"][1], Effect.NOTE, ROUTING)
+        firewall.routed_defaults.append(defaults["FORWARD"][1])
     for script in (folder / "before.init", folder / "after.init"):
         if os.access(script, os.X_OK):
             firewall.differs(Origin(str(script)), Effect.EITHER, "a script cannot be imported")
@@ -92,9 +92,8 @@ def _chains(firewall: Firewall, folder: Path, six: str, defaults: _Defaults) -> 
                 list_the_rest(firewall, table)
                 continue
             for name, chain in table.chains.items():
-                lines = [
-                    line for line in chain.lines if stage == "user" or _matters(firewall, line)
-                ]
+                own = (line for line in chain.lines if not line.is_cure)
+                lines = [line for line in own if stage == "user" or _matters(firewall, line)]
                 chains.setdefault(name, Chain(chain.origin)).lines += lines
     for name in CHAINS.values():
         # These only keep noise out of the log, unless a rule follows them.
