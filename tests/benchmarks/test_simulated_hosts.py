@@ -1,7 +1,7 @@
 """The scale benchmark's hosts are built from the agent's own parts, and must keep up with them."""
 
 import asyncio
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from benchmarks.scale.hosts import SimulatedHost
 from ripstop.controller.store.sqlite import SqliteStore
@@ -9,7 +9,8 @@ from tests.support.controller import serving
 
 
 async def test_a_simulated_host_follows_a_controller(tmp_path):
-    with closing(SqliteStore(tmp_path / "store.db")) as store:
+    store = SqliteStore(tmp_path / "store.db")
+    try:
         async with serving(store) as (_, address), asyncio.timeout(60):
             host = SimulatedHost("a", address)
             running = asyncio.create_task(host.run())
@@ -18,4 +19,6 @@ async def test_a_simulated_host_follows_a_controller(tmp_path):
             running.cancel()
             with suppress(asyncio.CancelledError):
                 await running
+    finally:
+        await store.close()
     assert not host.needs_snapshot
