@@ -1,6 +1,7 @@
 """Configured proxies and the clients' two forms, against servers of our own."""
 
 import inspect
+import time
 
 import pytest
 
@@ -66,6 +67,24 @@ def test_a_lone_busy_server_is_waited_for(token_file, monkeypatch):
     monkeypatch.setattr(rpc.RetryPolicy, "pause", lambda *_: 0)
     with builder(WhoAmI(busy=50)).build() as server, connect(server) as proxy:
         assert proxy.echo(text()).value == "plain"
+
+
+def test_a_slow_call_runs_on_only_one_of_several_active_servers(monkeypatch):
+    monkeypatch.setattr("ripstop.hadoop.proxy.HEDGE_AFTER", 0.2)
+    runs = []
+
+    class Till:
+        def charge(self, request):
+            runs.append(request.value)
+            time.sleep(0.6)
+            return request
+
+    with builder(Till()).build() as first, builder(Till()).build() as second:
+        settings = {"demo.address": f"{first.address},{second.address}"}
+        with hadoop.get_proxy(Demo, SERVICE, conf=hadoop.Configuration(overrides=settings)) as till:
+            till.charge(text("blocking"))
+            till.charge.future(text("future")).result()
+    assert runs == ["blocking", "future"]
 
 
 @pytest.mark.parametrize("name", ["YarnClient", "HdfsClient", "HAServiceClient"])

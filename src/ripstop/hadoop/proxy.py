@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, TypeVar, Unpack
 
 from ripstop import rpc
 from ripstop.hadoop.conf.configuration import Configuration
-from ripstop.hadoop.conf.services import Location, Service, find_service
+from ripstop.hadoop.conf.services import ConfiguredService, Location, Service, find_service
 from ripstop.rpc.calls.retry import DEFAULT_RETRY
+from ripstop.rpc.serialization.engine import MethodSpec
 
 if TYPE_CHECKING:
     from ripstop.rpc.security import KerberosLogin
@@ -17,6 +18,18 @@ ProtocolT = TypeVar("ProtocolT", bound=rpc.Protocol)
 HEDGE_AFTER = 5.0
 # With pauses of up to a second, about as long as Java's client keeps dialling.
 _ATTEMPTS_AT_ONE_SERVER = 16
+
+MAX_OUTAGE = 15 * 60
+"""Seconds that a running job bears without an active ResourceManager, as long as Java's does."""
+
+OUTAGE_ERRORS = (ConnectionError, rpc.DeadlineExceededError, rpc.StandbyError, rpc.RetriableError)
+
+
+class _AllActivePolicy(rpc.RetryPolicy):
+    """Each of several active servers would run an `at_most_once` call once."""
+
+    def hedges(self, method: MethodSpec) -> bool:
+        return method.idempotent
 
 
 def get_proxy(
@@ -37,7 +50,8 @@ def get_proxy(
     """
     found = find_service(service, protocol.spec.name, address)
     location = configure(conf or Configuration.load(), found, address, login, options)
-    options.setdefault("retry", retry_policy(len(location.addresses)))
+    one_active = not isinstance(found, ConfiguredService)
+    options.setdefault("retry", retry_policy(len(location.addresses), one_active=one_active))
     return rpc.get_proxy(protocol, location.addresses, **options)
 
 
@@ -58,10 +72,13 @@ def configure(
     return location
 
 
-def retry_policy(servers: int, *, wait_for_restart: bool = True) -> rpc.RetryPolicy:
+def retry_policy(
+    servers: int, *, wait_for_restart: bool = True, one_active: bool = True
+) -> rpc.RetryPolicy:
     """Goes round several servers until the deadline, since all are standby during a failover."""
     if servers > 1:
-        return rpc.RetryPolicy(attempts=None, max_delay=1.0, hedge_after=HEDGE_AFTER)
+        kind = rpc.RetryPolicy if one_active else _AllActivePolicy
+        return kind(attempts=None, max_delay=1.0, hedge_after=HEDGE_AFTER)
     if not wait_for_restart:
         return DEFAULT_RETRY
     return rpc.RetryPolicy(

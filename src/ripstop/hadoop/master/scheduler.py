@@ -12,7 +12,7 @@ from ripstop.hadoop.delegation import read_token
 from ripstop.hadoop.errors import InvalidMasterRequestError, MasterNotRegisteredError
 from ripstop.hadoop.master import master_pb2 as pb
 from ripstop.hadoop.master.protocols import ApplicationMasterProtocolPB
-from ripstop.hadoop.proxy import get_proxy
+from ripstop.hadoop.proxy import MAX_OUTAGE, OUTAGE_ERRORS, get_proxy
 from ripstop.hadoop.yarn.records import Resource
 from ripstop.hadoop.yarn.translate import read_resource
 from ripstop.rpc.security import Protection, Token, TokenAuth
@@ -22,11 +22,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 ReplyT = TypeVar("ReplyT")
 
-MAX_OUTAGE = 15 * 60
-"""Seconds without an active ResourceManager; Java's master waits as long."""
-
 _PAUSE = 0.1
-_OUTAGE = (ConnectionError, rpc.DeadlineExceededError, rpc.StandbyError, rpc.RetriableError)
 
 
 class SchedulerSession:
@@ -98,7 +94,7 @@ def _patiently(method: rpc.RemoteMethod[[T], ReplyT], request: T) -> ReplyT:
     while True:
         try:
             return method(request)
-        except _OUTAGE as error:
+        except OUTAGE_ERRORS as error:
             if time.monotonic() > deadline:
                 raise
             log.warning("no ResourceManager answers; still trying: %s", error)

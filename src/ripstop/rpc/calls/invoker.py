@@ -68,7 +68,7 @@ class Invoker:
         return call
 
     def invoke(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
-        hedged = call.hedge_after < math.inf and call.method.repeatable
+        hedged = call.hedge_after < math.inf and policy.hedges(call.method)
         # A blocking caller can read only one socket. But a future's callback would wait for itself.
         if hedged and asyncio._get_running_loop() is not background.future_loop():
             attempts = self._invoke_hedged(call, stub, policy)
@@ -87,7 +87,7 @@ class Invoker:
                     raise
 
     async def invoke_async(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
-        if call.hedge_after < math.inf and call.method.repeatable:
+        if call.hedge_after < math.inf and policy.hedges(call.method):
             return await self._invoke_hedged(call, stub, policy)
         while True:
             channel = self._current

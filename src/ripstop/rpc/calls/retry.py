@@ -57,6 +57,10 @@ class RetryPolicy:
             return RetryAction.FAIL_OVER
         return RetryAction.FAIL
 
+    def hedges(self, method: MethodSpec) -> bool:
+        """Whether `hedge_after` may have several servers hold a call at once."""
+        return method.repeatable
+
     def pause(self, earlier_pauses: int) -> float:
         """Spread at random, so that the clients of a restarted server do not return together."""
         return Backoff(self.delay, self.max_delay).pause_after(earlier_pauses)
