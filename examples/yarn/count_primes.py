@@ -22,6 +22,8 @@ def client():
         application = yarn.submit([*SCRIPT, "master"], name="primes", files=[__file__])
         yarn.wait(application)  # raises if it fails
         results = {line for log in yarn.logs(application).values() for line in log.splitlines()}
+    if len(results) < PARTS:
+        sys.exit("some results are missing; is yarn.log-aggregation-enable set on the cluster?")
     print(sum(int(line.split()[1]) for line in results), "primes below", PARTS * SIZE)
 
 

@@ -126,6 +126,12 @@ def test_a_container_on_a_dead_node_is_lost(scheduler, master, monkeypatch):
     assert [event.lost for event in master.events()] == [True]
 
 
+def test_a_container_that_we_stop_is_not_lost(scheduler, master):
+    scheduler.script.append(grant(master.request(1), FIRST))
+    master.stop(next(master.events()).container)
+    assert [(event.exit_status, event.lost) for event in master.events()] == [(-105, False)]
+
+
 def test_silence_times_out_and_a_finished_master_takes_no_requests(master):
     master.request(1)
     with pytest.raises(TimeoutError):

@@ -1,6 +1,7 @@
 """What is checked and quoted before anything reaches YARN."""
 
 import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -29,6 +30,17 @@ def test_text_stays_text(tmp_path_factory, text):
     script = f'export TEXT="{value}"\nexec bash -c "{as_yarn_expands(context.command[0], logs)}"'
     subprocess.run(["bash", "-c", script], check=True)
     assert (logs / "stdout").read_text() == f"{text}|{text}"
+
+
+def test_a_shipped_script_imports_a_shipped_module(tmp_path):
+    for name, text in {"job.py": "import helper", "helper.py": "print('found')"}.items():
+        cached = tmp_path / f"cache-{name}" / name
+        cached.parent.mkdir()
+        cached.write_text(text)
+        (tmp_path / name).symlink_to(cached)
+    command = as_yarn_expands(launch_context([sys.executable, "job.py"], {}).command[0], tmp_path)
+    subprocess.run(["bash", "-c", f'exec bash -c "{command}"'], cwd=tmp_path, check=True)
+    assert (tmp_path / "stdout").read_text() == "found\n"
 
 
 @pytest.mark.parametrize(

@@ -46,11 +46,11 @@ class Allocations:
         self._drop(container_id)
         self._to_release.add(container_id)
 
-    def abort(self, container_id: ContainerId, diagnostics: str) -> None:
+    def abort(self, container_id: ContainerId, diagnostics: str, status: int = ABORTED) -> None:
         """For a container whose end the ResourceManager may never report."""
         if container := self.held.get(container_id):
             self.release(container_id)
-            self.events.append(ContainerCompleted(container, ABORTED, diagnostics))
+            self.events.append(ContainerCompleted(container, status, diagnostics))
 
     def heartbeat(
         self, change: tuple[ContainerRequest, int] | None, *, resync: bool

@@ -24,7 +24,7 @@ from ripstop.hadoop.errors import ConfigurationError, InvalidContainerError, Nod
 from ripstop.hadoop.fields import read_text, write_text
 from ripstop.hadoop.master import master_pb2 as pb
 from ripstop.hadoop.master.allocations import Allocations
-from ripstop.hadoop.master.events import Container, ContainerRequest, Event
+from ripstop.hadoop.master.events import KILLED_BY_MASTER, Container, ContainerRequest, Event
 from ripstop.hadoop.master.protocols import ContainerManagementProtocolPB
 from ripstop.hadoop.master.scheduler import SchedulerSession
 from ripstop.hadoop.proxy import retry_policy
@@ -183,7 +183,9 @@ class ApplicationMaster:
         container_id = container.container_id
         with self._account() as allocations:
             if container_id in allocations.container_tokens:
-                allocations.abort(container_id, "It was stopped before it was started.")
+                allocations.abort(
+                    container_id, "It was stopped before its start.", KILLED_BY_MASTER
+                )
             if container_id not in allocations.held:
                 return
         request = pb.StopContainersRequest(container_ids=[write_container_id(container_id)])

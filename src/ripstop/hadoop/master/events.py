@@ -8,6 +8,7 @@ from ripstop.hadoop.yarn.records import ContainerId, NodeId, Resource
 ABORTED = -100
 DISKS_FAILED = -101
 PREEMPTED = -102
+KILLED_BY_MASTER = -105
 KILLED_BY_RESOURCE_MANAGER = -106
 
 

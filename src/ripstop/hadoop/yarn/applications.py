@@ -6,10 +6,12 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ripstop import rpc
 from ripstop.hadoop.errors import ApplicationNotFoundError, YarnError
+from ripstop.hadoop.proxy import MAX_OUTAGE, OUTAGE_ERRORS
 from ripstop.hadoop.yarn import client_pb2 as pb
 from ripstop.hadoop.yarn import launch, records_pb2, translate
 from ripstop.hadoop.yarn.filters import read_names
@@ -115,9 +117,10 @@ class YarnApplications(YarnQueries):
             launch.pass_on_files(context.am_container_spec)
             sent = True
             await self._hand_in(application, context)
-        except BaseException:
+        except BaseException as error:
             if sent:
-                await self._withdraw(application)
+                settled = isinstance(error, rpc.RemoteError | rpc.ConnectError)
+                await self._withdraw(application, None if settled else context)
             if uploads:
                 await self._in_thread(lambda: staging.remove(application))
             raise
@@ -132,11 +135,18 @@ class YarnApplications(YarnQueries):
         """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         backoff = Backoff(*POLLING)
-        while not (report := await self.application(application)).has_ended:
+        report, heard = await self.application(application), time.monotonic()
+        while not report.has_ended:
             if (left := deadline - time.monotonic()) <= 0:
                 state = f"{application} is still {report.state.name} after {timeout} s"
                 raise TimeoutError(f"{state}. {report.diagnostics}".strip())
             await self._sleep(min(backoff.next_pause(), left))
+            try:
+                report, heard = await self.application(application), time.monotonic()
+            except OUTAGE_ERRORS as error:  # the application outlives a restart
+                if time.monotonic() >= heard + MAX_OUTAGE:
+                    raise
+                log.warning("no ResourceManager answers; still waiting: %s", error)
         if STAGED_TAG in report.tags:
             staging = Staging(self._conf, self._login)
             await self._in_thread(lambda: staging.remove(report.application_id))
@@ -176,8 +186,17 @@ class YarnApplications(YarnQueries):
                     return
             await self._sleep(backoff.next_pause())
 
-    async def _withdraw(self, application: ApplicationId) -> None:
+    async def _withdraw(
+        self, application: ApplicationId, in_flight: pb.SubmitApplicationRequest.Context | None
+    ) -> None:
+        """:param in_flight: a submission with no answer, which a kill could overtake."""
         try:
+            if in_flight is not None:
+                # Of two submissions with one id, YARN keeps the first and ignores the second.
+                in_flight.am_container_spec.command[:] = ["exit 1"]
+                request = pb.SubmitApplicationRequest(context=in_flight)
+                with suppress(YarnError):
+                    await self._call(self._proxy.submit_application, request)
             await self._kill(application, "Its submission failed or was interrupted.")
         except ApplicationNotFoundError:
             pass

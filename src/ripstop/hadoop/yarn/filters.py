@@ -1,6 +1,6 @@
 """Reading a listing's filters. YARN takes an empty one for none, and drops what it cannot read."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum
@@ -35,6 +35,21 @@ def read_state(kind: type[StateT], value: object) -> StateT:
     if not isinstance(state, kind):
         raise ValueError(f"{value!r} is no {kind.__name__}; use {', '.join(kind.__members__)}")
     return state
+
+
+def queue_paths(names: Iterable[str], paths: Collection[str]) -> list[str]:
+    """Takes a queue's last part for its path, as a submission does. Unknown names stay."""
+    found = []
+    for name in names:
+        matches = [path for path in paths if name in (path, path.rpartition(".")[2])]
+        if len(matches) > 1:
+            raise ValueError(f"several queues are called {name}; write {' or '.join(matches)}")
+        found += [name, *matches]
+    return found
+
+
+def is_in_queues(queue: str, paths: Iterable[str]) -> bool:
+    return any(f"{queue}.".startswith(f"{path}.") for path in paths)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ DEFAULT_RESOURCE = Resource(1024, 1)
 _FILES_VARIABLE = "RIPSTOP_YARN_FILES"
 # YARN quotes the end of a file called stderr when it explains a failure.
 _REDIRECT = "exec >'<LOG_DIR>/stdout' 2>'<LOG_DIR>/stderr'; "
+# Each file is a link into a folder of its own, where Python would look for a script's modules.
+_FIND_MODULES = 'export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"; '
 
 
 def check_resource(resource: Resource) -> None:
@@ -35,7 +37,8 @@ def launch_context(command: Command, env: Mapping[str, str]) -> pb.ContainerLaun
         raise ValueError("the command is empty")
     if not isinstance(command, str):
         command = "exec " + shlex.join(os.fspath(word) for word in command)
-    context = pb.ContainerLaunchContext(command=[_REDIRECT + _literal(command, "the command")])
+    preamble = _REDIRECT + ("" if "PYTHONPATH" in env else _literal(_FIND_MODULES, "the preamble"))
+    context = pb.ContainerLaunchContext(command=[preamble + _literal(command, "the command")])
     for name, value in env.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise ValueError(f"{name!r} cannot name a variable; use letters, digits and _")

@@ -42,8 +42,8 @@ class LogQueries(YarnQueries):
             )
         else:
             logs = await self._from_nodes(application, only, name)
-        if only and only not in logs:
-            raise LogsUnavailableError(f"{only} has no log called {name}")
+        if (only and only not in logs) or (report.has_ended and not logs):
+            raise LogsUnavailableError(f"{only or application} has no log called {name}")
         wanted = [only] if only else sorted(logs, key=lambda c: (c.attempt, c.epoch, c.number))
         return {container: logs[container].decode(errors="replace") for container in wanted}
 

@@ -7,7 +7,14 @@ from ripstop.hadoop.conf.services import RESOURCE_MANAGER
 from ripstop.hadoop.delegation import DelegationTokenClient
 from ripstop.hadoop.yarn import client_pb2 as pb
 from ripstop.hadoop.yarn import translate
-from ripstop.hadoop.yarn.filters import Period, read_names, read_states, state_names
+from ripstop.hadoop.yarn.filters import (
+    Period,
+    is_in_queues,
+    queue_paths,
+    read_names,
+    read_states,
+    state_names,
+)
 from ripstop.hadoop.yarn.protocol import ApplicationClientProtocolPB
 from ripstop.hadoop.yarn.read_reports import (
     read_application,
@@ -61,6 +68,8 @@ class YarnQueries(DelegationTokenClient[ApplicationClientProtocolPB]):
         if tags and self._conf.get_bool(LOWER_CASE_TAGS):
             # Java's client lowers the tags that it submits. Others, and the server, do not.
             tags = [*tags, *(tag.lower() for tag in tags)]
+        if queues and not all(name.startswith("root.") for name in queues):
+            queues = queue_paths(queues, [queue.path for queue in await self.queues()])
         start_begin, start_end = started.milliseconds()
         finish_begin, finish_end = finished.milliseconds()
         # Hadoop 2 has no filter by name, and the one by queue leaves out what has ended. So those
@@ -84,7 +93,7 @@ class YarnQueries(DelegationTokenClient[ApplicationClientProtocolPB]):
             for report in map(read_application, reply.applications)
             if (wanted is None or report.state in wanted)
             and (names is None or report.name in names)
-            and (queues is None or report.queue in queues)
+            and (queues is None or is_in_queues(report.queue, queues))
             and started.holds(report.started)
             and finished.holds(report.finished)
         ][:limit]
@@ -148,4 +157,9 @@ class YarnQueries(DelegationTokenClient[ApplicationClientProtocolPB]):
 
 
 def application_id(application: ApplicationId | str) -> ApplicationId:
-    return ApplicationId.parse(application) if isinstance(application, str) else application
+    if isinstance(application, str):
+        return ApplicationId.parse(application)
+    if not isinstance(application, ApplicationId):
+        kind = type(application).__name__
+        raise TypeError(f"{kind} is not an application's id; give a report's application_id")
+    return application

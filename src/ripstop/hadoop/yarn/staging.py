@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import re
-import shutil
+import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -96,11 +97,13 @@ def _plan(name: str | None, source: str, unpack: bool) -> Shipment:
 
 
 class Staging:
-    """Every method blocks."""
+    """For one application. Every method blocks."""
 
     def __init__(self, conf: Configuration, login: KerberosLogin | None) -> None:
         self._conf = conf
         self._login = login
+        self._uploading = threading.Lock()
+        self._abandoned = threading.Event()
 
     def ship(
         self,
@@ -111,17 +114,21 @@ class Staging:
         """Also removes the files of earlier applications that nobody waited for."""
         sources = {each: each.source for each in shipments}
         if local := [each for each in sources if each.is_local]:
-            with open_hdfs(self._conf, self._login, self._default_fs, "ship local files") as hdfs:
+            with self._uploading, self._open("ship local files") as hdfs:
                 root = self._root()
+                self._check_wanted()
                 hdfs.mkdirs(f"{root}/{application}", 0o700, create_parent=True)
                 for each in local:
-                    sources[each] = self._default_fs + _upload(hdfs, f"{root}/{application}", each)
+                    target = self._upload(hdfs, f"{root}/{application}", each)
+                    sources[each] = self._default_fs + target
                 _sweep(hdfs, root, has_ended)
         return [self._describe(each, str(uri)) for each, uri in sources.items()]
 
     def remove(self, application: ApplicationId) -> None:
+        """Also ends an upload in another thread, which a cancelled task has left behind."""
+        self._abandoned.set()
         try:
-            with open_hdfs(self._conf, self._login, self._default_fs, "remove its files") as hdfs:
+            with self._uploading, self._open("remove its files") as hdfs:
                 hdfs.delete(f"{self._root()}/{application}", recursive=True)
         except ImportError:
             pass  # then this process has shipped nothing
@@ -155,6 +162,24 @@ class Staging:
             with self._name_node(system) as hdfs:
                 fetched.append(hdfs.get_delegation_token(renewer))
         return fetched, borrowed
+
+    def _open(self, purpose: str) -> AbstractContextManager[Client]:
+        return open_hdfs(self._conf, self._login, self._default_fs, purpose)
+
+    def _upload(self, hdfs: Client, folder: str, shipment: Shipment) -> str:
+        # YARN tells an archive's format by its suffix, which may give it the name of a file.
+        kind = "archives" if shipment.archive_suffix else "files"
+        target = f"{folder}/{kind}/{shipment.name}{shipment.archive_suffix}"
+        self._check_wanted()
+        with Path(shipment.source).open("rb") as source, hdfs.create(target) as copy:
+            while chunk := source.read(1 << 20):
+                self._check_wanted()
+                copy.write(chunk)
+        return target
+
+    def _check_wanted(self) -> None:
+        if self._abandoned.is_set():
+            raise InterruptedError("the submission was cancelled")
 
     def _root(self) -> str:
         from ripstop.hadoop.conf.credentials import user_name
@@ -192,14 +217,6 @@ class Staging:
             visibility=pb.LocalResource.APPLICATION,
         )
         return pb.NamedResource(key=shipment.name, value=resource)
-
-
-def _upload(hdfs: Client, folder: str, shipment: Shipment) -> str:
-    # YARN tells an archive's format by its suffix.
-    target = f"{folder}/{shipment.name}{shipment.archive_suffix}"
-    with Path(shipment.source).open("rb") as source, hdfs.create(target) as copy:
-        shutil.copyfileobj(source, copy, 1 << 20)
-    return target
 
 
 def _sweep(hdfs: Client, root: str, has_ended: Callable[[ApplicationId], bool]) -> None:
