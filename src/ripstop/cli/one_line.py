@@ -157,8 +157,9 @@ def add_rule(action: str, given: dict[str, Any]) -> None:
         require_clear_target(plan.cluster, written)
         before = numbered_rule(plan, given["before"]) if given["before"] else None
         is_for_those_allowed = action == "limit" and written.peer is None and not before
-        if not (is_for_those_allowed and plan.limit_those_allowed(rule)):
-            plan.add_and_restrict(rule, before)
+        with as_bad_input(ValueError):
+            if not (is_for_those_allowed and plan.limit_those_allowed(rule)):
+                plan.add_and_restrict(rule, before)
     if given["output"]:
         print_objects(plan)
     else:

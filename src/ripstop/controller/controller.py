@@ -28,6 +28,7 @@ from ripstop.controller.removal import HostRemoval
 from ripstop.controller.replica import Replica
 from ripstop.controller.revoked_hosts import RevokedHosts
 from ripstop.controller.rollout import Rollout
+from ripstop.controller.ssh_rules import reopened_ssh
 from ripstop.controller.store import Batch, Store
 from ripstop.controller.trials import Trials
 from ripstop.controller.trust.access import Access
@@ -76,6 +77,7 @@ class Controller:
         self.mirror = mirror = Mirror(replica, catalog, trials, protection)
         rollout.add_check(mirror.check_edit)
         rollout.add_check(partial(idle_bans, catalog, nodes))
+        rollout.add_check(partial(reopened_ssh, catalog, nodes))
 
         self.ipam = ipam = IpamState(catalog, calculation.broadcast)
         quarantine = Quarantine(catalog, ipam, nodes, trials)

@@ -23,6 +23,7 @@ class Edit:
         self.options = options
         self.followed = followed
         """It comes from the files that `ripstop up` follows."""
+        self.is_rollback = False
         self.renamed: Mapping[str, str] = {}
         """The new name of a host, by its old one."""
         self._problems: list[str] = []

@@ -201,6 +201,7 @@ class Rollout:
         return response
 
     def _roll_back(self, edit: Edit, revision: int, spared: Collection[Key] = ()) -> None:
+        edit.is_rollback = True
         for stored, text in self._history.documents_at(revision).items():
             if self._catalog.is_mirrored(object_key(stored)) or object_key(stored) in spared:
                 continue

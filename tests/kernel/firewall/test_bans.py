@@ -6,7 +6,7 @@ from ripstop.host.interfaces import Bridge, HostInterfaces
 from ripstop.kernel.firewall import drop_counts
 from ripstop.messages.names import INTERNAL_ADDRESSES
 from tests.support import desired as say
-from tests.support.wire import Packet, run
+from tests.support.wire import UDP, Packet, run
 
 HOST, HOST6 = "192.0.2.1", "2001:db8::1"
 
@@ -65,6 +65,22 @@ def test_an_open_connection_is_cut_both_ways(wire, desired, firewall):
     desired.bans.change("list", [], ["10.9.0.5"])
     firewall.commit()
     assert passing() == [True] * 4
+
+
+def test_a_ban_comes_before_a_published_port(wire, desired, firewall):
+    published = [{"protocol": "udp", "host_port": 8080, "port": 80}]
+    say.set_workload(desired, 1, published_ports=published)
+    firewall.commit()
+    for peer, other, host in (("10.9.0.5", "10.9.0.6", HOST), ("fd09::5", "fd09::6", HOST6)):
+        opened = Packet(peer, host, UDP, 8080, source_port=999)
+        arrived = wire.forward("eth0", opened, "cali1")
+        assert wire.forward("cali1", arrived.reply(), "eth0")
+        desired.bans.replace("list", [peer])
+        firewall.commit()
+        assert not wire.forward("eth0", opened, "cali1")
+        assert not wire.forward("cali1", arrived.reply(), "eth0")
+        assert not wire.forward("eth0", Packet(peer, host, UDP, 8080), "cali1")
+        assert wire.forward("eth0", Packet(other, host, UDP, 8080), "cali1")
 
 
 def test_the_clusters_own_addresses_are_spared(wire, desired, firewall):

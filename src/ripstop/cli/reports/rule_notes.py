@@ -11,6 +11,7 @@ from ripstop.manifests.one_line_words import PING, Ports, ports_as_text
 from ripstop.manifests.rule_list.listing import Listed
 from ripstop.manifests.rule_list.overlap import covers, may_overlap, nets_overlap, ports_overlap
 from ripstop.manifests.rule_list.plan import Plan
+from ripstop.manifests.rule_list.restrictions import open_ssh_failsafes
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.network import PORT_PROTOCOLS, PortRange
@@ -136,15 +137,10 @@ def _denies_some(written: Rule, rule: OneLineRule) -> bool:
 
 
 def _about_ssh(before: Cluster, after: Cluster) -> Iterator[str]:
-    def has_failsafe(cluster: Cluster) -> dict[str, bool]:
-        return {
-            host.endpoint.node: any(each.is_ssh for each in cluster.failsafes_of(host))
-            for host in cluster.entities
-            if isinstance(host.endpoint, HostEndpoint)
-        }
+    def open_hosts(cluster: Cluster) -> set[str]:
+        return {host.endpoint.node for host, _ in open_ssh_failsafes(cluster) if host.endpoint}
 
-    had = has_failsafe(before)
-    if hosts := sorted(name for name, has in has_failsafe(after).items() if has and not had[name]):
+    if hosts := sorted(open_hosts(after) - open_hosts(before)):
         yield (
             f"no rule allows SSH to {some_of(hosts)} any more, so its failsafe is back: SSH is "
             "open to all whom no rule denies"

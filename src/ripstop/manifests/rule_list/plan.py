@@ -1,19 +1,32 @@
 """What to store and delete so that rules are added, each where it has its effect."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ripstop.manifests.document import Document
 from ripstop.manifests.loading import Manifests
 from ripstop.manifests.one_line import OneLineRule, protection, tier_document
-from ripstop.manifests.one_line_words import ANYONE, End
+from ripstop.manifests.one_line_words import ANYONE, End, Ports, end
 from ripstop.manifests.rule_list.listing import Listed, listed_rules, numbered
-from ripstop.manifests.rule_list.overlap import applies_where, common_ports, covers, may_overlap
+from ripstop.manifests.rule_list.overlap import (
+    applies_where,
+    common_ports,
+    covers,
+    may_overlap,
+    ports_overlap,
+)
+from ripstop.manifests.rule_list.restrictions import (
+    is_restricted,
+    named_ports,
+    open_ssh_failsafes,
+    restricts_ssh,
+)
 from ripstop.policy.base import Key
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.entities import Entity
 from ripstop.policy.inventory import HostEndpoint
+from ripstop.policy.network import PortRange
 from ripstop.policy.policies import Action, tier_key
 
 # A rule that denies goes half as far, and so comes first if another admin adds one at once.
@@ -50,11 +63,29 @@ class Plan:
     def find(self, rule: OneLineRule) -> Listed | None:
         return next((each for each in self.listed if each.policy.key == rule.key), None)
 
-    def remove(self, gone: Iterable[Listed]) -> None:
+    def remove(self, gone: Sequence[Listed]) -> None:
         for each in gone:
             self.removed.append(each)
             del self._after[each.policy.key]
         self.listed = numbered(each for each in self.listed if each.policy.key in self._after)
+        if gone:
+            self._keep_ssh_closed(gone)
+
+    def _keep_ssh_closed(self, gone: Sequence[Listed]) -> None:
+        """Without the last rule that let some in, SSH's failsafe would let everybody in."""
+        denials: dict[OneLineRule, None] = {}
+        for host, failsafe in open_ssh_failsafes(self.outcome()):
+            ssh = (Ports(failsafe.protocol, PortRange(failsafe.port, failsafe.port)),)
+            for listed in gone:
+                if restricts_ssh(listed.policy, failsafe, host):
+                    hosts = listed.rule.local if listed.rule else ANYONE
+                    hosts = hosts if hosts.selector else end(listed.policy.selector.text)
+                    denials[OneLineRule("deny", ssh, destination=hosts, is_default=True)] = None
+        for denial in denials:
+            self.removed = [each for each in self.removed if each.policy.key != denial.key]
+            self.add(denial)
+        if denials:
+            self.notes.append("no rule allows SSH now, so it is closed; see `ripstop allow ssh`")
 
     def add(self, rule: OneLineRule, before: Listed | None = None) -> None:
         """In place of a rule about the same traffic. Raises `ValueError`."""
@@ -86,15 +117,25 @@ class Plan:
                 self.add(rest)
 
     def limit_those_allowed(self, limit: OneLineRule) -> bool:
-        """A limit on a port that is open only to some must not open it to everyone."""
+        """A limit on a port that is open only to some must not open it to everyone.
+
+        Raises `ValueError` if that is the doing of a policy which one line cannot say.
+        """
+        option = "--to" if limit.out else "--from"
         rules = (each.rule for each in self.listed if each.rule and each.rule.admits)
         allowed = [
             rule
             for rule in rules
             if rule.ports and may_overlap(limit, rule) and self.meet(limit, rule)
         ]
-        is_restricted = any(rule.peer or rule.interface for rule in allowed)
-        if not is_restricted or any(covers(rule, limit) for rule in allowed):
+        if any(covers(rule, limit) for rule in allowed):
+            return False
+        if policy := self._restricting_policy(limit):
+            raise ValueError(
+                f"{policy} opens these ports only to some, and this limit would let everyone in; "
+                f"give that policy a rateLimit, or say who may connect with {option}"
+            )
+        if not any(rule.peer or rule.interface for rule in allowed):
             return False
         for rule in allowed:
             narrowed = replace(
@@ -109,11 +150,24 @@ class Plan:
                 ends = (limit.local, rule.peer) if rule.out else (rule.peer, limit.local)
                 narrowed = replace(narrowed, source=ends[0], destination=ends[1])
             self.add(narrowed, self.find(rule))
-        option = "--to" if limit.out else "--from"
         self.notes.append(
             f"only those who were allowed are limited; to let everyone in too, add {option} any"
         )
         return True
+
+    def _restricting_policy(self, limit: OneLineRule) -> Key | None:
+        one_line = {each.policy.key for each in self.listed if each.rule}
+        found = (
+            policy.key
+            for entity in self.selected(limit)
+            for _, policies in self.cluster.tiers_for(entity, limit.direction)
+            for policy in policies
+            if policy.key not in one_line
+            for rule in policy.rules(limit.direction)
+            if rule.action is Action.ALLOW and is_restricted(rule, limit.direction)
+            if (ports := named_ports(rule)) and ports_overlap(ports, limit.ports)
+        )
+        return next(found, None)
 
     def protect(self, local: End = ANYONE, *, out: bool = False) -> None:
         """Ping is kept for hosts. To allow it to a container would open that to the outside."""
