@@ -130,6 +130,12 @@ def test_a_click_on_a_large_namespace_opens_it():
     assert [card.rows[0].label, card.rows[-1].label] == ["pod-0", "20 more"]
 
 
+def test_pods_that_are_not_in_the_files_start_with_what_tells_them_apart():
+    text = "\n---\n".join(file.read_text() for file in (ROOT / "examples/shop").glob("*.yaml"))
+    graph = graph_of([loads(text), loads(text.replace("has(db-access)", "app == 'web'"))])
+    assert "app=web in office" in [row.label for row in rows_of(drawn(graph).senders)]
+
+
 def test_each_side_has_a_command_that_reads_what_the_page_read():
     how = {"environment": ("a", "b"), "namespace": "", "skip_unsupported": True, "fetch": False}
     graph = graph_of([loads(gateway())] * 2)

@@ -139,7 +139,8 @@ class Layout:
         focus_first = chain(members(places & self._focus), members(places & ~self._focus))
         for number in islice(focus_first, MAX_ROWS_IN_GROUP * self._pages(group)):
             name = self.graph.places[number].name
-            rows.append(Row(f"place:{name}", name.removeprefix(f"{group}/"), 1 << number))
+            label = name.removeprefix(f"{group}/").removeprefix("any pod with ")
+            rows.append(Row(f"place:{name}", label, 1 << number))
         if rest := places & ~union(row.places for row in rows):
             rows.append(Row(f"rest:{group}", f"{rest.bit_count()} more", rest))
         return Card(group, rows, is_open=True)
