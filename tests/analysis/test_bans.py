@@ -6,6 +6,8 @@ import pytest
 from ripstop.analysis.diff import diff
 from ripstop.analysis.matrix import is_pair, matrix
 from ripstop.policy import explain
+from ripstop.policy.cluster import Cluster
+from ripstop.policy.facts import HostFacts
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import TCP, UDP
 from ripstop.policy.verdict import verdict
@@ -38,6 +40,14 @@ def test_what_a_list_stops(source, destination, protocol, port, allowed):
     answer = explain(cluster_of(*BASE, BOGONS), source, destination, protocol, port)
     assert answer.allowed == allowed
     assert allowed or answer.checks[0].reason == "banned by BlockList bogons"
+
+
+def test_a_bridges_network_is_spared_if_every_host_has_it():
+    docker = HostFacts((), container_networks=frozenset([ip_network("10.17.0.0/16")]))
+    objects = cluster_of(*BASE, BOGONS).objects.values()
+    for facts, allowed in (({"h": docker}, True), ({"g": docker, "h": HostFacts(())}, False)):
+        cluster = Cluster(objects, facts=facts)
+        assert explain(cluster, "10.17.0.2", "host:h", "tcp", 80).allowed == allowed
 
 
 def test_no_selector_matches_a_banned_address():

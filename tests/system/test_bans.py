@@ -59,6 +59,16 @@ def test_a_ban_comes_before_ssh_and_every_tool_names_it(up, backend):
         assert all(up.connects(each, 80, 20) for each in (SCANNER, SCANNER6, PRIVATE))
 
 
+def test_explain_spares_a_container_on_dockers_bridge(up):
+    up.itself.run("ip link add docker0 up type bridge")
+    up.itself.run("ip address add 10.17.0.1/16 dev docker0")
+    up.start()
+    up.run("ban --list bogons -f -", stdin="10.0.0.0/8")
+    up.until(lambda: up.facts().container_networks == ["10.17.0.0/16"])
+    assert "banned by" not in up.run("explain 10.17.0.2 host:h tcp/80")
+    assert "banned by" in up.run(f"explain {PRIVATE} host:h tcp/80", status=1)
+
+
 def test_a_ban_ends_while_the_controller_is_away(up, tmp_path, monkeypatch):
     monkeypatch.setattr("ripstop.controller.bans._CHECK_SECONDS", 3600)
     with ControllerThread(tmp_path) as controller:

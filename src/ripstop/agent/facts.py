@@ -2,8 +2,8 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
-from ipaddress import ip_address
+from collections.abc import Callable, Collection
+from ipaddress import ip_address, ip_network
 
 from ripstop.agent.failsafes import FailsafeManager, failsafe_facts
 from ripstop.agent.hits import HitReader
@@ -66,6 +66,7 @@ class FactFinder:
         try:
             with Network() as network:
                 addresses = _own_addresses(network, self._settings)
+                bridged = _networks_on(network, enforced.container_bridges)
                 self._forwards = [each for each in FAMILIES if Forwarding(network).is_on(each)]
             logins = _login_messages(self._logins, list(enforced.ssh_ports))
             listeners = self._listeners.current()
@@ -74,6 +75,7 @@ class FactFinder:
         is_cut = len(listeners) > MAX_LISTENERS
         return pb.HostFacts(
             interfaces=addresses,
+            container_networks=bridged,
             logins=logins,
             hits=self._hits.current(set(enforced.hits)),
             listeners=[_listener(self._settings, *each) for each in listeners[:MAX_LISTENERS]],
@@ -138,6 +140,15 @@ def _own_addresses(network: Network, settings: DataplaneSettings) -> dict[str, s
         if not address.is_loopback and name in used
         if not address.is_link_local or (address.version, name) not in routable
     }
+
+
+def _networks_on(network: Network, interfaces: Collection[str]) -> list[str]:
+    if not interfaces:
+        return []
+    indexes = {index for index, name in socket.if_nameindex() if name in interfaces}
+    found = (each for each in network.addresses.all() if each.index in indexes)
+    networks = (ip_network((each.ip, each.prefix_length), strict=False) for each in found)
+    return sorted({str(each) for each in networks if not each.is_link_local})
 
 
 def _login_messages(logins: SshLogins, ports: list[int]) -> list[pb.Login]:

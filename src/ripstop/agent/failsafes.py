@@ -68,6 +68,7 @@ def failsafe_facts(rules: DesiredState) -> pb.HostFacts:
     ]
     routes = (family for family in FAMILIES if family not in rules.interfaces.no_transit)
     facts = pb.HostFacts(ssh_ports=settings.ssh_ports, routes=routes)
+    facts.container_bridges.extend(rules.interfaces.container_bridges)
     for port in settings.ssh_ports:
         facts.failsafes.add(
             is_inbound=True,

@@ -44,6 +44,7 @@ def read_facts(message: pb.HostFacts) -> HostFacts:
         listeners=tuple(map(_listener, message.listeners)),
         logins=tuple(map(_login, message.logins)),
         hits=dict(message.hits),
+        container_networks=frozenset(map(ip_network, message.container_networks)),
         problem=message.problem,
     )
 

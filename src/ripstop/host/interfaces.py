@@ -36,3 +36,7 @@ class HostInterfaces:
     forwarded_before: frozenset[str] = frozenset()
     """The interfaces from which it forwarded IPv4 all the same."""
     vrfs: frozenset[str] = frozenset()
+
+    @property
+    def container_bridges(self) -> list[str]:
+        return sorted(name for name, kind in self.bridges.items() if kind is not Bridge.OTHER)

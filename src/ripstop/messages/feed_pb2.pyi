@@ -373,6 +373,8 @@ class HostFacts(_message.Message):
     LOGINS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     HITS_FIELD_NUMBER: _builtins.int
+    CONTAINER_BRIDGES_FIELD_NUMBER: _builtins.int
+    CONTAINER_NETWORKS_FIELD_NUMBER: _builtins.int
     audits: _builtins.bool
     drops_workloads: _builtins.bool
     """--workload-to-host drop"""
@@ -398,6 +400,14 @@ class HostFacts(_message.Message):
     def hits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """by the name of a one-line rule's policy"""
 
+    @_builtins.property
+    def container_bridges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """those of Docker, libvirt and the like"""
+
+    @_builtins.property
+    def container_networks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """on those bridges"""
+
     def __init__(
         self,
         *,
@@ -411,10 +421,12 @@ class HostFacts(_message.Message):
         logins: _abc.Iterable[Global___Login] | None = ...,
         problem: _builtins.str = ...,
         hits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        container_bridges: _abc.Iterable[_builtins.str] | None = ...,
+        container_networks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits", "drops_workloads", b"drops_workloads", "failsafes", b"failsafes", "hits", b"hits", "interfaces", b"interfaces", "listeners", b"listeners", "logins", b"logins", "problem", b"problem", "routes", b"routes", "ssh_ports", b"ssh_ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits", "container_bridges", b"container_bridges", "container_networks", b"container_networks", "drops_workloads", b"drops_workloads", "failsafes", b"failsafes", "hits", b"hits", "interfaces", b"interfaces", "listeners", b"listeners", "logins", b"logins", "problem", b"problem", "routes", b"routes", "ssh_ports", b"ssh_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

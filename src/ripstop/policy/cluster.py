@@ -150,7 +150,10 @@ class Cluster:
         addresses = [nat.external for workload in workloads for nat in workload.nats]
         addresses += (address for host in self.facts.values() for address in host.addresses)
         pools = (pool.cidr for pool in self.routing.pools)
-        return (*_LOOPBACK, *pools, *map(host_network, addresses))
+        # A host that has no such bridge bans the network like any other.
+        bridged = [host.container_networks for host in self.facts.values()]
+        shared = sorted(frozenset.intersection(*bridged), key=str) if bridged else []
+        return (*_LOOPBACK, *pools, *shared, *map(host_network, addresses))
 
     def failsafes_before_bans(self, end: End) -> list[Failsafe]:
         """Bans act on every host, whether or not it has an endpoint."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ripstop.policy.failsafes import Failsafe
-from ripstop.policy.network import Address
+from ripstop.policy.network import Address, Network
 
 
 class Listener(NamedTuple):
@@ -57,5 +57,7 @@ class HostFacts:
     logins: tuple[Login, ...] = ()
     hits: Mapping[str, int] = field(default_factory=dict)
     """How often the policy of each one-line rule has decided, by its name."""
+    container_networks: frozenset[Network] = frozenset()
+    """On the bridges of Docker, libvirt and the like."""
     problem: str = ""
     """Why the listeners may be incomplete, or all of it out of date."""

@@ -76,6 +76,16 @@ def verdict(cluster: Cluster, flow: Flow) -> Verdict:
     judged = _by_policy(cluster, flow)
     if ban := _banned(cluster, flow):
         return replace(judged, allowed=False, checks=(ban, *judged.checks))
+    # A reply that is not tracked cannot be told from a request.
+    is_untracked = any(
+        (check.stage, check.direction, check.action)
+        == (Stage.UNTRACKED, Direction.INGRESS, Action.ALLOW)
+        for check in judged.checks
+        if check.is_reply
+    )
+    if is_untracked and (ban := _banned(cluster, flow.reply())):
+        ban = replace(ban, is_reply=True, reason=f"its reply is not tracked, and is {ban.reason}")
+        return replace(judged, allowed=False, checks=(*judged.checks, ban))
     return judged
 
 

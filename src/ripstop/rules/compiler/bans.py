@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from ripstop.host.addresses import Cidr, family_of
 from ripstop.host.bans import BanEdits
-from ripstop.host.interfaces import Bridge
 from ripstop.host.ip_sets import MemberType
 from ripstop.host.packets import port_protocol
 from ripstop.host.state import DesiredState
@@ -99,8 +98,7 @@ class BanRules:
 
     def _own(self, side: Side) -> Iterator[Rule]:
         desired, family = self._desired, self._ruleset.family
-        bridges = (n for n, kind in desired.interfaces.bridges.items() if kind is not Bridge.OTHER)
-        for name in ("lo", *sorted(bridges)):
+        for name in ("lo", *desired.interfaces.container_bridges):
             yield rule(Interface(side, name), _SPARE)
         for prefix in desired.settings.interface_prefixes:
             yield rule(Interface(side, prefix, is_prefix=True), _SPARE)
