@@ -26,6 +26,7 @@ LIMITS = [
     ("a label's key", "policy.selector_parser:MAX_KEY_LENGTH", 1),
     ("expectations", "analysis.expectations:MAX_BYTES", MIB),
     ("the search for", "analysis.possible.search:MAX_STEPS", 1),
+    ("the search for", "analysis.possible.search:MAX_STEPS_PER_RULE", 1),
     ("the search for", "analysis.possible.witnesses:MAX_STEPS_FOR_MORE", 1),
     ("examples of one selector", "analysis.possible.examples:MAX_COPIES", 1),
     ("pods of a StatefulSet", "manifests.kubernetes_inventory:MAX_ORDINALS", 1),

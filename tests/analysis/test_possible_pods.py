@@ -9,7 +9,7 @@ import pytest
 from ripstop.analysis.diff import diff
 from ripstop.analysis.groups import Namer
 from ripstop.analysis.matrix import matrix
-from ripstop.analysis.possible import search
+from ripstop.analysis.possible import search, witnesses
 from ripstop.analysis.results import flows_of
 from ripstop.manifests import loads
 from ripstop.policy.flow import Flow
@@ -193,8 +193,27 @@ def test_a_rewritten_policy_is_no_difference():
 
 def test_a_search_that_gives_up_says_so(monkeypatch):
     monkeypatch.setattr(search, "MAX_STEPS", 1)
+    monkeypatch.setattr(search, "MAX_STEPS_PER_RULE", 0)
     result = diff(cluster_of(pod("db")), cluster_of(pod("db"), kubernetes("x", {"a": "b"})))
     assert "too many ways" in result.unjudged
+
+
+def test_many_plain_policies_need_no_more_steps_than_their_number_gives(monkeypatch):
+    monkeypatch.setattr(search, "MAX_STEPS", 0)
+    monkeypatch.setattr(witnesses, "MAX_STEPS_FOR_MORE", 1000)
+
+    def chain(first_peer):
+        peers = [first_peer, *(labelled(app=f"a{n}") for n in range(29))]
+        return cluster_of(
+            *(pod(f"a{n}") for n in range(30)),
+            *(
+                kubernetes(f"a{n}", {"app": f"a{n}"}, ingress=[{"from": [peer]}])
+                for n, peer in enumerate(peers)
+            ),
+        )
+
+    result = diff(chain(labelled(app="a9")), chain({"namespaceSelector": {}}))
+    assert result.opened.possible_edges and not result.unjudged
 
 
 def test_the_matrix_names_what_a_selector_leaves_out():

@@ -16,6 +16,8 @@ from ripstop.policy.policies import Action
 from ripstop.policy.selector import ALL, NOTHING, Selector
 
 MAX_STEPS = 1_000_000
+MAX_STEPS_PER_RULE = 20
+"""What each rule of each question adds to the limit, so that size alone does not reach it."""
 
 
 class TooHard(ValueError):
@@ -63,7 +65,9 @@ class Search:
         self, required: Selector, traffic: int, denying: Check, allowing: Sequence[Check]
     ) -> Found | None:
         """It is fastest if the first of `allowing` is the most like `denying`. Raises TooHard."""
-        stack = [iter([_State({}, required, traffic, (denying, *(allowing or [ALLOW_ALL])))])]
+        checks = (denying, *(allowing or [ALLOW_ALL]))
+        self.limit += MAX_STEPS_PER_RULE * sum(map(len, checks))
+        stack = [iter([_State({}, required, traffic, checks)])]
         while stack:
             state = next(stack[-1], None)
             if state is None:
