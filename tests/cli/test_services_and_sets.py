@@ -133,6 +133,12 @@ def test_a_stateful_sets_pods_are_told_apart_where_a_policy_does(run):
     assert not change["added"]
 
 
+def test_an_explanation_keeps_to_one_name_for_an_operators_pods(run):
+    text = SHOP + "---\napiVersion: monitoring.coreos.com/v1\nkind: Prometheus\nmetadata: {name: a}"
+    output = run("explain -f shop.yaml shop/web default/prometheus-a 9090", 0, text)
+    assert "ingress to default/prometheus-a" in output
+
+
 def test_an_operators_pods_are_known(run):
     text = """
 apiVersion: monitoring.coreos.com/v1

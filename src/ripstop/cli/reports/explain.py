@@ -13,7 +13,7 @@ from ripstop.plumbing.text import printable
 from ripstop.policy.base import BUILT_IN, Key, Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import Flow, Stage
-from ripstop.policy.inventory import HostEndpoint
+from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.matching import Miss
 from ripstop.policy.network import protocol_name
 from ripstop.policy.policies import Action, Direction, Policy, Rule
@@ -120,7 +120,10 @@ def _title(check: Check) -> str:
     host = "host:" if isinstance(check.entity.endpoint, HostEndpoint) else ""
     stage = "" if check.stage is Stage.NORMAL else f" ({check.stage})"
     reply = "the reply's " if check.is_reply else ""
-    return f"{reply}{_way(check.direction)} {host}{check.entity.key.path}{stage}"
+    key, endpoint = check.entity.key, check.entity.endpoint
+    if isinstance(endpoint, Workload) and endpoint.known_as:
+        key = key._replace(name=endpoint.known_as)
+    return f"{reply}{_way(check.direction)} {host}{key.path}{stage}"
 
 
 def _at(origin: Origin | None) -> str:
