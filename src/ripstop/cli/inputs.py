@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import click
 from click.shell_completion import CompletionItem
 
+from ripstop.analysis.possible.examples import has_pods
 from ripstop.cli.options.common import each_of
 from ripstop.cli.options.target import ControllerTarget
 from ripstop.cli.output import BadInput
@@ -182,9 +183,18 @@ def fetch(controller: ControllerTarget) -> Manifests:
         return Manifests(documents, facts=facts_of(client.status(sockets=True).nodes))
 
 
-def populated_cluster(manifests: Manifests, paths: Sequence[str]) -> Cluster:
-    """With nothing to police, every answer would be empty, and would look like good news."""
+def populated_cluster(
+    manifests: Manifests, paths: Sequence[str], compared: Sequence[Manifests] = ()
+) -> Cluster:
+    """With nothing to police, every answer would be empty, and would look like good news.
+
+    Where charts that are not rendered hold the workloads, policies are judged for possible pods.
+    """
     cluster = manifests.cluster()
+    if manifests.unrendered and not cluster.workloads:
+        clusters = [side.cluster() for side in compared] or [cluster]
+        if has_pods(clusters) and any(each.policies for each in clusters):
+            return cluster
     if not cluster.workloads and not any(host.entity for host in cluster.hosts.values()):
         if not paths:
             raise BadInput("the live cluster has no workloads")

@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,10 +16,10 @@ from ripstop.manifests.fields import Field
 from ripstop.manifests.files import Source, decode, find_sources
 from ripstop.manifests.kinds import identify
 from ripstop.manifests.policy_makers import refuse_made_policies
-from ripstop.manifests.problems import ManifestError, Problem
-from ripstop.manifests.repository import entry_points
+from ripstop.manifests.problems import ManifestError, Problem, quoted
+from ripstop.manifests.repository import entry_points, unrendered
 from ripstop.manifests.repository.folder import Folder, Selection, folder_of
-from ripstop.manifests.repository.targets import Unrendered
+from ripstop.manifests.repository.targets import Checkout, Unrendered
 from ripstop.manifests.tree import Node, objects_in, text_at, to_data
 from ripstop.manifests.yaml_reader import Tree, read_trees
 from ripstop.plumbing.clock import now_ms
@@ -78,10 +78,12 @@ def load(*paths: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> Mani
         for path in dict.fromkeys(paths):
             with loader.collecting():
                 loader.add_path(path)
-    if options.get("environment") and not loader.manifests.selections and not loader.problems:
+    unknown = [name for name in loader.environments if name not in loader.found_environments]
+    if unknown and not loader.problems:
         names = ", ".join(map(str, paths))
         cure = "give the repository's folder, or leave out --environment"
-        loader.problems.append(Problem(Origin(names), "", "has no such environment", cure))
+        message = f"has no such environment as {quoted(unknown[0])}"
+        loader.problems.append(Problem(Origin(names), "", message, cure))
     return loader.result()
 
 
@@ -111,10 +113,17 @@ class _Loader:
         self.namespace = options.get("namespace", "")
         self.followed: Collection[int] | None = None
         """The entry points whose targets are read too. None where none is followed."""
+        self.checkout: Checkout | None = None
         self.manifests = Manifests()
         self.by_key: dict[Key, Document] = {}
         self.problems: list[Problem] = []
         self.trees_seen = 0
+        wanted = options.get("environment") or ()
+        self.environments = [wanted] if isinstance(wanted, str) else wanted
+        self.found_environments: set[str] = set()
+        self.unjudged: dict[str, set[str]] = defaultdict(set)
+        """Several things may have one name."""
+        self.referable: dict[str, list[Node]] = defaultdict(list)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -134,17 +143,23 @@ class _Loader:
         self.manifests.files = list(dict.fromkeys(self.manifests.files))
         self.manifests.unrendered = list(dict.fromkeys(self.manifests.unrendered))
         for each in self.manifests.unrendered:
-            self.manifests.unjudged[each.name] = each.content
+            nodes = (node for name in each.references for node in self.referable[name])
+            inputs = sorted({repr(to_data(node)) for node in nodes})
+            self.unjudged[each.name].add("".join([each.content, *inputs]))
+        self.manifests.unjudged = {
+            name: "\n".join(sorted(contents)) for name, contents in self.unjudged.items()
+        }
         return self.manifests
 
     def add_path(self, path: str | os.PathLike[str]) -> None:
         self.namespace, self.followed = self.options.get("namespace", ""), None
+        self.checkout = None
         if not (top := folder_of(path)):
             self.add_sources(find_sources(path))
             return
         folder = Folder(top, self.options.get("exclude", ()), self.options.get("fetch", False))
-        wanted = self.options.get("environment", ())
-        folder.choose([wanted] if isinstance(wanted, str) else wanted)
+        self.checkout = folder.checkout
+        self.found_environments.update(folder.choose(self.environments))
         if folder.selection:
             self.manifests.selections.append(folder.selection)
         if folder.is_plain:
@@ -155,6 +170,8 @@ class _Loader:
             self.namespace = rendered.target.namespace
             self.followed = rendered.followed
             self.manifests.unrendered += rendered.unrendered
+            for name, content in rendered.unjudged.items():
+                self.unjudged[name].add(content)
             for problem in rendered.problems:
                 self.add_problems([problem])
             for file, trees in rendered.files:
@@ -224,15 +241,17 @@ class _Loader:
         else:
             self.add_problems(root.problems)
             if root.node and isinstance(item := to_data(root.node), dict):
-                self.manifests.unjudged[entry_points.name_of(item)] = repr(item)
+                self.unjudged[entry_points.name_of(item)].add(repr(item))
         return True
 
     def add_other(self, root: Field) -> None:
         assert root.node
         if self.followed is None and _is_entry_point(root.node):
-            item = to_data(root.node)
-            name = entry_points.name_of(item)
-            self.manifests.unrendered.append(Unrendered(root.origin, name, "remote", repr(item)))
+            self.manifests.unrendered.append(
+                unrendered.entry_point(to_data(root.node), root.origin, "remote", self.checkout)
+            )
+        if (kind := text_at(root.node, "kind")) in unrendered.REFERABLE_KINDS:
+            self.referable[f"{kind}/{text_at(root.node, 'metadata', 'name')}"].append(root.node)
         if id(root.node) not in (self.followed or ()):
             refuse_made_policies(root)
 

@@ -78,9 +78,10 @@ def command(
         raise click.UsageError("-o html draws the policy's change; with --flows, use -o markdown")
     sides = []
     given = [(each, *paths) for each in (old, new) if each is not None]
-    for side, manifests in zip(given, read_sides(given, how), strict=True):
+    read = read_sides(given, how)
+    for side, manifests in zip(given, read, strict=True):
         # The flow log tells of the workloads that the files lack.
-        cluster = manifests.cluster() if replays else populated_cluster(manifests, side)
+        cluster = manifests.cluster() if replays else populated_cluster(manifests, side, read)
         sides.append((manifests, cluster))
     clusters = [cluster for _, cluster in sides]
     if replays:

@@ -51,5 +51,6 @@ def check_scope(scope: Scope, clusters: Iterable[Cluster]) -> None:
         if not any(is_named(name, [pattern]) for name in names):
             hint = did_you_mean(pattern, names) or "write namespace/name, host:NAME or outside"
             raise BadInput(f"{pattern!r} names no workload or host; {hint}")
-    if not any(end.address(v) or not end.addresses for end in ends for v in scope.versions):
+    in_family = (end.address(v) or not end.addresses for end in ends for v in scope.versions)
+    if ends and not any(in_family):
         raise BadInput(f"no workload or host has an IPv{scope.versions[0]} address")

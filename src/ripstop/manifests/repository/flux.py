@@ -38,8 +38,7 @@ def kustomization(item: Json, owner: str, checkout: Checkout) -> list[Target | s
 
 def helm_release(item: Json, owner: str, checkout: Checkout) -> list[Target | str]:
     spec, chart = dig_map(item, "spec"), dig_map(item, "spec.chart.spec")
-    path = _find(dig(chart, "chart", ""), dig_map(chart, "sourceRef"), checkout)
-    if not path or not Target(path).is_chart:
+    if not (path := chart_of(item, checkout)):
         return ["remote"]
     if spec.get("postRenderers"):
         return ["post-renderer"]
@@ -54,6 +53,13 @@ def helm_release(item: Json, owner: str, checkout: Checkout) -> list[Target | st
         values_from=tuple(dig_list(spec, "valuesFrom", dict)),
     )
     return [target]
+
+
+def chart_of(release: Json, checkout: Checkout) -> Path | None:
+    """None unless it is in the checkout."""
+    chart = dig_map(release, "spec.chart.spec")
+    path = _find(dig(chart, "chart", ""), dig_map(chart, "sourceRef"), checkout)
+    return path if path and Target(path).is_chart else None
 
 
 def _find(path: str, source: Json, checkout: Checkout) -> Path | None:

@@ -45,8 +45,8 @@ def folder_of(path: str | os.PathLike[str]) -> Path | None:
 
 class Folder:
     def __init__(self, path: Path, exclude: Sequence[str], fetch: bool) -> None:
-        self._checkout = Checkout(path, exclude)
-        self._survey = Survey(self._checkout, Kustomizations(fetch))
+        self.checkout = Checkout(path, exclude)
+        self._survey = Survey(self.checkout, Kustomizations(fetch))
         self._roots: list[Root] = []
         self._files: set[Path] = set()
         self.is_plain = True
@@ -57,10 +57,11 @@ class Folder:
             cure = "check the path" + " and --exclude" * bool(exclude)
             raise ManifestError([Problem(Origin(str(path)), "", message, cure)])
 
-    def choose(self, names: Sequence[str]) -> None:
+    def choose(self, names: Sequence[str]) -> Sequence[str]:
+        """Returns those of the names that are this folder's."""
         survey = self._survey
         is_simple = all(root.is_plain for root in survey.roots)
-        has_one = all(root.target.path == self._checkout.top for root in survey.roots)
+        has_one = all(root.target.path == self.checkout.top for root in survey.roots)
         if is_simple or has_one:
             # Such a folder may be given beside the repository that the names are about.
             names = [name for name in names if environments.has_environment(survey, name)]
@@ -68,24 +69,25 @@ class Folder:
         self._files = {file for root in self._roots for file in root.files}
         self.is_plain = is_simple and not names and len(self._files) == len(survey.files)
         if self.is_plain:
-            return
+            return names
         if not self._roots:
             message = "has only parts for others to include, such as components"
-            origin = Origin(self._checkout.shown(self._checkout.top))
+            origin = Origin(self.checkout.shown(self.checkout.top))
             raise ManifestError([Problem(origin, "", message, "give the folder that uses them")])
-        relative = self._checkout.relative
+        relative = self.checkout.relative
         others = {file for root in survey.roots for file in root.files} - self._files
         left_out = {relative(file.parent) for file in others & survey.policy_files}
         bases = {base for root in self._roots for base in root.bases}
         self.selection = Selection(
-            self._checkout.shown(self._checkout.top),
+            self.checkout.shown(self.checkout.top),
             tuple(dict.fromkeys(relative(root.target.path) for root in self._roots)),
             frozenset(map(relative, self._files | bases)),
             tuple(sorted(left_out)),
         )
+        return names
 
     def plain_files(self) -> list[str]:
-        return list(map(self._checkout.shown, self._survey.files))
+        return list(map(self.checkout.shown, self._survey.files))
 
     def undeployed(self) -> list[Problem]:
         """Policies that lie beside a kustomization in use, and that nothing lists."""
@@ -94,7 +96,7 @@ class Folder:
         message = "holds a policy that is not deployed, as no kustomization lists it"
         cure = "add it to `resources`, or delete it"
         return [
-            Problem(Origin(self._checkout.shown(file)), "", message, cure)
+            Problem(Origin(self.checkout.shown(file)), "", message, cure)
             for file in sorted(self._survey.policy_files - listed)
             if next(filter(kustomization_in, file.parents), None) in bases
         ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ripstop.manifests.problems import ManifestError, Problem
-from ripstop.manifests.repository import entry_points, flux, helm, kustomize
+from ripstop.manifests.repository import entry_points, flux, helm, kustomize, unrendered
 from ripstop.manifests.repository.programs import RenderError
 from ripstop.manifests.repository.survey import Survey
 from ripstop.manifests.repository.targets import (
@@ -36,6 +36,8 @@ class Rendered:
     files: list[tuple[str, list[Tree]]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unrendered: list[Unrendered] = field(default_factory=list)
+    unjudged: dict[str, str] = field(default_factory=dict)
+    """The content of what `problems` call unsupported, by name."""
     followed: set[int] = field(default_factory=set)
     """The ids of the entry points' nodes whose targets are all rendered too."""
 
@@ -112,7 +114,9 @@ class Renderer:
         for each in used:
             file = Origin(self._checkout.shown(each.file))
             for name, reason, entry in each.withheld:
-                result.unrendered.append(Unrendered(file, name, reason, repr(entry)))
+                inputs = unrendered.files_of_entry(entry, each.file.parent, self._checkout)
+                content = repr(entry) + unrendered.digest(inputs)
+                result.unrendered.append(Unrendered(file, name, reason, content))
                 if values := dig_map(entry, "valuesInline"):
                     # So that a policy which these values turn on is seen.
                     chart = {"apiVersion": "builtin", "kind": "HelmChartInflationGenerator"}
@@ -148,7 +152,10 @@ class Renderer:
                 text = str(data.get(dig(source, "valuesKey", "values.yaml"), ""))
                 earlier.append(next(mappings_in(text), {}))
             elif data is not None or not source.get("optional"):
-                result.unrendered.append(Unrendered(origin, target.owner, "values elsewhere"))
+                kept = unrendered.references({"spec": source})
+                result.unrendered.append(
+                    Unrendered(origin, target.owner, "values elsewhere", repr(source), kept)
+                )
         # Flux's order: the chart's files, then valuesFrom, then the release's own values.
         values = (*target.values[:-1], *earlier, *target.values[-1:])
         try:
@@ -159,6 +166,10 @@ class Renderer:
             message = "the charts that it depends on are not in its charts/ folder"
             cure = "run `helm dependency build` on it, or go on without it with --skip-unsupported"
             result.problems.append(Problem(origin, "", message, cure, unsupported=True))
+            files = [target.path, *(each for each in values if isinstance(each, Path))]
+            given = [each for each in (*values, *target.parameters) if not isinstance(each, Path)]
+            name = target.owner or f"the chart {self._checkout.relative(target.path)}"
+            result.unjudged[name] = repr(given) + unrendered.digest(files)
             return
         for tree, file in objects:
             shown = Origin(self._checkout.shown(file))
@@ -183,12 +194,15 @@ class Renderer:
                 item["metadata"].setdefault("namespace", result.target.namespace)
             found = entry_points.targets_of(item, self._checkout)
             reasons = [each for each in found if isinstance(each, str)]
+            targets = [each for each in found if isinstance(each, Target)]
             if reasons:
-                name, origin = entry_points.name_of(item), Origin(file, node.line)
-                result.unrendered.append(Unrendered(origin, name, reasons[0], repr(item)))
+                origin = Origin(file, node.line)
+                result.unrendered.append(
+                    unrendered.entry_point(item, origin, reasons[0], self._checkout, targets)
+                )
             else:
                 result.followed.add(id(node))
-            yield from (each for each in found if isinstance(each, Target))
+            yield from targets
 
 
 def _move(node: Node, namespace: str) -> None:

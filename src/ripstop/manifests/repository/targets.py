@@ -65,6 +65,8 @@ class Unrendered(NamedTuple):
     reason: str
     content: str = ""
     """It changes when the thing may have."""
+    references: tuple[str, ...] = ()
+    """The objects that it also depends on, as `kind/name`."""
 
 
 class Checkout:
