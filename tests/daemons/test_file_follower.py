@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 
 import pytest
 
@@ -17,6 +18,7 @@ from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.policy.base import Key
 from ripstop.protocols.errors import Refused
 from tests.support.documents import allow, host_policy, texts
+from tests.support.peers import CACHE, missing
 
 GUARD, OTHER = host_policy("guard"), allow("other", "web", "db")
 
@@ -171,3 +173,18 @@ async def test_in_a_store_of_format_1_the_history_tells_what_came_from_the_files
     up.write("guard", GUARD)
     await up.start()
     assert up.names == {"box", "guard", "applied"}
+
+
+@pytest.mark.heavy
+async def test_a_kustomizations_base_outside_the_folder_is_followed(up, monkeypatch):
+    if not (CACHE / "renderers").exists():
+        missing("kustomize; ./dev setup --all installs it")
+    monkeypatch.setenv("PATH", f"{CACHE / 'renderers'}:{os.environ['PATH']}")
+    (up.folder.parent / "base").mkdir()
+    up.write("kustomization", {"resources": ["../base"]})
+    up.write("../base/kustomization", {"resources": ["policies.yaml"]})
+    up.write("../base/policies", GUARD)
+    await up.start()
+    assert "guard" in up.names
+    up.write("../base/policies", GUARD, OTHER)
+    await up.until(lambda: "other" in up.names)

@@ -12,7 +12,7 @@ from ripstop.controller.rollout import FOLLOW
 from ripstop.controller.store import Unavailable
 from ripstop.daemons.errors import DaemonError
 from ripstop.daemons.pods_only import pods_only_warning
-from ripstop.manifests import Document, ManifestError, load
+from ripstop.manifests import Document, ManifestError, Manifests, load
 from ripstop.manifests.document import refuse_unenforceable
 from ripstop.manifests.files import find_sources, version_of_files
 from ripstop.plumbing.text import printable
@@ -47,6 +47,7 @@ class FileFollower:
         self._paths = paths
         self._host = host
         self._endpoint = endpoint
+        self._included: list[Path] = []
         self._judged: object = None
         self._revision = 0
         # Format 1 does not say what came from the files: taking them deleted everything else.
@@ -89,13 +90,15 @@ class FileFollower:
             before = seen
 
     def _look(self) -> object:
-        return version_of_files(self._paths), self._endpoint()
+        return version_of_files(self._paths, self._included), self._endpoint()
 
     async def _take(self, seen: object, *, must_take: bool = False) -> bool:
         """False if it has to be tried again."""
         self._revision = self._controller.history.newest
         try:
-            documents = await asyncio.to_thread(self._read)
+            included, documents = self._included, await asyncio.to_thread(self._read)
+            if self._included != included:  # `seen` does not cover those files.
+                return await self._take(await asyncio.to_thread(self._look), must_take=must_take)
             if await asyncio.to_thread(self._look) != seen:
                 return False
             self._wanted = {each.key: each for each in documents}
@@ -125,7 +128,8 @@ class FileFollower:
         return True
 
     def _read(self) -> list[Document]:
-        documents = [] if all(map(_is_empty_folder, self._paths)) else load(*self._paths).documents
+        manifests = Manifests() if all(map(_is_empty_folder, self._paths)) else load(*self._paths)
+        documents, self._included = manifests.documents, manifests.included
         refuse_unenforceable(documents)
         if not any(each.node == self._host for each in _host_endpoints(documents)):
             documents += filter(None, [self._endpoint()])

@@ -51,11 +51,14 @@ def find_sources(path: str | os.PathLike[str]) -> list[Source]:
     return found
 
 
-def version_of_files(paths: Iterable[str | os.PathLike[str]]) -> object:
-    """A value that changes when the files do."""
+def version_of_files(
+    paths: Iterable[str | os.PathLike[str]], included: Iterable[Path] = ()
+) -> object:
+    """A value that changes when the files do. `included` is from `Manifests`."""
     try:
         sources = [source for path in paths for source in find_sources(path)]
         stats = [(source.name, source.path.stat()) for source in sources if source.path]
+        stats += [(str(path), path.stat()) for path in included if path.exists()]
     except (ManifestError, OSError) as error:
         return str(error)
     return [(name, stat.st_ino, stat.st_size, stat.st_ctime_ns) for name, stat in stats]

@@ -66,6 +66,11 @@ class Manifests:
     def is_complete(self) -> bool:
         return not self.skipped and not self.unrendered
 
+    @property
+    def included(self) -> list[Path]:
+        """A kustomization's bases may lie outside the paths, and a chart's helpers are not YAML."""
+        return sorted(Path(each.folder, name) for each in self.selections for name in each.included)
+
     def cluster(self) -> Cluster:
         objects = (document.object for document in self.documents)
         return with_pods_apart(Cluster(objects, facts=self.facts))[0]

@@ -45,7 +45,7 @@ class Files:
     def summary(self) -> Summary:
         if not self._can_reread:
             return Summary()
-        return Summary((version_of_files(self._paths), list(map(_stamp, self._included))))
+        return Summary(version_of_files(self._paths, self._included))
 
     def manifests(self) -> Manifests:
         if self.summary().version != self._version:
@@ -56,17 +56,7 @@ class Files:
         """The version is taken first, so that an edit meanwhile makes for another reading."""
         version = self.summary().version
         self._manifests, self._version = read(), version
-        # A kustomization's bases may lie outside the paths, and a chart's helpers are not YAML.
-        self._included = sorted(
-            Path(each.folder, name) for each in self._manifests.selections for name in each.included
-        )
-
-
-def _stamp(path: Path) -> object:
-    with suppress(OSError):
-        stat = path.stat()
-        return stat.st_ino, stat.st_size, stat.st_ctime_ns
-    return None
+        self._included = self._manifests.included
 
 
 def _is_pipe(path: str) -> bool:
