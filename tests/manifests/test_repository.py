@@ -291,6 +291,7 @@ def test_a_missing_program_is_named_with_its_install_command(monkeypatch, files,
     [
         ({"base/kustomization.yaml": "resources: [absent.yaml]"}, "kustomize fails: .*absent.yaml"),
         ({"base/kustomization.yaml": "resources: [.]"}, "cycle"),
+        ({"base/kustomization.yaml": "kind: kustomization"}, "fails: '[^']*base': .*is empty"),
         ({"base/kustomization.yaml": "resources: [a\n"}, "kustomization.yaml:.*not valid YAML"),
         ({"base/policy.yaml": POLICY + "\tbad"}, "base/policy.yaml:9: .*tabs"),
         ({"base/policy.yaml": POLICY.replace("ports", "prots")}, "policy.yaml:8: .*mean ports"),

@@ -32,7 +32,10 @@ _OTHER_FILES = (
 )
 _REMOTE = re.compile(r"[\w+:]+://|[\w.-]+@[\w.-]+[:/]|(github\.com|gitlab\.com|bitbucket\.org)[:/]")
 _URL_AS_PATH = re.compile(r"""(^|[\s"'=\[])https?://""")
-_STEP = r"accumulating resources: (?:accumulation err=')?|recursed accumulation of path '[^']*': "
+_STEP = (
+    r"accumulating resources: (?:accumulation err=')?|recursed accumulation of path '[^']*': "
+    r"|couldn't make target for path "
+)
 _ORIGIN = "config.kubernetes.io/origin"
 
 
