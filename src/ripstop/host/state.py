@@ -69,6 +69,7 @@ class DesiredState:
         self.ipvs_host_addresses: frozenset[bytes] | None = None
         self.has_resolver = False
         self.name_servers: frozenset[bytes] = frozenset()
+        self.logged_name_servers: frozenset[bytes] = frozenset()
         self.problems: dict[str, str] = {}
         self.endpoint_marks: dict[str, int] = {}
 
@@ -168,6 +169,12 @@ class DesiredState:
         service = has_resolver, frozenset(servers)
         self._dirty.host |= service != (self.has_resolver, self.name_servers)
         self.has_resolver, self.name_servers = service
+
+    def set_logged_name_servers(self, servers: Iterable[bytes]) -> None:
+        """Those whose answers are copied for the flow log."""
+        logged = frozenset(servers)
+        self._dirty.host |= logged != self.logged_name_servers
+        self.logged_name_servers = logged
 
     def domains_in(self, name: str) -> frozenset[str]:
         """Of an IP set, with the edits so far."""

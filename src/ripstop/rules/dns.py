@@ -12,6 +12,9 @@ LISTENER_PORT = 653
 LOG_GROUP = 5353
 QUESTION = "question"
 """The NFLOG prefix of a DNS query."""
+COPY_GROUP = 5354
+"""For the flow log's copies of answers, so that they cannot crowd out the answers that are held."""
+COPY = "copy"
 
 EXPIRING = "timed"
 """How the names of the sets whose members expire begin."""

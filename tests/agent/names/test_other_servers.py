@@ -1,6 +1,7 @@
 """Pods and hosts, which ask a trusted server themselves."""
 
-import time
+import os
+import signal
 from itertools import product
 
 import dns.message
@@ -9,6 +10,7 @@ import pytest
 
 from ripstop.host.addresses import pack
 from tests.support import updates
+from tests.support.controller import eventually
 from tests.support.host import run
 from tests.support.name_host import MANY, SERVERS, domains, egress, far, limited, pool
 
@@ -136,9 +138,44 @@ def test_the_flow_log_is_told_the_names_of_addresses_but_only_rules_open_them(ho
     host.start(*PICTURE, limited(peer, namespace), flow_log="all")
     for name in ("api.example", "other.example"):
         (address,) = host.look_up(peer, name, 4, None if namespace else SERVERS[4])
-        deadline = time.monotonic() + 30
-        while not (names := host.dataplane.answers.names_of(pack(address), 0)):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-        assert names == (name,)
+        assert logged_names(host, address) == (name,)
         assert (host.is_open if name == "api.example" else host.is_closed)(peer, address)
+
+
+def logged_names(host, address):
+    return eventually(lambda: host.dataplane.answers.names_of(pack(address), 0))
+
+
+def test_the_flow_log_gets_copies_of_answers_with_no_domain_rule_in_force(any_host):
+    host = any_host
+    pod, server = host.plumb("pod", 1), host.plumb("dns", 53)
+    host.dnsmasq(server, [server.v4, server.v6])
+    as_kube_proxy(server)
+    host.start(pod.update(), server.update(), cluster_dns=(*SERVICE.values(),), flow_log="all")
+    for version in (4, 6):
+        for client, servers, name, tcp in (
+            (pod, SERVICE, "api.example", False),
+            (pod, SERVICE, "many.example", True),
+            (host.itself, SERVERS, "other.example", False),
+            (host.itself, SERVERS, "www.example", True),
+        ):
+            found = host.look_up(client, name, version, servers[version], tcp=tcp)
+            assert logged_names(host, found[-1]) == (name,)
+
+    os.kill(stopped := host.resolver_pid(), signal.SIGSTOP)
+    try:
+        assert host.look_up(pod, "wild.example", server=SERVICE[4]) == [far(3, 4)]
+    finally:
+        os.kill(stopped, signal.SIGCONT)
+
+
+def test_a_copied_answer_opens_nothing_and_a_strangers_is_not_logged(host):
+    ruled, free, stranger = host.plumb("ruled", 1), host.plumb("free", 2), "198.19.0.54"
+    pools = pool("10.0.0.0/24"), pool("fd00::/64")
+    host.start(*PICTURE, limited(ruled, ""), free.update(), *pools, flow_log="all")
+    with host.faulty_server(stranger, lambda q: [forged(dns.message.from_wire(q), far(66, 4))]):
+        assert host.look_up(free, "api.example", server=stranger) == [far(66, 4)]
+    (address,) = host.look_up(free, "api.example", server=SERVERS[4])
+    assert logged_names(host, address) == ("api.example",)
+    assert host.is_closed(ruled, address)
+    assert not host.dataplane.answers.names_of(pack(far(66, 4)), 0)

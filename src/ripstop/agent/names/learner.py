@@ -32,10 +32,18 @@ class Learner:
         self.domains = Domains(domains)
         self._sets = {each: self._sets.get(each) or learned_set(each) for each in self.domains.all}
 
+    def record(self, names: Sequence[str], addresses: Iterable[bytes], ttl: int) -> None:
+        """For the flow log. It opens nothing."""
+        external = [address for address in addresses if address not in self.internal]
+        self._answers.add(names, external, now_ms() + round(self._lifetime(ttl) * 1000))
+
+    def _lifetime(self, ttl: int) -> float:
+        return min(ttl, MAX_TTL) + self._grace
+
     def learn(self, names: Sequence[str], addresses: Iterable[bytes], ttl: int) -> None:
         external = [address for address in addresses if address not in self.internal]
-        seconds = min(ttl, MAX_TTL) + self._grace
-        self._answers.add(names, external, now_ms() + round(seconds * 1000))
+        seconds = self._lifetime(ttl)
+        self.record(names, external, ttl)
         for domain in {domain for name in names for domain in self.domains.matching(name)}:
             for family in FAMILIES:
                 if ours := [address for address in external if family_of(address) == family]:

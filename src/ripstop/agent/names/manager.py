@@ -16,7 +16,7 @@ from ripstop.host.settings import DataplaneSettings
 from ripstop.host.updates import IpSetDelta, IpSetUpdate
 from ripstop.kernel.reconciler import Outcome, Reconciler
 from ripstop.messages.names import WORKLOAD_NAMES
-from ripstop.rules.dns import WATCHED
+from ripstop.rules.dns import COPY_GROUP, LOG_GROUP, WATCHED
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,9 @@ class NamesManager(Manager):
         self._servers = Servers()
         self._answers = False
         self._watched: set[bytes] = set()
-        self._is_stale = self._is_check_due = self._is_lease_due = self._has_applied = False
+        self._logs_domains = self._is_stale = settings.flow_log == "all"
+        self._log_problem = ""
+        self._is_check_due = self._is_lease_due = self._has_applied = False
         self.resolver = ResolverProcess(self._on_start, self._on_request)
         self.problem = ""
 
@@ -71,14 +73,18 @@ class NamesManager(Manager):
         if not (self._is_stale or self._is_check_due):
             return
         learns = bool(self._learner.domains.all)
-        servers = find_servers(self._settings) if self._answers or learns else Servers()
+        needs_servers = self._answers or learns or self._logs_domains
+        servers = find_servers(self._settings) if needs_servers else Servers()
         if self._is_stale or servers != self._servers:
             self._servers = servers
             self._configure_resolver()
         self._open_sockets(learns)
         # The rules could not tell the answers of a server on this host from the resolver's copies.
-        watched = set(map(pack, servers.trusted)) - self._learner.internal.own if learns else ()
-        self._kernel.rules.set_name_service(self._answers, watched)
+        others = set(map(pack, servers.trusted)) - self._learner.internal.own
+        self._kernel.rules.set_name_service(self._answers, others if learns else ())
+        if self._logs_domains and others:
+            self._receive_copies()
+        self._kernel.rules.set_logged_name_servers(others if self._logs_domains else ())
         self._is_stale, self._is_lease_due = False, True
 
     def on_applied(self, outcome: Outcome) -> None:
@@ -102,9 +108,21 @@ class NamesManager(Manager):
             if self._answers:
                 self.resolver.listen()
             if learns:
-                self.resolver.tap()
+                self.resolver.tap(LOG_GROUP)
         except OSError as error:
             self.problem = str(error)
+
+    def _receive_copies(self) -> None:
+        """A failure is not `problem`, which would stop domain rules from opening addresses."""
+        problem = ""
+        try:
+            self.resolver.tap(COPY_GROUP)
+            # No client waits for it, so the first flows would be written before it had started.
+            self.resolver.start_early()
+        except OSError as error:
+            if (problem := str(error)) != self._log_problem:
+                log.warning("the flow log lacks domains: %s", problem)
+        self._log_problem = problem
 
     def _to_watch(self) -> set[bytes]:
         if self.problem or not self.resolver.is_ready:
@@ -136,7 +154,7 @@ class NamesManager(Manager):
             if client.namespace
         ]
         domains = [*self._learner.domains.all]
-        self.resolver.send("report all", self._settings.flow_log == "all")
+        self.resolver.send("report all", self._logs_domains)
         self.resolver.send("configure", self._servers.upstream, domains, clients)
 
     def _on_start(self) -> None:
@@ -144,9 +162,10 @@ class NamesManager(Manager):
         self._configure_resolver()
 
     def _on_request(self, request: list[Any]) -> bool:
-        names, addresses, ttl = request
+        *kind, names, addresses, ttl = request
+        take = self._learner.record if kind == ["seen"] else self._learner.learn
         try:
-            self._learner.learn([*map(str, names)], map(pack, addresses), max(int(ttl), 0))
+            take([*map(str, names)], map(pack, addresses), max(int(ttl), 0))
         except OSError as error:
             log.warning("cannot open the addresses of %s: %s", names[0], error)
             return False

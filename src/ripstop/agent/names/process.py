@@ -17,7 +17,7 @@ from typing import Any
 from ripstop.agent.names.channel import Channel
 from ripstop.agent.names.sockets import open_listeners, take_over
 from ripstop.kernel.nflog import open_log
-from ripstop.rules.dns import LISTENER_PORT, LOG_GROUP
+from ripstop.rules.dns import LISTENER_PORT
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +65,17 @@ class ResolverProcess:
         self._on_start()
         return found[1]
 
-    def tap(self) -> None:
-        self._open(f"the NFLOG group {LOG_GROUP}", lambda: [open_log(LOG_GROUP)])
+    def tap(self, group: int) -> None:
+        self._open(f"the NFLOG group {group}", lambda: [open_log(group)])
+
+    def start_early(self) -> None:
+        """Without waiting for a question."""
+        if self._is_waiting:
+            try:
+                self._start()
+            except OSError:
+                self._stop()
+                raise
 
     def _open(self, what: str, make: Callable[[], list[socket.socket]]) -> None:
         if what in self._sockets:

@@ -2,7 +2,8 @@
 
 A question to the resolver's own address is redirected. One to another trusted server takes its
 ordinary way, through service translation and both ends' policies. Its answer is then handed to the
-resolver and dropped, and the resolver sends it on once the addresses in it are open.
+resolver and dropped, and the resolver sends it on once the addresses in it are open. For the
+flow log, answers are only copied.
 """
 
 from collections.abc import Iterator
@@ -97,6 +98,14 @@ class ResolverRules:
                 OriginalDestination(self._address),
             )
             yield rule(*refusal, Statement.DISCARD, note="the resolver is away")
+
+
+def copy_answers(ruleset: Ruleset, desired: DesiredState) -> Iterator[Rule]:
+    """As they arrive. No packet is held or stopped."""
+    for server in sorted(desired.logged_name_servers):
+        if family_of(server) == ruleset.family:
+            is_answer = Connection(State.REPLY), OriginalDestination(server, dns.DNS_PORT)
+            yield rule(*is_answer, Log(dns.COPY, dns.COPY_GROUP), note="DNS for the flow log")
 
 
 class WatchRules:

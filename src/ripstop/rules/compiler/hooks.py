@@ -13,7 +13,7 @@ from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.host.state import DesiredState
 from ripstop.rules.compiler.bans import BanRules
 from ripstop.rules.compiler.connections import Connections
-from ripstop.rules.compiler.dns import ResolverRules, WatchRules
+from ripstop.rules.compiler.dns import ResolverRules, WatchRules, copy_answers
 from ripstop.rules.compiler.endpoint_chains import NEIGHBOUR_DISCOVERY
 from ripstop.rules.compiler.forwarded import Forwarded
 from ripstop.rules.compiler.hosts import Hosts
@@ -83,6 +83,7 @@ class Hooks:
         self._drop = Outcomes(ruleset, desired.settings).drop
         self._resolver = ResolverRules(ruleset, desired)
         self._watch = WatchRules(ruleset, desired)
+        self._copy_answers = list(copy_answers(ruleset, desired))
         self._ipvs = None if desired.ipvs_host_addresses is None else Ipvs(ruleset, desired, hosts)
         self._untracked = {direction: hosts.untracked(direction) for direction in Direction}
         self._pre_dnat = hosts.pre_dnat()
@@ -109,6 +110,7 @@ class Hooks:
             ],
             Hook.MANGLE_PREROUTING: [
                 *self._watch.sent_on(Statement.RETURN, Interface(Side.SOURCE, "lo")),
+                *self._copy_answers,
                 *self._bans.requests(),
                 *self._except_vxlan(_IN, _call(self._early(), *self.not_admitted)),
                 *self._watch.questions(),

@@ -104,10 +104,10 @@ class AgentConnection:
         return not found.addresses or await self._open(names, found.addresses, found.ttl)
 
     def report(self, name: str, answer: bytes) -> None:
-        """Nothing waits for the agent here, and room is left for the answers that must."""
-        is_wanted = self.reports_all and len(self._requests) < _MAX_REQUESTS // 2
+        """For the flow log. Nothing waits for the agent, and room is left for answers that must."""
+        is_wanted = name and self.reports_all and len(self._requests) < _MAX_REQUESTS // 2
         if is_wanted and (found := resolution_in(answer)).addresses:
-            request = [name], found.addresses, found.ttl
+            request = "seen", [name], found.addresses, found.ttl
             self._requests.append((request, self._loop.create_future()))
             self.send(*request)
 

@@ -1,7 +1,8 @@
 """DNS snooping: learns from the answers that a trusted server sends to a workload or the host.
 
 The firewall hands over only what connection tracking knows as that server's reply. Every packet
-is reinjected, unless the addresses in its answer cannot be allowed.
+is reinjected, unless the addresses in its answer cannot be allowed. A copy for the flow log is
+only read, and opens nothing.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from ripstop.agent.names.resolver.quota import Quota, spawn
 from ripstop.host.addresses import pack
 from ripstop.kernel.nflog import LogReader
 from ripstop.kernel.reinject import Injector, Packet
-from ripstop.rules.dns import DNS_PORT, QUESTION
+from ripstop.rules.dns import COPY, DNS_PORT, QUESTION
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -69,7 +70,6 @@ class Snooper:
         self._reader = LogReader(log)
         self._agent = agent
         self._injector = Injector()
-        self._only_logged: OrderedDict[tuple[bytes, bytes, int, Question], None] = OrderedDict()
         self._asked: OrderedDict[tuple[bytes, bytes, int, Question], None] = OrderedDict()
         self._streams: OrderedDict[tuple[bytes, bytes, int], Stream] = OrderedDict()
         self._held = Quota(each=64, total=512)
@@ -89,6 +89,8 @@ class Snooper:
             self._agent.catch_up()
             if prefix == QUESTION:
                 self._on_question(packet)
+            elif prefix == COPY:
+                self._on_copy(packet)
             elif packet.protocol == socket.IPPROTO_UDP:
                 self._on_datagram(packet.sent_from(pack(prefix), DNS_PORT))
             else:
@@ -101,8 +103,23 @@ class Snooper:
         key = packet.destination, packet.source, packet.source_port, question
         if self._agent.allowed_names(question.name):
             _remember(self._asked, key, None, _MAX_QUESTIONS)
-        elif self._agent.reports_all:
-            _remember(self._only_logged, key, None, _MAX_QUESTIONS)
+
+    def _on_copy(self, packet: Packet) -> None:
+        """Copies have a socket of their own, so these are not the streams that are held."""
+        key = packet.source, packet.destination, packet.destination_port
+        if packet.protocol == socket.IPPROTO_UDP:
+            self._report(packet.payload)
+        elif packet.segment[13] & _SYN:
+            _remember(self._streams, key, Stream(_sequence(packet) + 1), _MAX_STREAMS)
+        elif (stream := self._streams.get(key)) and stream.take(_sequence(packet), packet.payload):
+            self._streams.move_to_end(key)
+            while answer := stream.first():
+                self._report(answer[2:])
+                stream.forget(answer)
+
+    def _report(self, answer: bytes) -> None:
+        if question := Question.of(answer, is_answer=True):
+            self._agent.report(question.name, answer)
 
     def _on_datagram(self, packet: Packet) -> None:
         question = Question.of(packet.payload, is_answer=True)
@@ -111,8 +128,6 @@ class Snooper:
         if question and (*ends, question) in self._asked:
             spawn(self._hold(packet, None))
         else:
-            if question and (*ends, question) in self._only_logged:
-                self._agent.report(question.name, packet.payload)
             self._reinject(packet)
 
     def _on_segment(self, packet: Packet) -> None:
