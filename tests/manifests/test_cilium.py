@@ -121,6 +121,51 @@ def test_egress(rule, expected):
     assert not any(explain(cluster, "shop/db", end, "tcp", 8080) for end in ends)
 
 
+def listing(service, *addresses):
+    namespace, name = service.split("/")
+    labels = {"kubernetes.io/service-name": name}
+    head = {"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4"}
+    metadata = {"name": name, "namespace": namespace, "labels": labels}
+    endpoints = [{"addresses": [address]} for address in addresses]
+    body = {"metadata": metadata, "endpoints": endpoints, "ports": [{"port": 80}]}
+    return json.dumps(head | body) + "\n"
+
+
+NODE = doc("Node", "n1", rest="status: {addresses: [{type: InternalIP, address: 10.1.0.1}]}")
+SERVICES = (
+    NODE,
+    doc("Service", "ops/web", "{selector: {app: web}, ports: [{port: 80}]}"),
+    doc("Service", "ops/listed", "{ports: [{port: 80}]}"),
+    listing("ops/listed", "10.0.0.2", "10.1.0.1", "203.0.113.9"),
+)
+ENDS = ("shop/web", "ops/web", "10.1.0.1", "203.0.113.9", "203.0.113.10")
+
+
+@pytest.mark.parametrize(
+    ("service", "expected"),
+    [
+        ("serviceName: listed, namespace: ops", ["203.0.113.9"]),
+        ("serviceName: listed", ["203.0.113.9"]),
+        ("serviceName: web, namespace: ops", ["ops/web"]),
+        ("serviceName: web", ["shop/web", "ops/web"]),
+        ("serviceName: absent", []),
+    ],
+)
+def test_services(service, expected, tmp_path):
+    rule = f"[{{toServices: [{{k8sService: {{{service}}}}}]}}]"
+    denying = f"egressDeny: {rule}, enableDefaultDeny: {{egress: false}}"
+    for rules, is_allowed in (f"egress: {rule}", True), (denying, False):
+        documents = *INVENTORY, *SERVICES, cnp(rules)
+        cluster = cluster_of(*documents)
+        verdicts = {end: bool(explain(cluster, "shop/db", end, "tcp", 80)) for end in ENDS}
+        assert [end for end in ENDS if verdicts[end] == is_allowed] == expected
+        (tmp_path / "all.yaml").write_text("---\n".join(documents))
+        table = "".join(as_tsv(matrix(cluster, Scope())))
+        result = CliRunner().invoke(cli, ["test", "-f", str(tmp_path), "-"], input=table)
+        assert result.exit_code == 0, result.output
+        assert CliRunner().invoke(cli, ["check", str(tmp_path)]).exit_code == 0
+
+
 def test_icmp():
     cluster = cluster_of(*INVENTORY, cnp("ingress: [{icmps: [{fields: [{type: EchoRequest}]}]}]"))
     assert explain(cluster, "shop/web", "shop/db", "icmp", 8)
@@ -157,7 +202,15 @@ def test_a_condition_is_marked_and_a_change_to_it_is_told(tmp_path, monkeypatch)
     assert "changed, but not judged: the conditions of CiliumNetworkPolicy shop/p" in result.output
 
 
-@pytest.mark.parametrize("rules", [HTTP, "ingressDeny: [{fromEndpoints: [{}]}]", INGRESS[12][0]])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        HTTP,
+        "ingressDeny: [{fromEndpoints: [{}]}]",
+        INGRESS[12][0],
+        "egress: [{toServices: [{k8sService: {serviceName: web, namespace: shop}}]}]",
+    ],
+)
 def test_what_cannot_be_enforced_whole_is_never_stored(rules):
     [document] = loads(cnp(rules)).documents
     with pytest.raises(ManifestError, match="cannot enforce"):

@@ -170,7 +170,8 @@ def _nodes(field: Field, _: str) -> list[Found]:
     return [Found(nodes(item)) for item in field.items()]
 
 
-def _services(field: Field, namespace: str) -> list[Found]:
+def _services(field: Field, _: str) -> list[Found]:
+    """Cilium makes CIDRs of the listed addresses. `expand_services` adds the selected pods."""
     found = []
     for item in field.items():
         service = item.one_of("k8sService", "k8sServiceSelector")
@@ -179,9 +180,9 @@ def _services(field: Field, namespace: str) -> list[Found]:
             continue
         given = values.namespace(service.only("serviceName", "namespace")["namespace"])
         name = values.name(service["serviceName"].required("my-service"))
-        key = Key("Service", given or namespace or "default", name)
-        peer = Peer(listed_backends(key), service=key, written=Labels(services=key.path))
-        found.append(Found(peer, "" if given else "Services of that name in other namespaces"))
+        key = Key("Service", given or "", name)
+        peer = Peer(listed_backends(key), _INSIDE, service=key, written=Labels(services=key.path))
+        found.append(Found(peer, "" if given else "Services of that name that the files lack"))
     return found
 
 

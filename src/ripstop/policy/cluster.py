@@ -30,7 +30,7 @@ from ripstop.policy.policies import (
 )
 from ripstop.policy.profiles import find_profile
 from ripstop.policy.routing import Routing
-from ripstop.policy.services import expand_services
+from ripstop.policy.services import expand_services, in_every_namespace
 
 __all__ = ["Cluster", "UnknownEnd"]
 
@@ -98,7 +98,10 @@ class Cluster:
     @cached_property
     def policies(self) -> list[Policy]:
         """In the order of evaluation, with services expanded. Staged ones are included."""
-        written = (item for item in self.objects.values() if isinstance(item, Policy))
+        objects = self.objects.values()
+        written = (
+            in_every_namespace(each, objects) for each in objects if isinstance(each, Policy)
+        )
         return sorted(
             (expand_services(policy, self.objects.get) for policy in written),
             key=lambda policy: (tier_sort_key(self.tier(policy.tier)), policy_sort_key(policy)),

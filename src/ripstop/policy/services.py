@@ -5,14 +5,14 @@ As read, such a rule matches the addresses that the Service's EndpointSlices lis
 slices in them work too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from ripstop.policy import labels
-from ripstop.policy.base import Key, Lookup
+from ripstop.policy.base import Key, Lookup, Object
 from ripstop.policy.entities import BACKEND_PORT
-from ripstop.policy.inventory import Service
+from ripstop.policy.inventory import Backends, Service
 from ripstop.policy.network import PortRange
 from ripstop.policy.policies import Rule, RuleHolder
 from ripstop.policy.selector import Selector, all_of, equals
@@ -42,6 +42,27 @@ def service_dependencies(holder: RuleHolder) -> tuple[Key, ...]:
     return tuple(dict.fromkeys(peer.service for peer in peers if peer.service))
 
 
+def in_every_namespace(holder: Holder, objects: Iterable[Object]) -> Holder:
+    """In Cilium's rules, a Service with no namespace stands for all the Services of its name."""
+    if all(key.namespace for key in service_dependencies(holder)):
+        return holder
+    known = {
+        Key("Service", item.key.namespace, item.service) if isinstance(item, Backends) else item.key
+        for item in objects
+        if isinstance(item, Service | Backends)
+    }
+
+    def each_of(rule: Rule) -> list[Rule]:
+        peer, wanted = rule.destination, rule.destination.service
+        if not wanted or wanted.namespace:
+            return [rule]
+        keys = sorted(key for key in known if key.name == wanted.name)
+        peers = [replace(peer, selector=listed_backends(key), service=key) for key in keys]
+        return [replace(rule, destination=each) for each in peers or [peer]]
+
+    return replace(holder, egress=tuple(each for rule in holder.egress for each in each_of(rule)))
+
+
 def expand_services(holder: Holder, lookup: Lookup) -> Holder:
     """The policy or profile as it is enforced. In the result, `Peer.service` is only a note."""
     if not service_dependencies(holder):
@@ -69,7 +90,8 @@ def _destinations(rule: Rule, lookup: Lookup) -> Iterator[Rule]:
     service = rule.destination.service and lookup(rule.destination.service)
     if isinstance(service, Service) and (pods := selected_backends(service)):
         if BACKEND_PORT not in rule.destination.ports:  # Cilium's rule has its own ports.
-            yield replace(rule, destination=replace(rule.destination, selector=pods))
+            destination = replace(rule.destination, selector=pods, not_selector=None)
+            yield replace(rule, destination=destination)
             yield rule
             return
         by_protocol: dict[int, list[PortRange | str]] = {}
