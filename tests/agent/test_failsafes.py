@@ -8,10 +8,12 @@ import pytest
 from ripstop.agent.ssh import configured_ports
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.settings import DataplaneSettings
+from ripstop.host.ssh_sources import Failsafes
+from ripstop.kernel import failsafe_table
 from ripstop.kernel.controller_ports import announce
 from ripstop.policy.failsafes import NEIGHBOUR_DISCOVERY
 from ripstop.rules.compiler import endpoint_chains
-from tests.support.updates import host_endpoint, policy, rule, tier
+from tests.support.updates import host_endpoint, ip_set, policy, rule, tier
 
 LISTENER = """
 import pathlib, socket, sys
@@ -83,6 +85,49 @@ def test_an_endpoint_in_error_keeps_ssh_restricted(any_host, flavour):
             assert not reachable(host, 80, 0.1)
 
 
+def stand_in(host):
+    """Leaves the host as a boot does at which only `nft` can run."""
+    script = failsafe_table.script(Failsafes.of(host.engine.kernel.rules))
+    host.stop()
+    subprocess.run(["nft", "-f", "-"], input=f"flush ruleset\n{script}", text=True, check=True)
+
+
+@pytest.mark.parametrize("interface", ["eth0", "*"])
+def test_the_nft_script_keeps_ssh_restricted_unless_nobody_could_get_in(host, interface):
+    here, elsewhere = ["192.0.2.2/32"], ["198.51.100.0/24", "203.0.113.7/32"]
+    office = rule(tcp=22, src_nets=elsewhere)
+    endpoint = host_endpoint("h", interface, tiers=[tier("t", ["ssh"])])
+    sets = ip_set("here", [*here, "2001:db8::/32"]), ip_set("elsewhere", elsewhere)
+    with socket.create_server(("", 22)):
+        for rules, gets_in in (
+            ([], True),
+            ([office, rule(tcp=80)], False),
+            ([office, rule(tcp=22, src_ip_set_ids=["here"])], True),
+            ([rule(tcp=22, src_ip_set_ids=["elsewhere"])], False),
+            ([rule(tcp=22, not_src_nets=here)], False),
+            ([rule("deny", src_nets=here)], False),
+            ([rule("deny", src_nets=elsewhere), rule("deny")], True),
+            ([rule(src_nets=here), rule("deny", src_nets=["192.0.2.0/24"])], True),
+            ([rule("deny", src_nets=here, interfaces=["wg0"])], True),
+            ([rule("deny", tcp=22), office], True),
+        ):
+            failsafe_table.remove()
+            host.start(*sets, policy("ssh", rules), endpoint, ssh_ports=(22,))
+            stand_in(host)
+            assert reachable(host, 22, 20 if gets_in else 0.1) == gets_in, rules
+
+
+def test_the_nft_script_restricts_ssh_at_an_address_on_lo(host):
+    host.itself.run("ip address add 10.9.0.1/32 dev lo")
+    endpoint = host_endpoint("h", expected_ipv4_addrs=["10.9.0.1"], tiers=[tier("t", ["ssh"])])
+    host.start(policy("ssh", [rule("deny", src_nets=["192.0.2.2/32"])]), endpoint, ssh_ports=(22,))
+    stand_in(host)
+    with socket.create_server(("", 22)):
+        assert reachable(host, 22, 20)
+        host.itself.v4 = "10.9.0.1"
+        assert not reachable(host, 22, 0.1)
+
+
 def test_the_model_knows_all_the_neighbour_discovery_that_passes():
     assert {each.port for each in NEIGHBOUR_DISCOVERY} >= set(endpoint_chains.NEIGHBOUR_DISCOVERY)
 
@@ -94,6 +139,8 @@ def test_a_kubernetes_node_keeps_its_control_plane_open(host, tmp_path, monkeypa
         assert not reachable(host, 6443, 0.1)
         (tmp_path / "pods").mkdir()
         host.send(check=True)
+        assert reachable(host, 6443, 20) and not reachable(host, 8080, 0.1)
+        stand_in(host)
         assert reachable(host, 6443, 20) and not reachable(host, 8080, 0.1)
 
 

@@ -20,6 +20,7 @@ from ripstop.agent.names.answers import RecentAnswers
 from ripstop.agent.names.process import ResolverProcess
 from ripstop.agent.overlay.manager import HostNetwork
 from ripstop.host.settings import DataplaneSettings
+from ripstop.host.ssh_sources import Failsafes
 from ripstop.host.updates import decode
 from ripstop.kernel.lock import LockHeld
 from ripstop.messages import dataplane_pb2 as pb
@@ -76,11 +77,14 @@ class _Worker:
         os.close(self._wakeup)
 
     def run(
-        self, announce: Listener, deliver: Callable[[Turn, int, HostFacts | None], object]
+        self,
+        announce: Listener,
+        deliver: Callable[[Turn, int, HostFacts | None, Failsafes | None], object],
     ) -> None:
         with closing(_open_engine(self._settings, self._answers)) as engine:
             next_check = time.monotonic() + self._settings.check_interval
             last_check, backoff = 0.0, Backoff(_FIRST_RETRY, _MAX_RETRY, jitter=False)
+            failsafes = None
             while not self._stopping:
                 batches = [self._batches.popleft() for _ in range(len(self._batches))]
                 updates = decode(chain.from_iterable(batches), self._settings.interface_prefixes)
@@ -91,7 +95,10 @@ class _Worker:
                 facts = failsafe_facts(engine.kernel.rules) if turn.enforced else None
                 if facts:
                     facts.hits.update(dict.fromkeys(counted_policies(engine.kernel.rules), 0))
-                deliver(turn, len(batches), facts)
+                # Not at every turn, which would delay each change.
+                if turn.enforced and (check or failsafes is None):
+                    failsafes = Failsafes.of(engine.kernel.rules)
+                deliver(turn, len(batches), facts, failsafes)
                 if check:
                     last_check = time.monotonic()
                     next_check = last_check + self._settings.check_interval
@@ -142,6 +149,8 @@ class Dataplane:
         self.host_network = HostNetwork()
         self.facts: HostFacts | None = None
         """Those that follow from the rules in force, once there are any."""
+        self.failsafes: Failsafes | None = None
+        """As of the last check."""
         self._on_host_network = on_host_network
         self._settings = settings
         self._on_status = on_status
@@ -208,7 +217,10 @@ class Dataplane:
         for listener in self.listeners:
             listener(updates)
 
-    def _deliver(self, turn: Turn, batches: int, facts: HostFacts | None) -> None:
+    def _deliver(
+        self, turn: Turn, batches: int, facts: HostFacts | None, failsafes: Failsafes | None
+    ) -> None:
+        self.failsafes = failsafes
         self.facts = facts or self.facts
         self.health = turn.health
         if turn.host_network != self.host_network:

@@ -6,15 +6,23 @@ Ripstop again needs it.
 
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterator
 
-from ripstop.host.failsafes import Failsafe
+from ripstop.host.addresses import FAMILIES
+from ripstop.host.failsafes import Failsafe, on_ports
+from ripstop.host.host_endpoints import ANY_INTERFACE
+from ripstop.host.ssh_sources import Failsafes, SshSources
 
 TABLE = "inet ripstop-failsafes"
 
 
-def script(failsafes: Iterable[Failsafe]) -> str:
-    allowed = "".join(f"        {_match(failsafe)} accept\n" for failsafe in failsafes)
+def script(failsafes: Failsafes) -> str:
+    rules = [
+        *(f"{_match(each)} accept" for each in failsafes.inbound),
+        *(rule for each in failsafes.ssh_sources() for rule in _restriction(each)),
+        *(f"{_match(each)} accept" for each in on_ports("tcp", *failsafes.ssh_ports)),
+    ]
+    lines = "".join(f"        {rule}\n" for rule in rules)
     return f"""\
 # ripstop-failsafes 1
 table {TABLE}
@@ -25,7 +33,7 @@ table {TABLE} {{
         iif lo accept
         ct state established,related accept
         icmpv6 type 130-136 accept
-{allowed}    }}
+{lines}    }}
     chain forward {{
         type filter hook forward priority 0;
         ct state new ct status dnat drop
@@ -41,6 +49,23 @@ def remove() -> bool:
     return nft is not None and not subprocess.run(command, capture_output=True).returncode
 
 
+def _restriction(ssh: SshSources) -> Iterator[str]:
+    match = f"tcp dport {ssh.port}"
+    if "/" in ssh.where:
+        match = f"{_ip(ssh.where)} daddr {ssh.where} {match}"
+    elif ssh.where != ANY_INTERFACE:
+        match = f'iifname "{ssh.where}" {match}'
+    for family in FAMILIES:
+        nets = ", ".join(str(net) for net in ssh.nets if net.family == family)
+        if nets and ("/" not in ssh.where or _ip(nets) == _ip(ssh.where)):
+            yield f"{match} {_ip(nets)} saddr {{ {nets} }} accept"
+    yield f"{match} drop"
+
+
 def _match(failsafe: Failsafe) -> str:
-    source = f"{'ip6' if ':' in failsafe.net else 'ip'} saddr {failsafe.net} " * bool(failsafe.net)
+    source = f"{_ip(failsafe.net)} saddr {failsafe.net} " * bool(failsafe.net)
     return f"{source}{failsafe.protocol} dport {failsafe.port}"
+
+
+def _ip(net: str) -> str:
+    return "ip6" if ":" in net else "ip"

@@ -223,7 +223,9 @@ class Agent:
         await self.dataplane.submit([])
         self._membership.heartbeat_now()
         await asyncio.to_thread(failsafe_table.remove)
-        script = FailsafeScript(self._folder.failsafe_script, self._settings)
+        script = FailsafeScript(
+            self._folder.failsafe_script, lambda: self.dataplane.failsafes, self._settings.audit
+        )
         await asyncio.to_thread(script.update)
         await asyncio.gather(script.run(), self._save_settings())
 
