@@ -1,5 +1,6 @@
 import random
 from ipaddress import ip_address, ip_network
+from itertools import product
 
 import pytest
 
@@ -55,6 +56,11 @@ def test_no_selector_matches_a_banned_address():
     assert cluster_of(labelled).entities_at(ip_address("203.0.113.9")) == ()
 
 
+def has(result, flow):
+    traffic = result.traffic(*map(result.partition.class_of, (flow.source, flow.destination)))
+    return bool(traffic and traffic.includes(4, flow.protocol, flow.port, flow.source_port))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_matrix_and_the_diff_agree_with_the_evaluator(seed):
     rng = random.Random(seed)
@@ -67,11 +73,6 @@ def test_the_matrix_and_the_diff_agree_with_the_evaluator(seed):
     old, new = with_bans(), with_bans()
     whole, closed = matrix(new), diff(old, new).closed
 
-    def has(result, flow):
-        ends = map(result.partition.class_of, (flow.source, flow.destination))
-        traffic = result.traffic(*ends)
-        return bool(traffic and traffic.includes(4, flow.protocol, flow.port, flow.source_port))
-
     for number in range(256):
         for name, protocol, port in (("web", TCP, 80), ("host:h", TCP, 22), ("host:h", UDP, 68)):
             was, now = (
@@ -81,3 +82,18 @@ def test_the_matrix_and_the_diff_agree_with_the_evaluator(seed):
             if not now.source.node and is_pair(now.source, now.destination):
                 before, after = verdict(old, was).allowed, verdict(new, now).allowed
                 assert (has(whole, now), has(closed, was)) == (after, before and not after), now
+
+
+def test_the_matrix_and_the_diff_know_that_a_ban_drops_untracked_replies():
+    both_ways = "ingress: [{action: Allow, protocol: TCP, source: {ports: [80]}}]\n"
+    both_ways += "egress: [{action: Allow, protocol: TCP, destination: {ports: [80]}}]"
+    untracked = gnp(f"doNotTrack: true\napplyOnForward: true\n{both_ways}", name="untracked")
+    old, new = cluster_of(*BASE, untracked), cluster_of(*BASE, untracked, BOGONS)
+    whole, closed = matrix(new), diff(old, new).closed
+    cut = set()
+    for case in product(("host:h", "web", "db"), ("10.0.0.9", "11.0.0.9"), (TCP, UDP), (80, 81)):
+        was, now = (Flow(*map(each.end, case[:2]), *case[2:]) for each in (old, new))
+        before, after = verdict(old, was).allowed, verdict(new, now).allowed
+        assert (has(whole, now), has(closed, was)) == (after, before and not after), case
+        cut |= {case} if before and not after else set()
+    assert ("host:h", "10.0.0.9", TCP, 80) in cut

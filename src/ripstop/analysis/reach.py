@@ -57,6 +57,12 @@ class _Paths:
         self._changed_by_tunnel = {
             index for index, end in enumerate(self._ends) if end and self._tunnel_matters(end)
         }
+        self._banned = [
+            (index, version)
+            for index, end, versions in wanted
+            for version in versions
+            if self._cluster.ban_on(end, version)
+        ]
         self._published = [
             (index, version, port, workload, partition.stand_in(view, workload))
             for index, end, versions in wanted
@@ -70,6 +76,7 @@ class _Paths:
             row = list(map(and_, self._half(source, Direction.EGRESS), admitted))
             if (end := self._ends[source]) and self._classes[source].is_source:
                 self._correct(row, source, end)
+                self._ban_replies(row, source, end)
                 for version in self._classes[source].versions[self._view]:
                     if self._cluster.ban_on(end, version):
                         self._ban(row, end, version)
@@ -91,6 +98,15 @@ class _Paths:
                 if net is None or (address and address in net)
             )
             row[index] &= ~family | space.over([version], spared)
+
+    def _ban_replies(self, row: list[int], source: int, sender: End) -> None:
+        """A reply that is not tracked cannot be told from a request."""
+        back = checkpoints(self._cluster, _ELSEWHERE, sender) if self._banned else []
+        for index, version in self._banned if back and back[0].stage is Stage.UNTRACKED else ():
+            is_outside = self._routing.is_outside(self._end(index), version)
+            if not (is_outside and self._routing.masquerader(sender, version)):
+                tcp = self._space.over([version], self._space.protocol(TCP))
+                row[index] &= ~(tcp & self._outcome(back[0], source, index, reply=True).allowed)
 
     def _correct(self, row: list[int], source: int, sender: End) -> None:
         for destination in self._neighbours.get(sender.node, ()):
