@@ -3,7 +3,9 @@
 import random
 import shutil
 import sqlite3
+import subprocess
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,7 @@ from ripstop.database import DatabaseError
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.protection import failsafes_only, held_items, hold
 from ripstop.host.settings import DataplaneSettings
+from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.saved_pb2 import Position
 from tests.support.updates import change_ip_set, host_endpoint, ip_set, policy, rule, tier
 
@@ -120,3 +123,31 @@ def test_a_mark_outside_the_folders_outlives_them(tmp_path):
     assert folder.exists() and SavedState(folder, read_only=True).is_lost
     assert folder.forget() == [tmp_path / "protected"]
     assert not folder.exists()
+
+
+def test_the_package_stays_on_a_host_that_has_only_a_one_line_deny_or_a_ban(tmp_path):
+    prerm = (Path(__file__).parents[3] / "packaging/debian/prerm").read_text()
+    guard = prerm[: prerm.index("services=")].replace("/var/lib/ripstop", str(tmp_path))
+
+    def is_refused():
+        done = subprocess.run(["sh", "-c", guard, "prerm", "remove"], capture_output=True)
+        return done.returncode == 1 and b"Nothing was removed" in done.stderr
+
+    def host(name):
+        tiers = [tier("ripstop-rules", [f"ripstop-rules.{name}"], default_action="Pass")]
+        return host_endpoint("h", "*", tiers=tiers, profile_ids=["projectcalico-default-allow"])
+
+    folder = StateFolder(tmp_path, tmp_path)
+    steps = (
+        (host("deny-25"), True),
+        (host("allow-80"), False),
+        (ip_set("ban:Ban/b", ["203.0.113.9"]), True),
+        (ToDataplane(ipset_remove={"id": "ban:Ban/b"}), False),
+        (ip_set("ban:BlockList/l", ["203.0.113.0/24"]), True),
+    )
+    for revision, (update, refused) in enumerate(steps, 1):
+        with closing(SavedState(folder)) as saved:
+            saved.save([update], at(revision), replace=revision == 1)
+        assert (is_refused(), folder.is_marked_protected()) == (refused, False), update
+    read(folder)
+    assert is_refused() and folder.denies in folder.forget()

@@ -14,7 +14,8 @@ from contextlib import suppress
 from ripstop.agent.sync.state_file import StateFile, fold
 from ripstop.agent.sync.state_folder import Copy, StateFolder, set_mark
 from ripstop.database import Damaged, DatabaseError, set_aside
-from ripstop.host.protection import failsafes_only, policed_directions
+from ripstop.host.protection import closes_anything, failsafes_only, policed_directions
+from ripstop.messages.bans import BAN
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.items import is_removal, key_of
 from ripstop.messages.saved_pb2 import Position
@@ -31,6 +32,7 @@ class SavedState:
     def __init__(self, folder: StateFolder, *, read_only: bool = False) -> None:
         self._copies = folder.copies
         self._marks = folder.protected_marks
+        self._denies_mark = folder.denies
         self._read_only = read_only
         self._files: dict[Copy, StateFile] = {}
         self.faults: list[str] = []
@@ -48,7 +50,8 @@ class SavedState:
         """The host was protected, and no good copy says how."""
         self._unsaved = failsafes_only() if self.is_lost else None
         self._hosts: dict[bytes, ToDataplane] = {}
-        self._note_hosts(self.messages())
+        self._bans: set[str] = set()
+        self._note_protection(self.messages())
         if not read_only:
             self._mark_protection()
             self._make_copies_equal()
@@ -91,7 +94,7 @@ class SavedState:
                 errors.append(error)
         if not saved and begins_trial:
             raise errors[0]  # It will not be enforced either.
-        self._note_hosts(updates, replace)
+        self._note_protection(updates, replace)
         self._mark_protection()
         if not saved:
             self._note_unsaved(updates, position, replace)
@@ -173,14 +176,22 @@ class SavedState:
         with suppress(OSError):
             set_mark(copy.behind, True)
 
-    def _note_hosts(self, updates: Sequence[ToDataplane], replace: bool = False) -> None:
+    def _note_protection(self, updates: Sequence[ToDataplane], replace: bool = False) -> None:
         hosts = {} if replace else dict(self._hosts)
+        if replace:
+            self._bans.clear()
         for update in updates:
+            if update.ipset_update.id.startswith(BAN):
+                self._bans.add(update.ipset_update.id)
+            self._bans.discard(update.ipset_remove.id)
             if (update.WhichOneof("payload") or "").startswith("host_endpoint"):
                 hosts[key_of(update)] = update
         self._hosts = {key: host for key, host in hosts.items() if not is_removal(host)}
 
     def _mark_protection(self) -> None:
+        denies = bool(self._bans) or closes_anything(list(self._hosts.values()))
+        with suppress(OSError):
+            set_mark(self._denies_mark, denies)
         for mark in self._marks:
             with suppress(OSError):
                 set_mark(mark, self.is_protecting)

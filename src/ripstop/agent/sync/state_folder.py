@@ -86,6 +86,11 @@ class StateFolder:
         return self.second / "agent.nft"
 
     @property
+    def denies(self) -> Path:
+        """Marks that the host shuts something out, if only by a one-line rule or a ban."""
+        return self.second / "agent.denies"
+
+    @property
     def protected_marks(self) -> list[Path]:
         return [*(copy.protected for copy in self.copies), *filter(None, [self.outside_mark])]
 
@@ -114,7 +119,7 @@ class StateFolder:
 
     def forget(self) -> list[Path]:
         """Returns the files that it removed. Raises OSError."""
-        files = [self.claims, self.failsafe_script]
+        files = [self.claims, self.failsafe_script, self.denies]
         files += (file for copy in self.copies for file in copy.files())
         found = list(filter(os.path.lexists, dict.fromkeys(files + self.protected_marks)))
         for file in found:
