@@ -4,7 +4,7 @@ import pytest
 
 from ripstop.agent.bans import BanManager, with_deadlines
 from ripstop.cli.bans import document
-from ripstop.controller import bans
+from ripstop.controller import bans, history
 from ripstop.host.state import DesiredState
 from ripstop.host.updates import decode
 from ripstop.manifests import Document, loads
@@ -150,3 +150,16 @@ def test_the_commands(server, admin, tmp_path):
     run("unban --list feed")
     run("unban 203.0.113.9 --missing-ok")
     assert names() == []
+
+
+def test_bans_push_no_other_change_out_of_the_history(admin, monkeypatch):
+    monkeypatch.setattr(history, "MAX_CHANGES", 3)
+    first, second = (admin.apply(texts(gnp("order: 1", name=name))).revision for name in "ab")
+    banned = [
+        admin.apply(texts(doc("Ban", f"b{n}", f"{{address: 203.0.113.{n}}}"))).revision
+        for n in range(5)
+    ]
+    assert [entry.revision for entry in admin.history()] == [first, second, *banned[2:]]
+    assert [each.key.name for each in admin.rollback(first).changes] == ["b"]
+    admin.rollback(banned[1])
+    assert [name for _, name in kinds(admin)] == ["b0", "b1", "a", "b"]

@@ -10,6 +10,7 @@ from ripstop.protocols.errors import Refused
 
 PREFIX = "history/"
 MAX_CHANGES = 1000
+"""As many changes of nothing but Bans are kept besides, so that those push no others out."""
 
 
 def new_record(txn: Transaction, caller: str, options: WriteOptions, action: str) -> HistoryRecord:
@@ -19,11 +20,16 @@ def new_record(txn: Transaction, caller: str, options: WriteOptions, action: str
     return HistoryRecord(entry=entry, request_id=options.request_id)
 
 
+def _is_of_bans(record: HistoryRecord) -> bool:
+    return {each.key.kind for each in record.entry.changes} == {"Ban"}
+
+
 class History:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self._request_ids: dict[int, bytes] = {}
         self._revisions: dict[bytes, int] = {}
+        self._of_bans: set[int] = set()
 
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
         for key, value in batch.changes.items():
@@ -31,10 +37,13 @@ class History:
                 continue
             revision = int(key.removeprefix(PREFIX))
             self._revisions.pop(self._request_ids.pop(revision, b""), None)
+            self._of_bans.discard(revision)
             if value is not None:
-                request_id = HistoryRecord.FromString(value).request_id
-                self._request_ids[revision] = request_id
-                self._revisions[request_id] = revision
+                record = HistoryRecord.FromString(value)
+                self._request_ids[revision] = record.request_id
+                self._revisions[record.request_id] = revision
+                if _is_of_bans(record):
+                    self._of_bans.add(revision)
 
     @property
     def newest(self) -> int:
@@ -42,8 +51,9 @@ class History:
 
     def append(self, txn: Transaction, record: HistoryRecord) -> None:
         txn.changes[f"{PREFIX}{txn.revision}"] = record.SerializeToString()
-        if len(self._request_ids) >= MAX_CHANGES:
-            txn.changes[f"{PREFIX}{min(self._request_ids)}"] = None
+        alike = self._of_bans if _is_of_bans(record) else self._request_ids.keys() - self._of_bans
+        if len(alike) >= MAX_CHANGES:
+            txn.changes[f"{PREFIX}{min(alike)}"] = None
 
     def find_request(self, request_id: bytes) -> HistoryRecord | None:
         revision = self._revisions.get(request_id) if request_id else None
@@ -57,17 +67,22 @@ class History:
         return [each for each in self._request_ids if each > revision]
 
     def documents_at(self, revision: int) -> dict[str, str]:
-        """The documents at that revision of all keys changed since; empty if one did not exist."""
+        """The documents at that revision of all keys changed since; empty if one did not exist.
+
+        Changes of nothing but Bans are left out, unless all of those since then are kept.
+        """
         if revision > self._replica.revision:
             raise Refused(
                 f"there is no revision {revision}; the newest is {self._replica.revision}"
             )
-        kept = sorted(self._request_ids, reverse=True)
+        kept = sorted(self._request_ids.keys() - self._of_bans, reverse=True)
         if len(kept) >= MAX_CHANGES and revision < kept[-1] - 1:
             raise Refused(
                 f"revision {revision} is too old: the history keeps {MAX_CHANGES} changes, "
                 f"back to revision {kept[-1] - 1}. Apply your files of that time with --prune"
             )
+        if len(self._of_bans) < MAX_CHANGES or revision >= min(self._of_bans) - 1:
+            kept = sorted(self._request_ids, reverse=True)
         documents: dict[str, str] = {}
         differences: dict[str, list[str]] = {}
         for later in (each for each in kept if each > revision):
