@@ -274,3 +274,12 @@ def test_the_list_names_bans_and_a_part_of_a_rule_is_not_deleted(ripstop):
 def test_a_single_host_is_told_to_start_up():
     with pytest.raises(BadInput, match="`ripstop up`"), as_messages([DEFAULT_ADDRESS]):
         raise rpc.ConnectError("refused")
+
+
+def test_explain_names_a_rule_by_its_words_unless_it_was_edited(ripstop):
+    ripstop("deny 25/tcp")
+    question = f"explain {STRANGER} host:h tcp/25"
+    assert "denied by the one-line rule (deny 25/tcp)" in ripstop(question, status=1)
+    edited = OneLineRule("deny", ports("25/tcp")).document(1).body
+    ripstop("apply -f -", stdin=to_yaml([edited]).replace("Deny", "Allow"))
+    assert "allowed by rule 1 of GlobalNetworkPolicy ripstop-rules." in ripstop(question)

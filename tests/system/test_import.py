@@ -11,6 +11,7 @@ from itertools import product
 
 from tests.support.host import Host, wait_for
 from tests.support.importing import Imported
+from tests.support.manifests import gnp
 from tests.support.peers import program
 from tests.support.secure import run_command
 from tests.support.up import Up
@@ -141,6 +142,30 @@ def test_applied_rules_are_enforced_and_listed(netns, tmp_path):
         assert not up.connects(stranger, 22, 0.3)
         assert up.ask(f"{line} --apply")["changes"] == []
         assert f"--from {office}" in up.run("rules")
+
+
+def test_manifests_denies_stop_an_import_and_their_unknown_interfaces_are_noted(netns, tmp_path):
+    def deny_on(interface):
+        rule = f"action: Deny, protocol: TCP, destination: {{ports: [80]}}, interfaces: {interface}"
+        text = gnp(f"ingress: [{{{rule}}}]", name="no-web")
+        return up.run("apply -f -", stdin=text.replace("projectcalico.org/v3", "ripstop/v1"))
+
+    def importing(port):
+        rules = f"-P INPUT DROP\n-A INPUT -p tcp --dport {port} -j ACCEPT\n"
+        (tmp_path / "v4").write_text(rules)
+        return f"import iptables {tmp_path}/v4 {tmp_path}/v6 --ssh-port=22 --apply"
+
+    (tmp_path / "v6").write_text("-P INPUT DROP\n")
+    with Up([]) as up:
+        up.start()
+        up.until(lambda: up.facts().interfaces)
+        assert "no interface with an address matches eht0" in deny_on("[eht0]")
+        assert "no interface" not in deny_on("[eth0, lo, ripstop.vx]")
+        named = "before the Deny rules of GlobalNetworkPolicy no-web"
+        assert named in up.run(importing(80), status=2)
+        assert "80/tcp" not in up.run("rules")
+        assert named not in up.run(importing(443))
+        assert named in up.run(f"{importing(80)} --skip-unsupported")
 
 
 def test_rules_that_would_govern_no_host_are_refused(netns, tmp_path):

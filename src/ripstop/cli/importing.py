@@ -16,9 +16,10 @@ from ripstop.cli.local_service import is_fresh, start_if_fresh
 from ripstop.cli.one_line import read_cluster
 from ripstop.cli.output import BadInput, print_json
 from ripstop.cli.reports.notes import print_notes
+from ripstop.cli.reports.policy_notes import overtaken_denies
 from ripstop.controller.catalog import key_message
 from ripstop.kernel.forwarding import is_router
-from ripstop.manifests import Manifests, one_line_words, to_yaml
+from ripstop.manifests import Document, Manifests, one_line_words, to_yaml
 from ripstop.manifests.calico_inventory import HOST_LABEL
 from ripstop.manifests.importing.failsafes import allow_for_failsafes
 from ripstop.manifests.importing.firewall import Difference, Effect, Firewall
@@ -29,6 +30,7 @@ from ripstop.plumbing.text import printable
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.one_line import DEFAULTS_TIER, RULES_TIER
+from ripstop.policy.policies import Policy
 
 
 class ImportOptions(NamedTuple):
@@ -66,7 +68,7 @@ def finish_import(
         )
     print_notes(_notes(differences))
     if applies:
-        _apply(firewall, host, how.host, options)
+        _apply(firewall, host, how, options)
         return
     bodies = [document.exported() for document in documents(firewall, host)]
     if options.as_json:
@@ -93,17 +95,18 @@ def _as_json(difference: Difference) -> dict[str, object]:
     return {"file": file, "line": line, "effect": effect.value, "message": message}
 
 
-def _apply(firewall: Firewall, host: End, name: str, options: ChangeOptions) -> None:
+def _apply(firewall: Firewall, host: End, how: ImportOptions, options: ChangeOptions) -> None:
     made = documents(firewall, host)
     present = read_cluster(options.controller)
     cluster, stored = present.cluster(), present.documents
-    _check_hosts(name, cluster)
+    _check_hosts(how.host, cluster)
     keys = {document.key for document in made}
     specs = (each.body.get("spec") or {} for each in stored if each.key not in keys)
     others = [spec for spec in specs if spec.get("tier") in (RULES_TIER, DEFAULTS_TIER)]
     if others:
         made = documents(firewall, host, int(max(spec.get("order") or 0 for spec in others)) + 1)
         print_notes([f"this comes after {count(len(others), 'earlier rule')}; see `ripstop rules`"])
+    _check_denies(present, made, how.skip_unsupported or options.dry_run)
     if options.dry_run and is_fresh(options.controller):
         created = [ObjectChange(key=key_message(each.key), action="created") for each in made]
         outcome = Manifests([*stored, *made], facts=present.facts).cluster()
@@ -113,6 +116,21 @@ def _apply(firewall: Firewall, host: End, name: str, options: ChangeOptions) -> 
     texts = [document.to_json() for document in made]
     # The old firewall may be turned off as soon as this returns.
     make_change(replace(options, wait=True), lambda client, **how: client.apply(texts, **how))
+
+
+def _check_denies(present: Manifests, made: list[Document], may_go_on: bool) -> None:
+    objects = {each.key: each.object for each in present.documents}
+    new = (each.object for each in made if each.key not in objects)
+    policies = [each for each in new if isinstance(each, Policy)]
+    objects |= {each.key: each.object for each in made}
+    if later := overtaken_denies(Cluster(objects.values(), facts=present.facts), policies):
+        message = f"the imported allows come before the Deny rules of {some_of(later)}"
+        if not may_go_on:
+            raise BadInput(
+                f"{message}, so nothing was imported; --dry-run shows what would open. Move those "
+                f"to a tier before {RULES_TIER}, or to go on, add --skip-unsupported"
+            )
+        print_notes([message])
 
 
 def _check_hosts(name: str, cluster: Cluster) -> None:

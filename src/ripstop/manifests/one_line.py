@@ -3,7 +3,6 @@
 Both tiers pass on what no rule matches, so a rule decides nothing but what it names.
 """
 
-import hashlib
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -17,7 +16,7 @@ from ripstop.manifests.document import Document
 from ripstop.manifests.one_line_words import ANYONE, HOSTS, PING, End, Ports
 from ripstop.policy.base import Key
 from ripstop.policy.network import ICMP_VERSIONS, protocol_name
-from ripstop.policy.one_line import DEFAULTS_TIER, RULES_TIER
+from ripstop.policy.one_line import DEFAULTS_TIER, RULES_TIER, digest
 from ripstop.policy.policies import Direction
 from ripstop.policy.selector import Selector
 
@@ -93,8 +92,7 @@ class OneLineRule:
         """Hosts tell by `ripstop-defaults.port-` that a default is not about all traffic."""
         about = re.sub(r"\W+", "-", words.ports_as_text(self.ports))[:20].strip("-") or "all"
         head = "port" if self.is_default and self.ports else self.action
-        digest = hashlib.sha256(self.text.encode()).hexdigest()[:10]
-        name = f"{self.tier}.{head}-{about}{'-out' * self.out}-{digest}"
+        name = f"{self.tier}.{head}-{about}{'-out' * self.out}-{digest(self.text)}"
         return Key("GlobalNetworkPolicy", "", name)
 
     def document(self, order: float) -> Document:

@@ -16,9 +16,11 @@ from ripstop.policy.flow import Flow, Stage
 from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.matching import Miss
 from ripstop.policy.network import protocol_name
+from ripstop.policy.one_line import is_one_line
 from ripstop.policy.policies import Action, Direction, Policy, Rule
 from ripstop.policy.trace import Check, PolicyTrace, RuleTrace, TierTrace, Verdict
 
+_ONE_LINE = "the one-line rule"
 _OUTCOMES = {Action.ALLOW: "allowed", Action.DENY: "denied", Action.PASS: "not decided here"}
 _COLOURS = {"allowed": "green", "denied": "red"}
 
@@ -139,7 +141,12 @@ def _reason(check: Check) -> str:
     if _is_open_by_default(check):
         cause = "no policy decided" if check.tiers else f"no policy governs its {check.direction}"
         return f"{cause}, and profile {check.profiles[-1].policy.key.name} allows everything"
-    return check.reason + _at(check.origin)
+    reason = check.reason
+    if check.decided_by:
+        holder, rule = check.decided_by
+        if is_one_line(holder.key, rule):
+            reason = reason.replace(f"rule {rule.number} of {holder.key}", _ONE_LINE)
+    return reason + _at(check.origin)
 
 
 def _steps(check: Check) -> Iterator[str]:
@@ -197,7 +204,10 @@ def _near_lines(cluster: Cluster, verdict: Verdict, check: Check) -> list[str]:
     if not (near := _near(cluster, verdict, check)):
         return []
     causes = list(map(str, near.misses)) or ["it matches, but the flow is denied before it"]
-    heading = f"nearest miss: {_rule_name(near.rule)} of {near.holder.key}{_at(near.rule.origin)}"
+    name = f"{_rule_name(near.rule)} of {near.holder.key}"
+    if is_one_line(near.holder.key, near.rule):
+        name = _ONE_LINE
+    heading = f"nearest miss: {name}{_at(near.rule.origin)}"
     return [heading, *(f"  {cause}" for cause in causes)]
 
 

@@ -2,22 +2,19 @@
 
 import shlex
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from ripstop.analysis.wording import some_of
+from ripstop.cli.reports.policy_notes import about_interface, overtaken_denies
 from ripstop.cli.reports.published_notes import overruled
 from ripstop.manifests.one_line import OneLineRule, protection
 from ripstop.manifests.one_line_words import PING, Ports, ports_as_text
 from ripstop.manifests.rule_list.listing import Listed
-from ripstop.manifests.rule_list.overlap import covers, may_overlap, nets_overlap, ports_overlap
+from ripstop.manifests.rule_list.overlap import covers, may_overlap, ports_overlap
 from ripstop.manifests.rule_list.plan import Plan
 from ripstop.manifests.rule_list.restrictions import open_ssh_failsafes
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.inventory import HostEndpoint
 from ripstop.policy.network import PORT_PROTOCOLS, PortRange
-from ripstop.policy.one_line import ONE_LINE_TIERS, RULES_TIER
-from ripstop.policy.policies import Action, Rule, tier_sort_key
-from ripstop.policy.spelling import did_you_mean
 
 
 def caveats(plan: Plan) -> Iterator[str]:
@@ -26,11 +23,12 @@ def caveats(plan: Plan) -> Iterator[str]:
     for rule in plan.asked:
         if listed := plan.find(rule):
             yield from _about_labels(plan, rule)
-            yield from _about_interface(plan, rule)
+            if rule.interface:
+                yield from about_interface(plan.cluster, plan.selected(rule), rule.interface)
             yield from _about_order(plan, rule, listed)
             yield from _about_failsafes(plan, outcome, rule)
-            if rule.admits and rule.ports != PING:
-                yield from _about_other_policies(plan, outcome, rule)
+            if rule.ports != PING and (later := overtaken_denies(outcome, [listed.policy])):
+                yield f"this comes before the Deny rules of {some_of(later)}"
     yield from _about_ssh(plan.cluster, outcome)
     known = set(
         overruled(plan.cluster, (each for each in plan.listed if each.rule not in plan.asked))
@@ -56,16 +54,6 @@ def _about_labels(plan: Plan, rule: OneLineRule) -> Iterator[str]:
     selector = rule.peer.selector
     if selector and not any(selector.matches(each.labels) for each in plan.cluster.entities):
         yield f"nothing matches {rule.peer.text} at present"
-
-
-def _about_interface(plan: Plan, rule: OneLineRule) -> Iterator[str]:
-    """It is no error, since a tunnel's interface may come later."""
-    nodes = {each.endpoint.node for each in plan.selected(rule) if each.endpoint}
-    facts = (each for node, each in plan.cluster.facts.items() if node in nodes)
-    names = sorted({name for each in facts for name in each.interfaces.values()})
-    if rule.interface and names and not any(fnmatchcase(each, rule.interface) for each in names):
-        hint = did_you_mean(rule.interface, names) or f"there is {some_of(names)}"
-        yield f"no interface with an address matches {rule.interface} at present; {hint}"
 
 
 def _about_order(plan: Plan, rule: OneLineRule, own: Listed) -> Iterator[str]:
@@ -108,32 +96,6 @@ def _about_failsafes(plan: Plan, outcome: Cluster, rule: OneLineRule) -> Iterato
     # Whoever denies an address does not expect to hear about DHCP.
     if kept and (rule.ports or rule.out or not rule.source):
         yield f"a failsafe keeps {ports_as_text(kept)} open all the same"
-
-
-def _about_other_policies(plan: Plan, outcome: Cluster, rule: OneLineRule) -> Iterator[str]:
-    own = tier_sort_key(outcome.tier(RULES_TIER))
-    later = {
-        str(policy.key)
-        for entity in plan.selected(rule)
-        for tier, policies in outcome.tiers_for(entity, rule.direction)
-        if tier_sort_key(tier) > own and tier.key.name not in ONE_LINE_TIERS
-        for policy in policies
-        if any(_denies_some(each, rule) for each in policy.rules(rule.direction))
-    }
-    if later:
-        yield f"this comes before the Deny rules of {some_of(sorted(later))}"
-
-
-def _denies_some(written: Rule, rule: OneLineRule) -> bool:
-    ranges = [each if isinstance(each, PortRange) else None for each in written.destination.ports]
-    ports = [Ports(written.protocol, each) for each in ranges or [None]] if written.protocol else []
-    return (
-        written.action is Action.DENY
-        and written.has_conditions
-        and ports_overlap(ports, rule.ports)
-        and nets_overlap(written.source.nets, rule.source.nets)
-        and nets_overlap(written.destination.nets, rule.destination.nets)
-    )
 
 
 def _about_ssh(before: Cluster, after: Cluster) -> Iterator[str]:
