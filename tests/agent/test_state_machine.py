@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 
+from ripstop.kernel import forwarding
 from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.conntrack import Conntrack
 from ripstop.kernel.neighbours import Neighbours
@@ -218,6 +219,13 @@ class World:
         }
 
 
+def forward_as_after_a_workload(host):
+    """Forwarding stays on after the last workload, and so does the limit on transit."""
+    for family, path in forwarding.SYSCTLS.items():
+        forwarding.Forwarding(host.net).take(family, [])
+        host.net.sysctls.write(path, "1")
+
+
 @pytest.mark.parametrize(
     "seed", [pytest.param(n, marks=[pytest.mark.heavy] * (n > 1)) for n in range(SEEDS)]
 )
@@ -225,6 +233,7 @@ def test_any_history_ends_as_a_fresh_start_does(netns, seed):
     with Host("iptables" if seed % 4 == 3 else "nftables") as host:
         # Link-local addresses would appear at a moment of the kernel's choosing.
         host.net.sysctls.write("ipv6/conf/default/addr_gen_mode", "1")
+        forward_as_after_a_workload(host)
         world = World(host, seed)
         for name in SETS:
             world.change_ip_set(name)
@@ -239,5 +248,6 @@ def test_any_history_ends_as_a_fresh_start_does(netns, seed):
         host.stop()
         remove_everything(("cali",))
         assert host.routes() == {}
+        forward_as_after_a_workload(host)
         world.restart()
         assert lived == world.observe()

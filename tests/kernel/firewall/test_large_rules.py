@@ -132,7 +132,7 @@ def test_random_policies_with_most_rules_taken_for_large(wire, start, backend, m
     monkeypatch.setattr(matches, "MAX_INLINE_COMBINATIONS", 1)
     monkeypatch.setattr(tiers, "MIN_RULES", 4)
     monkeypatch.setattr(tiers, "MAX_UNCACHED", 0)
-    check_rounds(wire, start, backend, RandomState(random.Random(backend), policies=10))
+    check_rounds(wire, start, backend, RandomState(random.Random(f"large {backend}"), policies=10))
 
 
 @pytest.mark.parametrize("backend", ["nftables", "iptables-nft"])
