@@ -163,6 +163,23 @@ def test_matrix_as_pictures():
     assert 'n0 -> n1 [label="tcp/5432,8000-8100"];' in graph
 
 
+@pytest.mark.parametrize("form", ["svg", "dot", "tsv"])
+def test_matrix_says_which_forms_leave_out_possible_pods(form):
+    result = run(f"matrix {FILES} -o {form}")
+    assert "without pods that are not in the files" in result.stdout
+    assert f"-o {form} leaves out pods" in result.stderr
+
+
+def test_diff_says_once_what_both_sides_lack():
+    for side in ("old", "new"):
+        Path(side).mkdir()
+        write(f"{side}/all.yaml", f"{HTTP_POLICY}{WORKLOADS}")
+    notes = run("diff old new --skip-unsupported").stderr
+    assert notes.count("incomplete") == notes.count("new/all.yaml") == 1
+    write("new/all.yaml", WORKLOADS)
+    assert "left out old/all.yaml" in run("diff old new --skip-unsupported", 1).stderr
+
+
 def test_matrix_rows_pass_until_a_range_moves():
     write("rows.tsv", run(f"matrix {FILES} -o tsv").stdout)
     assert run(f"test {FILES} rows.tsv").stdout.endswith(" passed, 0 failed\n")

@@ -89,7 +89,7 @@ def command(
         from ripstop.cli.flow_diff import diff_flows
         from ripstop.cli.flow_sources import passed_flows
 
-        notes = [note for each in sides for note in caveats.about_input(*each)]
+        notes = caveats.about_sides(sides)
         flows, gaps = passed_flows(log, controller, since)
         earlier, form = clusters[0] if new else None, "json" if as_json else form
         raise SystemExit(int(diff_flows(flows, earlier, clusters[-1], scope, form, notes + gaps)))

@@ -6,6 +6,7 @@ import click
 
 from ripstop.analysis.groups import TooManyGroups
 from ripstop.analysis.matrix import matrix
+from ripstop.analysis.possible.examples import has_pods
 from ripstop.analysis.scope import Scope
 from ripstop.cli.inputs import (
     files_option,
@@ -69,15 +70,18 @@ def command(
     if as_json or form == "json":
         click.echo(edges.json_text(report.as_json(result) | {"notes": notes}))
         return
-    incomplete = "" if manifests.is_complete else f"incomplete: {unjudged.lacking(manifests)}"
+    limits = [] if manifests.is_complete else [f"incomplete: {unjudged.lacking(manifests)}"]
+    if form != "table" and has_pods([cluster]):
+        limits.append("without pods that are not in the files")
+        notes.append(f"-o {form} leaves out pods that are not in the files; the table has them")
     if form == "tsv":
         sys.stdout.writelines(report.as_tsv(result))
-        sys.stdout.write(f"# {incomplete}\n" if incomplete else "")
+        sys.stdout.writelines(f"# {limit}\n" for limit in limits)
         sys.stdout.flush()
     elif form == "table":
         click.echo(report.as_text(result))
     else:
-        title = "Who may reach whom" + (f" ({incomplete})" if incomplete else "")
+        title = "Who may reach whom" + (f" ({'; '.join(limits)})" if limits else "")
         with as_bad_input(TooManyGroups):
             click.echo((svg.as_svg if form == "svg" else dot.as_dot)(result, title).encode())
     caveats.print_notes(notes)

@@ -1,5 +1,6 @@
 """What a reader must know before trusting a result."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import click
@@ -20,6 +21,8 @@ from ripstop.policy.policy_tests import Row
 from ripstop.policy.trace import Verdict
 from ripstop.policy.unaddressed import depends_on_address
 from ripstop.policy.verdict import verdict
+
+_PLACE = re.compile(r"\S+:\d+\b|\S+\.(?:ya?ml|json)\b")
 
 
 def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
@@ -42,6 +45,13 @@ def about_input(manifests: Manifests, cluster: Cluster) -> list[str]:
     return notes
 
 
+def about_sides(sides: Sequence[tuple[Manifests, Cluster]]) -> list[str]:
+    """What holds for an old side and a new one alike is said once, with the new side's places."""
+    *earlier, last = (about_input(*side) for side in sides)
+    said = {_PLACE.sub("", note) for note in last}
+    return [note for each in earlier for note in each if _PLACE.sub("", note) not in said] + last
+
+
 def about_bans(cluster: Cluster) -> list[str]:
     names = [str(ban.key) for ban in cluster.bans]
     return (
@@ -54,7 +64,7 @@ def about_bans(cluster: Cluster) -> list[str]:
 def about_whole(sides: Sequence[tuple[Manifests, Cluster]]) -> list[str]:
     """For a result about every pair: of one cluster, or of an old and a new one."""
     clusters = [cluster for _, cluster in sides]
-    notes = [note for side in sides for note in about_input(*side)] + about_addresses(clusters)
+    notes = about_sides(sides) + about_addresses(clusters)
     if clusters[1:]:
         notes += about_unjudged(*clusters) + unjudged.about_changes(sides[0][0], sides[1][0])
     return list(dict.fromkeys(notes))
