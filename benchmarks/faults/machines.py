@@ -6,7 +6,6 @@ import signal
 import struct
 import subprocess
 import sys
-import time
 import urllib.request
 from contextlib import ExitStack
 from ipaddress import IPv4Address
@@ -48,7 +47,6 @@ class Machine:
     def plug_in(self) -> None:
         """A fresh namespace, as after a reboot."""
         self.boots += 1
-        self.booted = time.monotonic()
         self._topology.add_host(HostPlan(self.name, (Uplink("eth0", (self.address,)),)))
         self.namespace = self._topology.hosts[self.name].namespace
         self.place = NetnsAddress(self.namespace, self.address)

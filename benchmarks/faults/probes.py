@@ -103,9 +103,9 @@ class Probes(ExitStack):
         for _ in hosts if len(everyone) > 1 else ():
             source, destination = self._chance.sample(everyone, 2)
             knows = ledger.enforces_since
-            if not knows(source.host.name, max(destination.attached, source.host.booted)):
+            if not knows(source.host.name, destination.attached):
                 continue
-            if not knows(destination.host.name, max(source.attached, destination.host.booted)):
+            if not knows(destination.host.name, source.attached):
                 continue
             by_label = policy.OPEN_TO_BLUE, source.team == "blue", f"{source.name} is {source.team}"
             by_port = at(source.host, policy.EGRESS), at(destination.host, policy.INGRESS)
