@@ -67,6 +67,7 @@ class DesiredState:
         self.interfaces = HostInterfaces()
         self.vxlan_peers: frozenset[bytes] | None = None
         self.ipvs_host_addresses: frozenset[bytes] | None = None
+        self.ipvs_services: frozenset[tuple[bytes, int, int]] = frozenset()
         self.has_resolver = False
         self.name_servers: frozenset[bytes] = frozenset()
         self.logged_name_servers: frozenset[bytes] = frozenset()
@@ -134,13 +135,16 @@ class DesiredState:
         self._dirty.host |= _is_address(interface)
         self._put_endpoint(self.hosts, interface, None)
 
-    def set_ipvs(self, host_addresses: Iterable[str] | None) -> None:
+    def set_ipvs(
+        self, host_addresses: Iterable[str] | None, services: Iterable[tuple[bytes, int, int]] = ()
+    ) -> None:
         """The host's own addresses, without those of IPVS services; None if IPVS is not in use."""
         addresses = None if host_addresses is None else frozenset(map(pack, host_addresses))
         if (addresses is None) != (self.ipvs_host_addresses is None):
             self._dirty.interfaces.update(self.workloads, self.hosts)
-        self._dirty.host |= addresses != self.ipvs_host_addresses
-        self.ipvs_host_addresses = addresses
+        known = frozenset(services)
+        self._dirty.host |= (addresses, known) != (self.ipvs_host_addresses, self.ipvs_services)
+        self.ipvs_host_addresses, self.ipvs_services = addresses, known
 
     def set_interfaces(self, interfaces: HostInterfaces) -> None:
         self._dirty.host |= interfaces != self.interfaces

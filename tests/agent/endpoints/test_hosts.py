@@ -164,8 +164,10 @@ def test_a_bad_host_endpoint_closes_its_interface_but_for_failsafes(host):
     assert dropped(host.outside, host.itself) and passes(host.itself, host.outside, 53)
 
 
-def test_with_ipvs_a_service_address_is_not_the_host(any_host):
+def test_with_ipvs_a_service_address_is_not_the_host(any_host, monkeypatch):
     """IPVS itself is not needed: a socket on the service address takes the same way in."""
+    services = {(socket.inet_aton("10.96.0.1"), socket.IPPROTO_UDP, 80)}
+    monkeypatch.setattr("ripstop.agent.endpoints.ipvs.virtual_services", lambda: services)
     host = any_host
     a = host.plumb("a", 1)
     host.start(a.update(), workload_to_host="drop")

@@ -1,5 +1,6 @@
 import pytest
 
+from ripstop.host.addresses import pack
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.firewall import drop_counts
@@ -149,7 +150,8 @@ def test_ipvs_traffic_is_marked_on_input_and_judged_on_output(wire, desired, fir
     set_workload(desired, 1, tier(egress=["80"]))
     set_workload(desired, 2, tier(ingress=["81"]))
     put_host_endpoint(desired, "eth0", pb.HostEndpoint(forward_tiers=[tier(["81"])]))
-    desired.set_ipvs([HOST])
+    services = [(pack("10.96.0.10"), UDP, port) for port in (66, 80, 81, 82)]
+    desired.set_ipvs([HOST], [*services, (pack(HOST), UDP, 30000)])
     firewall.commit()
     firewall.settle()
     marks = desired.endpoint_marks

@@ -131,6 +131,10 @@ class Hooks:
     def _stamp(self, *matches: Match) -> Iterator[Rule]:
         return self._connections.stamp(Stage.FILTER, *matches)
 
+    def _stamp_on_input(self) -> Iterator[Rule]:
+        """What IPVS may yet take has still to be judged on output."""
+        return self._stamp(*([self._ipvs.is_unmarked] if self._ipvs else []))
+
     def _input(self) -> Iterator[Rule]:
         if self._vxlan_peers is not None:
             yield rule(SetMark(0, self._marks.tunnel))
@@ -158,7 +162,7 @@ class Hooks:
         yield from self._replies.to_host()
         yield from _call(self._hosts.normal(_IN, Stage.FILTER), *self.not_admitted)
         yield from self._forget_admission
-        yield from self._stamp()
+        yield from self._stamp_on_input()
         yield from self._watch.answers()
 
     def _workload_to_host(self) -> Iterator[Rule]:
@@ -170,7 +174,7 @@ class Hooks:
         yield from self._watch.answers()
         allowed = _TO_HOST.get(self._settings.workload_to_host)
         if allowed or not self._settings.cut_established:
-            yield from self._stamp()
+            yield from self._stamp_on_input()
             yield rule(Connection(State.KNOWN), Statement.ACCEPT)
         else:
             yield rule(Connection(State.RELATED), Statement.ACCEPT)

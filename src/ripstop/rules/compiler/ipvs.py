@@ -2,6 +2,9 @@
 
 Such a packet passes INPUT and then OUTPUT, never FORWARD, and on the way forgets the interface on
 which it arrived. So INPUT marks it with its endpoint, and OUTPUT judges it by that mark.
+
+Only what goes to a virtual service that we know skips the host's policy. Any other marked packet
+may be for a program on the host or for a service that has just been made, so it meets both.
 """
 
 from collections.abc import Iterator
@@ -51,6 +54,7 @@ class Ipvs:
         self._desired = desired
         self._marks = Marks(desired.settings.mark_mask)
         self._is_marked = Mark(0, self._marks.endpoint, negated=True)
+        self.is_unmarked = Mark(0, self._marks.endpoint)
         self.clear = rule(SetMark(0, self._marks.endpoint))
 
         workloads = ruleset.elements(FROM_WORKLOAD)
@@ -74,7 +78,11 @@ class Ipvs:
         if self._desired.settings.cut_established:
             is_open = Connection(State.KNOWN), Connection(State.REPLY, negated=True)
             yield rule(*is_open, Local(Side.DESTINATION), Jump(check))
-        yield rule(self._is_marked, Statement.RETURN, note="for IPVS: judged on output")
+        family = self._ruleset.family
+        known = sorted(each for each in self._desired.ipvs_services if family_of(each[0]) == family)
+        name = self._ruleset.put("ipvs-services", Set(Key.ADDRESS_AND_PORT, dict.fromkeys(known)))
+        is_service = InSet(name, Key.ADDRESS_AND_PORT, Side.DESTINATION)
+        yield rule(self._is_marked, is_service, Statement.RETURN, note="for IPVS: judged on output")
 
     def output_rule(self, onwards: list[Rule]) -> Rule:
         """`onwards` judges the packet by where it is going."""

@@ -10,6 +10,7 @@ from ripstop.rules.render.iptables import CHAIN_PREFIX
 _RULE = re.compile(r"\[(\d+):\d+\] -A (\S+) ?(.*)")
 _COMMENT = re.compile(r'--comment (?:"([^"]*)"|(\S+))')
 _JUMP = re.compile(rf"-[jg] {CHAIN_PREFIX}(\S+)$")
+_KUBE_JUMP = re.compile(r"-j (KUBE-\S+)$")
 _SET_HEADER = re.compile(r"^Name: (\S+)$.*?^Number of entries: (\d+)$", re.MULTILINE | re.DOTALL)
 
 
@@ -23,6 +24,8 @@ class Saved:
     """The rules of other chains that lead to one of ours, each as its chain and its arguments."""
     first_jumps: set[Part] = field(default_factory=set)
     """Our chains that are called, with no condition, by the first rule of another."""
+    kube_chains: set[str] = field(default_factory=set)
+    """Those of Kubernetes that the filter table calls on input or forward."""
 
     @classmethod
     def parse(cls, text: str) -> "Saved":
@@ -50,6 +53,8 @@ class Saved:
             self.jumps.setdefault(part, []).append(f"{chain} {arguments}")
             if is_first and jump.start() == 0:
                 self.first_jumps.add(part)
+        elif table == "filter" and chain in ("INPUT", "FORWARD"):
+            self.kube_chains.update(_KUBE_JUMP.findall(arguments))
 
 
 def set_members(text: str, prefix: str) -> dict[str, set[str]]:

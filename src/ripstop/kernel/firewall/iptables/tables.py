@@ -13,7 +13,8 @@ from ripstop.kernel.firewall.iptables.saved import Saved, set_members, set_sizes
 from ripstop.kernel.firewall.nftables.session import Session
 from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables, comment
-from ripstop.rules.form import Chain, Dispatch, Item, Reason, Set, Stage
+from ripstop.rules.bank_switch import Bank
+from ripstop.rules.form import Chain, Dispatch, Item, Reason, Rule, Set, Stage, Statement
 from ripstop.rules.render import iptables as render
 from ripstop.rules.render.iptables import CHAIN_PREFIX
 from ripstop.rules.ruleset import Changes, Ruleset
@@ -27,6 +28,13 @@ _DROP_CHAINS = {
     }.items()
     for reason in reasons
 }
+_ACCEPT = "accept"
+_ACCEPT_CHAINS = [Part(Stage.FILTER.value, bank + _ACCEPT) for bank in Bank]
+"""We come first in each hook, so what we accept must meet kube-proxy's refusals here.
+
+Each bank has its own, so that a release that does not know the chain deletes it with its callers.
+"""
+_KUBE_PROXY_REFUSALS = ("KUBE-PROXY-FIREWALL", "KUBE-SERVICES", "KUBE-EXTERNAL-SERVICES")
 _CALLED_FIRST = "called first"
 _MAX_LINES_IN_A_USER_NAMESPACE = 100
 _FULL_READ_SHARE = 0.01
@@ -99,7 +107,8 @@ class Iptables(Tables):
         found |= {Part(SET, name): size for name, size in sizes.items()}
         found = {part: summary for part, summary in found.items() if not part.expires}
         believed = {part: n for parts in self.present.values() for part, n in parts.items()}
-        return found != believed or bool(_broken_drop_chains(saved))
+        is_stale = any(saved.comments.get(part) != _accept_rules(saved) for part in _ACCEPT_CHAINS)
+        return found != believed or is_stale or bool(_broken_drop_chains(saved))
 
     def _recently_saved(self) -> Saved:
         """The nft variant's rules are the same for as long as the kernel counts no transaction."""
@@ -137,15 +146,28 @@ class Iptables(Tables):
             comments = [_CALLED_FIRST] if isinstance(item, Chain) and item.hook else []
             lines = []
             for rule in rules:
-                matches, target = render.rule(rule, self.family, prefix)
-                comments.append(comment(" ".join(render.rule(rule, self.family, "")), rule.note))
+                matches, target = self._rule(rule, item.stage, prefix)
+                comments.append(comment(" ".join(self._rule(rule, item.stage, "")), rule.note))
                 lines.append(f'{matches} -m comment --comment "{comments[-1]}" {target}')
             yield Part(item.stage.value, prefix + chain), tuple(comments), lines
+
+    def _rule(self, rule: Rule, stage: Stage, prefix: str) -> tuple[str, str]:
+        matches, target = render.rule(rule, self.family, prefix)
+        if rule.action is Statement.ACCEPT and stage is Stage.FILTER:
+            target = f"-g {CHAIN_PREFIX}{prefix}{_ACCEPT}"
+        return matches, target
 
     def prepare(self) -> bool:
         script = _Script()
         for part in (broken := _broken_drop_chains(self._saved)):
             script.fill(part, ["-j DROP"])
+        wanted = _accept_rules(self._saved)
+        for part in _ACCEPT_CHAINS:
+            if (found := self._saved.comments.get(part, [])) != wanted:
+                script.fill(part, wanted)
+            # That kube-proxy has come or gone is no damage.
+            if found[-1:] != wanted[-1:]:
+                broken.append(part)
         self._restore(script)
         return bool(broken)
 
@@ -276,9 +298,15 @@ def remove_ipsets(family: Family) -> list[str]:
 
 def _chains(saved: Saved) -> Iterator[tuple[Part, Content]]:
     for part, comments in saved.comments.items():
-        if part not in _DROP_CHAINS:
+        if part not in _DROP_CHAINS and part not in _ACCEPT_CHAINS:
             is_called = part in saved.first_jumps and len(saved.jumps[part]) == 1
             yield part, (*[_CALLED_FIRST] * is_called, *comments)
+
+
+def _accept_rules(saved: Saved) -> list[str]:
+    """Only chains that kube-proxy itself calls, so that it can delete those that it gives up."""
+    chains = (chain for chain in _KUBE_PROXY_REFUSALS if chain in saved.kube_chains)
+    return [*(f"-m conntrack --ctstate NEW -j {chain}" for chain in chains), "-j ACCEPT"]
 
 
 def _broken_drop_chains(saved: Saved) -> list[Part]:

@@ -1,0 +1,110 @@
+"""Real packets beside rules like kube-proxy's. IPVS does not run: a file stands in for its list."""
+
+import socket
+
+import pytest
+
+from ripstop.host.addresses import pack
+from ripstop.kernel.ipvs import virtual_services
+from tests.support.host import SILENCE, TIMEOUT, Host, delivered, dropped, passes, run
+from tests.support.peers import program
+from tests.support.updates import host_endpoint, policy, rule, tier
+
+SERVICE = "10.96.0.1"
+NO_ENDPOINTS = f"""-restore --noflush <<END
+*filter
+:KUBE-SERVICES - [0:0]
+:KUBE-EXTERNAL-SERVICES - [0:0]
+-A FORWARD -m conntrack --ctstate NEW -m comment --comment "service portals" -j KUBE-SERVICES
+-A INPUT -m conntrack --ctstate NEW -j KUBE-EXTERNAL-SERVICES
+-A KUBE-SERVICES -d {SERVICE} -p udp --dport 80 -j REJECT
+-A KUBE-EXTERNAL-SERVICES -p udp --dport 30080 -m addrtype --dst-type LOCAL -j REJECT
+COMMIT
+END
+"""
+HEADER = """IP Virtual Server version 1.2.1 (size=4096)
+Prot LocalAddress:Port Scheduler Flags
+  -> RemoteAddress:Port Forward Weight ActiveConn InActConn
+"""
+
+
+@pytest.fixture
+def ipvs(tmp_path, monkeypatch):
+    monkeypatch.setattr("ripstop.kernel.ipvs.SERVICES", file := tmp_path / "ip_vs")
+    return lambda *lines: file.write_text(HEADER + "".join(f"{line}\n" for line in lines))
+
+
+def is_refused(peer, target, seconds):
+    with peer.udp(peer.v4) as client:
+        client.settimeout(seconds)
+        client.connect(target)
+        client.send(b"probe")
+        with pytest.raises((ConnectionRefusedError, TimeoutError)) as caught:
+            client.recv(100)
+    return caught.type is ConnectionRefusedError
+
+
+@pytest.mark.parametrize(
+    "backend", ["iptables-nft", pytest.param("iptables-legacy", marks=pytest.mark.heavy)]
+)
+def test_a_service_with_no_endpoints_is_rejected(netns, backend):
+    program(f"{backend}-restore")
+    program("ipset")
+    with Host(backend) as host:
+        a, closed = host.plumb("a", 1), host.plumb("closed", 2)
+        host.start(a.update(), closed.update(profile_ids=[]))
+        run(f"ip route add default via {host.outside.v4} && {backend} -P FORWARD DROP")
+        repairs = host.send().health.repairs
+        run(backend + NO_ENDPOINTS)
+        assert host.send(check=True).health.repairs == repairs
+        assert is_refused(a, (SERVICE, 80), TIMEOUT)
+        assert not is_refused(closed, (SERVICE, 80), SILENCE)
+        assert dropped(a, host.itself, 30080)
+        assert passes(a, host.outside) and passes(a, host.itself)
+
+        run(f"{backend} -D FORWARD 2")
+        host.send(check=True)
+        run(f"{backend} -F KUBE-SERVICES && {backend} -X KUBE-SERVICES")
+        assert passes(a, host.outside)
+
+
+def test_the_kernels_list_of_services_is_read(ipvs):
+    ipvs(
+        "TCP  0A600001:01BB rr  persistent 10800 FFFFFFFF",
+        "  -> C0000201:192B      Masq    1      0          0",
+        "SCTP  [fd00:0000:0000:0000:0000:0000:0000:000a]:7918 rr ",
+        "FWM  00000001 rr ",
+    )
+    assert virtual_services() == {
+        (pack(SERVICE), socket.IPPROTO_TCP, 443),
+        (pack("fd00::a"), socket.IPPROTO_SCTP, 31000),
+    }
+
+
+def test_only_a_port_that_ipvs_serves_skips_the_hosts_policy(any_host, ipvs):
+    """A socket stands in for the service: its packets take the same way in."""
+    host = any_host
+    a = host.plumb("a", 1)
+    run(f"ip link add kube-ipvs0 type bridge && ip address add {SERVICE}/32 dev kube-ipvs0")
+    endpoint = host_endpoint("h", "eth0", tiers=[tier(ingress=["open"])])
+    host.start(policy("open", [rule(udp=31001)]), endpoint, a.update(), workload_to_host="drop")
+
+    def reaches_service(peer, port, seconds):
+        with host.itself.udp("0.0.0.0", port) as server, peer.udp(peer.v4) as client:
+            return delivered(client, (SERVICE, port), server, seconds)
+
+    for version in (4, 6):
+        assert dropped(host.outside, host.itself, 31000, version=version)
+        assert passes(host.outside, host.itself, 31001, version=version)
+    assert dropped(a, host.itself, 31000)
+
+    ipvs("UDP  C0000201:7918 rr  ", "TCP  C0000201:791A rr  ", "UDP  0A600001:0050 rr  ")
+    host.send(check=True)
+    assert passes(host.outside, host.itself, 31000)
+    assert dropped(host.outside, host.itself, 31002)
+    for peer in (a, host.outside):
+        assert reaches_service(peer, 80, TIMEOUT) and not reaches_service(peer, 81, SILENCE)
+
+    ipvs()
+    host.send(check=True)
+    assert dropped(host.outside, host.itself, 31000)
