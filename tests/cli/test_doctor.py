@@ -88,3 +88,20 @@ def test_a_missing_program_is_named_with_its_package(netns, monkeypatch):
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
     status, findings = doctor("--backend", "iptables")
     assert status == 1 and "install iptables and ipset" in findings[0]["cure"]
+
+
+def test_a_plugin_that_containerd_cannot_find_is_a_problem(netns, tmp_path, monkeypatch):
+    config, networks = tmp_path / "config.toml", tmp_path / "net.d"
+    config.write_text(
+        '[plugins."io.containerd.grpc.v1.cri".cni]\n'
+        f'bin_dir = "{tmp_path}/lib"\nconf_dir = "{networks}"'
+    )
+    (tmp_path / "containerd").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr("ripstop.integrations.cni.install.CONTAINERD_CONFIG", config)
+    assert doctor() == (0, [])
+    CliRunner().invoke(cli, f"install cni --kubernetes --conf-dir {networks} --bin-dir {tmp_path}")
+    status, [finding] = doctor()
+    assert status == 1 and f"not where containerd looks ({tmp_path}/lib)" in finding["text"]
+    CliRunner().invoke(cli, finding["cure"].removeprefix("run: ripstop "))
+    assert doctor() == (0, [])

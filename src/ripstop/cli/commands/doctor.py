@@ -17,6 +17,7 @@ from ripstop.daemons.agent import usual_socket
 from ripstop.daemons.diagnosis import check_protection
 from ripstop.daemons.restore import find_state
 from ripstop.host.settings import DataplaneSettings
+from ripstop.integrations.cni.diagnosis import check_plugin
 from ripstop.integrations.podman.diagnosis import check_containers
 from ripstop.kernel.diagnosis import Finding, Level, diagnose
 from ripstop.kernel.diagnosis.system import check_privileges
@@ -59,7 +60,8 @@ def command(data: Path, agent_socket: Path | None, fix: bool, as_json: bool, **g
             settings, controllers=used.controllers, failsafe_outbound=used.failsafe_outbound
         )
     findings = _fix(settings) if fix and folder else []
-    findings += diagnose(settings.backend, settings) + check_containers() + _check_settings()
+    findings += diagnose(settings.backend, settings) + check_containers()
+    findings += check_plugin() + _check_settings()
     if folder:
         findings += check_protection(folder, agent_socket or usual_socket(folder.data))
     if as_json:

@@ -12,6 +12,7 @@ from ripstop.plumbing.files import replace_file
 PLUGIN = "ripstop-cni"
 
 USUAL_BIN_DIR = Path("/opt/cni/bin")
+USUAL_CONF_DIR = Path("/etc/cni/net.d")
 CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
 
 _SUFFIXES = (".conf", ".conflist", ".json")
@@ -39,18 +40,27 @@ def require_first(path: Path) -> None:
         )
 
 
+def networks_in(folder: Path) -> list[Path]:
+    return sorted(one for one in folder.glob("*") if one.suffix in _SUFFIXES)
+
+
 def _other_networks(path: Path) -> list[Path]:
-    return sorted(one for one in path.parent.glob("*") if one.suffix in _SUFFIXES and one != path)
+    return [one for one in networks_in(path.parent) if one != path]
+
+
+def containerd_folders() -> tuple[Path, list[Path]]:
+    """Where it looks for networks, and where for plugins."""
+    cni: dict[str, Any] = {}
+    with suppress(OSError, ValueError):
+        for plugin in tomllib.loads(CONTAINERD_CONFIG.read_text()).get("plugins", {}).values():
+            cni |= plugin.get("cni", {})
+    folders = cni.get("bin_dirs") or [cni.get("bin_dir") or USUAL_BIN_DIR]
+    return Path(cni.get("conf_dir") or USUAL_CONF_DIR), list(map(Path, folders))
 
 
 def bin_dirs() -> list[Path]:
     """The usual folder, after the one that containerd is told to use. Debian's has another."""
-    found: list[str | None] = []
-    with suppress(OSError, ValueError):
-        for plugin in tomllib.loads(CONTAINERD_CONFIG.read_text()).get("plugins", {}).values():
-            cni = plugin.get("cni", {})
-            found += cni.get("bin_dirs", [])[:1] or [cni.get("bin_dir")]
-    return list(dict.fromkeys([*map(Path, filter(None, found)), USUAL_BIN_DIR]))
+    return list(dict.fromkeys([containerd_folders()[1][0], USUAL_BIN_DIR]))
 
 
 def install_plugin(folder: Path) -> Path:
