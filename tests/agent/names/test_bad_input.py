@@ -148,4 +148,5 @@ def test_a_flood_costs_bounded_memory_and_holds_up_no_policy(host, upstream, mon
         wait_for(lambda: patiently(host, calm, "db"))
     assert rss_mib(pid, "VmHWM") < before + 10
     learned = host.itself.run("nft list ruleset").count("198.18.")
-    assert learned == 0 if upstream == FAULTY else 0 < learned <= 101
+    # A domain has a second set, of the addresses that open connections may keep.
+    assert learned == 0 if upstream == FAULTY else 0 < learned <= 2 * 101
