@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from ripstop.integrations.kubernetes.dropped_domains import DROPPED, HAD_DOMAINS
 from ripstop.integrations.kubernetes.resources import Json
 from ripstop.manifests import Document, ManifestError, Problem
 from ripstop.manifests.calico_metadata import STORED_VERSION
@@ -38,8 +37,6 @@ def convert(kind: str, body: Json) -> Converted:
         problems = error.problems
     first = problems[0]
     reason = f"{first.field}: {first.message}" + ("" if first.unsupported else f"; {first.cure}")
-    annotations = body["metadata"].get("annotations") or {}
-    reason = annotations.get(DROPPED, reason)
     if kind in _CLOSED_SPECS:
         spec = _CLOSED_SPECS[kind](_Spec(body, problems))
         stand_in = {**body, "spec": spec}
@@ -50,8 +47,7 @@ def convert(kind: str, body: Json) -> Converted:
         stand_in = _without(body, problems) if is_needed else {}
         outcome = "it counts without that"
     try:
-        kept = {HAD_DOMAINS: annotations[HAD_DOMAINS]} if HAD_DOMAINS in annotations else {}
-        metadata = {**body["metadata"], "annotations": {STANDS_IN: reason, **kept}}
+        metadata = {**body["metadata"], "annotations": {STANDS_IN: reason}}
         document = Document.from_dict({**stand_in, "metadata": metadata}, ORIGIN)
     except ManifestError:
         return Converted(None, f"{reason} (it is left out)")

@@ -7,10 +7,8 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
 from http import HTTPStatus
-from ipaddress import IPv4Network
 from typing import NamedTuple, Protocol
 
-from ripstop.integrations.kubernetes import dropped_domains
 from ripstop.integrations.kubernetes.api import Api, Event
 from ripstop.integrations.kubernetes.conversion import GONE, Converted, convert
 from ripstop.integrations.kubernetes.errors import KubernetesError
@@ -67,15 +65,6 @@ class Sink(Protocol):
     def report(self, source: str, trouble: str) -> None:
         """Why the source cannot be followed just now; empty once it can."""
 
-    def annotations(self, key: Key) -> Mapping[str, str]:
-        """Those of the stored copy, if there is one. Called from any thread."""
-
-    def lacks_pool(self) -> bool:
-        """Whether the default pool is yet to be made."""
-
-    def set_cluster_cidr(self, cidr: IPv4Network | None) -> None:
-        """The range for pods; None if the cluster states none."""
-
 
 class Reflector:
     def __init__(
@@ -88,7 +77,6 @@ class Reflector:
         self._seen: dict[Key, _Cached] = {}
         self._changes: dict[Key, Converted] = {}
         self._defined = True
-        self._drops_domains = False
         self._position = 0
         self.listed = asyncio.Event()
         self.generation = 0
@@ -110,7 +98,6 @@ class Reflector:
         while True:
             try:
                 await self._list()
-                await self._check_definition()
                 self._sink.report(self.resource.name, "")
                 while self._defined:
                     await self._watch(backoff)
@@ -119,19 +106,6 @@ class Reflector:
                 if error.status != HTTPStatus.GONE:
                     self._sink.report(self.resource.name, str(error))
             await asyncio.sleep(backoff.next_pause())
-
-    async def _check_definition(self) -> None:
-        if not self._defined or self.resource.kind not in dropped_domains.KINDS:
-            return
-        definition = await self._api.whole_definition(self.resource)
-        version = self.resource.api_version.rpartition("/")[2]
-        drops = bool(definition and dropped_domains.drops_domains(definition, version))
-        if drops and not self._drops_domains:
-            log.warning(
-                "the definition of %s drops `domains`; write no domain rule in that kind",
-                self.resource.name,
-            )
-        self._drops_domains = drops
 
     async def catch_up(self) -> None:
         """Afterwards it knows every change made before the call, however late its watch is."""
@@ -209,9 +183,6 @@ class Reflector:
             key, body = self.resource.key_of(item), trim(self.resource, item)
             if self.resource is PODS:
                 body = with_uid(body, item)
-            elif key.kind in dropped_domains.KINDS:
-                had = self._sink.annotations(key).get(dropped_domains.HAD_DOMAINS, "")
-                body = dropped_domains.check_generation(body, item, had)
             version = item["metadata"]["resourceVersion"]
             seen = _Cached(version, _digest(body), _digest(body["metadata"]))
             is_same = key in known and known[key].content == seen.content
