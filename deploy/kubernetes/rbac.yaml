@@ -64,3 +64,20 @@ metadata: {name: ripstop-controller}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ripstop-controller}
 subjects:
   - {kind: ServiceAccount, name: ripstop-controller, namespace: kube-system}
+---
+# The default pool is taken from kube-proxy's clusterCIDR.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: ripstop-controller, namespace: kube-system}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-proxy]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: ripstop-controller, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ripstop-controller}
+subjects:
+  - {kind: ServiceAccount, name: ripstop-controller, namespace: kube-system}

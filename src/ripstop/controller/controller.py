@@ -16,6 +16,7 @@ from ripstop.controller.host_addresses import HostAddresses
 from ripstop.controller.hosts_service import HostsService
 from ripstop.controller.ipam.allocator import Allocator
 from ripstop.controller.ipam.conflicts import address_conflicts
+from ripstop.controller.ipam.default_pool import DefaultPool
 from ripstop.controller.ipam.quarantine import Quarantine
 from ripstop.controller.ipam.reservations import Reservations
 from ripstop.controller.ipam.state import IpamState
@@ -74,7 +75,8 @@ class Controller:
         protection = Protection(replica, catalog, nodes.members)
         lock_outs = LockOutGuard(catalog, nodes)
         self.rollout = rollout = Rollout(replica, catalog, history, trials, protection, lock_outs)
-        self.mirror = mirror = Mirror(replica, catalog, trials, protection)
+        self.default_pool = default_pool = DefaultPool(catalog)
+        self.mirror = mirror = Mirror(replica, catalog, trials, protection, default_pool)
         rollout.add_check(mirror.check_edit)
         rollout.add_check(partial(idle_bans, catalog, nodes))
         rollout.add_check(partial(reopened_ssh, catalog, nodes))
@@ -88,7 +90,7 @@ class Controller:
         )
         replica.add_precommit_hook(reservations.before_commit)
         rollout.add_check(reservations.check_edit)
-        claims = Claims(catalog, Allocator(catalog, ipam, quarantine), reservations)
+        claims = Claims(catalog, Allocator(catalog, ipam, quarantine, default_pool), reservations)
         removal = HostRemoval(replica, catalog, history, nodes, ipam, credentials)
         self._revoked = revoked = RevokedHosts(replica, catalog, nodes, credentials)
         replica.add_precommit_hook(revoked.before_commit)

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ipaddress import ip_address
 from itertools import islice
 
-from ripstop.controller.catalog import Catalog, Parsed
+from ripstop.controller.catalog import Catalog
+from ripstop.controller.ipam.default_pool import DEFAULT_POOL, DefaultPool
 from ripstop.controller.ipam.quarantine import Quarantine
 from ripstop.controller.ipam.state import BLOCK_PREFIX, QUARANTINE_PREFIX, IpamState, block_of
 from ripstop.controller.replica import Transaction
-from ripstop.manifests import Document
 from ripstop.messages.hosts_pb2 import WorkloadSpec
 from ripstop.messages.records_pb2 import BlockRecord
 from ripstop.policy import labels
@@ -17,14 +17,6 @@ from ripstop.policy.inventory import HostEndpoint, IPPool, Namespace, Node
 from ripstop.policy.network import Address, Network
 from ripstop.protocols.errors import NotYet, Refused
 
-# Made when the first workload needs an address and no pool was applied.
-DEFAULT_POOL_NAME = "ripstop-default"
-_DEFAULT_POOL = {
-    "apiVersion": "projectcalico.org/v3",
-    "kind": "IPPool",
-    "metadata": {"name": DEFAULT_POOL_NAME},
-    "spec": {"cidr": "10.146.0.0/16", "natOutgoing": True, "vxlanMode": "CrossSubnet"},
-}
 # A spare is no reason to take a new block.
 _MIN_FREE_FOR_SPARE = 8
 
@@ -37,7 +29,10 @@ class Reserved(Exception):
 
 
 class Allocator:
-    def __init__(self, catalog: Catalog, ipam: IpamState, quarantine: Quarantine) -> None:
+    def __init__(
+        self, catalog: Catalog, ipam: IpamState, quarantine: Quarantine, default_pool: DefaultPool
+    ) -> None:
+        self._default_pool = default_pool
         self._catalog = catalog
         self._ipam = ipam
         self._quarantine = quarantine
@@ -49,7 +44,7 @@ class Allocator:
 
         `own` are those that were reserved for the workload.
         """
-        pools = list(self._ipam.pools.values()) or [self._create_default_pool(txn)]
+        pools = list(self._ipam.pools.values()) or [self._default_pool.create(txn)]
         addresses = [self._fixed(text, pools, key, own) for text in workload.addresses]
         usable = self._usable(pools, node, workload)
         for version in {pool.cidr.version for pool in usable} - {a.version for a in addresses}:
@@ -84,7 +79,7 @@ class Allocator:
         return spare
 
     def _pending_pool(self, txn: Transaction) -> IPPool | None:
-        pool = self._catalog.pending(txn).get(Key("IPPool", "", DEFAULT_POOL_NAME))
+        pool = self._catalog.pending(txn).get(DEFAULT_POOL)
         return pool if isinstance(pool, IPPool) else None
 
     def tunnel_address(
@@ -103,12 +98,6 @@ class Allocator:
             if any(address in pool.cidr for pool in pools):
                 return address
         return self._choose(txn, node, pools) if pools else None
-
-    def _create_default_pool(self, txn: Transaction) -> IPPool:
-        parsed = Parsed.from_document(Document.from_dict(_DEFAULT_POOL, "(built in)"))
-        self._catalog.put(txn, parsed, owner="controller")
-        assert isinstance(parsed.object, IPPool)
-        return parsed.object
 
     def _fixed(
         self, text: str, pools: Sequence[IPPool], key: Key, own: Sequence[Address]
@@ -133,7 +122,7 @@ class Allocator:
     def _usable(self, pools: Sequence[IPPool], node: str, workload: WorkloadSpec) -> list[IPPool]:
         enabled = sorted(
             (pool for pool in pools if not pool.disabled and "Workload" in pool.allowed_uses),
-            key=lambda pool: (pool.key.name == DEFAULT_POOL_NAME, pool.key.name),
+            key=lambda pool: (pool.key == DEFAULT_POOL, pool.key.name),
         )
         if workload.pools:
             known = {name: pool for pool in enabled for name in (pool.key.name, str(pool.cidr))}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from ipaddress import IPv4Network
 from typing import NamedTuple
 
 from ripstop.controller.catalog import (
@@ -14,6 +15,7 @@ from ripstop.controller.catalog import (
     annotations_of,
 )
 from ripstop.controller.edits import Edit
+from ripstop.controller.ipam.default_pool import DefaultPool
 from ripstop.controller.mirror.source import Source
 from ripstop.controller.protection import Protection, refusal
 from ripstop.controller.replica import Replica, Transaction
@@ -44,12 +46,18 @@ class Mirror:
     """The sink of the Kubernetes follower. With no follower it does nothing."""
 
     def __init__(
-        self, replica: Replica, catalog: Catalog, trials: Trials, protection: Protection
+        self,
+        replica: Replica,
+        catalog: Catalog,
+        trials: Trials,
+        protection: Protection,
+        default_pool: DefaultPool,
     ) -> None:
         self._replica = replica
         self._catalog = catalog
         self._trials = trials
         self._protection = protection
+        self._default_pool = default_pool
         self._held_back: list[str] = []
         self._sources: dict[str, Source] = {}
         self._by_kind: dict[str, list[Source]] = {}
@@ -62,6 +70,7 @@ class Mirror:
         replica.add_precommit_hook(self._replace_deleted)
 
     def expect(self, source: str, kind: str) -> None:
+        self._default_pool.awaits_kubernetes = True
         self._sources[source] = Source(self._replica, source)
         self._by_kind.setdefault(kind, []).append(self._sources[source])
 
@@ -97,6 +106,17 @@ class Mirror:
             self._errors[source] = trouble
         elif self._errors.pop(source, None) and not self._errors:
             log.info("Kubernetes answers again")
+
+    def annotations(self, key: Key) -> Mapping[str, str]:
+        record = self._catalog.record(key)
+        return annotations_of(record.document) if record else {}
+
+    def lacks_pool(self) -> bool:
+        return self._default_pool.is_needed
+
+    def set_cluster_cidr(self, cidr: IPv4Network | None) -> None:
+        self._default_pool.cluster_cidr = cidr
+        self._default_pool.awaits_kubernetes = False
 
     def _on_objects(self, revision: int, changes: ObjectChanges) -> None:
         """Another controller may have written an older state, or a clash or a trial has ended."""
@@ -248,6 +268,7 @@ class Mirror:
 
     def _problems(self) -> Iterable[str]:
         yield from self._held_back
+        yield from self._default_pool.problems()
         for source in self._sources.values():
             yield from (f"{key}: {problem}" for key, problem in source.problems.items())
             for key, parsed in source.objects.items():

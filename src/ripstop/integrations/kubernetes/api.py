@@ -80,6 +80,16 @@ class Api:
         """Its one item is the resource's CustomResourceDefinition, if there is one."""
         return (await self._page(DEFINITIONS, _ONLY_METADATA, _named(resource)))[0]
 
+    async def whole_definition(self, resource: Resource) -> Json | None:
+        """With its schema."""
+        return next(iter((await self._page(DEFINITIONS, _JSON, _named(resource)))[0].items), None)
+
+    async def config_map(self, namespace: str, name: str) -> dict[str, str]:
+        """Its data; empty if there is none."""
+        resource = Resource("ConfigMap", "v1", f"namespaces/{namespace}/configmaps")
+        page, _ = await self._page(resource, _JSON, {"fieldSelector": f"metadata.name={name}"})
+        return (page.items[0].get("data") or {}) if page.items else {}
+
     def watch(self, resource: Resource, after: int) -> AsyncGenerator[Event]:
         """It ends after a while, and can then be resumed. Status 410 means: list again."""
         return self._watch(resource, after, {})
@@ -160,7 +170,7 @@ def _refusal(server: str, resource: Resource, response: httpx2.Response) -> Kube
     if status == HTTPStatus.UNAUTHORIZED:
         message = "does not accept the credentials; renew the token or certificate"
     elif status == HTTPStatus.FORBIDDEN:
-        message = f"forbids reading {resource.name}; grant the ClusterRole in rbac.yaml"
+        message = f"forbids reading {resource.name}; grant the rights in rbac.yaml"
     elif status == HTTPStatus.NOT_FOUND:
         message = f"does not serve {resource.plural} in {resource.api_version}"
     else:

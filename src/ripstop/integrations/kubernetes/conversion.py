@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+from ripstop.integrations.kubernetes.dropped_domains import DROPPED, HAD_DOMAINS, IN_DOUBT
 from ripstop.integrations.kubernetes.resources import Json
 from ripstop.manifests import Document, ManifestError, Problem
 from ripstop.manifests.calico_metadata import STORED_VERSION
@@ -37,6 +38,8 @@ def convert(kind: str, body: Json) -> Converted:
         problems = error.problems
     first = problems[0]
     reason = f"{first.field}: {first.message}" + ("" if first.unsupported else f"; {first.cure}")
+    annotations = body["metadata"].get("annotations") or {}
+    reason = annotations.get(DROPPED, reason)
     if kind in _CLOSED_SPECS:
         spec = _CLOSED_SPECS[kind](_Spec(body, problems))
         stand_in = {**body, "spec": spec}
@@ -47,7 +50,8 @@ def convert(kind: str, body: Json) -> Converted:
         stand_in = _without(body, problems) if is_needed else {}
         outcome = "it counts without that"
     try:
-        metadata = {**body["metadata"], "annotations": {STANDS_IN: reason}}
+        kept = {name: annotations[name] for name in (HAD_DOMAINS, IN_DOUBT) if name in annotations}
+        metadata = {**body["metadata"], "annotations": {STANDS_IN: reason, **kept}}
         document = Document.from_dict({**stand_in, "metadata": metadata}, ORIGIN)
     except ManifestError:
         return Converted(None, f"{reason} (it is left out)")

@@ -8,6 +8,7 @@ the API server has confirmed that no policy or namespace is missing.
 import asyncio
 
 from ripstop.integrations.kubernetes.api import Api
+from ripstop.integrations.kubernetes.cluster_cidr import cluster_cidr
 from ripstop.integrations.kubernetes.errors import KubernetesError
 from ripstop.integrations.kubernetes.reflector import Reflector, Sink, api_backoff
 from ripstop.integrations.kubernetes.resources import PODS, RESOURCES
@@ -15,10 +16,12 @@ from ripstop.integrations.kubernetes.resources import PODS, RESOURCES
 # What a check turns up may have predecessors of its own. But pods must not wait for ever on
 # policies that never stand still.
 _MAX_CHECKS = 3
+CIDR_SECONDS = 5.0
 
 
 class Follower:
     def __init__(self, api: Api, sink: Sink) -> None:
+        self._api = api
         self._sink = sink
         self._changed = asyncio.Event()
         self._reflectors = [Reflector(api, each, sink, self._changed.set) for each in RESOURCES]
@@ -31,6 +34,7 @@ class Follower:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow_cluster_cidr())
             for reflector in self._reflectors:
                 tasks.create_task(reflector.run())
             for reflector in self._reflectors:
@@ -39,6 +43,20 @@ class Follower:
                 self._changed.clear()
                 await self._flush()
                 await self._changed.wait()
+
+    async def _follow_cluster_cidr(self) -> None:
+        """Once there is a pool, one answer is enough, and to get none is no trouble."""
+        is_known = False
+        while True:
+            trouble = ""
+            if self._sink.lacks_pool() or not is_known:
+                try:
+                    self._sink.set_cluster_cidr(await cluster_cidr(self._api))
+                    is_known = True
+                except KubernetesError as error:
+                    trouble = str(error) if self._sink.lacks_pool() else ""
+            self._sink.report("cluster CIDR", trouble)
+            await asyncio.sleep(CIDR_SECONDS)
 
     async def _flush(self) -> None:
         needs_check = self._pods.relabelled or any(each.has_changes for each in self._gating)

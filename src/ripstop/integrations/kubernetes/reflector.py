@@ -7,8 +7,10 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
 from http import HTTPStatus
+from ipaddress import IPv4Network
 from typing import NamedTuple, Protocol
 
+from ripstop.integrations.kubernetes import dropped_domains
 from ripstop.integrations.kubernetes.api import Api, Event
 from ripstop.integrations.kubernetes.conversion import GONE, Converted, convert
 from ripstop.integrations.kubernetes.errors import KubernetesError
@@ -65,6 +67,15 @@ class Sink(Protocol):
     def report(self, source: str, trouble: str) -> None:
         """Why the source cannot be followed just now; empty once it can."""
 
+    def annotations(self, key: Key) -> Mapping[str, str]:
+        """Those of the stored copy, if there is one. Called from any thread."""
+
+    def lacks_pool(self) -> bool:
+        """Whether the default pool is yet to be made."""
+
+    def set_cluster_cidr(self, cidr: IPv4Network | None) -> None:
+        """The range for pods; None if the cluster states none."""
+
 
 class Reflector:
     def __init__(
@@ -77,6 +88,7 @@ class Reflector:
         self._seen: dict[Key, _Cached] = {}
         self._changes: dict[Key, Converted] = {}
         self._defined = True
+        self._drops_domains = False
         self._position = 0
         self.listed = asyncio.Event()
         self.generation = 0
@@ -99,16 +111,32 @@ class Reflector:
             try:
                 await self._list()
                 self._sink.report(self.resource.name, "")
-                while self._defined:
-                    await self._watch(backoff)
-                await self._await_definition(backoff)
+                await self._follow(backoff)
             except KubernetesError as error:
                 if error.status != HTTPStatus.GONE:
                     self._sink.report(self.resource.name, str(error))
             await asyncio.sleep(backoff.next_pause())
 
+    async def _follow(self, backoff: Backoff) -> None:
+        """Returns when it is time to list again."""
+        while self._defined:
+            await self._watch(backoff)
+            # A watch reads by the definition that it began under, and ends soon after that changes.
+            if self.resource.kind in dropped_domains.KINDS:
+                return
+        await self._await_definition(backoff)
+
+    async def _definition_drops_domains(self) -> bool:
+        if self.resource.kind not in dropped_domains.KINDS:
+            return False
+        definition = await self._api.whole_definition(self.resource)
+        version = self.resource.api_version.rpartition("/")[2]
+        return bool(definition and dropped_domains.drops_domains(definition, version))
+
     async def catch_up(self) -> None:
         """Afterwards it knows every change made before the call, however late its watch is."""
+        if self.has_changes and await self._definition_drops_domains() != self._drops_domains:
+            await self._list()
         before = self._position
         try:
             position, versions = await self._versions()
@@ -135,6 +163,10 @@ class Reflector:
 
     async def _list(self) -> None:
         """Nothing changes unless the last page arrives."""
+        drops_domains = await self._definition_drops_domains()
+        if drops_domains and not self._drops_domains:
+            log.warning("the definition of %s drops `domains`", self.resource.name)
+        self._drops_domains = drops_domains
         stored = self._sink.position(self.resource.name)
         before, known = self._position, dict(self._seen)
         found: _Found = {}
@@ -183,6 +215,9 @@ class Reflector:
             key, body = self.resource.key_of(item), trim(self.resource, item)
             if self.resource is PODS:
                 body = with_uid(body, item)
+            elif key.kind in dropped_domains.KINDS:
+                stored = self._sink.annotations(key)
+                body = dropped_domains.check(body, item, stored, self._drops_domains)
             version = item["metadata"]["resourceVersion"]
             seen = _Cached(version, _digest(body), _digest(body["metadata"]))
             is_same = key in known and known[key].content == seen.content

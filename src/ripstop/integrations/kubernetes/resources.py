@@ -64,12 +64,13 @@ _ADMIN = "policy.networking.k8s.io"
 DEFINITIONS = Resource(
     "CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions"
 )
+NODES = Resource("Node", "v1", "nodes")
 PODS = Resource("Pod", "v1", "pods")
 # Where two resources hold an object of one kind and name, the earlier counts.
 RESOURCES = (
     Resource("Namespace", "v1", "namespaces", gates_pods=True),
     Resource("ServiceAccount", "v1", "serviceaccounts", gates_pods=True),
-    Resource("Node", "v1", "nodes"),
+    NODES,
     Resource("Service", "v1", "services"),
     Resource("EndpointSlice", "discovery.k8s.io/v1", "endpointslices"),
     PODS,

@@ -5,6 +5,7 @@ So a change to anything else is no change, and a pod's environment is never stor
 
 from collections.abc import Callable
 
+from ripstop.integrations.kubernetes import dropped_domains
 from ripstop.integrations.kubernetes.resources import Json, Resource
 from ripstop.manifests import calico_metadata, pod_annotations
 from ripstop.manifests.calico_inventory import LOOPBACK
@@ -26,7 +27,11 @@ def trim(resource: Resource, item: Json) -> Json:
         damaged = _only(annotations, calico_metadata.ANNOTATION)
         metadata |= _filled(annotations=metadata.get("annotations", {}) | damaged)
     rest = _PARTS.get(resource.kind, lambda item: _only(item, "spec"))(item)
-    return {**resource.header, "metadata": metadata, **rest}
+    body = {**resource.header, "metadata": metadata, **rest}
+    applied = (annotations or {}).get(dropped_domains.LAST_APPLIED)
+    if applied and resource.kind in dropped_domains.KINDS:
+        return dropped_domains.check_last_applied(body, applied)
+    return body
 
 
 def _restored(metadata: Json) -> Json:
