@@ -4,6 +4,10 @@ Ripstop and each mode of Felix run one after another on the same etcd. A change 
 start of its write until a probe, sent every millisecond, meets the new verdict. Changes are of
 four sorts, in turn, with a pause that keeps Felix clear of its own rate limit. Each ratio is to
 the mode of Felix that is best at it.
+
+There are two clusters. In `spread`, about 25 of the policies select each local endpoint. In
+`stacked`, all of them select the only one, and its keys begin with `stacked_`. A cold start and
+`agent_rss_vs_felix` are of the agent alone; `with_controller_rss_vs_felix` adds the controller.
 """
 
 import argparse
@@ -30,6 +34,7 @@ PROBE_SECONDS = 0.001
 RATIOS = {
     "change_vs_felix": "change_p99_ms",
     "change_p50_vs_felix": "change_p50_ms",
+    "remote_label_vs_felix": "remote_label_p50_ms",
     "cold_start_vs_felix": "cold_start_s",
     "agent_rss_vs_felix": "rss_mib",
 }
@@ -108,7 +113,7 @@ def measure_one(
     shape: Cluster, contender: Contender, options: argparse.Namespace
 ) -> dict[str, float]:
     """A cold start is of a new process, with nothing on disk and nothing in the kernel."""
-    progress(f"{contender.name}:")
+    progress(f"{shape.kind}, {contender.name}:")
     contender.write(*_switches(shape))
     started = time.perf_counter()
     contender.start()
@@ -125,8 +130,9 @@ def measure_one(
     return figures
 
 
-def measure(options: argparse.Namespace, modes: list[str]) -> dict[str, float]:
-    shape = Cluster(options.kind, options.local, options.remote, options.policies)
+def measure(kind: Kind, options: argparse.Namespace, modes: list[str]) -> dict[str, float]:
+    local = options.local if kind is Kind.SPREAD else 1
+    shape = Cluster(kind, local, options.remote, options.policies)
     felix = {}
     with Arena(shape) as arena:
         with arena.ripstop() as ripstop:
@@ -142,26 +148,28 @@ def measure(options: argparse.Namespace, modes: list[str]) -> dict[str, float]:
         ratio: ours[key] / min(each[key] for each in felix.values())
         for ratio, key in (RATIOS.items() if felix else ())
     }
+    if felix:
+        both = ours["rss_mib"] + ours["controller_rss_mib"]
+        figures["with_controller_rss_vs_felix"] = both / min(f["rss_mib"] for f in felix.values())
     for name, each in {"ripstop": ours, **felix}.items():
         figures |= {f"{name}_{key}": value for key, value in each.items()}
-    return figures
+    prefix = "" if kind is Kind.SPREAD else f"{kind}_"
+    return {prefix + key: value for key, value in figures.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench converge", description=__doc__)
     add_options(parser)
-    parser.add_argument("--local", type=int, default=250, help="endpoints on the host")
+    parser.add_argument("--local", type=int, default=250, help="endpoints on the host, if spread")
     parser.add_argument("--changes", type=int, default=200)
     parser.add_argument("--idle-seconds", type=float, default=6)
-    parser.add_argument(
-        "--kind",
-        type=Kind,
-        choices=list(Kind),
-        default=Kind.SPREAD,
-        help="stacked, the worst, has every policy on every endpoint",
-    )
+    kinds = [Kind.SPREAD, Kind.STACKED]
+    parser.add_argument("--kinds", nargs="+", type=Kind, choices=list(Kind), default=kinds)
     options = parser.parse_args()
-    report(run_sandboxed(partial(measure, options, felix_modes(options))), as_json=options.json)
+    modes, figures = felix_modes(options), {}
+    for kind in options.kinds:
+        figures |= run_sandboxed(partial(measure, kind, options, modes))
+    report(figures, as_json=options.json)
 
 
 if __name__ == "__main__":
