@@ -3,6 +3,9 @@
 The input is a set of three-tier applications, one a namespace, with Kubernetes and Calico
 policies in the part of the language that both tools read. Before any figure is reported, both
 must have found the same pairs of workloads connected.
+
+For `matrix_rules_growth_10x`, ten workloads share policies in which every rule has a network and
+a port of its own, so that no two of those networks can be judged together.
 """
 
 import argparse
@@ -25,6 +28,7 @@ NCA_VERSION = "2.1.0"
 NCA_HOME = Path(__file__).resolve().parents[1] / ".cache" / f"nca-{NCA_VERSION}"
 RIPSTOP = (sys.executable, "-m", "ripstop")
 APPS_A_NAMESPACE = 20
+RULES_A_POLICY = 100
 TIERS = ("front", "middle", "back")
 
 
@@ -109,6 +113,27 @@ def write_applications(folder, size):
     return folder
 
 
+def write_rules(file, count):
+    """Half are for ingress and half for egress, and every fifth is a Deny."""
+
+    def rule(number):
+        nets = {"nets": [f"172.{16 + number // 250}.{number % 250}.0/24"]}
+        ports = {"ports": [10_000 + 2 * number]}
+        peers = {"source": nets, "destination": ports}
+        return {"action": "Allow" if number % 5 else "Deny", "protocol": "TCP"} | (
+            peers if number % 2 else {"destination": nets | ports}
+        )
+
+    manifests = [deployment("default", f"app{n}", TIERS[n % len(TIERS)]) for n in range(10)]
+    for first in range(0, count, RULES_A_POLICY):
+        rules = list(map(rule, range(first, first + RULES_A_POLICY)))
+        selector = f"tier != '{TIERS[first // RULES_A_POLICY % len(TIERS)]}'"
+        spec = {"selector": selector, "ingress": rules[1::2], "egress": rules[::2]}
+        manifests.append(document(CALICO, "GlobalNetworkPolicy", f"partners-{first}", spec))
+    file.write_text(to_yaml(manifests))
+    return file
+
+
 def timed(*command, runs):
     """The median wall time, and the output."""
     times = []
@@ -153,6 +178,10 @@ def main():
         check_10x_s, _ = timed(*RIPSTOP, "check", large, runs=3)
         matrix_s, _ = timed(*RIPSTOP, "matrix", "-f", base, runs=5)
         matrix_1000_s, _ = timed(*RIPSTOP, "matrix", "-f", tangle, "--json", runs=1)
+        rules_s, rules_10x_s = (
+            timed(*RIPSTOP, "matrix", "-f", write_rules(Path(scratch, "rules.yaml"), n), runs=3)[0]
+            for n in (500, 5000)
+        )
 
         # Its default output goes on to compress the answer into rules, which takes longer.
         progress("network-config-analyzer")
@@ -169,6 +198,9 @@ def main():
         "growth_10x": check_10x_s / check_s,
         "check_s": check_s,
         "check_10x_s": check_10x_s,
+        "matrix_rules_growth_10x": rules_10x_s / rules_s,
+        "matrix_rules_s": rules_s,
+        "matrix_rules_10x_s": rules_10x_s,
         "explain_s": explain_s,
         "matrix_1000_s": matrix_1000_s,
     }

@@ -125,7 +125,13 @@ class Counterexamples:
         allowed: bool,
     ) -> Iterator[Flow]:
         families = {index: wanted & self._families(index) for index in sources | targets}
-        for source, target in product(sources, targets):
+        named = [target for target in targets if target < self._partition.named_count]
+        pairs = (
+            (source, target)
+            for source in sources
+            for target in (named if self._partition.classes[source].outside else targets)
+        )
+        for source, target in pairs:
             passing = self._allowed[source][target]
             if mask := families[source] & families[target] & (passing if allowed else ~passing):
                 for ends in product(sources[source], targets[target]):

@@ -97,6 +97,8 @@ class Partition:
 
         self.classes: list[EquivalenceClass] = []
         self._add_named_classes()
+        self.named_count = len(self.classes)
+        """The classes after these are of outside addresses."""
         self.possible = {self._named[name]: pods[name] for name in pods if name in self._named}
         """By class."""
         if any(scope.roles(OUTSIDE)):

@@ -1,5 +1,6 @@
 """Who may reach whom, with exactly which traffic."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -97,11 +98,11 @@ class Matrix:
         for versions, targets in self._targets.items() if source.is_source else ():
             common = tuple(each for each in versions if each in source.versions[self._cluster])
             by_mask: dict[int, int] = defaultdict(int)
-            for target in targets:
+            for target in targets[: bisect_left(targets, len(masks))]:
                 if mask := masks[target]:
                     by_mask[mask] |= 1 << target
             for mask, found in by_mask.items():
-                if found := found & ~(self._outside | self._domains) if source.outside else found:
+                if found := found & ~self._domains if source.outside else found:
                     row[self.partition.space.describe(mask, common)] |= found
         return dict(row)
 

@@ -10,7 +10,7 @@ only untracked policy can prevent.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from operator import and_
+from operator import and_, itemgetter
 
 from ripstop.analysis.bitsets import union
 from ripstop.analysis.equivalence import Partition
@@ -26,7 +26,10 @@ _ELSEWHERE = End("")
 
 
 def reach(partition: Partition, view: int) -> Iterator[list[int]]:
-    """For each source class, a mask for each destination class."""
+    """For each source class, a mask for each destination class.
+
+    An outside class's row ends before the outside classes, which may be as many as the rules.
+    """
     return _Paths(partition, view).rows()
 
 
@@ -71,9 +74,10 @@ class _Paths:
         ]
 
     def rows(self) -> Iterator[list[int]]:
-        arriving = (self._half(index, Direction.INGRESS) for index in range(len(self._ends)))
-        for source, admitted in enumerate(zip(*arriving, strict=True)):
-            row = list(map(and_, self._half(source, Direction.EGRESS), admitted))
+        arriving = [self._half(index, Direction.INGRESS) for index in range(len(self._ends))]
+        for source in range(len(self._ends)):
+            sent = self._half(source, Direction.EGRESS)
+            row = list(map(and_, sent, map(itemgetter(source), arriving)))
             if (end := self._ends[source]) and self._classes[source].is_source:
                 self._correct(row, source, end)
                 self._ban_replies(row, source, end)
@@ -85,7 +89,7 @@ class _Paths:
     def _ban(self, row: list[int], sender: End, version: int) -> None:
         space, address = self._space, sender.address(version)
         family = space.over([version], space.any_protocol)
-        for index, end in enumerate(self._ends):
+        for index, end in enumerate(self._ends[: self._partition.named_count]):
             if not (row[index] and end and (end.entity or end.is_host)):
                 continue
             if sender.node and sender.node == end.node:
@@ -164,8 +168,9 @@ class _Paths:
     def _half(self, index: int, direction: Direction) -> list[int]:
         end, eq_class = self._ends[index], self._classes[index]
         outward = direction is Direction.EGRESS
+        count = self._partition.named_count if eq_class.outside else len(self._ends)
         if end is None or not (eq_class.is_source if outward else eq_class.is_destination):
-            return [0] * len(self._ends)
+            return [0] * count
         family = self._families[index]
         ends = (end, _ELSEWHERE) if outward else (_ELSEWHERE, end)
         path = checkpoints(self._cluster, *ends)
@@ -180,7 +185,6 @@ class _Paths:
             unanswered = self._tcp & _unanswered(path, there, back, answered)
             return family & ~_denied(path, there) & ~unanswered
 
-        count = len(self._ends)
         return _by_peer(walked + replies, passing)[:count] or [family] * count
 
     def _within_a_host(self, source: int, destination: int) -> int:

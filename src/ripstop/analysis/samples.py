@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ripstop.analysis.addresses import is_routable
+from ripstop.analysis.bitsets import members
 from ripstop.analysis.matrix import Matrix, is_pair
 from ripstop.analysis.traffic import Traffic
 from ripstop.policy.flow import EPHEMERAL_PORT, End, Flow
@@ -29,13 +30,16 @@ def samples(matrix: Matrix) -> Iterator[Sample]:
         ((end, index) for index in range(len(classes)) for end in _representatives(matrix, index)),
         key=lambda item: (bool(classes[item[1]].outside), item[0].name),
     )
+    targets = [item for item in ends if classes[item[1]].is_destination]
+    inside = [item for item in targets if not (classes[item[1]].outside or item[0].domain)]
     for source, row in (item for item in ends if classes[item[1]].is_source):
-        for destination, column in (item for item in ends if classes[item[1]].is_destination):
-            if classes[row].outside and (classes[column].outside or destination.domain):
-                continue
+        sent = {
+            column: each for each, found in matrix.rows[row].items() for column in members(found)
+        }
+        for destination, column in inside if classes[row].outside else targets:
             if not is_pair(source, destination):
                 continue
-            traffic = matrix.traffic(row, column)
+            traffic = sent.get(column)
             ports = sorted(_boundary_ports(traffic) | served[column] | _USUAL_PORTS)
             common = [v for v in classes[row].versions[0] if v in classes[column].versions[0]]
             differs = traffic and any(span.ip_version for span in traffic.spans)
@@ -84,8 +88,10 @@ def _served_ports(matrix: Matrix) -> dict[int, set[tuple[int, int]]]:
                 if span.protocol is not None and span.protocol in PORT_PROTOCOLS:
                     for first in (first for first, _ in span.values if first > 1):
                         targets[span.protocol, first] |= destinations
-    ports = sorted(targets)
-    return {
-        index: set([port for port in ports if targets[port] >> index & 1][:_MAX_SERVED_PORTS])
-        for index in range(len(matrix.rows))
-    }
+    served: dict[int, set[tuple[int, int]]] = defaultdict(set)
+    full = 0
+    for port in sorted(targets):
+        for index in members(targets[port] & ~full):
+            served[index].add(port)
+            full |= (len(served[index]) == _MAX_SERVED_PORTS) << index
+    return served

@@ -197,7 +197,7 @@ class Walker:
 
     def _run(self, steps: tuple[_Step, ...]) -> list[Outcome]:
         if (outcomes := self._cache.get(steps)) is None:
-            groups = _decide(steps, (1 << self._count) - 1, self._space.everything)
+            groups = _decide(steps, self._count, self._space.everything)
             groups.sort(key=lambda group: group[0].bit_count())
             outcomes = self._cache[steps] = [groups.pop()[1]] * self._count
             for peers, outcome in groups:
@@ -206,24 +206,45 @@ class Walker:
         return outcomes
 
 
-def _decide(steps: tuple[_Step, ...], peers: int, everything: int) -> list[tuple[int, Outcome]]:
+def _decide(steps: tuple[_Step, ...], count: int, everything: int) -> list[tuple[int, Outcome]]:
     """Splits the peers whenever a step tells some of them from others."""
     # Each group is its peers, and their undecided, passed, allowed and denied traffic.
-    groups = [[peers, everything, 0, 0, 0]]
+    groups = [[(1 << count) - 1, everything, 0, 0, 0]]
+    group_of = [0] * count
     columns = {Action.PASS: 2, Action.ALLOW: 3, Action.DENY: 4}
-    for action, traffic, matched in steps:
+
+    def split(number: int, matched: int) -> list[int]:
+        """The matched part. The smaller part moves, so that no peer moves often."""
+        group = groups[number]
+        moved = min(group[0] & matched, group[0] & ~matched, key=int.bit_count)
+        if not moved:
+            return group
+        for peer in members(moved):
+            group_of[peer] = len(groups)
+        groups.append([moved, *group[1:]])
+        group[0] ^= moved
+        return groups[-1] if moved & matched else group
+
+    for action, traffic, matched in _merged(steps):
         if action is _Control.RESUME:
-            for group in groups:
+            for group in (group for group in groups if group[2]):
                 group[1:3] = group[1] | group[2], 0
             continue
-        for group in [each for each in groups if each[0] & matched and each[1] & traffic]:
-            if rest := group[0] & ~matched:
-                groups.append([rest, *group[1:]])
-                group[0] &= matched
-            if isinstance(action, Action):
-                group[columns[action]] |= group[1] & traffic
-            group[1] &= ~traffic
+        is_narrow = matched >= 0 and matched.bit_count() < len(groups)
+        near = {group_of[peer] for peer in members(matched)} if is_narrow else range(len(groups))
+        for number in near:
+            if groups[number][0] & matched and (decided := groups[number][1] & traffic):
+                group = split(number, matched)
+                if isinstance(action, Action):
+                    group[columns[action]] |= decided
+                group[1] ^= decided
     return [(group[0], Outcome(*group[3:])) for group in groups]
+
+
+def _merged(steps: Iterable[_Step]) -> Iterator[_Step]:
+    """Rules in a row that differ only in their ports would each visit every group."""
+    for (action, peers), alike in groupby(steps, key=lambda step: (step.action, step.peers)):
+        yield _Step(action, union(step.traffic for step in alike), peers)
 
 
 def _mask_of(masks: Masks, eq_class: int) -> int:
