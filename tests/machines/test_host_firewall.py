@@ -31,7 +31,7 @@ def test_a_flush_opens_nothing_and_a_killed_agent_leaves_its_rules(guest):
         guest.wait_for(80, ANSWERED)
         guest.run("systemctl restart nftables; systemctl restart nftables")
         for family in ("ip", "ip6"):
-            wait_in(guest, f"nft list chain {family} ripstop witness-input | grep vmap")
+            wait_in(guest, f"nft list chain {family} ripstop witness | grep vmap")
         guest.run("systemctl kill -s KILL ripstop-up; systemctl stop ripstop-up")
         assert "shield" not in guest.run("nft list tables").stdout
         expect_open(guest, 80, 443)

@@ -275,7 +275,7 @@ class Goto:
 
 
 class Statement(StrEnum):
-    ACCEPT = auto()
+    ACCEPT = auto()  # not on nftables, where it would skip the shield's witness
     RETURN = auto()
     DISCARD = auto()  # a drop that is no verdict, and is not counted
     NOTRACK = auto()
@@ -392,6 +392,8 @@ class Set:
     key: Key
     elements: dict[Any, Any] = field(default_factory=dict)
     """Each with the value None, except in an identity set."""
+    size: int = 0
+    """The most that it will ever hold, if that is known: nftables then has a quicker hash."""
 
 
 @dataclass(slots=True)
@@ -404,6 +406,7 @@ class Dispatch:
     otherwise: Action
     elements: dict[Any, Any] = field(default_factory=dict)
     mask: int = 0
+    size: int = 0
 
 
 Item = Chain | Set | Dispatch

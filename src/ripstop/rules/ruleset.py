@@ -88,6 +88,8 @@ class Ruleset:
         self.items: dict[str, Item] = {}
         self.generation = 0
         """Set by `generations.set_generation`."""
+        self.pins_packets = False
+        """Whether one hook hands marks to another, or changes often show at several."""
         self.flow_sets: set[str] = set()
         self.expiring: set[str] = set()
         """The sets with `Key.EXPIRING` or `Key.METER` that rules name."""

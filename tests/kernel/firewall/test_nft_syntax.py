@@ -66,7 +66,7 @@ def test_every_form_means_the_same_as_text(logged, family):
     write(ruleset)
     assert listing_after("\n".join(logged())) == listing()
     undigested = [re.sub(r' comment "rs:.{8}"|rs:.{8} ', "", each) for each in listing()]
-    undigested = [each for each in undigested if "chain witness-" not in each]
+    undigested = [each for each in undigested if "chain witness" not in each]
     assert listing_after(nft_syntax.script(ruleset)) == undigested
 
 

@@ -28,12 +28,12 @@ CHANGES = int(os.environ.get("RIPSTOP_FIREWALL_CHANGES", "0"))
 ALLOWED, DENIED = b"allowed!", b"denied!!"
 
 
-def _probe(wire, entry, way_out, ends, stop, results):
+def _probe(wire, entry, way_out, ends, denied_from, stop, results):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     frames = [
-        Packet(*pair, UDP, port, 999).frame(tag)
-        for pair in ends
-        for port, tag in ((1, ALLOWED), (2, DENIED))
+        Packet(source, destination, UDP, port, 999).frame(tag)
+        for client, destination in ends
+        for source, port, tag in ((client, 1, ALLOWED), (denied_from or client, 2, DENIED))
     ]
     send, receive = wire.socket(entry).send, wire.socket(way_out).recv
     counts = Counter()
@@ -48,10 +48,12 @@ def _probe(wire, entry, way_out, ends, stop, results):
 
 
 @contextmanager
-def no_wrong_verdicts(wire, entry, way_out, ends):
+def no_wrong_verdicts(wire, entry, way_out, ends, denied_from=None):
     context = multiprocessing.get_context("fork")
     stop, results = context.Event(), context.Queue()
-    prober = context.Process(target=_probe, args=(wire, entry, way_out, ends, stop, results))
+    prober = context.Process(
+        target=_probe, args=(wire, entry, way_out, ends, denied_from, stop, results)
+    )
     prober.start()
     try:
         yield
@@ -124,3 +126,20 @@ def test_a_verdict_moves_between_hooks(wire, desired, firewall):
     ):
         for number in changes(firewall):
             put_host_endpoint(desired, "eth0", states[(0, 1, 0, 2, 1, 2)[number % 6]])
+
+
+@pytest.mark.parametrize("backend", ["nftables"])
+def test_an_address_comes_with_its_deny_and_goes_with_it(wire, desired, firewall):
+    def give(is_given):
+        set_policy(desired, "p", egress=[rule("deny", src_nets=["10.0.0.9"])] * is_given + [rule()])
+        set_workload(
+            desired, 1, tier(egress=["p"]), ipv4_nets=["10.0.0.1", "10.0.0.9"][: 1 + is_given]
+        )
+
+    give(True)
+    firewall.commit()
+    with no_wrong_verdicts(
+        wire, "cali1", "eth0", [("10.0.0.1", "10.9.0.1")], denied_from="10.0.0.9"
+    ):
+        for number in changes(firewall):
+            give(number % 2 == 0)

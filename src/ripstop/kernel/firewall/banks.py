@@ -9,6 +9,8 @@ brings the other bank up to date. These always hold:
 - Which bank is active is recorded in the kernel alone, so a new process can carry on at any step.
 - `_pending` holds what each bank lacks. After a failure or another program's write it is not
   trusted, and `_resync` works it out again from what the kernel has.
+- The base chains suit both the active bank and the one that is about to be, and the copies that
+  their fast paths use are of the active bank, or empty.
 
 If the active bank turns out to have been flushed, `resync` first puts the rules of
 `rules.compiler.closed` in the base chains. They stay until `reopen`, which follows `switch`.
@@ -18,9 +20,10 @@ from ripstop.host.marks import Marks
 from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.kernel.firewall.stamps import Stamps
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
-from ripstop.rules.bank_switch import FIRST_HOOKS, SWITCHES, USE_B, Bank, base_chains, hooks_in_use
+from ripstop.rules.bank_switch import SWITCHES, USE_B, Bank, Layout, base_chains
 from ripstop.rules.compiler.closed import ClosedRules
-from ripstop.rules.form import Chain, Hook
+from ripstop.rules.fast_path import copies
+from ripstop.rules.form import Chain, Hook, Key, Set
 from ripstop.rules.ruleset import ABSENT, Changes, Ruleset
 
 _BASE = ""
@@ -60,7 +63,7 @@ class Banks:
         self._grace = grace
         self._pending: dict[str, Changes] = {bank: Changes() for bank in Bank}
         self._on: set[str] = set()
-        self._hooks: set[Hook] = set()
+        self._layout: Layout | None = None
         self._base = Ruleset(ruleset.family)
         self._base_pending = Changes()
         self._in_sync = False
@@ -74,7 +77,7 @@ class Banks:
         is_pinning = bool(self._on - {USE_B})
         if is_pinning or self._tables.expiring.names != self._ruleset.expiring:
             return True
-        return any(self._pending.values()) or self._hooks != self._needed_hooks()
+        return any(self._pending.values()) or self._layout != self._cheapest_layout()
 
     def add_changes(self, changes: Changes) -> None:
         for pending in self._pending.values():
@@ -99,15 +102,22 @@ class Banks:
             self.stamps.advance()
             self.add_changes(self._ruleset.take_changes())
             self._catch_up()
-        self._write_base(self._hooks | self._needed_hooks())
+        layout = self._cheapest_layout()
+        layout = layout.joined(self._layout or layout)
+        self._lay_out(
+            layout.pinning() if self._pending[active_bank(self._on)].spans_hooks else layout
+        )
+        self._write_base()
 
     def switch(self) -> None:
         active = active_bank(self._on)
         if not self._pending[active]:
             return
         if self._pending[active].spans_hooks:
+            self._copy(None)
             self._set_switch(active.other.pin, True)
         else:
+            self._copy(self._ruleset)
             self._set_switch(USE_B, active.other is Bank.B)
         self.stamps.switched()
         self._grace.start()
@@ -116,15 +126,17 @@ class Banks:
         if self._is_closed:
             self._grace.wait()
             self._base_pending.items.update(hook.value for hook in self.closed_rules)
-            self._write_base(self._hooks)
+            self._write_base(reopening=True)
             self._is_closed = False
         if self._tables.shield(self.closed_rules, self._marks, self._grace) and not self.drift:
-            self._note_drift("the shield's witnesses")
+            self._note_drift("the shield's witness")
 
     def settle(self) -> None:
         if self.unsettled:
             self._catch_up()
-            self._write_base(self._needed_hooks())
+            self._lay_out(self._cheapest_layout())
+            self._copy(self._ruleset)
+            self._write_base()
             self._tables.expiring.keep_only(self._ruleset.expiring)
 
     def _catch_up(self) -> None:
@@ -143,32 +155,45 @@ class Banks:
             self._tables.write(_BASE, self._base, self._base.take_changes())
             self._on ^= {switch}
 
-    def _needed_hooks(self) -> set[Hook]:
-        return {*FIRST_HOOKS, *hooks_in_use(self._ruleset)}
+    def _cheapest_layout(self) -> Layout:
+        return Layout.of(self._ruleset, self._marks, self._tables.is_nftables)
 
-    def _write_base(self, hooks: set[Hook]) -> None:
+    def _lay_out(self, layout: Layout) -> None:
+        if layout == self._layout:
+            return
+        self._layout = layout
+        chains = base_chains(layout, self._marks, self._tables.is_nftables)
+        for name, item in list(self._base.items.items()):
+            if isinstance(item, Chain) and name not in chains:
+                self._base.remove(name)
+        for name, chain in chains.items():
+            self._base.put(name, chain)
+
+    def _copy(self, ruleset: Ruleset | None) -> None:
+        """For the fast paths. The next write to the base takes it along."""
+        if self._tables.is_nftables:
+            for name, copy in copies(ruleset, self._marks).items():
+                self._base.put(name, copy)
+
+    def _write_base(self, reopening: bool = False) -> None:
         changes = self._base_pending
-        if hooks != self._hooks:
-            changes.items.update(hook.value for hook in hooks ^ self._hooks)
-            self._build_base(hooks)
+        changes.extend(self._base.take_changes())
+        if self._is_closed and not reopening:
+            changes.items -= {hook.value for hook in self.closed_rules}
         if not changes:
             return
         for bank in Bank:
             self._ensure_entry_chains(bank)
         self._tables.write(_BASE, self._base, changes)
         self._base_pending = Changes()
-        self._grace.start()
-
-    def _build_base(self, hooks: set[Hook]) -> None:
-        self._hooks = hooks
-        self._base = base_chains(self._ruleset.family, self._marks, hooks, self._on)
-        self._base.take_changes()
+        if changes.items:
+            self._grace.start()
 
     def _ensure_entry_chains(self, bank: Bank) -> None:
         """The base chains name both banks' chains, also when one bank is yet to be written."""
         empty = Ruleset(self._ruleset.family)
-        for hook in self._hooks:
-            if bank + hook not in self._tables.present:
+        for hook in Hook:
+            if hook in self._base and bank + hook not in self._tables.present:
                 empty.put(hook.value, Chain(hook.stage, ()))
         if empty.items:
             self._tables.write(bank, empty, empty.take_changes())
@@ -184,15 +209,25 @@ class Banks:
         self._on = switched_on(found)
         self.stamps.adopt(found, active_bank(self._on))
         self.add_changes(self._ruleset.take_changes())
-        self._build_base({hook for hook in Hook if hook in self._tables.present})
-        self._build_base(self._hooks | self._needed_hooks())
-        self._base_pending = self._compare(found, _BASE, self._base)
-        if self._is_closed:
-            self._base_pending.items -= {hook.value for hook in self.closed_rules}
         self._pending = {bank: self._compare(found, bank, self._ruleset) for bank in Bank}
+        self._resync_base(found)
         # A switch may have been thrown just now, by the process before this one.
         self._grace.start()
         self._in_sync = True
+
+    def _resync_base(self, found: dict[Part, Content]) -> None:
+        layout = self._cheapest_layout()
+        hooks = layout.hooks | {hook for hook in Hook if hook in self._tables.present}
+        is_in_force = not self._pending[active_bank(self._on)] and self._on <= {USE_B}
+        if is_in_force and hooks == layout.hooks:
+            self._lay_out(layout)
+        else:
+            self._lay_out(Layout.for_any(hooks))
+        self._copy(self._ruleset if is_in_force else None)
+        for switch in SWITCHES:
+            self._base.put(switch, Set(Key.SWITCH, {True: None} if switch in self._on else {}))
+        self._base_pending.extend(self._base.take_changes())
+        self._base_pending = self._compare(found, _BASE, self._base)
 
     def _was_flushed(self, found: dict[Part, Content]) -> bool:
         """Whether something that we had put in force is now empty or gone."""

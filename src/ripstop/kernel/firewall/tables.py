@@ -49,6 +49,8 @@ def comment(rendered: str | bytes, note: str) -> str:
 class Tables(ABC):
     """Our chains and sets of one family. The `prefix` of names is a bank's, or empty."""
 
+    is_nftables = False
+
     def __init__(self, family: Family, store: ExpiringStore) -> None:
         self.family = family
         self.expiring = ExpiringSets(store)

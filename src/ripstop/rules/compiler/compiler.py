@@ -62,6 +62,7 @@ class Compiler:
             self._put_hooks()
 
         self._policies.finish()
+        self.ruleset.pins_packets = self._hand_over or bool(desired.bans)
         changes = self.ruleset.take_changes()
         changes.spans_hooks = bool(changes) and (
             spans_hooks or self._hand_over or Hook.NAT_PREROUTING in changes.items

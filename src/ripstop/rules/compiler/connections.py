@@ -63,6 +63,8 @@ class Connections:
     def __init__(self, ruleset: Ruleset, settings: DataplaneSettings, is_nftables: bool) -> None:
         self._ruleset = ruleset
         self._is_nftables = is_nftables
+        self.accept = Statement.RETURN if is_nftables else Statement.ACCEPT
+        """For a hook's own chain, and those that it reaches by gotos alone."""
         self._prefixes = settings.interface_prefixes
         self._marks = Marks(settings.mark_mask)
         self._drop = Outcomes(ruleset, settings).drop

@@ -67,14 +67,14 @@ class ResolverRules:
                     note="to the resolver",
                 )
 
-    def admissions(self) -> Iterator[Rule]:
+    def admissions(self, accept: Action) -> Iterator[Rule]:
         """Whatever the workload's policy says. The resolver knows whom it serves."""
         for protocol in self._protocols:
             yield rule(
                 *_port(protocol, _DESTINATION, dns.LISTENER_PORT),
                 Net(_DESTINATION, Cidr.of(self._listener)),
                 OriginalDestination(self._address),
-                Statement.ACCEPT,
+                accept,
                 note="to the resolver",
             )
 

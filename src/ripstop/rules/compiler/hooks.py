@@ -61,7 +61,6 @@ from ripstop.rules.ruleset import Ruleset
 
 _IN, _OUT = Direction.INGRESS, Direction.EGRESS
 _LEAVES = Interface(Side.DESTINATION, "lo", negated=True)
-_TO_HOST = {"accept": Statement.ACCEPT, "return": Statement.RETURN}
 
 
 def _call(target: str | None, *matches: Match) -> list[Rule]:
@@ -73,6 +72,7 @@ class Hooks:
         self, ruleset: Ruleset, desired: DesiredState, hosts: Hosts, connections: Connections
     ) -> None:
         self._connections = connections
+        self._accept = connections.accept
         self._ruleset = ruleset
         self._settings = desired.settings
         self._vxlan_peers = desired.vxlan_peers
@@ -168,17 +168,18 @@ class Hooks:
     def _workload_to_host(self) -> Iterator[Rule]:
         yield from self._neighbour_discovery()
         yield from self._tunnels()
-        yield from self._resolver.admissions()
+        yield from self._resolver.admissions(self._accept)
         yield rule(Jump(FROM_WORKLOAD))
         yield rule(*self.not_admitted, Jump(FROM_CONTAINER))
         yield from self._watch.answers()
-        allowed = _TO_HOST.get(self._settings.workload_to_host)
+        actions = {"accept": self._accept, "return": Statement.RETURN}
+        allowed = actions.get(self._settings.workload_to_host)
         if allowed or not self._settings.cut_established:
             yield from self._stamp_on_input()
-            yield rule(Connection(State.KNOWN), Statement.ACCEPT)
+            yield rule(Connection(State.KNOWN), self._accept)
         else:
-            yield rule(Connection(State.RELATED), Statement.ACCEPT)
-            yield from self._connections.replies(Statement.ACCEPT)
+            yield rule(Connection(State.RELATED), self._accept)
+            yield from self._connections.replies(self._accept)
         yield rule(allowed or self._drop(Reason.POLICY))
 
     def _forward(self) -> Iterator[Rule]:
@@ -203,9 +204,10 @@ class Hooks:
         yield from self._forget_admission
         yield from self._stamp()
         yield from self._watch.answers()
-        for side in Side:
-            yield from self._workloads(side, Statement.ACCEPT)
-        yield from self._forwarded.transit()
+        transit = list(self._forwarded.transit())
+        for side in Side if transit or self._accept is Statement.ACCEPT else ():
+            yield from self._workloads(side, self._accept)
+        yield from transit
 
     def _onwards(self) -> Iterator[Rule]:
         yield from self._workloads(Side.DESTINATION, Jump(TO_WORKLOAD))
@@ -285,7 +287,7 @@ class Hooks:
     def _neighbour_discovery(self) -> Iterator[Rule]:
         if self._ruleset.family == 6:
             for kind in NEIGHBOUR_DISCOVERY:
-                yield rule(Protocol(ICMP[6]), Icmp(kind), Statement.ACCEPT)
+                yield rule(Protocol(ICMP[6]), Icmp(kind), self._accept)
 
     def _vxlan(self) -> tuple[Match, ...]:
         port = self._settings.vxlan_port

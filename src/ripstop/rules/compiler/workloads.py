@@ -30,6 +30,7 @@ FROM_CONTAINER, CONTAINER_TO_HOST = "from-container", "container-to-host"
 CHECK_SOURCE = "check-source"
 NOTHING = "nothing"
 _SOURCES = "sources"
+IS_OWN_SOURCE = InSet(_SOURCES, Key.INTERFACE_AND_ADDRESS)
 
 LOOPBACK = {4: Cidr.parse("127.0.0.0/8"), 6: Cidr.parse("::1")}
 LINK_LOCAL = Cidr.parse("fe80::/10")
@@ -118,7 +119,7 @@ class Workloads:
         if self._ruleset.family == 4:
             # route_localnet is on for workload interfaces, so the kernel would let these in.
             yield from (rule(Net(side, LOOPBACK[4]), spoofed) for side in Side)
-        yield rule(InSet(_SOURCES, Key.INTERFACE_AND_ADDRESS), Statement.RETURN)
+        yield rule(IS_OWN_SOURCE, Statement.RETURN)
         for interface, nets in sorted(self._prefixes.items()):
             for net in nets:
                 yield rule(

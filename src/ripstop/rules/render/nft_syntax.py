@@ -67,10 +67,10 @@ def set_type(item: form.Set | Dispatch, family: Family) -> str:
         text += " : verdict" if isinstance(item, Dispatch) else " : classid"
     if flags := [name for flag, name in _FLAGS.items() if sets.set_flags(item) & flag]:
         text += f"; flags {','.join(flags)}"
+    if size := sets.set_size(item):
+        text += f"; size {size}"
     if item.key is Key.FLOW:
-        text += f"; size {sets.FLOW_CACHE_SIZE}; timeout {sets.FLOW_CACHE_MILLISECONDS}ms"
-    if item.key is Key.METER:
-        text += f"; size {form.MAX_METERED_SOURCES}"
+        text += f"; timeout {sets.FLOW_CACHE_MILLISECONDS}ms"
     return f"{{ type {text}; }}"
 
 

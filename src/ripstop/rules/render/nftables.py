@@ -42,7 +42,8 @@ _PRIORITIES = {
     Stage.RAW: nf.NF_IP_PRI_RAW,
     Stage.MANGLE: nf.NF_IP_PRI_MANGLE,
     Stage.NAT: nf.NF_IP_PRI_NAT_DST,
-    Stage.FILTER: nf.NF_IP_PRI_FILTER,
+    # Unusual, so that no other chain comes between ours and the shield's and overwrites the mark.
+    Stage.FILTER: nf.NF_IP_PRI_FILTER - 7,
 }
 
 

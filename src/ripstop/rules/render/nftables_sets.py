@@ -75,12 +75,15 @@ def set_attributes(item: form.Set | Dispatch, family: Family) -> Attributes:
     elif item.key in (Key.IDENTITY, Key.FLOW):
         found[nf.NFTA_SET_DATA_TYPE], found[nf.NFTA_SET_DATA_LEN] = _DATATYPES["classid"]
         found[nf.NFTA_SET_USERDATA] = _host_endian(_UDATA_SET_DATABYTEORDER)
+    if capacity := set_size(item):
+        found[nf.NFTA_SET_DESC] = {nf.NFTA_SET_DESC_SIZE: capacity}
     if item.key is Key.FLOW:
-        found[nf.NFTA_SET_DESC] = {nf.NFTA_SET_DESC_SIZE: FLOW_CACHE_SIZE}
         found[nf.NFTA_SET_TIMEOUT] = FLOW_CACHE_MILLISECONDS.to_bytes(8)
-    if item.key is Key.METER:
-        found[nf.NFTA_SET_DESC] = {nf.NFTA_SET_DESC_SIZE: form.MAX_METERED_SOURCES}
     return found
+
+
+def set_size(item: form.Set | Dispatch) -> int:
+    return {Key.FLOW: FLOW_CACHE_SIZE, Key.METER: form.MAX_METERED_SOURCES}.get(item.key, item.size)
 
 
 def _host_endian(udata_type: int) -> bytes:

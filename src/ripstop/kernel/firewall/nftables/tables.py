@@ -17,7 +17,7 @@ from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
 from ripstop.kernel.netlink import codec
 from ripstop.rules.compiler.closed import ClosedRules
-from ripstop.rules.form import RANGED, Chain, Dispatch, Hook, Item, Key, Reason, Set
+from ripstop.rules.form import RANGED, Chain, Dispatch, Hook, Item, Key, Reason, Set, Stage
 from ripstop.rules.render import nft_syntax, nftables_sets
 from ripstop.rules.render import nftables as render
 from ripstop.rules.render import uapi as nf
@@ -25,10 +25,13 @@ from ripstop.rules.render.nft_syntax import TABLE
 from ripstop.rules.ruleset import Changes, Ruleset
 
 CHAIN = "chain"
+_BEFORE_FILTER = Hook.RAW_PREROUTING, Hook.RAW_OUTPUT, Hook.MANGLE_PREROUTING
 _OURS = TABLE.encode() + b"\0"
 
 
 class Nftables(Tables):
+    is_nftables = True
+
     def __init__(self, family: Family, watch: Watch | None = None) -> None:
         self._session = Session(render.NFPROTO[family])
         super().__init__(family, NftablesExpiringStore(family, self._session, self._run))
@@ -38,16 +41,16 @@ class Nftables(Tables):
         self._base_chains: dict[str, render.BaseChain] = {}
         self._maps: set[str] = set()
         self._shield = Shield(family, self._watch)
-        self._witnesses: witness.Found = {}
+        self._witness: dict[Part, Content] = {}
         self._witnessing = 0
-        """The flags that the witnesses are known to set."""
+        """The flags that the witness is known to set."""
 
     def may_be_disturbed(self) -> bool:
         return self._watch.disturbances(self._session.generation) != self._disturbances_when_read
 
     def _read(self) -> dict[Part, Content]:
         self._disturbances_when_read = self._watch.disturbances(self._session.generation)
-        self._witnesses, self._witnessing = {}, 0
+        self._witness, self._witnessing = {}, 0
         self._base_chains, self._maps = {}, set()
         if self._table_flags() is None:
             return {}
@@ -57,7 +60,10 @@ class Nftables(Tables):
             chains[name] = []
             if nf.NFTA_CHAIN_HOOK in chain:
                 self._base_chains[name] = _decode_base_chain(chain)
-                chains[name].append(self._base_chains[name])
+        for name in _made_too_early(self._base_chains):
+            del self._base_chains[name]
+        for name, base in self._base_chains.items():
+            chains[name].append(base)
         for rule in self._ours(nf.NFT_MSG_GETRULE):
             comments = chains.setdefault(codec.decode_text(rule[nf.NFTA_RULE_CHAIN]), [])
             comments.append(encoding.decode_comment(rule.get(nf.NFTA_RULE_USERDATA, b"")))
@@ -72,8 +78,8 @@ class Nftables(Tables):
             fills_itself = flags & nf.NFT_SET_EVAL or part.expires
             lists = () if fills_itself else self._session.elements(part.name)
             found[part] = {element for some in lists for element in encoding.decode_elements(some)}
-        for part in [part for part in found if part.name.startswith(witness.PREFIX)]:
-            self._witnesses[part.name] = found.pop(part)
+        for part in [part for part in found if part.name in witness.CHAINS]:
+            self._witness[part] = found.pop(part)
         return found
 
     def _ours(self, kind: int) -> Iterator[dict[int, bytes]]:
@@ -94,20 +100,14 @@ class Nftables(Tables):
 
     def prepare(self) -> bool:
         missing = sorted(set(Reason) - self.drop_counts().keys())
-        unhooked = {
-            name: hook
-            for name, hook in witness.HOOKED.items()
-            if self._base_chains.get(name) != witness.base_chain(hook)
-        }
-        if not missing and not unhooked and self._table_flags() == 0:
+        chains = [name for name in witness.CHAINS if Part(CHAIN, name) not in self._witness]
+        if not missing and not chains and self._table_flags() == 0:
             return False
         # A dormant table is woken by the same command, which must then be on its own.
         self._run([Command("add table", attributes=encode({nf.NFTA_TABLE_FLAGS: 0}))])
         counter = encode({nf.NFTA_OBJ_TYPE: nf.NFT_OBJECT_COUNTER, nf.NFTA_OBJ_DATA: {}})
         commands = [Command("add counter", render.counter(reason), counter) for reason in missing]
-        commands += [Command("delete chain", name) for name in unhooked if name in self._witnesses]
-        self._run([*commands, *(witness.add_base_chain(*each) for each in unhooked.items())])
-        self._base_chains |= {name: witness.base_chain(hook) for name, hook in unhooked.items()}
+        self._run([*commands, *(Command("add chain", name) for name in chains)])
         return True
 
     def write(self, prefix: str, ruleset: Ruleset, changes: Changes) -> None:
@@ -116,11 +116,12 @@ class Nftables(Tables):
     def shield(self, closed: ClosedRules, marks: Marks, grace: GracePeriod) -> bool:
         is_wrong = False
         if self._witnessing != witness.flags(marks):
-            expected = witness.expected(self.family, marks)
-            if is_wrong := self._witnesses != expected:
+            items = witness.items(marks).items()
+            expected = dict(part for name, item in items for part in self.expected("", name, item))
+            if is_wrong := self._witness != expected:
                 grace.wait()
                 self._run(witness.fill(self.family, marks))
-            self._witnesses, self._witnessing = expected, witness.flags(marks)
+            self._witness, self._witnessing = expected, witness.flags(marks)
         self._shield.put(closed, marks)
         return is_wrong
 
@@ -222,6 +223,15 @@ class Nftables(Tables):
         self._shield.close()
         self._session.close()
         self._watch.close()
+
+
+def _made_too_early(found: dict[str, render.BaseChain]) -> list[str]:
+    """The chains of earlier hooks that a flush would unhook before the witness's."""
+    names = list(found)
+    filters = [hook for hook in Hook if hook.stage is Stage.FILTER]
+    if all(found.get(hook) == render.base_chain(hook) for hook in filters):
+        names = names[: max(map(names.index, filters))]
+    return [hook for hook in _BEFORE_FILTER if hook in names]
 
 
 def _decode_base_chain(chain: dict[int, bytes]) -> render.BaseChain:

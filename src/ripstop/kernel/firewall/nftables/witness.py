@@ -1,9 +1,12 @@
-"""The witnesses: chains in the policy's table that mark the packets which a whole policy passed.
+"""The witness: the end of each filter hook, which marks the packets that a whole policy passed.
 
 A flush does not happen at one instant for a packet. The kernel first empties the maps, in recent
-versions, and then unhooks the chains in the order in which they were made. A witness must fail
-no later than the policy does. So it comes after the policy at its hook, goes by way of a map, and
-is made before the policy's chains. It gets its rule only a grace period after the policy is whole.
+versions, and then unhooks the chains in the order in which they were made. The witness must fail
+no later than the policy does. So it comes after the policy and goes by way of a map, and the
+filter hooks' chains are made before those of earlier hooks. It gets its rules only a grace period
+after the policy is whole.
+
+A fast path goes straight to the mark, since its verdict rests on no map.
 """
 
 from collections.abc import Iterator
@@ -13,27 +16,11 @@ from ripstop.host.addresses import Family
 from ripstop.host.marks import Marks
 from ripstop.kernel.firewall.nftables import encoding
 from ripstop.kernel.firewall.nftables.session import Command
-from ripstop.rules.form import Chain, Dispatch, Hook, Key, SetMark, Side, Stage, Statement, rule
+from ripstop.rules.fast_path import WITNESS, WITNESS_MARK
+from ripstop.rules.form import Chain, Dispatch, Key, SetMark, Side, Stage, Statement, rule
 from ripstop.rules.render import nft_syntax, nftables_sets
-from ripstop.rules.render import nftables as render
 
-PREFIX = "witness"
-PRIORITY = 17
-"""Unusual, so that no other program's chain comes before the shield's and overwrites the mark."""
-HOOKED = {f"{PREFIX}-{hook.point}": hook for hook in (Hook.INPUT, Hook.FORWARD, Hook.OUTPUT)}
-_MAP, _MARKER = PREFIX, f"{PREFIX}-mark"
-
-Found = dict[str, object]
-"""By name, each chain and map as `Tables.read` describes one."""
-
-
-def base_chain(hook: Hook, priority: int = PRIORITY) -> render.BaseChain:
-    return render.base_chain(hook)._replace(priority=priority)
-
-
-def add_base_chain(name: str, hook: Hook, priority: int = PRIORITY) -> Command:
-    text = f"{{ type filter hook {hook.point} priority {priority}; policy accept; }}"
-    return Command("add chain", name, encoding.base_chain(base_chain(hook, priority)), lambda: text)
+CHAINS = (WITNESS_MARK, WITNESS)
 
 
 def flags(marks: Marks) -> int:
@@ -41,38 +28,28 @@ def flags(marks: Marks) -> int:
     return marks.allowed | marks.admitted
 
 
-def _items(marks: Marks) -> tuple[Dispatch, Chain]:
+def items(marks: Marks) -> dict[str, Chain | Dispatch]:
     """The map has an element for every packet."""
-    always = dict.fromkeys((0, marks.allowed), _MARKER)
-    return (
-        Dispatch(Stage.FILTER, Key.MARK, Side.SOURCE, Statement.RETURN, always, marks.allowed),
-        Chain(Stage.FILTER, (rule(SetMark(flags(marks), flags(marks))),)),
-    )
-
-
-def expected(family: Family, marks: Marks) -> Found:
-    dispatch, marker = _items(marks)
-    _, lookup = next(encoding.rules(_MAP, dispatch, family, ""))
-    _, marking = next(encoding.rules(_MARKER, marker, family, ""))
+    always = dict.fromkeys((0, marks.allowed), WITNESS_MARK)
+    mark = rule(SetMark(flags(marks), flags(marks) | marks.tunnel))
     return {
-        _MAP: set(nftables_sets.elements(dispatch.key, dispatch.elements.items(), family, "")),
-        _MARKER: (marking,),
-        **{name: (base_chain(hook), lookup) for name, hook in HOOKED.items()},
+        WITNESS_MARK: Chain(Stage.FILTER, (mark,)),
+        WITNESS: Dispatch(
+            Stage.FILTER, Key.MARK, Side.SOURCE, Statement.RETURN, always, marks.allowed, size=4
+        ),
     }
 
 
 def fill(family: Family, marks: Marks) -> Iterator[Command]:
-    """The chains of `HOOKED` must exist."""
-    dispatch, marker = _items(marks)
-    yield Command("add chain", _MARKER)
-    yield from (Command("flush chain", name) for name in (_MARKER, *HOOKED))
-    yield from encoding.add_rules(_MARKER, marker, family, "")
-    attributes = encoding.encode(nftables_sets.set_attributes(dispatch, family))
-    yield Command("add map", _MAP, attributes, partial(nft_syntax.set_type, dispatch, family))
-    yield Command("flush map", _MAP)
-    items = list(dispatch.elements.items())
-    elements = encoding.element_list(nftables_sets.elements(dispatch.key, items, family, ""))
-    text = partial(nft_syntax.elements, dispatch.key, items, family, "")
-    yield Command("add element", _MAP, elements, text)
-    lookup = next(encoding.add_rules(_MAP, dispatch, family, ""))
-    yield from (lookup._replace(name=name) for name in HOOKED)
+    """The chains must exist."""
+    for name, item in items(marks).items():
+        yield Command("flush chain", name)
+        if isinstance(item, Dispatch):
+            attributes = encoding.encode(nftables_sets.set_attributes(item, family))
+            yield Command("add map", name, attributes, partial(nft_syntax.set_type, item, family))
+            yield Command("flush map", name)
+            cases = list(item.elements.items())
+            elements = encoding.element_list(nftables_sets.elements(item.key, cases, family, ""))
+            text = partial(nft_syntax.elements, item.key, cases, family, "")
+            yield Command("add element", name, elements, text)
+        yield from encoding.add_rules(name, item, family, "")
