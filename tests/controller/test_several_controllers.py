@@ -6,12 +6,13 @@ import pytest
 
 from ripstop import rpc
 from ripstop.controller import nodes
+from ripstop.controller.replica import Replica
 from ripstop.controller.store import Unavailable
 from ripstop.controller.store.sqlite import SqliteStore
 from ripstop.hadoop import NodeId, RegisterNodeManagerRequest, RMProxy
 from ripstop.messages.feed_pb2 import NodeReport, PollRequest
 from ripstop.messages.hosts_pb2 import ClaimRequest, ReleaseRequest, WorkloadSpec
-from ripstop.protocols.errors import NotYet
+from ripstop.protocols.errors import NotYet, Refused
 from ripstop.protocols.feed import FeedProtocol
 from ripstop.protocols.hosts import HostsProtocol
 from tests.support.controller import serving
@@ -104,3 +105,31 @@ async def test_a_returning_controller_does_not_write_old_reports_over_new_ones(p
     first.replica.store.is_cut = False
     await until_noted(second, "report/witness")
     assert (await second.replica.store.read_notes())["report/a"] == newer
+
+
+async def test_a_plan_never_answers_from_an_old_state(tmp_path):
+    """Neither replica follows the store, so each is behind after the other's write."""
+    store = SqliteStore(tmp_path / "store.db")
+    writer, behind = Replica(store), Replica(store)
+
+    def count(replica):
+        return int(replica.get("count") or 0)
+
+    async def add_one(replica):
+        await replica.write(lambda txn: txn.changes.update(count=b"%d" % (count(replica) + 1)))
+
+    def refuse_odd(_):
+        if count(behind) % 2:
+            raise Refused(f"{count(behind)} is odd")
+
+    await add_one(writer)
+    assert await behind.write(lambda _: count(behind)) == 1
+    await add_one(writer)
+    await behind.write(refuse_odd)
+    await add_one(writer)
+    with pytest.raises(Refused, match="3 is odd"):
+        await behind.write(refuse_odd)
+    await add_one(writer)
+    await add_one(behind)
+    assert (await store.snapshot()).values["count"] == b"5"
+    await store.close()

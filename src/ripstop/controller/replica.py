@@ -1,7 +1,7 @@
 """This controller's in-memory copy of the store, and the only way to write to it.
 
-Writes are optimistic. A plan reads the newest state and fills a transaction, which commits only if
-no other revision came first. Otherwise the plan runs again, so it must have no other effects.
+Writes are optimistic. A plan reads this copy and fills a transaction, which commits only if no
+other revision came first. Otherwise the plan runs again, so it must have no other effects.
 Writes are thus serial across controllers without a leader, and a plan can check any invariant.
 
 Listeners get every batch in order, with no `await` between them, so all derived state is at one
@@ -157,24 +157,46 @@ class Replica:
             self._apply(Batch(snapshot.revision, changes), reloaded=True)
 
     async def write(self, plan: Callable[[Transaction], T]) -> T:
-        """Commits the changes of `plan`, which runs again if another controller came first."""
+        """Commits the changes of `plan`, which runs again if another controller came first.
+
+        A commit itself proves that the plan saw the newest state, so the store is read only to
+        vouch for a plan that raises or changes nothing.
+        """
         async with self._writing:
-            deadline = time.monotonic() + _WRITE_SECONDS
+            deadline, has_caught_up = time.monotonic() + _WRITE_SECONDS, False
             while time.monotonic() < deadline:
                 # Those that queued while the store was being lost have gone to another controller.
                 self.require_available()
-                await self.catch_up()
                 txn = Transaction(self.revision + 1)
-                result = plan(txn)
-                for hook in self._precommit_hooks:
-                    hook(txn)
                 try:
-                    if txn.changes:
-                        await self._commit(txn.revision, txn.changes)
-                    return result
-                except Conflict:
-                    await asyncio.sleep(random.uniform(0, 0.02))
+                    result = plan(txn)
+                    for hook in self._precommit_hooks:
+                        hook(txn)
+                except Exception:
+                    if has_caught_up or not await self._was_behind():
+                        raise
+                else:
+                    if await self._try_commit(txn, has_caught_up):
+                        return result
+                has_caught_up = True
         raise Unavailable("other controllers kept writing first")
+
+    async def _was_behind(self) -> bool:
+        before = self.revision, self._reloads
+        await self.catch_up()
+        return before != (self.revision, self._reloads)
+
+    async def _try_commit(self, txn: Transaction, has_caught_up: bool) -> bool:
+        """False, after catching up, if the transaction was planned on an old state."""
+        if not txn.changes:
+            return has_caught_up or not await self._was_behind()
+        try:
+            await self._commit(txn.revision, txn.changes)
+        except Conflict:
+            await asyncio.sleep(random.uniform(0, 0.02))
+            await self.catch_up()
+            return False
+        return True
 
     async def _commit(self, revision: int, changes: Changes) -> None:
         batch = Batch(revision, {**changes, STAMP_KEY: os.urandom(8)})

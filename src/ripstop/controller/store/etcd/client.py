@@ -101,7 +101,7 @@ class Client:
         request = pb.LeaseGrantRequest(ttl=seconds)
         return (await self._call("Lease/LeaseGrant", request, pb.LeaseGrantResponse)).id
 
-    def watch(self, key: str) -> AsyncIterator[None]:
+    def watch(self, key: str) -> AsyncIterator[list[bytes]]:
         return self._members[self.preferred].watch(key)
 
     async def close(self) -> None:

@@ -77,16 +77,16 @@ class Member:
                 raise EtcdCompacted from None
             raise Unavailable(self._explain(error)) from error
 
-    async def watch(self, key: str) -> AsyncIterator[None]:
-        """Yields when the watch begins, and after each change. It ends if it is lost."""
+    async def watch(self, key: str) -> AsyncIterator[list[bytes]]:
+        """Yields the key's new values, and none when the watch begins. It ends if it is lost."""
         path = "/etcdserverpb.Watch/Watch"
         request = pb.WatchRequest(create=pb.WatchRequest.Create(key=key.encode()))
-        method = StreamStreamMethod(self._channel, path, pb.WatchRequest, pb.Response)
+        method = StreamStreamMethod(self._channel, path, pb.WatchRequest, pb.WatchResponse)
         with suppress(*_FAILURES):
             async with method.open(metadata=self._metadata) as stream:
                 await stream.send_message(request)
-                async for _ in stream:
-                    yield
+                async for response in stream:
+                    yield [event.kv.value for event in response.events]
 
     async def close(self) -> None:
         if self._logging_in:

@@ -148,8 +148,9 @@ class EtcdStore:
     async def _commit_entry(self, entry: Entry, parent: Head) -> None:
         """Conflict is raised only once the head has moved, so no delayed request can commit."""
         layout, key = self._layout, self._layout.log_key(entry.head.revision)
+        new_head = self._watch.own_value = entry.head.SerializeToString()
         writes = [
-            etcd.put(layout.head, entry.head.SerializeToString()),
+            etcd.put(layout.head, new_head),
             etcd.put(key, entry.SerializeToString()),
             etcd.delete(layout.lease),
             etcd.get(layout.base),

@@ -1,6 +1,6 @@
 """Wakes the store when `head` changes.
 
-The events' contents are ignored, and batches are always read from the log. So a watch that is
+Batches are always read from the log, and never taken from the events. So a watch that is
 lost, compacted or silently cut off causes a short delay, and never a missed batch.
 """
 
@@ -11,6 +11,7 @@ from ripstop.plumbing.waiting import wait_at_most
 
 _CHECK_SECONDS = 0.5
 _CHECKS_BEFORE_RENEWAL = 60
+_OWN_EVENT_SECONDS = 0.05
 
 
 class Watch:
@@ -19,6 +20,9 @@ class Watch:
         self._key = key
         self._changed = asyncio.Event()
         self.events = 0
+        self.own_value = b""
+        """What this store is writing. Its writer has the batch, so that event is passed on late:
+        reading the log at once would hold up the hosts' updates."""
 
     async def wait(self, deadline: float) -> None:
         await wait_at_most(self._changed, deadline - asyncio.get_running_loop().time())
@@ -35,7 +39,13 @@ class Watch:
                 listening.cancel()
 
     async def _listen(self) -> None:
-        async for _ in self._client.watch(self._key):
-            self.events += 1
-            self._changed.set()
-            self._changed = asyncio.Event()
+        async for values in self._client.watch(self._key):
+            if values == [self.own_value]:
+                asyncio.get_running_loop().call_later(_OWN_EVENT_SECONDS, self._wake)
+            else:
+                self._wake()
+
+    def _wake(self) -> None:
+        self.events += 1
+        self._changed.set()
+        self._changed = asyncio.Event()
