@@ -22,6 +22,7 @@ from ripstop.agent.overlay.manager import HostNetwork
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.ssh_sources import Failsafes
 from ripstop.host.updates import decode
+from ripstop.kernel import libc
 from ripstop.kernel.lock import LockHeld
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.feed_pb2 import HostFacts
@@ -32,6 +33,8 @@ __all__ = ["Dataplane", "DataplaneError", "Health"]
 _FIRST_RETRY, _MAX_RETRY = 0.05, 5.0
 _BETWEEN_REPAIRS = 0.1
 """So that a program which undoes each repair cannot keep the loop spinning."""
+_LONG_TURN = 0.2
+"""In seconds of CPU. Such a turn leaves much freed memory behind."""
 
 Listener = Callable[[list[object]], object]
 
@@ -86,24 +89,23 @@ class _Worker:
             last_check, backoff = 0.0, Backoff(_FIRST_RETRY, _MAX_RETRY, jitter=False)
             failsafes = None
             while not self._stopping:
-                batches = [self._batches.popleft() for _ in range(len(self._batches))]
-                updates = decode(chain.from_iterable(batches), self._settings.interface_prefixes)
-                if updates:
-                    announce(updates)
-                check = time.monotonic() >= next_check
-                turn = engine.turn(updates, check=check)
+                batches, check = len(self._batches), time.monotonic() >= next_check
+                busy_since = time.thread_time()
+                turn = engine.turn(self._take(batches, announce), check=check)
                 facts = failsafe_facts(engine.kernel.rules) if turn.enforced else None
                 if facts:
                     facts.hits.update(dict.fromkeys(counted_policies(engine.kernel.rules), 0))
                 # Not at every turn, which would delay each change.
                 if turn.enforced and (check or failsafes is None):
                     failsafes = Failsafes.of(engine.kernel.rules)
-                deliver(turn, len(batches), facts, failsafes)
+                deliver(turn, batches, facts, failsafes)
                 if check:
                     last_check = time.monotonic()
                     next_check = last_check + self._settings.check_interval
                 if turn.enforced and not self._batches:
                     engine.rest()
+                    if time.thread_time() - busy_since > _LONG_TURN:
+                        libc.trim_heap()
                 if engine.kernel.firewall.needs_repair():
                     next_check = min(next_check, last_check + _BETWEEN_REPAIRS)
                 timeout = min(next_check - time.monotonic(), engine.bans.seconds_to_next_end)
@@ -115,6 +117,12 @@ class _Worker:
                 stuck = turn.unfinished and not turn.enforced
                 news = () if stuck else (engine.kernel.fileno(), engine.kernel.firewall.events_fd)
                 self._sleep(timeout, engine.resolver, *news)
+
+    def _take(self, count: int, announce: Listener) -> list[object]:
+        messages = chain.from_iterable(self._batches.popleft() for _ in range(count))
+        if updates := decode(messages, self._settings.interface_prefixes):
+            announce(updates)
+        return updates
 
     def _sleep(self, seconds: float, resolver: ResolverProcess, *news: int | None) -> None:
         """The resolver is served meanwhile, a little at a time, which takes no turn."""

@@ -19,6 +19,12 @@ def system_call(name: str, *arguments: int | bytes | None) -> None:
         raise OSError(code, f"{name}: {os.strerror(code)}")
 
 
+def trim_heap() -> None:
+    """Gives freed memory back to the kernel, which glibc mostly does only when it is asked."""
+    if trim := getattr(_libc, "malloc_trim", None):
+        trim(0)
+
+
 def mount(
     source: str | Path, target: str | Path, flags: int = 0, kind: bytes | None = None
 ) -> None:

@@ -19,6 +19,7 @@ _FIRST_PAUSE = 0.02
 _MAX_PAUSE = 1.0
 _DISK_RETRY_SECONDS = 1.0
 _MAX_TIMEOUT = 60.0
+_HEAD_START_SECONDS = 0.005
 
 
 class FeedFollower:
@@ -49,9 +50,7 @@ class FeedFollower:
         backoff = Backoff(_FIRST_PAUSE, _MAX_PAUSE, factor=1.5)
         while True:
             try:
-                batch, response = await self._next_batch()
-                self._set_connected(True)
-                await self._takeover.take(batch, response)
+                await self._take_next_batch()
             except rpc.RpcError as error:
                 self._set_connected(False)
                 self.has_failed.set()
@@ -64,11 +63,20 @@ class FeedFollower:
                 await asyncio.sleep(pause)
                 continue
             if backoff.is_at_longest:
-                log.info("the controller answers again, at revision %d", batch.cursor.revision)
+                log.info(
+                    "the controller answers again, at revision %d", self._state.cursor.revision
+                )
             backoff.reset()
             self._timeout = self._min_timeout
             if self._state.disk_problem:
                 await asyncio.sleep(_DISK_RETRY_SECONDS)
+
+    async def _take_next_batch(self) -> None:
+        batch, response = await self._next_batch()
+        self._set_connected(True)
+        await self._takeover.take(batch, response)
+        # Polling at once would take the interpreter's lock from the dataplane's thread.
+        await self._state.wait_for_dataplane(_HEAD_START_SECONDS)
 
     def _set_connected(self, is_connected: bool) -> None:
         if is_connected != self.is_connected:

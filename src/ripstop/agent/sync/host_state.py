@@ -66,6 +66,7 @@ class HostState:
         self._applied: Cursor | None = None
         self._is_durable = True
         self._has_batch = False
+        self._enforcing: asyncio.Future[None] | None = None
         self._batch_applied = asyncio.Event()
         self.on_applied: Callable[[], None] = lambda: None
         self.needs_snapshot = True
@@ -122,6 +123,11 @@ class HostState:
         while not self._has_batch or self.cursor.revision < revision:
             await self._batch_applied.wait()
         await self._submit([])
+
+    async def wait_for_dataplane(self, seconds: float) -> None:
+        """Until it has enforced the last batch, or for that long."""
+        if self._enforcing and not self._enforcing.done():
+            await asyncio.wait([self._enforcing], timeout=seconds)
 
     async def end_unconfirmed_trials(self) -> None:
         while True:
@@ -232,7 +238,7 @@ class HostState:
                 else:
                     continue  # it came and went between two polls
                 messages.append(update)
-        enforced = self._submit(messages)
+        enforced = self._enforcing = self._submit(messages)
         if not self.disk_problem:
             cursor = self._saved_cursor = self.cursor
             enforced.add_done_callback(lambda done: self._on_enforced(done, cursor))

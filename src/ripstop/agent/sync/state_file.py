@@ -4,6 +4,7 @@ import hashlib
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -67,7 +68,7 @@ class StateFile:
         before, generation = dict(self._sums), (self.generation or 0) + 1
         try:
             with self._db:
-                if keep_fallback or not position.HasField("trial"):
+                if self._sums["fallback"] and (keep_fallback or not position.HasField("trial")):
                     self._clear("fallback")
                 if keep_fallback:
                     self._db.execute("INSERT INTO fallback SELECT * FROM current")
@@ -97,6 +98,9 @@ class StateFile:
     def sync(self) -> None:
         if self._db.execute("PRAGMA wal_checkpoint(FULL)").fetchone()[0]:
             raise sqlite3.OperationalError("the checkpoint was blocked")
+        # The first write after a checkpoint waits for the disk. Let that not be the next save.
+        with suppress(sqlite3.OperationalError):
+            self._db.execute(f"PRAGMA user_version = {_FORMAT.version}")
 
     def close(self) -> None:
         self._db.close()

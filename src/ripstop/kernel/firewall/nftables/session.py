@@ -18,8 +18,15 @@ from ripstop.rules.render.nft_syntax import TABLE
 IN_TABLE = codec.text(nf.NFTA_TABLE_NAME, TABLE)
 """Every kind of message names its table by an attribute of this number."""
 _SUBSYSTEM = nf.NFNL_SUBSYS_NFTABLES << 8
-_SEND_BUFFER = 8 << 20
+_SEND_BUFFER = 2 << 20
+"""Bounds a transaction. Each costs a walk of all chains, and a large one much memory."""
 _MAX_QUOTED = 500
+_BEGIN, _END = (
+    codec.encode_message(
+        kind, NLM_F_REQUEST, 0, NFGENMSG.pack(nf.NFPROTO_UNSPEC, nf.NFNL_SUBSYS_NFTABLES)
+    )
+    for kind in (nf.NFNL_MSG_BATCH_BEGIN, nf.NFNL_MSG_BATCH_END)
+)
 
 # By what nft calls each command: its message, its flags, and the attribute that names its object.
 _MESSAGES = {
@@ -97,19 +104,17 @@ class Session:
 
     def run(self, commands: Iterable[Command]) -> int:
         """In as few transactions as the socket's buffer allows; returns how many that was."""
-        transactions, size = 0, 0
+        transactions = 0
         batch: list[Command] = []
-        messages: list[bytes] = []
+        messages = bytearray(_BEGIN)
         for command in commands:
             kind, flags, names = _message(self._in_table, command.verb, command.name)
             body = self._header + names + command.attributes
-            length = codec.NLMSGHDR.size + len(body)
-            if batch and size + length > self._max_batch:
+            if batch and len(messages) + codec.NLMSGHDR.size + len(body) > self._max_batch:
                 self._transact(batch, messages)
-                transactions, size, batch, messages = transactions + 1, 0, [], []
+                transactions, batch, messages = transactions + 1, [], bytearray(_BEGIN)
             batch.append(command)
-            messages.append(codec.encode_message(kind, flags, len(batch), body))
-            size += length
+            messages += codec.encode_message(kind, flags, len(batch), body)
         if batch:
             self._transact(batch, messages)
         return transactions + bool(batch)
@@ -117,14 +122,12 @@ class Session:
     def _text(self, command: Command) -> str:
         return f"{command.verb} {self._table} {command.name} {command.text()}".rstrip()
 
-    def _transact(self, batch: list[Command], messages: list[bytes]) -> None:
+    def _transact(self, batch: list[Command], messages: bytearray) -> None:
         if _log.isEnabledFor(logging.DEBUG):
             for command in batch:
                 _log.debug("nft %s", self._text(command))
-        header = NFGENMSG.pack(nf.NFPROTO_UNSPEC, nf.NFNL_SUBSYS_NFTABLES)
-        begin = codec.encode_message(nf.NFNL_MSG_BATCH_BEGIN, NLM_F_REQUEST, 0, header)
-        end = codec.encode_message(nf.NFNL_MSG_BATCH_END, NLM_F_REQUEST, 0, header)
-        self._socket.send(b"".join([begin, *messages, end]))
+        messages += _END
+        self._socket.send(messages)
         # The kernel works during the send, and answers only what failed.
         if errors := list(self._errors()):
             sequence, error = errors[0]
