@@ -1,4 +1,4 @@
-"""A real kube-apiserver on the loopback of the calling thread's network namespace. No kubelet."""
+"""A real kube-apiserver on the loopback of the calling thread's network namespace."""
 
 import http.client
 import json
@@ -19,9 +19,9 @@ PORT = 6443
 _ADMIN_TOKEN = "admin-token"
 
 
-def _program(name):
+def kubernetes_program(name):
     found = sorted(CACHE.glob(f"kubernetes-*/{name}"))
-    return str(found[-1]) if found else missing(f"{name}; ./dev setup --all unpacks it")
+    return str(found[-1]) if found else missing(f"{name}; tools/peers/kubernetes.sh unpacks it")
 
 
 def manifest(kind, name, namespace="", spec=None, api_version="", **metadata):
@@ -80,8 +80,10 @@ class Kubernetes(ExitStack):
     namespace of its own (the `netns` fixture).
     """
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, manifests=DEPLOY, options=(), users=()):
+        """`options` override the server's. `users` are more lines of its file of tokens."""
         super().__init__()
+        self._manifests, self._options, self._users = manifests, options, users
         self.folder = folder
         self.ca = folder / "certificates/apiserver.crt"
         self.kubeconfig = folder / "controller.kubeconfig"
@@ -96,13 +98,15 @@ class Kubernetes(ExitStack):
             serialization.NoEncryption(),
         )
         (self.folder / "accounts.key").write_bytes(key)
-        (self.folder / "tokens.csv").write_text(f"{_ADMIN_TOKEN},admin,1,system:masters\n")
+        (self.folder / "tokens.csv").write_text(
+            "\n".join([f"{_ADMIN_TOKEN},admin,1,system:masters", *self._users, ""])
+        )
         with ExitStack() as stack:
             self.etcd = stack.enter_context(Etcd(self.folder))
             stack.callback(self.stop)
             self.start()
             self.write_kubeconfig(self.admin_kubeconfig, {"token": _ADMIN_TOKEN})
-            self.kubectl("apply", "-f", DEPLOY)
+            self.kubectl("apply", "-f", self._manifests)
             self.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=120s")
             self.write_kubeconfig(self.kubeconfig, {"token": self.token()})
             self.push(stack.pop_all())
@@ -110,7 +114,7 @@ class Kubernetes(ExitStack):
 
     def start(self):
         command = [
-            _program("kube-apiserver"),
+            kubernetes_program("kube-apiserver"),
             f"--etcd-servers={self.etcd.urls[0]}",
             *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", f"--secure-port={PORT}"),
             f"--cert-dir={self.ca.parent}",
@@ -122,6 +126,7 @@ class Kubernetes(ExitStack):
             "--authorization-mode=RBAC",
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount",
+            *self._options,
         ]
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -196,7 +201,10 @@ class Kubernetes(ExitStack):
     def kubectl(self, *arguments):
         own = [f"--kubeconfig={self.admin_kubeconfig}", f"--cache-dir={self.folder / 'cache'}"]
         done = subprocess.run(
-            [_program("kubectl"), *own, *arguments], capture_output=True, text=True, timeout=180
+            [kubernetes_program("kubectl"), *own, *arguments],
+            capture_output=True,
+            text=True,
+            timeout=180,
         )
         assert done.returncode == 0, done.stderr
         return done.stdout

@@ -22,6 +22,7 @@ from ripstop.controller.ipam.reservations import Reservations
 from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.lock_outs import LockOutGuard
 from ripstop.controller.mirror.mirror import Mirror
+from ripstop.controller.node_join_service import NodeDirectory, NodeJoinService
 from ripstop.controller.nodes import LIVE_SECONDS, Nodes
 from ripstop.controller.policy_tests import broken_expectations
 from ripstop.controller.protection import Protection
@@ -43,7 +44,7 @@ from ripstop.protocols.admin import AdminProtocol
 from ripstop.protocols.feed import FeedProtocol
 from ripstop.protocols.flows import FlowsProtocol
 from ripstop.protocols.hosts import HostsProtocol
-from ripstop.protocols.trust.protocol import CredentialsProtocol, JoinProtocol
+from ripstop.protocols.trust.protocol import CredentialsProtocol, JoinProtocol, NodeJoinProtocol
 
 _HEARTBEAT_SECONDS = 2.0
 _BUILT_IN_CA = TrustSettings()
@@ -53,14 +54,18 @@ class Controller:
     """Call `load`, then `add_to` a server on the same loop, and keep `run` running."""
 
     def __init__(
-        self, store: Store, trust: TrustSettings = _BUILT_IN_CA, flow_log: FlowWriter | None = None
+        self,
+        store: Store,
+        trust: TrustSettings = _BUILT_IN_CA,
+        flow_log: FlowWriter | None = None,
+        kubernetes_nodes: NodeDirectory | None = None,
     ) -> None:
         self.server: rpc.Server | None = None
         """The server that it was added to, once that runs."""
         self.replica = replica = Replica(store)
         self.authority = authority = Authority(replica, trust)
         credentials = Credentials(replica, issued_outside=bool(trust.server_certificate))
-        self._access = access = Access(credentials)
+        self._access = access = Access(credentials, admits_nodes=bool(kubernetes_nodes))
         self.catalog = catalog = Catalog(replica)
         self._bans = bans = BanDeadlines(replica, catalog)
         replica.add_precommit_hook(bans.before_commit)
@@ -111,6 +116,9 @@ class Controller:
         )
         self._credentials = CredentialsService(replica, history, authority, credentials, access)
         self._join = JoinService(replica, catalog, nodes, addresses, authority, credentials)
+        self._node_join = kubernetes_nodes and NodeJoinService(
+            kubernetes_nodes, replica, catalog, nodes, authority, credentials, removal
+        )
         self._flows = FlowsService(flow_log, catalog, nodes, access) if flow_log else None
         # The feed comes last: it wakes the hosts whose shares the others changed.
         listeners = authority, credentials, reservations, catalog, history, trials, nodes, ipam
@@ -134,6 +142,8 @@ class Controller:
         builder.add(CredentialsProtocol, self._credentials).add(JoinProtocol, self._join)
         if self._flows:
             builder.add(FlowsProtocol, self._flows)
+        if self._node_join:
+            builder.add(NodeJoinProtocol, self._node_join)
         builder.security(self._access)
         self._tracker.add_to(builder)
 
@@ -147,6 +157,8 @@ class Controller:
             tasks.create_task(self._bans.remove_ended())
             tasks.create_task(self.mirror.run())
             tasks.create_task(self._revoked.deny_earlier())
+            if self._node_join:
+                tasks.create_task(self._node_join.remove_deleted())
             if self._flows:
                 tasks.create_task(self._flows.keep_pruning())
 

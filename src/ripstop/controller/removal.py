@@ -38,6 +38,17 @@ class HostRemoval:
         record = await self._replica.write(lambda txn: self._plan(txn, caller, request))
         return pb.ApplyResponse(revision=record.entry.revision, changes=record.entry.changes)
 
+    async def forget(self, caller: str, name: str) -> None:
+        """Leaves no revocation behind, so that the name may come again."""
+
+        def plan(txn: Transaction) -> None:
+            if name not in self._credentials.revoked_hosts:
+                self._plan(txn, caller, pb.RemoveHostRequest(name=name))
+                self._credentials.delete(txn, Principal(Role.NODE, name))
+
+        await self._nodes.read_notes()
+        await self._replica.write(plan)
+
     def _plan(self, txn: Transaction, caller: str, request: pb.RemoveHostRequest) -> HistoryRecord:
         if earlier := self._history.find_request(request.options.request_id):
             return earlier

@@ -6,21 +6,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ripstop.controller.controller import Controller
 from ripstop.controller.store import StoreError, Unavailable
 from ripstop.controller.trust.authority import TrustSettings
 from ripstop.daemons import store as stores
 from ripstop.daemons import web
-from ripstop.daemons.defaults import CLUSTER_FOLDER
-from ripstop.daemons.errors import DaemonError
-from ripstop.daemons.kubernetes import kubernetes_follower
+from ripstop.daemons.defaults import CLUSTER_FOLDER, is_local
+from ripstop.daemons.errors import DaemonError, require_extra
 from ripstop.daemons.listeners import is_absent, keep_open, serve, serve_when_present
 from ripstop.daemons.monitor.monitor import Monitor
 from ripstop.daemons.process import MonitorOptions, forever, run_daemon
 from ripstop.flows.writer import FlowWriter, Retention
 from ripstop.protocols.trust.files import CredentialsError
+
+if TYPE_CHECKING:
+    from ripstop.daemons.kubernetes import Kubernetes
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -39,8 +41,6 @@ class ControllerOptions:
     next_ca: Path | None
     server_certificate: Path | None
     certificate_lifetime: float
-    kubeconfig: Path | None
-    in_cluster: bool
     store: stores.StoreOptions
     page: web.WebOptions | None
     retention: Retention
@@ -48,7 +48,7 @@ class ControllerOptions:
 
 def run_controller(options: ControllerOptions, monitoring: MonitorOptions) -> None:
     async def main(monitor: Monitor) -> None:
-        async with running_controller(options) as controller:
+        async with running_controller(options, monitor) as controller:
             with monitor.watching(controller):
                 await forever()
 
@@ -57,7 +57,7 @@ def run_controller(options: ControllerOptions, monitoring: MonitorOptions) -> No
 
 @asynccontextmanager
 async def running_controller(
-    options: ControllerOptions, *, is_early: bool = False
+    options: ControllerOptions, monitor: Monitor, *, is_early: bool = False
 ) -> AsyncIterator[Controller]:
     """It serves until the block is cancelled or fails.
 
@@ -72,13 +72,15 @@ async def running_controller(
     )
     async with AsyncExitStack() as stack:
         await keep_open(stack, "out", options.store.etcd_ports)
+        kubernetes = await _start_kubernetes(stack, options, monitor)
         store = stores.open_store(options.store)
         stack.push_async_callback(store.close)
         flow_log = FlowWriter(options.data / CLUSTER_FOLDER, options.retention)
-        controller = Controller(store, trust, flow_log)
-        follower = await kubernetes_follower(
-            stack, controller, options.kubeconfig, options.in_cluster
+        controller = Controller(
+            store, trust, flow_log, kubernetes.directory if kubernetes else None
         )
+        if kubernetes:
+            kubernetes.attach(controller)
         await _once_available(controller.load)
         late = [address for address in options.listen if is_early and is_absent(address)]
         addresses = await _once_available(
@@ -91,11 +93,33 @@ async def running_controller(
             tasks.create_task(controller.run())
             for address in late:
                 tasks.create_task(serve_when_present(controller, address))
-            if follower:
-                tasks.create_task(follower.run())
+            if kubernetes:
+                tasks.create_task(kubernetes.run())
             if options.page:
                 tasks.create_task(web.keep_serving(options.page, options.listen[0]))
             yield controller
+
+
+async def _start_kubernetes(
+    stack: AsyncExitStack, options: ControllerOptions, monitor: Monitor
+) -> "Kubernetes | None":
+    if not options.store.uses_kubernetes:
+        return None
+    if options.store.kubernetes_namespace and (
+        options.server_certificate or all(map(is_local, options.listen))
+    ):
+        raise DaemonError(
+            "with --kubernetes-namespace the controller admits nodes, so it needs --listen "
+            "HOST:PORT, and no --server-certificate"
+        )
+    for package in ("lightkube", "httpx2", "msgspec"):
+        require_extra("kubernetes", package, "Kubernetes")
+    from ripstop.daemons.kubernetes import Kubernetes
+
+    kubernetes = await stack.enter_async_context(Kubernetes(options.store))
+    stack.enter_context(monitor.awaiting(kubernetes.why_not_ready))
+    await kubernetes.start()
+    return kubernetes
 
 
 async def _once_available(step: Callable[[], Awaitable[T]]) -> T:

@@ -4,12 +4,18 @@ import logging
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ripstop.controller.store import Store
+from ripstop.controller.store.secrets import SecretsStore
 from ripstop.controller.store.sqlite import SqliteStore
 from ripstop.daemons.errors import DaemonError, require_extra
+from ripstop.integrations.kubernetes import errors as kubernetes
 from ripstop.protocols.trust.files import CredentialsError, read_secret
+
+if TYPE_CHECKING:
+    from ripstop.integrations.kubernetes.api import Api
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +34,17 @@ class StoreOptions:
     etcd_user: str | None = None
     etcd_password_file: Path | None = None
     etcd_history: float = 0
+    kubeconfig: Path | None = None
+    in_cluster: bool = False
+    kubernetes_namespace: str | None = None
+
+    @property
+    def uses_kubernetes(self) -> bool:
+        return bool(self.kubeconfig or self.in_cluster or self.kubernetes_namespace)
+
+    @property
+    def is_file(self) -> bool:
+        return not (self.etcd or self.kubernetes_namespace)
 
     @property
     def file(self) -> Path:
@@ -42,14 +59,21 @@ class StoreOptions:
         return {urlsplit(url).port or ETCD_PORT for url in self.etcd_urls}
 
     def __str__(self) -> str:
-        return f"{self.etcd_prefix} in etcd" if self.etcd else str(self.file)
+        if self.etcd:
+            return f"{self.etcd_prefix} in etcd"
+        return str(self.file) if self.is_file else f"the namespace {self.kubernetes_namespace}"
 
 
 def open_store(options: StoreOptions) -> Store:
     """Raises StoreError."""
     tls, password = _etcd_tls(options), _etcd_password(options)
-    if not options.etcd:
+    if options.is_file:
         return SqliteStore(options.file)
+    if options.kubernetes_namespace and not options.etcd:
+        api = open_api(options)
+        from ripstop.integrations.kubernetes.namespace import StoreSecrets
+
+        return SecretsStore(StoreSecrets(api, options.kubernetes_namespace))
     require_extra("etcd", "grpclib", "--etcd")
     from ripstop.controller.store.etcd.member import Login
     from ripstop.controller.store.etcd.store import EtcdStore
@@ -61,6 +85,19 @@ def open_store(options: StoreOptions) -> Store:
     return EtcdStore(
         options.etcd_urls, options.etcd_prefix, tls=tls, login=login, history=options.etcd_history
     )
+
+
+def open_api(options: StoreOptions) -> "Api":
+    if bool(options.kubeconfig) == options.in_cluster:
+        raise DaemonError("give either --kubeconfig or --in-cluster")
+    try:
+        kubernetes.require_extra()
+        from ripstop.integrations.kubernetes.access import Access, InCluster, Kubeconfig
+        from ripstop.integrations.kubernetes.api import Api
+
+        return Api(Access(Kubeconfig(options.kubeconfig) if options.kubeconfig else InCluster()))
+    except kubernetes.KubernetesError as error:
+        raise DaemonError(str(error)) from error
 
 
 def _etcd_password(options: StoreOptions) -> str:

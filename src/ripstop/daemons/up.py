@@ -46,7 +46,7 @@ class UpOptions:
 def run_up(options: UpOptions, monitoring: MonitorOptions) -> None:
     async def main(monitor: Monitor) -> None:
         await _fall_back_to_files(options)
-        async with running_controller(options.controller, is_early=True) as controller:
+        async with running_controller(options.controller, monitor, is_early=True) as controller:
             follower = FileFollower(
                 controller, options.paths, options.agent.name, _endpoint_source(options, controller)
             )
@@ -96,7 +96,7 @@ async def _fall_back_to_files(options: UpOptions) -> None:
     """The files lack what was applied, so they count only when all else is lost."""
     store = options.controller.store
     with closing(SavedState(state_folder(options.agent.data), read_only=True)) as saved:
-        if not saved.is_lost or store.etcd or not options.paths:
+        if not saved.is_lost or not store.is_file or not options.paths:
             return
     try:
         await open_store(store).close()

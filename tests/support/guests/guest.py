@@ -105,8 +105,11 @@ class Machines(ExitStack):
             Path(f"/proc/sys/net/{family}/neigh/lan/retrans_time_ms").write_text("50")
             Path(f"/proc/sys/net/{family}/neigh/lan/mcast_solicit").write_text("100")
 
-    def start(self, name="web-1", *, installed=ROOT, debian=None):
-        """A booted guest. `installed` is the checkout that was installed there, or None."""
+    def start(self, name="web-1", *, installed=ROOT, debian=None, disk=None):
+        """A booted guest. `installed` is the checkout that was installed there, or None.
+
+        Without one, `disk` may be an image of 2 GiB, which the guest has as /dev/vdb.
+        """
         debian = debian or self.debian
         number = 11 + len(self.guests)
         folder = self._folder / name
@@ -116,7 +119,12 @@ class Machines(ExitStack):
             _ip(f"tuntap add {tap} mode tap", f"link set {tap} master {bridge} up")
         release = installed and images.release(debian, installed)
         qemu = Qemu(
-            debian, folder, snapshot=snapshot(debian), release=release, number=number, taps=taps
+            debian,
+            folder,
+            snapshot=snapshot(debian),
+            release=release or disk,
+            number=number,
+            taps=taps,
         )
         self.callback(qemu.close)
         guest = Guest(qemu, debian, name, number)

@@ -15,6 +15,7 @@ from ripstop.cli.output import BadInput
 from ripstop.cli.restoring import RestoringCommand
 from ripstop.daemons.agent import run_agent
 from ripstop.daemons.defaults import DEFAULT_ADDRESS, NODE_CREDENTIALS
+from ripstop.daemons.node_agent import run_node_agent
 from ripstop.daemons.process import MonitorOptions
 from ripstop.protocols.trust.files import CredentialsFile
 
@@ -33,9 +34,16 @@ from ripstop.protocols.trust.files import CredentialsFile
     show_default=f"{NODE_CREDENTIALS} in --data",
     help="This host's key and certificate, for HOST:PORT.",
 )
+@click.option(
+    "--join-from",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="In a Kubernetes pod: join with the token, the CA and the address in this folder.",
+)
 @data_option
 @each_of([*AGENT_OPTIONS, *RETENTION_OPTIONS, *MONITOR_OPTIONS])
-def command(controller: str | None, credentials: Path | None, **given: Any) -> None:
+def command(
+    controller: str | None, credentials: Path | None, join_from: Path | None, **given: Any
+) -> None:
     """Enforce this host's share of the policy. When it stops, the rules stay in force.
 
     \b
@@ -43,6 +51,11 @@ def command(controller: str | None, credentials: Path | None, **given: Any) -> N
       ripstop agent
       ripstop agent --controller unix:/run/ripstop/controller.sock --name web-1
     """
+    if join_from:
+        if controller or credentials:
+            raise BadInput("--join-from gives the controller and the credentials; leave those out")
+        run_node_agent(read_agent_options(given), join_from, pick(MonitorOptions, given))
+        return
     joined = given["data"] / NODE_CREDENTIALS
     target = find_target(controller, credentials or (joined if os.path.lexists(joined) else None))
     if target.credentials:

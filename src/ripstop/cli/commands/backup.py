@@ -67,7 +67,7 @@ def command(
 
 
 def _from_store(options: StoreOptions) -> bytes:
-    if options.etcd or os.path.lexists(options.file):
+    if not options.is_file or os.path.lexists(options.file):
         snapshot = run_on_store(options, lambda store: store.snapshot())
         if snapshot.revision:
             return encode_backup(snapshot)

@@ -9,10 +9,11 @@ from ripstop.agent.sync.state_folder import StateFolder
 from ripstop.cli import units
 from ripstop.cli.options.daemon import data_option
 from ripstop.cli.options.host import interface_prefix_option
-from ripstop.cli.output import BadInput, json_option, print_json
+from ripstop.cli.output import BadInput, as_bad_input, json_option, print_json
 from ripstop.cli.settings import ConfigurableCommand
 from ripstop.daemons.defaults import DEFAULT_DATA
 from ripstop.daemons.restore import find_state
+from ripstop.integrations.cni.node import uninstall_node
 from ripstop.kernel import failsafe_table
 from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.lock import LockHeld
@@ -57,6 +58,8 @@ def command(data: Path, interface_prefixes: tuple[str, ...], as_json: bool) -> N
             removed.append(f"{unit} from what starts at boot")
     steps = list(withdraw_cures())
     removed += (step.text for step in steps if not step.has_failed)
+    with as_bad_input(OSError):
+        removed += uninstall_node()
     if as_json:
         print_json({"removed": removed})
     else:

@@ -1,7 +1,7 @@
 """The agent's options, which `ripstop up` takes too."""
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -23,14 +23,19 @@ from ripstop.daemons.agent import AgentOptions
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.settings import FAILSAFE_PRESETS, FLOW_LOGS, DataplaneSettings
 
+
+def _addresses(context: click.Context, option: click.Parameter, given: Sequence[str]) -> Any:
+    return check_setting(context, option, tuple(ip for each in given for ip in each.split(",")))
+
+
 # Each fills the field of its name in AgentOptions or in its dataplane settings.
 AGENT_OPTIONS = (
     name_option,
     click.option(
         "--address",
         "addresses",
-        metavar="IP",
-        callback=check_setting,
+        metavar="IP[,IP]",
+        callback=_addresses,
         multiple=True,
         show_default="found by the routes",
         help="Where the other hosts reach this one; once for each IP family.",

@@ -62,14 +62,6 @@ CONTROLLER_OPTIONS = (
         default="90d",
         help="How long a certificate lasts. It is renewed after a third of that.",
     ),
-    click.option(
-        "--kubeconfig",
-        type=FILE,
-        help="Follow the Kubernetes cluster of this file's current context.",
-    ),
-    click.option(
-        "--in-cluster", is_flag=True, help="Follow Kubernetes with this pod's service account."
-    ),
     *STORE_OPTIONS,
     *WEB_OPTIONS,
 )

@@ -1,5 +1,6 @@
 """The options that name a store, for the controller, a backup and a restore."""
 
+import re
 from urllib.parse import urlsplit
 
 import click
@@ -38,6 +39,12 @@ def _user(text: str) -> str:
     return text
 
 
+def _namespace(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise ValueError(f"{text!r} is not a namespace's name; write one such as ripstop-system")
+    return text
+
+
 def _history(text: str) -> float:
     return 0 if text.strip() == "0" else duration(text)
 
@@ -62,10 +69,24 @@ LOCATION_OPTIONS = (
     click.option("--etcd-key", type=FILE, help="Its key, if that is in a file of its own."),
     click.option("--etcd-user", metavar="NAME", type=_user, help="The user to log in to etcd as."),
     click.option("--etcd-password-file", type=FILE, help="Holds that user's password."),
+    click.option(
+        "--kubeconfig",
+        type=FILE,
+        help="Follow the Kubernetes cluster of this file's current context.",
+    ),
+    click.option(
+        "--in-cluster", is_flag=True, help="Follow Kubernetes with this pod's service account."
+    ),
+    click.option(
+        "--kubernetes-namespace",
+        metavar="NAME",
+        type=_namespace,
+        help="Admit the nodes whose agents run there, and without --etcd keep the store there.",
+    ),
 )
 LOCATION_KEYS = (
     *("data", "etcd", "etcd-prefix", "etcd-ca", "etcd-certificate", "etcd-key"),
-    *("etcd-user", "etcd-password-file"),
+    *("etcd-user", "etcd-password-file", "kubeconfig", "in-cluster", "kubernetes-namespace"),
 )
 
 STORE_OPTIONS = (

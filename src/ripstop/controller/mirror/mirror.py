@@ -69,6 +69,10 @@ class Mirror:
         catalog.add_listener(self._on_objects)
         replica.add_precommit_hook(self._replace_deleted)
 
+    @property
+    def has_synced(self) -> bool:
+        return self._in_sync
+
     def expect(self, source: str, kind: str) -> None:
         self._default_pool.awaits_kubernetes = True
         self._sources[source] = Source(self._replica, source)

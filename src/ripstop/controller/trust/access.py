@@ -5,7 +5,7 @@ import os
 from ripstop import rpc
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.protocols.trust.identity import Principal, Role
-from ripstop.protocols.trust.protocol import JoinProtocol
+from ripstop.protocols.trust.protocol import JoinProtocol, NodeJoinProtocol
 
 __all__ = ["BAD_TOKEN", "Access", "Principal", "Role"]
 
@@ -22,10 +22,13 @@ class Access(rpc.SecurityPolicy):
     also holds on a connection that is already open.
     """
 
-    def __init__(self, credentials: Credentials) -> None:
+    def __init__(self, credentials: Credentials, *, admits_nodes: bool = False) -> None:
+        self._admits_nodes = admits_nodes
         self._credentials = credentials
 
     def authorize(self, caller: rpc.Caller, protocol: str) -> None:
+        if protocol == NodeJoinProtocol.spec.name and self._admits_nodes:
+            return  # Its one call carries the proof.
         if protocol != JoinProtocol.spec.name:
             self.identify(caller)
         elif not self._credentials.live_token(caller.user):

@@ -62,6 +62,9 @@ class Credentials:
     def put(self, txn: Transaction, record: CredentialRecord) -> None:
         txn.changes[_store_key(record.role, record.name)] = record.SerializeToString()
 
+    def delete(self, txn: Transaction, principal: Principal) -> None:
+        txn.changes[_store_key(principal.role, principal.name)] = None
+
     def put_token(self, txn: Transaction, token: TokenRecord) -> None:
         txn.changes[TOKEN_PREFIX + token.id] = token.SerializeToString()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,16 @@ class Monitor:
     def __init__(self, address: "Address | None") -> None:
         self._address = address
         self._parts: list[Part] = []
+        self._conditions: list[Callable[[], str]] = []
+
+    @contextmanager
+    def awaiting(self, why_not_ready: Callable[[], str]) -> Iterator[None]:
+        """One more condition of readiness, within the block."""
+        self._conditions.append(why_not_ready)
+        try:
+            yield
+        finally:
+            self._conditions.remove(why_not_ready)
 
     @contextmanager
     def watching(
@@ -52,7 +62,7 @@ class Monitor:
         from ripstop.daemons.monitor.routes import Routes
         from ripstop.daemons.monitor.server import serving
 
-        routes, has_said = Routes(self._parts), False
+        routes, has_said = Routes(self._parts, self._conditions), False
         while True:
             try:
                 with serving(routes, address.host, address.port) as port:

@@ -33,9 +33,10 @@ class Part(Protocol):
 class Routes(Collector):
     """A WSGI application. Make it on the daemon's loop, and call it from other threads."""
 
-    def __init__(self, parts: list[Part]) -> None:
-        """The caller keeps the list, which is empty while the daemon starts and stops."""
+    def __init__(self, parts: list[Part], conditions: Iterable[Callable[[], str]] = ()) -> None:
+        """The caller keeps both. There are no parts while the daemon starts and stops."""
         self._parts = parts
+        self._conditions = conditions
         self._loop = asyncio.get_running_loop()
         registry = CollectorRegistry()
         registry.register(self)
@@ -71,7 +72,8 @@ class Routes(Collector):
 
     async def _why_not_ready(self) -> str:
         reasons = [part.why_not_ready() for part in self._parts] or ["it is starting or stopping"]
-        return "; ".join(filter(None, reasons))
+        reasons += (why_not_ready() for why_not_ready in self._conditions)
+        return "; ".join(dict.fromkeys(filter(None, reasons)))
 
     def _on_loop(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(STUCK_SECONDS)

@@ -10,6 +10,7 @@ from ripstop.integrations.launcher import write_launcher
 from ripstop.plumbing.files import replace_file
 
 PLUGIN = "ripstop-cni"
+NETWORK, NETWORK_FILE = "ripstop", "10-ripstop.conflist"
 
 USUAL_BIN_DIR = Path("/opt/cni/bin")
 USUAL_CONF_DIR = Path("/etc/cni/net.d")
@@ -48,19 +49,20 @@ def _other_networks(path: Path) -> list[Path]:
     return [one for one in networks_in(path.parent) if one != path]
 
 
-def containerd_folders() -> tuple[Path, list[Path]]:
+def containerd_folders(root: Path = Path("/")) -> tuple[Path, list[Path]]:
     """Where it looks for networks, and where for plugins."""
     cni: dict[str, Any] = {}
     with suppress(OSError, ValueError):
-        for plugin in tomllib.loads(CONTAINERD_CONFIG.read_text()).get("plugins", {}).values():
+        config = root / CONTAINERD_CONFIG.relative_to("/")
+        for plugin in tomllib.loads(config.read_text()).get("plugins", {}).values():
             cni |= plugin.get("cni", {})
     folders = cni.get("bin_dirs") or [cni.get("bin_dir") or USUAL_BIN_DIR]
     return Path(cni.get("conf_dir") or USUAL_CONF_DIR), list(map(Path, folders))
 
 
-def bin_dirs() -> list[Path]:
+def bin_dirs(root: Path = Path("/")) -> list[Path]:
     """The usual folder, after the one that containerd is told to use. Debian's has another."""
-    return list(dict.fromkeys([containerd_folders()[1][0], USUAL_BIN_DIR]))
+    return list(dict.fromkeys([containerd_folders(root)[1][0], USUAL_BIN_DIR]))
 
 
 def install_plugin(folder: Path) -> Path:

@@ -1,12 +1,12 @@
-"""The API server's two reads: a paged list, and a watch."""
+"""Calls to the API server: paged lists, watches, and single requests."""
 
 import asyncio
 import json
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, nullcontext
+from contextlib import aclosing, asynccontextmanager, nullcontext, suppress
 from http import HTTPStatus
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import httpx2
 from lightkube import ConfigError
@@ -62,6 +62,9 @@ class Api:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         await self._http.aclose()
 
     async def pages(self, resource: Resource) -> AsyncIterator[Page]:
@@ -86,9 +89,29 @@ class Api:
 
     async def config_map(self, namespace: str, name: str) -> dict[str, str]:
         """Its data; empty if there is none."""
-        resource = Resource("ConfigMap", "v1", f"namespaces/{namespace}/configmaps")
-        page, _ = await self._page(resource, _JSON, {"fieldSelector": f"metadata.name={name}"})
-        return (page.items[0].get("data") or {}) if page.items else {}
+        found = await self.find(Resource("ConfigMap", "v1", "configmaps"), name, namespace)
+        return (found and found.get("data")) or {}
+
+    async def find(self, resource: Resource, name: str, namespace: str = "") -> Json | None:
+        """By a list, which needs no other right than a watch does."""
+        path = resource.path_in(namespace) if namespace else resource.path
+        query = {"fieldSelector": f"metadata.name={name}"}
+        async with self._call("GET", resource, path, params=query) as response:
+            return next(iter(json.loads(await response.aread())["items"] or ()), None)
+
+    async def request(
+        self,
+        method: str,
+        resource: Resource,
+        path: str,
+        body: Json | None = None,
+        *,
+        only_metadata: bool = False,
+    ) -> Json:
+        accept = _ONLY_METADATA if only_metadata else _JSON
+        options = {"json": body, "timeout": _TIMEOUT_SECONDS}
+        async with self._call(method, resource, path, accept, **options) as response:
+            return dict(json.loads(await response.aread()))
 
     def watch(self, resource: Resource, after: int) -> AsyncGenerator[Event]:
         """It ends after a while, and can then be resumed. Status 410 means: list again."""
@@ -108,7 +131,7 @@ class Api:
     async def _page(
         self, resource: Resource, accept: str, query: dict[str, str]
     ) -> tuple[Page, str]:
-        async with self._get(resource, accept, query) as response:
+        async with self._call("GET", resource, resource.path, accept, params=query) as response:
             body = json.loads(await response.aread())
             page = Page(int(body["metadata"]["resourceVersion"]), body["items"] or [])
             return page, body["metadata"].get("continue", "")
@@ -122,7 +145,7 @@ class Api:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(WATCH_SECONDS),
         }
-        async with self._get(resource, _JSON, query) as response:
+        async with self._call("GET", resource, resource.path, params=query) as response:
             rest = b""
             # Split as bytes: as text, characters within an annotation would end a line too.
             async for chunk in response.aiter_bytes():
@@ -134,18 +157,19 @@ class Api:
                     yield Event(event["type"], int(item["metadata"]["resourceVersion"]), item)
 
     @asynccontextmanager
-    async def _get(
-        self, resource: Resource, accept: str, query: dict[str, str]
+    async def _call(
+        self, method: str, resource: Resource, path: str, accept: str = _JSON, **options: Any
     ) -> AsyncIterator[httpx2.Response]:
         server = self._access.server
-        request = self._http.build_request(
-            "GET", resource.path, params=query, headers={"Accept": accept}
-        )
+        request = self._http.build_request(method, path, headers={"Accept": accept}, **options)
         try:
             async with aclosing(await self._send(request)) as response:
-                if response.status_code != HTTPStatus.OK:
-                    raise _refusal(server, resource, response)
+                if not response.is_success:
+                    await response.aread()
+                    raise _refusal(server, method, resource, response)
                 yield response
+        except KubernetesError:
+            raise
         except _NO_USABLE_ANSWER as error:
             reason = str(error) or type(error).__name__
             raise KubernetesError(f"no usable answer from {server}: {reason}") from error
@@ -165,14 +189,21 @@ def _named(resource: Resource) -> dict[str, str]:
     return {"fieldSelector": f"metadata.name={resource.name}"}
 
 
-def _refusal(server: str, resource: Resource, response: httpx2.Response) -> KubernetesError:
-    status = response.status_code
+def _refusal(
+    server: str, method: str, resource: Resource, response: httpx2.Response
+) -> KubernetesError:
+    status, subject, reason = response.status_code, "", ""
+    with suppress(ValueError, LookupError, TypeError):
+        reason = f" ({response.json()['message']})"
+        subject = response.json()["details"]["name"]
     if status == HTTPStatus.UNAUTHORIZED:
         message = "does not accept the credentials; renew the token or certificate"
+    elif status == HTTPStatus.FORBIDDEN and (method != "GET" or subject):
+        message = f"forbids using {resource.name}{reason}; grant the rights in ripstop.yaml"
     elif status == HTTPStatus.FORBIDDEN:
         message = f"forbids reading {resource.name}; grant the rights in rbac.yaml"
     elif status == HTTPStatus.NOT_FOUND:
         message = f"does not serve {resource.plural} in {resource.api_version}"
     else:
         message = f"answers {status} {response.reason_phrase} for {resource.name}"
-    return KubernetesError(f"{server} {message}", status)
+    return KubernetesError(f"{server} {message}", status, subject)

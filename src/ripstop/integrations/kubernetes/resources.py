@@ -32,6 +32,9 @@ class Resource:
     def path(self) -> str:
         return f"/{'apis' if self.group else 'api'}/{self.api_version}/{self.plural}"
 
+    def path_in(self, namespace: str) -> str:
+        return f"{self.path.rpartition('/')[0]}/namespaces/{namespace}/{self.plural}"
+
     @property
     def header(self) -> Json:
         """The items of a list come without it."""
@@ -65,13 +68,14 @@ DEFINITIONS = Resource(
     "CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions"
 )
 NODES = Resource("Node", "v1", "nodes")
+SERVICES = Resource("Service", "v1", "services")
 PODS = Resource("Pod", "v1", "pods")
 # Where two resources hold an object of one kind and name, the earlier counts.
 RESOURCES = (
     Resource("Namespace", "v1", "namespaces", gates_pods=True),
     Resource("ServiceAccount", "v1", "serviceaccounts", gates_pods=True),
     NODES,
-    Resource("Service", "v1", "services"),
+    SERVICES,
     Resource("EndpointSlice", "discovery.k8s.io/v1", "endpointslices"),
     PODS,
     Resource("KubernetesNetworkPolicy", "networking.k8s.io/v1", "networkpolicies", gates_pods=True),

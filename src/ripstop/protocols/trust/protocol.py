@@ -7,7 +7,7 @@ RETRY = rpc.RetryPolicy(attempts=3, attempt_timeout=10.0)
 
 
 class JoinProtocol(rpc.Protocol, name="ripstop.Join", version=1):
-    """All that is open to a caller with no certificate. Its user name is its token's id."""
+    """Open to a caller with no certificate. Its user name is its token's id."""
 
     @rpc.method(idempotent=True)
     def authority(self, request: pb.AuthorityRequest) -> pb.AuthorityResponse:
@@ -15,6 +15,14 @@ class JoinProtocol(rpc.Protocol, name="ripstop.Join", version=1):
 
     @rpc.method(idempotent=True)
     def join(self, request: pb.JoinRequest) -> pb.Issued:
+        raise NotImplementedError
+
+
+class NodeJoinProtocol(rpc.Protocol, name="ripstop.NodeJoin", version=1):
+    """Open to anybody, where the controller admits Kubernetes' nodes."""
+
+    @rpc.method(idempotent=True)
+    def join(self, request: pb.NodeJoinRequest) -> pb.Issued:
         raise NotImplementedError
 
 

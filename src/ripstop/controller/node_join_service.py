@@ -1,0 +1,123 @@
+"""Admits Kubernetes' nodes by their pods' tokens, and removes those that it has deleted."""
+
+import asyncio
+import logging
+from typing import Protocol
+
+from ripstop import rpc
+from ripstop.controller.catalog import Catalog
+from ripstop.controller.nodes import Nodes
+from ripstop.controller.removal import HostRemoval
+from ripstop.controller.replica import Replica, Transaction
+from ripstop.controller.store import Unavailable
+from ripstop.controller.trust.access import Principal, Role
+from ripstop.controller.trust.authority import Authority
+from ripstop.controller.trust.credentials import Credentials
+from ripstop.controller.trust.issuer import Issuer, read_principal
+from ripstop.messages import trust_pb2 as pb
+from ripstop.messages.records_pb2 import NodeRecord
+from ripstop.policy.base import Key
+from ripstop.protocols.errors import NotYet, Refused
+from ripstop.protocols.trust.identity import KubernetesNode
+
+log = logging.getLogger(__name__)
+
+_ISSUER = "Kubernetes, for the Node "
+_MAX_TOKEN = 16 << 10
+# Anybody may call, and each call costs one at the API server.
+_MAX_REVIEWS = 4
+_SWEEP_SECONDS = 2.0
+
+
+class NodeDirectory(Protocol):
+    """Either method raises OSError if the API server does not answer."""
+
+    async def identify(self, token: str) -> KubernetesNode:
+        """Raises Refused."""
+
+    async def find(self, name: str) -> KubernetesNode | None: ...
+
+
+class NodeJoinService:
+    def __init__(
+        self,
+        directory: NodeDirectory,
+        replica: Replica,
+        catalog: Catalog,
+        nodes: Nodes,
+        authority: Authority,
+        credentials: Credentials,
+        removal: HostRemoval,
+    ) -> None:
+        self._directory = directory
+        self._replica = replica
+        self._catalog = catalog
+        self._nodes = nodes
+        self._credentials = credentials
+        self._removal = removal
+        self._issuer = Issuer(authority, credentials)
+        self._reviews = asyncio.Semaphore(_MAX_REVIEWS)
+
+    async def join(self, request: pb.NodeJoinRequest) -> pb.Issued:
+        if not 0 < len(request.token) <= _MAX_TOKEN:
+            raise Refused("that is no service account's token")
+        if self._reviews.locked():
+            raise NotYet("too many nodes are joining at once")
+        try:
+            async with self._reviews:
+                node = await self._directory.identify(request.token)
+        except OSError as error:
+            raise NotYet(f"the controller cannot have the token checked: {error}") from error
+        if node.name != request.name:
+            raise Refused(f"the token is of the node {node.name}, not {request.name[:80]!r}")
+        with self._replica.standby_if_unavailable():
+            issued = await self._replica.write(
+                lambda txn: self._admit(txn, node, request.public_key)
+            )
+        log.info("node %s joined from %s", node.name, rpc.current_caller().peer.address)
+        return issued
+
+    def _admit(self, txn: Transaction, node: KubernetesNode, key: bytes) -> pb.Issued:
+        host = read_principal(Role.NODE, node.name)
+        if earlier := self._issuer.reissue(host, key):
+            return earlier
+        held = self._credentials.find(host)
+        if held and held.revoked_ms:
+            # No kubelet may delete its Node, so a new one is an admin's doing.
+            if held.issued_by == _ISSUER + node.uid or node.created_ms <= held.revoked_ms:
+                raise Refused(
+                    f"{host} has been revoked; to let it back in, delete its Node and restart "
+                    "its kubelet"
+                )
+        elif (held or node.name in self._nodes.members) and not _is_of_kubernetes(held):
+            raise Refused(
+                f"the name {node.name} is taken by a host that joined by hand; if this is that "
+                f"host, run `ripstop remove-host {node.name}`, delete its Node and restart its "
+                "kubelet"
+            )
+        if node.name not in self._nodes.members:
+            self._nodes.put(txn, node.name, NodeRecord())
+        return self._issuer.grant(txn, host, key, _ISSUER + node.uid)
+
+    async def remove_deleted(self) -> None:
+        """Deleting a Node is how an operator, or an autoscaler, says that it is gone for good."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            for name in list(filter(self._seems_deleted, self._nodes.members)):
+                try:
+                    if not await self._directory.find(name) and self._seems_deleted(name):
+                        await self._removal.forget("Kubernetes", name)
+                        log.info("removed the host %s, whose Node was deleted", name)
+                except (OSError, Unavailable, Refused) as error:
+                    log.debug("cannot remove the host %s yet: %s", name, error)
+
+    def _seems_deleted(self, name: str) -> bool:
+        """A revoked one stays, and so do the rules that deny its addresses."""
+        if Key("Node", "", name) in self._catalog.objects or self._nodes.is_live(name):
+            return False
+        held = self._credentials.find(Principal(Role.NODE, name))
+        return _is_of_kubernetes(held) and name not in self._credentials.revoked_hosts
+
+
+def _is_of_kubernetes(record: pb.CredentialRecord | None) -> bool:
+    return bool(record and record.issued_by.startswith(_ISSUER))
