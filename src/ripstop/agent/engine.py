@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from ripstop.agent.bans import BanManager
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.connections import ConnectionManager
+from ripstop.agent.encryption.keys import Keys
+from ripstop.agent.encryption.manager import EncryptionManager
 from ripstop.agent.endpoints.ipvs import IpvsManager
 from ripstop.agent.endpoints.manager import EndpointManager
 from ripstop.agent.endpoints.status import EndpointID, Status, StatusReporter
@@ -55,12 +57,18 @@ class Turn:
 class Engine:
     """Belongs to the network namespace that it is made in."""
 
-    def __init__(self, settings: DataplaneSettings, answers: RecentAnswers | None = None) -> None:
+    def __init__(
+        self,
+        settings: DataplaneSettings,
+        answers: RecentAnswers | None = None,
+        keys: Keys | None = None,
+    ) -> None:
         self.kernel = kernel = Reconciler(settings.backend, DesiredState(settings))
         self.callbacks = callbacks = Callbacks()
         self._reporter = StatusReporter()
         self.bans = BanManager(kernel.rules)
         self._overlay = OverlayManager(kernel, settings)
+        self.encryption = EncryptionManager(kernel, self._overlay, settings, keys or Keys())
         self._names = NamesManager(kernel, callbacks, settings, answers or RecentAnswers())
         self.resolver = self._names.resolver
         # Deferred work is done in this order: a manager comes after those that it listens to.
@@ -69,11 +77,12 @@ class Engine:
             self.bans,
             EndpointManager(kernel, callbacks, self._reporter),
             IpvsManager(kernel.rules),
-            FailsafeManager(kernel.rules),
             ForwardingManager(kernel, callbacks, settings),
             PublishedPortManager(kernel, callbacks),
             ConnectionManager(kernel),
             self._overlay,
+            self.encryption,
+            FailsafeManager(kernel.rules),
             self._names,
         ]
         self._health = Health(backend=kernel.firewall.backend)
@@ -138,8 +147,7 @@ class Engine:
         for manager in self._managers:
             manager.on_applied(outcome)
         problems += (str(failure) for failure in outcome.failures if not failure.index)
-        if self._names.problem:
-            problems.append(self._names.problem)
+        problems += filter(None, (self._names.problem, self.encryption.problem))
         return bool(outcome.failures)
 
     def _update_health(self, enforced: bool, problems: list[str]) -> None:

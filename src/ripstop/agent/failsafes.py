@@ -7,7 +7,8 @@ from pathlib import Path
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.ssh import SshPorts
 from ripstop.host.addresses import FAMILIES
-from ripstop.host.failsafes import CONTROL_PLANE, PRESETS, on_ports
+from ripstop.host.encryption import WIREGUARD_PORT
+from ripstop.host.failsafes import CONTROL_PLANE, PRESETS, Failsafe, on_ports
 from ripstop.host.packets import port_protocol
 from ripstop.host.ssh import ssh_failsafes
 from ripstop.host.state import DesiredState
@@ -19,7 +20,7 @@ KUBELET = Path("/var/lib/kubelet/pods")
 
 
 class FailsafeManager(Manager):
-    """Adds the preset, the ports of a controller on this host and, except to `none`, SSH's."""
+    """Adds the preset, WireGuard's and a local controller's ports and, except to `none`, SSH's."""
 
     def __init__(self, rules: DesiredState) -> None:
         settings = rules.settings
@@ -31,14 +32,17 @@ class FailsafeManager(Manager):
         self._controller_ports = ControllerPorts()
         self._inbound = preset.inbound + settings.failsafe_inbound
         self._outbound = preset.outbound + settings.failsafe_outbound
+        self._wireguard: tuple[Failsafe, ...] = ()
         self._due = True
 
     def on_update(self, update: object) -> None:
         self._due |= isinstance(update, PeriodicCheck)
 
     def complete_deferred_work(self) -> None:
-        if not self._due:
+        wireguard = on_ports("udp", WIREGUARD_PORT) if self._rules.encryption else ()
+        if not self._due and wireguard == self._wireguard:
             return
+        self._wireguard = wireguard
         ssh = self._given_ssh_ports
         if not ssh and self._preset != "none":
             ssh = tuple(sorted(self._ssh.current()))
@@ -49,8 +53,8 @@ class FailsafeManager(Manager):
             ports = {direction: list(CONTROL_PLANE) for direction in ports}
         for direction, port in sorted(self._controller_ports.current()):
             ports[direction].append(port)
-        inbound = tuple(dict.fromkeys(on_ports("tcp", *ports["in"]) + self._inbound))
-        outbound = tuple(dict.fromkeys(on_ports("tcp", *ports["out"]) + self._outbound))
+        inbound = tuple(dict.fromkeys(on_ports("tcp", *ports["in"]) + self._inbound + wireguard))
+        outbound = tuple(dict.fromkeys(on_ports("tcp", *ports["out"]) + self._outbound + wireguard))
         settings = replace(self._rules.settings, ssh_ports=ssh)
         self._rules.set_settings(
             replace(settings, failsafe_inbound=inbound, failsafe_outbound=outbound)

@@ -7,7 +7,7 @@ from ipaddress import ip_address, ip_network
 
 from ripstop.messages import feed_pb2 as pb
 from ripstop.messages.admin_pb2 import NodeStatus
-from ripstop.policy.facts import HostFacts, Listener, Login
+from ripstop.policy.facts import Encrypted, HostFacts, Listener, Login
 from ripstop.policy.failsafes import DEFAULT_FAILSAFES, NEIGHBOUR_DISCOVERY, Failsafe
 from ripstop.policy.network import MAX_PORT, TCP, UDP
 from ripstop.policy.policies import Direction
@@ -46,6 +46,16 @@ def read_facts(message: pb.HostFacts) -> HostFacts:
         hits=dict(message.hits),
         container_networks=frozenset(map(ip_network, message.container_networks)),
         problem=message.problem,
+        encrypted=_encrypted(message.encryption) if message.encryption.is_required else None,
+    )
+
+
+def _encrypted(message: pb.EncryptionReport) -> Encrypted:
+    return Encrypted(
+        frozenset(map(ip_address, message.unlisted_addrs)),
+        frozenset(message.clear_ports),
+        frozenset(message.unreached),
+        has_key=bool(message.keys),
     )
 
 

@@ -112,6 +112,9 @@ class Nodes(NodeListener):
         self._reported.set()
         self._reported = asyncio.Event()
 
+    def report_of(self, name: str) -> NodeReport:
+        return (self._reports.latest.get(name) or Report()).report
+
     def is_live(self, name: str) -> bool:
         is_recent = self._heartbeats.age_ms(name) < LIVE_SECONDS * 1000
         return is_recent and not self._heartbeats.latest[name].stopped and name not in self._revoked
@@ -207,7 +210,7 @@ class Nodes(NodeListener):
 
     def _status(self, name: str) -> NodeStatus:
         heartbeat = self._heartbeats.latest.get(name) or Heartbeat()
-        report = (self._reports.latest.get(name) or Report()).report
+        report = self.report_of(name)
         return NodeStatus(
             name=name,
             addresses=announced_addresses(self.members.get(name) or NodeRecord()),

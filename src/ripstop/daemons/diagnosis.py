@@ -21,6 +21,9 @@ def check_protection(folder: StateFolder, agent_socket: Path) -> list[Finding]:
     with closing(SavedState(folder, read_only=True)) as saved:
         level = Level.PROBLEM if saved.is_lost else Level.WARNING
         findings = [Finding("saved state", level, fault, _START) for fault in saved.faults]
+        if folder.cleartext_script.exists():
+            text = "this host encrypts, but no agent runs to learn the others' keys"
+            findings.append(Finding("encryption", Level.PROBLEM, text, _START))
         if not saved.is_protecting:
             text = "no saved policy covers this host's own traffic, so Ripstop does NOT protect it"
             return [*findings, Finding(_CHECK, Level.OK, text)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ripstop.agent.attach.offline import without_reservations
+from ripstop.agent.encryption.keys import Keys
 from ripstop.agent.engine import Engine
 from ripstop.agent.local.call import DEFAULT_SOCKET
 from ripstop.agent.sync.host_state import HostState
@@ -18,7 +19,7 @@ from ripstop.host.addresses import FAMILIES
 from ripstop.host.protection import failsafes_only
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.updates import decode
-from ripstop.kernel import failsafe_table
+from ripstop.kernel import cleartext_table, failsafe_table
 from ripstop.kernel.firewall.backends import is_enforced_elsewhere
 from ripstop.kernel.lock import LockHeld, running_agent
 from ripstop.messages.dataplane_pb2 import InSync, ToDataplane
@@ -87,10 +88,18 @@ def restore_rules(folder: StateFolder, *, at_boot: bool = False) -> Restored:
         return Restored("kept")
     saved = SavedState(folder, read_only=True)
     faults = saved.faults or ["the saved state is missing"] * saved.is_lost
+    restored = _restore(folder, saved, faults)
+    is_whole = restored.outcome in ("restored", "kept")
+    if not is_whole and cleartext_table.load(folder.cleartext_script):
+        restored.faults.append("this host encrypted, and now cannot, so it is closed to the others")
+    return restored
+
+
+def _restore(folder: StateFolder, saved: SavedState, faults: list[str]) -> Restored:
     failure = "none"
     for outcome, share, settings in _attempts(folder, saved):
         try:
-            _enforce(share, settings)
+            _enforce(share, settings, Keys(folder.keys, read_only=True))
             failsafe_table.remove()
             return Restored(outcome, faults)
         except LockHeld:
@@ -128,8 +137,8 @@ async def _saved_share(saved: SavedState) -> list[ToDataplane]:
     return without_reservations(share)
 
 
-def _enforce(share: list[ToDataplane], settings: DataplaneSettings) -> None:
-    with closing(Engine(settings)) as engine:
+def _enforce(share: list[ToDataplane], settings: DataplaneSettings, keys: Keys) -> None:
+    with closing(Engine(settings, keys=keys)) as engine:
         turn = engine.turn(decode(share, settings.interface_prefixes))
         # What fails after the firewall, such as a route, is for the agent to mend.
         if not turn.enforced:

@@ -22,6 +22,7 @@ _OUTSIDE_POLICY = {
     "tunnel": "only the cluster's hosts may use the tunnel, and only for workloads",
     "transit": "the host forwards only for its workloads, since it was no router before",
     "unpublished": "no policy selects it, so the outside reaches only its published ports",
+    "cleartext": "the cluster is encrypted, and it did not go through WireGuard",
     "to-host": "the agent runs with --workload-to-host drop",
 }
 _PREFIXES = {

@@ -42,6 +42,8 @@ class DataplaneSettings:
     addresses: tuple[str, ...] = ()
     """Where the other hosts reach this one; by default on the way to one of `controllers`."""
     controllers: tuple[str, ...] = ()
+    controller_links: tuple[Failsafe, ...] = ()
+    """The agent's own connections, which have TLS, and must not wait for WireGuard's keys."""
     vxlan_port: int = 4789
     drop_workload_vxlan: bool = False
     """While the overlay is on, workloads may never send to its port."""

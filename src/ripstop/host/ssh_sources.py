@@ -12,6 +12,7 @@ from operator import and_, gt, or_
 from typing import NamedTuple, Self
 
 from ripstop.host.addresses import ADDRESS_BYTES, FAMILIES, Cidr, Family
+from ripstop.host.encryption import Encryption
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.host_endpoints import ANY_INTERFACE
 from ripstop.host.ip_sets import MemberType
@@ -50,6 +51,7 @@ class Failsafes(NamedTuple):
     ssh_ports: tuple[int, ...]
     steps: dict[tuple[str, int], tuple[_Step, ...]]
     pools: Nets
+    encryption: Encryption | None = None
 
     @classmethod
     def of(cls, desired: DesiredState) -> Self:
@@ -61,7 +63,8 @@ class Failsafes(NamedTuple):
             for port in settings.ssh_ports
             if where != "lo"
         }
-        return cls(settings.failsafe_inbound, settings.ssh_ports, steps, tuple(desired.pools))
+        pools = tuple(desired.pools)
+        return cls(settings.failsafe_inbound, settings.ssh_ports, steps, pools, desired.encryption)
 
     def ssh_sources(self) -> list[SshSources]:
         """The first that fits a packet decides. There are none if nobody could get in."""

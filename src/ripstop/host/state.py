@@ -6,11 +6,12 @@ from typing import Generic, TypeVar
 
 from ripstop.host.addresses import Cidr, pack
 from ripstop.host.bans import BanEdits, BannedNetworks
+from ripstop.host.encryption import Encryption
 from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies, can_match_interface
 from ripstop.host.interfaces import HostInterfaces
 from ripstop.host.ip_sets import Edits, IpSet
 from ripstop.host.marks import Marks
-from ripstop.host.policies import Policy, PolicyKey
+from ripstop.host.policies import Direction, Policy, PolicyKey
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.workloads import Workload
 from ripstop.messages.names import INTERNAL_ADDRESSES
@@ -46,7 +47,7 @@ class Dirty:
     members: dict[str, Edits] = field(default_factory=dict)
     bans: BanEdits = field(default_factory=dict)
     host: bool = False
-    """Pools, overlay peers, the host's interfaces, IPVS or DNS."""
+    """Pools, overlay peers, encryption, the host's interfaces, IPVS or DNS."""
 
 
 class DesiredState:
@@ -66,6 +67,7 @@ class DesiredState:
         self.host_addresses: frozenset[bytes] = frozenset()
         self.interfaces = HostInterfaces()
         self.vxlan_peers: frozenset[bytes] | None = None
+        self.encryption: Encryption | None = None
         self.ipvs_host_addresses: frozenset[bytes] | None = None
         self.ipvs_services: frozenset[tuple[bytes, int, int]] = frozenset()
         self.has_resolver = False
@@ -167,6 +169,17 @@ class DesiredState:
         peers = None if addresses is None else frozenset(map(pack, addresses))
         self._dirty.host |= peers != self.vxlan_peers
         self.vxlan_peers = peers
+
+    def set_encryption(self, encryption: Encryption | None) -> None:
+        if encryption != self.encryption:
+            self._dirty.host = True
+            self._dirty.policies.update(
+                key
+                for key, policy in self.policies.items()
+                for direction in Direction
+                if any(rule.interfaces or rule.not_interfaces for rule in policy.rules(direction))
+            )
+            self.encryption = encryption
 
     def set_name_service(self, has_resolver: bool, servers: Iterable[bytes]) -> None:
         """`servers` are those whose answers go by way of the resolver."""

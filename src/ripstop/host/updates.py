@@ -7,11 +7,13 @@ update, None stands for what was removed.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ripstop.host.encryption import Member, MemberUpdate, Phase
 from ripstop.host.host_endpoints import HostEndpoint
 from ripstop.host.policies import Policy, PolicyKey
 from ripstop.host.workloads import Workload, WorkloadID
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.bans import BAN
+from ripstop.messages.encryption import SETTING
 
 
 class WorkloadUpdate(NamedTuple):
@@ -106,6 +108,17 @@ def _decode(payload: object, prefixes: tuple[str, ...]) -> object:
             return IpSetDelta(payload.id, payload.added_members, payload.removed_members)
         case pb.IPSetRemove():
             return IpSetUpdate(payload.id, None)
+        case pb.HostUpdate() | pb.HostRemove() if payload.hostname.startswith(SETTING):
+            return _of_encryption(payload)
         case pb.InSync():
             return InSync()
     return payload
+
+
+def _of_encryption(payload: pb.HostUpdate | pb.HostRemove) -> Phase | MemberUpdate:
+    name = payload.hostname.removeprefix(SETTING)
+    if isinstance(payload, pb.HostRemove):
+        return MemberUpdate(name, None) if name else Phase()
+    if name:
+        return MemberUpdate(name, Member.parse(payload.wireguard))
+    return Phase.parse(payload.encryption)

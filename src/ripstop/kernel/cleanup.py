@@ -6,8 +6,10 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 from ripstop.host.addresses import Family
+from ripstop.host.encryption import WIREGUARD_DEVICE
 from ripstop.host.interfaces import Bridge
 from ripstop.host.settings import OVERLAY_DEVICE
+from ripstop.kernel import reverse_path
 from ripstop.kernel.bridges import find_bridges
 from ripstop.kernel.firewall import remove_firewall
 from ripstop.kernel.forwarding import SYSCTLS, Forwarding
@@ -43,12 +45,17 @@ def remove_everything(interface_prefixes: tuple[str, ...]) -> list[str]:
         if tunnel := network.links.find(OVERLAY_DEVICE):
             network.links.delete(tunnel.index)
             removed.append(f"the VXLAN device {OVERLAY_DEVICE}")
+        if tunnel := network.links.find(WIREGUARD_DEVICE):
+            network.links.delete(tunnel.index)
+            removed.append(f"the WireGuard device {WIREGUARD_DEVICE}")
         routed = {route.index for route in routes if not route.gateway}
         for link in network.links.all():
             ours = link.index in routed or link.name.startswith(interface_prefixes)
             if ours and _reset_sysctls(network, link.name):
                 removed.append(f"the sysctls of {link.name}")
-        return removed + remove_firewall()
+            if reverse_path.restore(network.sysctls, link.name):
+                removed.append(f"the loose rp_filter of {link.name}")
+        return list(dict.fromkeys(removed)) + remove_firewall()
 
 
 def _stop_forwarding(network: Network) -> list[str]:

@@ -147,6 +147,11 @@ class Links:
         self._add(_encode(name=name, mac=mac), "vxlan", data)
         return self.get(name)
 
+    def add_plain(self, name: str, kind: str) -> Link:
+        """Of a kind that takes no options. It is down."""
+        self._add(_encode(name=name), kind)
+        return self.get(name)
+
     def _add(self, description: bytes, kind: str, data: bytes = b"") -> None:
         info = codec.nested(IFLA_LINKINFO, codec.text(IFLA_INFO_KIND, kind), data)
         self._channel.request(

@@ -162,6 +162,14 @@ class OwnedEntries(Generic[Entry]):
         return failures
 
 
+def exchange(owned: OwnedEntries[Entry], old: set[Entry], new: set[Entry]) -> set[Entry]:
+    for entry in old - new:
+        owned.forget(entry)
+    for entry in new - old:
+        owned.set_desired(entry)
+    return new
+
+
 class OwnedSysctls:
     """Sysctls by the link that they belong to; 0 stands for the whole host."""
 

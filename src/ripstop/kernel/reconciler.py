@@ -12,6 +12,7 @@ from ripstop.kernel.monitor import InterfaceMonitor, InterfaceUpdate
 from ripstop.kernel.network import Network
 from ripstop.kernel.owned import Failure, OwnedEntries, OwnedSysctls
 from ripstop.kernel.tunnel import OwnedTunnel
+from ripstop.kernel.wireguard_device import OwnedWireguard
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,7 @@ class Outcome:
 
 
 class Reconciler:
-    """Managers edit `rules`, `routes`, `neighbours`, `sysctls` and `tunnel`; `apply` writes."""
+    """Managers edit `rules`, `routes`, `neighbours`, `sysctls` and the devices; `apply` writes."""
 
     def __init__(self, backend: str, rules: DesiredState) -> None:
         with ExitStack() as opened:
@@ -38,6 +39,7 @@ class Reconciler:
         self.route_rules = OwnedEntries(self.network.route_rules)
         self.neighbours = OwnedEntries(self.network.neighbours)
         self.tunnel = OwnedTunnel(self.network)
+        self.wireguard = OwnedWireguard(self.network)
         self.sysctls = OwnedSysctls(self.network.sysctls)
         self._revoked_addresses: set[str] = set()
         self._revoked_ports: dict[int, Callable[[Connection], bool]] = {}
@@ -78,11 +80,11 @@ class Reconciler:
         # Routes come out before their rules and go in after them. Connections are deleted in
         # between, when the old holder of an address can make no more and the new one has made none.
         failures = self.routes.withdraw() + self.neighbours.withdraw() + self.tunnel.withdraw()
-        failures += self.route_rules.withdraw()
+        failures += self.route_rules.withdraw() + self.wireguard.withdraw()
         closed = self.firewall.commit()
         self._delete_revoked_connections()
         failures += self.sysctls.install(self._repairs)
-        failures += self.tunnel.install(self._repairs)
+        failures += self.tunnel.install(self._repairs) + self.wireguard.install(self._repairs)
         failures += self.neighbours.install(self._repairs)
         failures += self.routes.install(self._repairs)
         failures += self.route_rules.install(self._repairs)
@@ -104,6 +106,7 @@ class Reconciler:
         if self.route_rules.installed:
             self.route_rules.reload()
         self.tunnel.check()
+        self.wireguard.check()
         self._repairs += self.firewall.repair()
 
     def take_repairs(self) -> list[str]:

@@ -15,9 +15,9 @@ RIPSTOP = 82
 """The protocol number that marks a route or a neighbour as the agent's."""
 
 RTMSG = struct.Struct("=BBBBBBBBI")
-RTA_DST, RTA_OIF, RTA_GATEWAY, RTA_PRIORITY, RTA_TABLE = 1, 4, 5, 6, 15
+RTA_DST, RTA_OIF, RTA_GATEWAY, RTA_PRIORITY, RTA_PREFSRC, RTA_TABLE = 1, 4, 5, 6, 7, 15
 RT_TABLE_MAIN = 254
-RTN_UNICAST, RTN_BLACKHOLE = 1, 6
+RTN_UNICAST, RTN_BLACKHOLE, RTN_THROW = 1, 6, 9
 RT_SCOPE_UNIVERSE, RT_SCOPE_LINK, RT_SCOPE_NOWHERE = 0, 253, 255
 RTNH_F_ONLINK, RTM_F_CLONED = 0x4, 0x200
 _ANY_ADDRESS = {socket.AF_INET: "0.0.0.0", socket.AF_INET6: "::"}
@@ -34,14 +34,19 @@ class Route:
     protocol: int = RTPROT_STATIC
     blackhole: bool = False
     table: int = RT_TABLE_MAIN
+    source: str = ""
+    """For what the host itself sends."""
+    throw: bool = False
+    """The lookup goes on with the next routing rule."""
 
 
 def decode_route(body: bytes) -> Route | None:
-    """None for anything but a unicast or blackhole IP route that is ours or in the main table."""
+    """None for anything but our IP routes, and the main table's unicast and blackhole ones."""
     family, length, _, _, table, protocol, _, kind, flags = RTMSG.unpack_from(body)
     if family not in _ANY_ADDRESS or flags & RTM_F_CLONED:
         return None
-    if kind not in (RTN_UNICAST, RTN_BLACKHOLE) or (table != RT_TABLE_MAIN and protocol != RIPSTOP):
+    kinds = (RTN_UNICAST, RTN_BLACKHOLE, *[RTN_THROW] * (protocol == RIPSTOP))
+    if kind not in kinds or (table != RT_TABLE_MAIN and protocol != RIPSTOP):
         return None
     found = codec.decode_attributes(body, RTMSG.size)
     network = codec.decode_ip(found[RTA_DST]) if length else _ANY_ADDRESS[family]
@@ -54,6 +59,8 @@ def decode_route(body: bytes) -> Route | None:
         protocol=protocol,
         blackhole=kind == RTN_BLACKHOLE,
         table=codec.decode_u32(found.get(RTA_TABLE)) or table,
+        source=codec.decode_ip(found[RTA_PREFSRC]) if RTA_PREFSRC in found else "",
+        throw=kind == RTN_THROW,
     )
 
 
@@ -61,13 +68,15 @@ def _encode(route: Route, scope: int) -> bytes:
     network, _, length = route.destination.partition("/")
     family = codec.family_of(network)
     flags = RTNH_F_ONLINK if route.onlink else 0
-    kind = RTN_BLACKHOLE if route.blackhole else RTN_UNICAST
+    kind = RTN_BLACKHOLE if route.blackhole else RTN_THROW if route.throw else RTN_UNICAST
     body = RTMSG.pack(family, int(length), 0, 0, 0, route.protocol, scope, kind, flags)
     body += codec.ip(RTA_DST, network) + codec.u32(RTA_TABLE, route.table)
     if route.index:
         body += codec.u32(RTA_OIF, route.index)
     if route.gateway:
         body += codec.ip(RTA_GATEWAY, route.gateway)
+    if route.source:
+        body += codec.ip(RTA_PREFSRC, route.source)
     if route.metric:
         body += codec.u32(RTA_PRIORITY, route.metric)
     return body

@@ -254,6 +254,52 @@ class RemoveHostRequest(_message.Message):
 Global___RemoveHostRequest: _TypeAlias = RemoveHostRequest  # noqa: Y015
 
 @_typing.final
+class EncryptRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    ROTATE_EVERY_MS_FIELD_NUMBER: _builtins.int
+    action: _builtins.str
+    """on, off or rotate"""
+    force: _builtins.bool
+    rotate_every_ms: _builtins.int
+    """0 leaves it as it is"""
+    @_builtins.property
+    def options(self) -> Global___WriteOptions: ...
+    def __init__(
+        self,
+        *,
+        options: Global___WriteOptions | None = ...,
+        action: _builtins.str = ...,
+        force: _builtins.bool = ...,
+        rotate_every_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "force", b"force", "options", b"options", "rotate_every_ms", b"rotate_every_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncryptRequest: _TypeAlias = EncryptRequest  # noqa: Y015
+
+@_typing.final
+class EncryptResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncryptResponse: _TypeAlias = EncryptResponse  # noqa: Y015
+
+@_typing.final
 class GetRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -470,6 +516,73 @@ class MirrorStatus(_message.Message):
 Global___MirrorStatus: _TypeAlias = MirrorStatus  # noqa: Y015
 
 @_typing.final
+class EncryptionWait(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    IS_STUCK_FIELD_NUMBER: _builtins.int
+    IS_FORCED_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    reason: _builtins.str
+    is_stuck: _builtins.bool
+    """waiting will not mend it"""
+    is_forced: _builtins.bool
+    """the change goes on all the same"""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        is_stuck: _builtins.bool = ...,
+        is_forced: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "is_forced", b"is_forced", "is_stuck", b"is_stuck", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncryptionWait: _TypeAlias = EncryptionWait  # noqa: Y015
+
+@_typing.final
+class EncryptionStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IS_WANTED_FIELD_NUMBER: _builtins.int
+    IS_REQUIRED_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    KEYED_MS_FIELD_NUMBER: _builtins.int
+    ROTATE_EVERY_MS_FIELD_NUMBER: _builtins.int
+    is_wanted: _builtins.bool
+    is_required: _builtins.bool
+    phase: _builtins.str
+    """preparing or switching; empty between changes"""
+    keyed_ms: _builtins.int
+    """since 1970"""
+    rotate_every_ms: _builtins.int
+    @_builtins.property
+    def waiting(self) -> _containers.RepeatedCompositeFieldContainer[Global___EncryptionWait]: ...
+    def __init__(
+        self,
+        *,
+        is_wanted: _builtins.bool = ...,
+        is_required: _builtins.bool = ...,
+        phase: _builtins.str = ...,
+        waiting: _abc.Iterable[Global___EncryptionWait] | None = ...,
+        keyed_ms: _builtins.int = ...,
+        rotate_every_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_required", b"is_required", "is_wanted", b"is_wanted", "keyed_ms", b"keyed_ms", "phase", b"phase", "rotate_every_ms", b"rotate_every_ms", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncryptionStatus: _TypeAlias = EncryptionStatus  # noqa: Y015
+
+@_typing.final
 class StatusResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -498,6 +611,7 @@ class StatusResponse(_message.Message):
     OBJECTS_FIELD_NUMBER: _builtins.int
     TRIAL_FIELD_NUMBER: _builtins.int
     KUBERNETES_FIELD_NUMBER: _builtins.int
+    ENCRYPTION_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeStatus]: ...
@@ -511,6 +625,10 @@ class StatusResponse(_message.Message):
     def kubernetes(self) -> Global___MirrorStatus:
         """set if the answering controller follows Kubernetes"""
 
+    @_builtins.property
+    def encryption(self) -> Global___EncryptionStatus:
+        """absent if it was never set"""
+
     def __init__(
         self,
         *,
@@ -519,10 +637,11 @@ class StatusResponse(_message.Message):
         objects: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         trial: _feed_pb2.Trial | None = ...,
         kubernetes: Global___MirrorStatus | None = ...,
+        encryption: Global___EncryptionStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kubernetes", b"kubernetes", "trial", b"trial"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encryption", b"encryption", "kubernetes", b"kubernetes", "trial", b"trial"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kubernetes", b"kubernetes", "nodes", b"nodes", "objects", b"objects", "revision", b"revision", "trial", b"trial"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["encryption", b"encryption", "kubernetes", b"kubernetes", "nodes", b"nodes", "objects", b"objects", "revision", b"revision", "trial", b"trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

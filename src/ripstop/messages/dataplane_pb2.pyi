@@ -1108,6 +1108,8 @@ class HostUpdate(_message.Message):
     IPV4_ADDR_FIELD_NUMBER: _builtins.int
     IPV6_ADDR_FIELD_NUMBER: _builtins.int
     DECLARED_ADDRS_FIELD_NUMBER: _builtins.int
+    ENCRYPTION_FIELD_NUMBER: _builtins.int
+    WIREGUARD_FIELD_NUMBER: _builtins.int
     hostname: _builtins.str
     ipv4_addr: _builtins.str
     ipv6_addr: _builtins.str
@@ -1115,6 +1117,12 @@ class HostUpdate(_message.Message):
     def declared_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """those that its HostEndpoints expect"""
 
+    @_builtins.property
+    def encryption(self) -> Global___EncryptionPhase:
+        """Each is alone in an item of its own; see encryption.py."""
+
+    @_builtins.property
+    def wireguard(self) -> Global___WireguardHost: ...
     def __init__(
         self,
         *,
@@ -1122,14 +1130,108 @@ class HostUpdate(_message.Message):
         ipv4_addr: _builtins.str = ...,
         ipv6_addr: _builtins.str = ...,
         declared_addrs: _abc.Iterable[_builtins.str] | None = ...,
+        encryption: Global___EncryptionPhase | None = ...,
+        wireguard: Global___WireguardHost | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encryption", b"encryption", "wireguard", b"wireguard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared_addrs", b"declared_addrs", "hostname", b"hostname", "ipv4_addr", b"ipv4_addr", "ipv6_addr", b"ipv6_addr"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declared_addrs", b"declared_addrs", "encryption", b"encryption", "hostname", b"hostname", "ipv4_addr", b"ipv4_addr", "ipv6_addr", b"ipv6_addr", "wireguard", b"wireguard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HostUpdate: _TypeAlias = HostUpdate  # noqa: Y015
+
+@_typing.final
+class EncryptionPhase(_message.Message):
+    """Keys come in numbered generations. Generation 0 is clear text."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    SENDS_FIELD_NUMBER: _builtins.int
+    ACCEPTS_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    """the revision at which the phase began"""
+    sends: _builtins.int
+    @_builtins.property
+    def accepts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        step: _builtins.int = ...,
+        sends: _builtins.int = ...,
+        accepts: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepts", b"accepts", "sends", b"sends", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncryptionPhase: _TypeAlias = EncryptionPhase  # noqa: Y015
+
+@_typing.final
+class PublicKey(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GENERATION_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    generation: _builtins.int
+    key: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        generation: _builtins.int = ...,
+        key: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["generation", b"generation", "key", b"key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PublicKey: _TypeAlias = PublicKey  # noqa: Y015
+
+@_typing.final
+class WireguardHost(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEYS_FIELD_NUMBER: _builtins.int
+    CLEAR_PORTS_FIELD_NUMBER: _builtins.int
+    SEEN_FROM_FIELD_NUMBER: _builtins.int
+    ANNOUNCED_ADDRS_FIELD_NUMBER: _builtins.int
+    DECLARED_ADDRS_FIELD_NUMBER: _builtins.int
+    IS_REVOKED_FIELD_NUMBER: _builtins.int
+    seen_from: _builtins.str
+    """where its calls to a controller come from"""
+    is_revoked: _builtins.bool
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedCompositeFieldContainer[Global___PublicKey]: ...
+    @_builtins.property
+    def clear_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """TCP ports at which it is called outside the tunnel"""
+
+    @_builtins.property
+    def announced_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def declared_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        keys: _abc.Iterable[Global___PublicKey] | None = ...,
+        clear_ports: _abc.Iterable[_builtins.int] | None = ...,
+        seen_from: _builtins.str = ...,
+        announced_addrs: _abc.Iterable[_builtins.str] | None = ...,
+        declared_addrs: _abc.Iterable[_builtins.str] | None = ...,
+        is_revoked: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announced_addrs", b"announced_addrs", "clear_ports", b"clear_ports", "declared_addrs", b"declared_addrs", "is_revoked", b"is_revoked", "keys", b"keys", "seen_from", b"seen_from"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WireguardHost: _TypeAlias = WireguardHost  # noqa: Y015
 
 @_typing.final
 class HostRemove(_message.Message):

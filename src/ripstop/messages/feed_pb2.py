@@ -22,9 +22,10 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from ripstop.messages import dataplane_pb2 as ripstop_dot_messages_dot_dataplane__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bripstop/messages/feed.proto\x12\x0cripstop.feed\":\n\x06\x43ursor\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05stamp\x18\x02 \x01(\x0c\x12\x0f\n\x07release\x18\x03 \x01(\t\"v\n\x0bPollRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x0f\n\x07wait_ms\x18\x03 \x01(\r\x12\x11\n\tnext_page\x18\x04 \x01(\x0c\x12\x10\n\x08snapshot\x18\x05 \x01(\x08\"/\n\x05Trial\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x14\n\x0cremaining_ms\x18\x02 \x01(\x04\"\xe4\x01\n\x0cPollResponse\x12\x0f\n\x07updates\x18\x01 \x03(\x0c\x12\x11\n\tnext_page\x18\x02 \x01(\x0c\x12$\n\x06\x63ursor\x18\x03 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x10\n\x08snapshot\x18\x04 \x01(\x08\x12\"\n\x05trial\x18\x05 \x01(\x0b\x32\x13.ripstop.feed.Trial\x12\x14\n\x0cpage_expired\x18\x06 \x01(\x08\x12\x16\n\x0estore_replaced\x18\x07 \x01(\x08\x12\x11\n\tcontinues\x18\x14 \x01(\x08\x12\x13\n\x0bunprotected\x18\x15 \x01(\x08\"L\n\x0e\x45ndpointReport\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\x87\x01\n\x08\x46\x61ilsafe\x12\x12\n\nis_inbound\x18\x01 \x01(\x08\x12\x10\n\x08protocol\x18\x02 \x01(\r\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x0b\n\x03net\x18\x04 \x01(\t\x12\x0e\n\x06is_ssh\x18\x05 \x01(\x08\x12\x13\n\x0bis_narrowed\x18\x06 \x01(\x08\x12\x15\n\ris_taken_over\x18\x07 \x01(\x08\"\xca\x01\n\x08Listener\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x15\n\ris_dual_stack\x18\x04 \x01(\x08\x12\x0f\n\x07process\x18\x05 \x01(\t\x12\x0b\n\x03pid\x18\x06 \x01(\r\x12\x11\n\tcontainer\x18\x07 \x01(\t\x12\x1b\n\x13\x66orwards_to_address\x18\x08 \x01(\t\x12\x18\n\x10\x66orwards_to_port\x18\t \x01(\r\x12\x0e\n\x06serves\x18\n \x01(\t\"Y\n\x05Login\x12\x0c\n\x04user\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x13\n\x0bsource_port\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x0c\n\x04port\x18\x05 \x01(\r\"\xe8\x03\n\tHostFacts\x12)\n\tfailsafes\x18\x01 \x03(\x0b\x32\x16.ripstop.feed.Failsafe\x12\x11\n\tssh_ports\x18\x02 \x03(\r\x12\x0e\n\x06routes\x18\x03 \x03(\r\x12\x0e\n\x06\x61udits\x18\x04 \x01(\x08\x12\x17\n\x0f\x64rops_workloads\x18\x05 \x01(\x08\x12;\n\ninterfaces\x18\x06 \x03(\x0b\x32\'.ripstop.feed.HostFacts.InterfacesEntry\x12)\n\tlisteners\x18\x07 \x03(\x0b\x32\x16.ripstop.feed.Listener\x12#\n\x06logins\x18\x08 \x03(\x0b\x32\x13.ripstop.feed.Login\x12\x0f\n\x07problem\x18\t \x01(\t\x12/\n\x04hits\x18\x14 \x03(\x0b\x32!.ripstop.feed.HostFacts.HitsEntry\x12\x19\n\x11\x63ontainer_bridges\x18\x15 \x03(\t\x12\x1a\n\x12\x63ontainer_networks\x18\x16 \x03(\t\x1a\x31\n\x0fInterfacesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tHitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xad\x01\n\nNodeReport\x12\x0c\n\x04node\x18\x01 \x01(\t\x12%\n\x07\x61pplied\x18\x02 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12/\n\tendpoints\x18\x03 \x03(\x0b\x32\x1c.ripstop.feed.EndpointReport\x12\x11\n\tprotected\x18\x13 \x01(\x08\x12&\n\x05\x66\x61\x63ts\x18\x19 \x01(\x0b\x32\x17.ripstop.feed.HostFacts\"\x10\n\x0eReportResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bripstop/messages/feed.proto\x12\x0cripstop.feed\x1a ripstop/messages/dataplane.proto\":\n\x06\x43ursor\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\r\n\x05stamp\x18\x02 \x01(\x0c\x12\x0f\n\x07release\x18\x03 \x01(\t\"v\n\x0bPollRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x0f\n\x07wait_ms\x18\x03 \x01(\r\x12\x11\n\tnext_page\x18\x04 \x01(\x0c\x12\x10\n\x08snapshot\x18\x05 \x01(\x08\"/\n\x05Trial\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x14\n\x0cremaining_ms\x18\x02 \x01(\x04\"\xe4\x01\n\x0cPollResponse\x12\x0f\n\x07updates\x18\x01 \x03(\x0c\x12\x11\n\tnext_page\x18\x02 \x01(\x0c\x12$\n\x06\x63ursor\x18\x03 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12\x10\n\x08snapshot\x18\x04 \x01(\x08\x12\"\n\x05trial\x18\x05 \x01(\x0b\x32\x13.ripstop.feed.Trial\x12\x14\n\x0cpage_expired\x18\x06 \x01(\x08\x12\x16\n\x0estore_replaced\x18\x07 \x01(\x08\x12\x11\n\tcontinues\x18\x14 \x01(\x08\x12\x13\n\x0bunprotected\x18\x15 \x01(\x08\"L\n\x0e\x45ndpointReport\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"\x87\x01\n\x08\x46\x61ilsafe\x12\x12\n\nis_inbound\x18\x01 \x01(\x08\x12\x10\n\x08protocol\x18\x02 \x01(\r\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x0b\n\x03net\x18\x04 \x01(\t\x12\x0e\n\x06is_ssh\x18\x05 \x01(\x08\x12\x13\n\x0bis_narrowed\x18\x06 \x01(\x08\x12\x15\n\ris_taken_over\x18\x07 \x01(\x08\"\xca\x01\n\x08Listener\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04port\x18\x03 \x01(\r\x12\x15\n\ris_dual_stack\x18\x04 \x01(\x08\x12\x0f\n\x07process\x18\x05 \x01(\t\x12\x0b\n\x03pid\x18\x06 \x01(\r\x12\x11\n\tcontainer\x18\x07 \x01(\t\x12\x1b\n\x13\x66orwards_to_address\x18\x08 \x01(\t\x12\x18\n\x10\x66orwards_to_port\x18\t \x01(\r\x12\x0e\n\x06serves\x18\n \x01(\t\"Y\n\x05Login\x12\x0c\n\x04user\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x13\n\x0bsource_port\x18\x03 \x01(\r\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\t\x12\x0c\n\x04port\x18\x05 \x01(\r\"\xd4\x01\n\x10\x45ncryptionReport\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\r\n\x05sends\x18\x02 \x01(\r\x12\x13\n\x0bis_required\x18\x03 \x01(\x08\x12*\n\x04keys\x18\x04 \x03(\x0b\x32\x1c.ripstop.dataplane.PublicKey\x12\x13\n\x0b\x63lear_ports\x18\x05 \x03(\r\x12\x11\n\tunreached\x18\x06 \x03(\t\x12\x16\n\x0eunlisted_addrs\x18\x07 \x03(\t\x12\x0f\n\x07problem\x18\x08 \x01(\t\x12\x11\n\tseen_from\x18\t \x01(\t\"\x9c\x04\n\tHostFacts\x12)\n\tfailsafes\x18\x01 \x03(\x0b\x32\x16.ripstop.feed.Failsafe\x12\x11\n\tssh_ports\x18\x02 \x03(\r\x12\x0e\n\x06routes\x18\x03 \x03(\r\x12\x0e\n\x06\x61udits\x18\x04 \x01(\x08\x12\x17\n\x0f\x64rops_workloads\x18\x05 \x01(\x08\x12;\n\ninterfaces\x18\x06 \x03(\x0b\x32\'.ripstop.feed.HostFacts.InterfacesEntry\x12)\n\tlisteners\x18\x07 \x03(\x0b\x32\x16.ripstop.feed.Listener\x12#\n\x06logins\x18\x08 \x03(\x0b\x32\x13.ripstop.feed.Login\x12\x0f\n\x07problem\x18\t \x01(\t\x12/\n\x04hits\x18\x14 \x03(\x0b\x32!.ripstop.feed.HostFacts.HitsEntry\x12\x19\n\x11\x63ontainer_bridges\x18\x15 \x03(\t\x12\x1a\n\x12\x63ontainer_networks\x18\x16 \x03(\t\x12\x32\n\nencryption\x18\x1e \x01(\x0b\x32\x1e.ripstop.feed.EncryptionReport\x1a\x31\n\x0fInterfacesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tHitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xad\x01\n\nNodeReport\x12\x0c\n\x04node\x18\x01 \x01(\t\x12%\n\x07\x61pplied\x18\x02 \x01(\x0b\x32\x14.ripstop.feed.Cursor\x12/\n\tendpoints\x18\x03 \x03(\x0b\x32\x1c.ripstop.feed.EndpointReport\x12\x11\n\tprotected\x18\x13 \x01(\x08\x12&\n\x05\x66\x61\x63ts\x18\x19 \x01(\x0b\x32\x17.ripstop.feed.HostFacts\"\x10\n\x0eReportResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,30 +36,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HOSTFACTS_INTERFACESENTRY']._serialized_options = b'8\001'
   _globals['_HOSTFACTS_HITSENTRY']._loaded_options = None
   _globals['_HOSTFACTS_HITSENTRY']._serialized_options = b'8\001'
-  _globals['_CURSOR']._serialized_start=45
-  _globals['_CURSOR']._serialized_end=103
-  _globals['_POLLREQUEST']._serialized_start=105
-  _globals['_POLLREQUEST']._serialized_end=223
-  _globals['_TRIAL']._serialized_start=225
-  _globals['_TRIAL']._serialized_end=272
-  _globals['_POLLRESPONSE']._serialized_start=275
-  _globals['_POLLRESPONSE']._serialized_end=503
-  _globals['_ENDPOINTREPORT']._serialized_start=505
-  _globals['_ENDPOINTREPORT']._serialized_end=581
-  _globals['_FAILSAFE']._serialized_start=584
-  _globals['_FAILSAFE']._serialized_end=719
-  _globals['_LISTENER']._serialized_start=722
-  _globals['_LISTENER']._serialized_end=924
-  _globals['_LOGIN']._serialized_start=926
-  _globals['_LOGIN']._serialized_end=1015
-  _globals['_HOSTFACTS']._serialized_start=1018
-  _globals['_HOSTFACTS']._serialized_end=1506
-  _globals['_HOSTFACTS_INTERFACESENTRY']._serialized_start=1412
-  _globals['_HOSTFACTS_INTERFACESENTRY']._serialized_end=1461
-  _globals['_HOSTFACTS_HITSENTRY']._serialized_start=1463
-  _globals['_HOSTFACTS_HITSENTRY']._serialized_end=1506
-  _globals['_NODEREPORT']._serialized_start=1509
-  _globals['_NODEREPORT']._serialized_end=1682
-  _globals['_REPORTRESPONSE']._serialized_start=1684
-  _globals['_REPORTRESPONSE']._serialized_end=1700
+  _globals['_CURSOR']._serialized_start=79
+  _globals['_CURSOR']._serialized_end=137
+  _globals['_POLLREQUEST']._serialized_start=139
+  _globals['_POLLREQUEST']._serialized_end=257
+  _globals['_TRIAL']._serialized_start=259
+  _globals['_TRIAL']._serialized_end=306
+  _globals['_POLLRESPONSE']._serialized_start=309
+  _globals['_POLLRESPONSE']._serialized_end=537
+  _globals['_ENDPOINTREPORT']._serialized_start=539
+  _globals['_ENDPOINTREPORT']._serialized_end=615
+  _globals['_FAILSAFE']._serialized_start=618
+  _globals['_FAILSAFE']._serialized_end=753
+  _globals['_LISTENER']._serialized_start=756
+  _globals['_LISTENER']._serialized_end=958
+  _globals['_LOGIN']._serialized_start=960
+  _globals['_LOGIN']._serialized_end=1049
+  _globals['_ENCRYPTIONREPORT']._serialized_start=1052
+  _globals['_ENCRYPTIONREPORT']._serialized_end=1264
+  _globals['_HOSTFACTS']._serialized_start=1267
+  _globals['_HOSTFACTS']._serialized_end=1807
+  _globals['_HOSTFACTS_INTERFACESENTRY']._serialized_start=1713
+  _globals['_HOSTFACTS_INTERFACESENTRY']._serialized_end=1762
+  _globals['_HOSTFACTS_HITSENTRY']._serialized_start=1764
+  _globals['_HOSTFACTS_HITSENTRY']._serialized_end=1807
+  _globals['_NODEREPORT']._serialized_start=1810
+  _globals['_NODEREPORT']._serialized_end=1983
+  _globals['_REPORTRESPONSE']._serialized_start=1985
+  _globals['_REPORTRESPONSE']._serialized_end=2001
 # @@protoc_insertion_point(module_scope)

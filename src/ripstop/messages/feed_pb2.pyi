@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from ripstop.messages import dataplane_pb2 as _dataplane_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -318,6 +319,60 @@ class Login(_message.Message):
 Global___Login: _TypeAlias = Login  # noqa: Y015
 
 @_typing.final
+class EncryptionReport(_message.Message):
+    """From a host that has been told a phase of encryption."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    SENDS_FIELD_NUMBER: _builtins.int
+    IS_REQUIRED_FIELD_NUMBER: _builtins.int
+    KEYS_FIELD_NUMBER: _builtins.int
+    CLEAR_PORTS_FIELD_NUMBER: _builtins.int
+    UNREACHED_FIELD_NUMBER: _builtins.int
+    UNLISTED_ADDRS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    SEEN_FROM_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    sends: _builtins.int
+    is_required: _builtins.bool
+    problem: _builtins.str
+    seen_from: _builtins.str
+    """the controller fills this in"""
+    @_builtins.property
+    def keys(self) -> _containers.RepeatedCompositeFieldContainer[_dataplane_pb2.PublicKey]: ...
+    @_builtins.property
+    def clear_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def unreached(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """the hosts with which it has no session"""
+
+    @_builtins.property
+    def unlisted_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """its own, which no other host's tunnel takes"""
+
+    def __init__(
+        self,
+        *,
+        step: _builtins.int = ...,
+        sends: _builtins.int = ...,
+        is_required: _builtins.bool = ...,
+        keys: _abc.Iterable[_dataplane_pb2.PublicKey] | None = ...,
+        clear_ports: _abc.Iterable[_builtins.int] | None = ...,
+        unreached: _abc.Iterable[_builtins.str] | None = ...,
+        unlisted_addrs: _abc.Iterable[_builtins.str] | None = ...,
+        problem: _builtins.str = ...,
+        seen_from: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_ports", b"clear_ports", "is_required", b"is_required", "keys", b"keys", "problem", b"problem", "seen_from", b"seen_from", "sends", b"sends", "step", b"step", "unlisted_addrs", b"unlisted_addrs", "unreached", b"unreached"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EncryptionReport: _TypeAlias = EncryptionReport  # noqa: Y015
+
+@_typing.final
 class HostFacts(_message.Message):
     """What the controller cannot know of a host by itself."""
 
@@ -375,6 +430,7 @@ class HostFacts(_message.Message):
     HITS_FIELD_NUMBER: _builtins.int
     CONTAINER_BRIDGES_FIELD_NUMBER: _builtins.int
     CONTAINER_NETWORKS_FIELD_NUMBER: _builtins.int
+    ENCRYPTION_FIELD_NUMBER: _builtins.int
     audits: _builtins.bool
     drops_workloads: _builtins.bool
     """--workload-to-host drop"""
@@ -408,6 +464,8 @@ class HostFacts(_message.Message):
     def container_networks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """on those bridges"""
 
+    @_builtins.property
+    def encryption(self) -> Global___EncryptionReport: ...
     def __init__(
         self,
         *,
@@ -423,10 +481,11 @@ class HostFacts(_message.Message):
         hits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         container_bridges: _abc.Iterable[_builtins.str] | None = ...,
         container_networks: _abc.Iterable[_builtins.str] | None = ...,
+        encryption: Global___EncryptionReport | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["encryption", b"encryption"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits", "container_bridges", b"container_bridges", "container_networks", b"container_networks", "drops_workloads", b"drops_workloads", "failsafes", b"failsafes", "hits", b"hits", "interfaces", b"interfaces", "listeners", b"listeners", "logins", b"logins", "problem", b"problem", "routes", b"routes", "ssh_ports", b"ssh_ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["audits", b"audits", "container_bridges", b"container_bridges", "container_networks", b"container_networks", "drops_workloads", b"drops_workloads", "encryption", b"encryption", "failsafes", b"failsafes", "hits", b"hits", "interfaces", b"interfaces", "listeners", b"listeners", "logins", b"logins", "problem", b"problem", "routes", b"routes", "ssh_ports", b"ssh_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from ripstop.messages import admin_pb2 as _admin_pb2
+from ripstop.messages import dataplane_pb2 as _dataplane_pb2
 from ripstop.messages import feed_pb2 as _feed_pb2
 import builtins as _builtins
 import sys
@@ -192,6 +193,84 @@ class NodeRecord(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeRecord: _TypeAlias = NodeRecord  # noqa: Y015
+
+@_typing.final
+class EncryptionRecord(_message.Message):
+    """encryption: all numbers but the times and `step` are generations of keys, with 0 for clear text"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    SENDS_FIELD_NUMBER: _builtins.int
+    ALSO_FIELD_NUMBER: _builtins.int
+    HAS_SWITCHED_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    LAST_GENERATION_FIELD_NUMBER: _builtins.int
+    KEYED_MS_FIELD_NUMBER: _builtins.int
+    ROTATE_EVERY_MS_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    target: _builtins.int
+    sends: _builtins.int
+    also: _builtins.int
+    """accepted too, during a change"""
+    has_switched: _builtins.bool
+    """some host may send by `also` still"""
+    step: _builtins.int
+    """the revision at which the phase began"""
+    last_generation: _builtins.int
+    keyed_ms: _builtins.int
+    """since 1970"""
+    rotate_every_ms: _builtins.int
+    force: _builtins.bool
+    def __init__(
+        self,
+        *,
+        target: _builtins.int = ...,
+        sends: _builtins.int = ...,
+        also: _builtins.int | None = ...,
+        has_switched: _builtins.bool = ...,
+        step: _builtins.int = ...,
+        last_generation: _builtins.int = ...,
+        keyed_ms: _builtins.int = ...,
+        rotate_every_ms: _builtins.int = ...,
+        force: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_also", b"_also", "also", b"also"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_also", b"_also", "also", b"also", "force", b"force", "has_switched", b"has_switched", "keyed_ms", b"keyed_ms", "last_generation", b"last_generation", "rotate_every_ms", b"rotate_every_ms", "sends", b"sends", "step", b"step", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__also: _TypeAlias = _typing.Literal["also"]  # noqa: Y015
+    _WhichOneofArgType__also: _TypeAlias = _typing.Literal["_also", b"_also"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__also) -> _WhichOneofReturnType__also | None: ...
+
+Global___EncryptionRecord: _TypeAlias = EncryptionRecord  # noqa: Y015
+
+@_typing.final
+class WireguardRecord(_message.Message):
+    """wireguard/NAME"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    @_builtins.property
+    def host(self) -> _dataplane_pb2.WireguardHost:
+        """without its addresses"""
+
+    def __init__(
+        self,
+        *,
+        host: _dataplane_pb2.WireguardHost | None = ...,
+        revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["host", b"host"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WireguardRecord: _TypeAlias = WireguardRecord  # noqa: Y015
 
 @_typing.final
 class BlockRecord(_message.Message):

@@ -40,6 +40,18 @@ class Login(NamedTuple):
     port: int
 
 
+class Encrypted(NamedTuple):
+    """Of a host that takes the other hosts' packets only from WireGuard."""
+
+    unlisted: frozenset[Address] = frozenset()
+    """Its addresses that the tunnel does not carry."""
+    clear_ports: frozenset[int] = frozenset()
+    """The TCP ports at which the others call it outside the tunnel."""
+    unreached: frozenset[str] = frozenset()
+    """The hosts with which it has no session."""
+    has_key: bool = True
+
+
 @dataclass(frozen=True, slots=True)
 class HostFacts:
     failsafes: tuple[Failsafe, ...]
@@ -61,3 +73,4 @@ class HostFacts:
     """On the bridges of Docker, libvirt and the like."""
     problem: str = ""
     """Why the listeners may be incomplete, or all of it out of date."""
+    encrypted: Encrypted | None = None

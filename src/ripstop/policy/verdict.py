@@ -8,6 +8,7 @@ from ripstop.policy.backends import backends, find_service
 from ripstop.policy.base import Key
 from ripstop.policy.checkpoints import Checkpoint, around_dnat, checkpoints, in_transit
 from ripstop.policy.cluster import Cluster
+from ripstop.policy.encryption import why_not_carried
 from ripstop.policy.entities import Entity
 from ripstop.policy.failsafes import Failsafe
 from ripstop.policy.flow import End, Flow, Stage
@@ -74,6 +75,9 @@ def _explain(cluster: Cluster, flow: Flow, port: int | None) -> Verdict:
 
 def verdict(cluster: Cluster, flow: Flow) -> Verdict:
     judged = _by_policy(cluster, flow)
+    if reason := why_not_carried(cluster.facts, flow):
+        check = _by_the_host(flow.destination, Stage.UNTRACKED, Action.DENY, reason)
+        return replace(judged, allowed=False, checks=(check, *judged.checks))
     if ban := _banned(cluster, flow):
         return replace(judged, allowed=False, checks=(ban, *judged.checks))
     # A reply that is not tracked cannot be told from a request.

@@ -3,24 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import IPv6Address
-from typing import TypeVar
+from typing import NamedTuple
 
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.overlay.plan import Cluster, Plan, make_plan
 from ripstop.agent.overlay.uplink import Uplink, find_uplinks
+from ripstop.host.encryption import Phase
 from ripstop.host.marks import Marks
 from ripstop.host.settings import OVERLAY_DEVICE, DataplaneSettings
 from ripstop.kernel.links import Link
 from ripstop.kernel.monitor import InterfaceUpdate
 from ripstop.kernel.neighbours import Neighbour
-from ripstop.kernel.owned import OwnedEntries
+from ripstop.kernel.owned import exchange
 from ripstop.kernel.reconciler import Reconciler
 from ripstop.kernel.route_rules import RouteRule
 from ripstop.kernel.routes import RIPSTOP, RT_TABLE_MAIN, Route
 from ripstop.kernel.tunnel import Tunnel, mac_of
 from ripstop.messages import dataplane_pb2 as pb
-
-Entry = TypeVar("Entry", Route, RouteRule, Neighbour)
 
 # After a local workload's own route, should both name one address.
 METRIC = 83
@@ -43,9 +42,19 @@ class HostNetwork:
     problem: str = ""
 
 
+class Overlay(NamedTuple):
+    """How the others are reached without encryption. Each change makes a new one."""
+
+    uplinks: dict[int, Uplink]
+    cluster: Cluster
+    plan: Plan
+
+
 class OverlayManager(Manager):
     def __init__(self, kernel: Reconciler, settings: DataplaneSettings) -> None:
         self.host_network = HostNetwork()
+        self.overlay: Overlay | None = None
+        self._encrypts = False
         self._kernel = kernel
         self._settings = settings
         self._cluster = Cluster()
@@ -64,6 +73,8 @@ class OverlayManager(Manager):
 
     def on_update(self, update: object) -> None:
         match update:
+            case Phase():
+                self._encrypts = bool(update.generations)
             case pb.PoolUpdate():
                 self._cluster.pools[update.id] = update.pool
             case pb.PoolRemove():
@@ -122,10 +133,11 @@ class OverlayManager(Manager):
                     neighbours.add(Neighbour(index, via, mac_of(peer), RIPSTOP))
             # Another host answers through the tunnel from an address that is routed past it.
             kernel.sysctls.set_desired(index, {f"ipv4/conf/{OVERLAY_DEVICE}/rp_filter": "2"})
-        self._route_rules = _exchange(kernel.route_rules, self._route_rules, self._rules(plan))
-        self._routes = _exchange(kernel.routes, self._routes, routes)
-        self._neighbours = _exchange(kernel.neighbours, self._neighbours, neighbours)
+        self._route_rules = exchange(kernel.route_rules, self._route_rules, self._rules(plan))
+        self._routes = exchange(kernel.routes, self._routes, routes)
+        self._neighbours = exchange(kernel.neighbours, self._neighbours, neighbours)
         self.host_network = self._host_network(plan)
+        self.overlay = Overlay(self._uplinks, self._cluster, plan)
         self._plan_stale = False
 
     def _rules(self, plan: Plan) -> set[RouteRule]:
@@ -158,7 +170,7 @@ class OverlayManager(Manager):
         return HostNetwork(
             addresses.get(4, ""),
             addresses.get(6, ""),
-            plan.workload_mtu,
+            min(plan.workload_mtu, plan.wireguard_mtu) if self._encrypts else plan.workload_mtu,
             frozenset(plan.tunnel_versions),
             frozenset(plan.tunnel_addresses),
             problem,
@@ -178,11 +190,3 @@ def _gateway(destination: str, peer: str) -> str:
     if ":" in destination:
         return str(IPv6Address(_LINK_LOCAL | int(mac_of(peer).replace(":", ""), 16)))
     return destination.partition("/")[0] if ":" in peer else peer
-
-
-def _exchange(owned: OwnedEntries[Entry], old: set[Entry], new: set[Entry]) -> set[Entry]:
-    for entry in old - new:
-        owned.forget(entry)
-    for entry in new - old:
-        owned.set_desired(entry)
-    return new

@@ -9,7 +9,8 @@ from ripstop.agent.overlay.uplink import Uplink
 from ripstop.messages import dataplane_pb2 as pb
 
 _VXLAN_OVERHEAD = {4: 50, 6: 70}
-_DEFAULT_MTU = 1500
+_WIREGUARD_OVERHEAD = {4: 60, 6: 80}
+_DEFAULT_MTU, _MIN_IPV6_MTU = 1500, 1280
 
 _network = lru_cache(maxsize=1 << 14)(ip_network)
 _address = lru_cache(maxsize=1 << 13)(ip_address)
@@ -40,6 +41,13 @@ class Plan:
     tunnel_addresses: set[str] = field(default_factory=set)
     masquerade: dict[str, bool] = field(default_factory=dict)
     """Traffic from a True network to somewhere in none of these gets the host's address."""
+
+    @property
+    def wireguard_mtu(self) -> int:
+        if not self.underlay:
+            return _DEFAULT_MTU - _WIREGUARD_OVERHEAD[6]
+        overhead = _WIREGUARD_OVERHEAD[self.underlay.address.version]
+        return max(self.underlay.mtu - overhead, _MIN_IPV6_MTU)
 
 
 def make_plan(node: str, uplinks: Mapping[int, Uplink], cluster: Cluster) -> Plan:

@@ -92,6 +92,8 @@ class Agent:
         self.notices: list[Callable[[], str]] = [
             self._takeover.notice,
             self._takeover.workloads.notice,
+            self._takeover.encryption.notice,
+            self._unreached,
             lambda: self.other_firewalls.notice,
             lambda: self._follower.notice,
         ]
@@ -124,6 +126,11 @@ class Agent:
         if facts and self._takeover.notice():
             facts.problem = HOLDS_POLICY
         return facts
+
+    def _unreached(self) -> str:
+        hosts = self.dataplane.facts.encryption.unreached if self.dataplane.facts else []
+        others = f" and {len(hosts) - 1} more" * (len(hosts) > 1)
+        return f"no WireGuard tunnel to {hosts[0]}{others}" if hosts else ""
 
     async def started(self) -> None:
         """Returns once the saved rules are in force, or else those of a controller that answers.
@@ -224,7 +231,7 @@ class Agent:
         self._membership.heartbeat_now()
         await asyncio.to_thread(failsafe_table.remove)
         script = FailsafeScript(
-            self._folder.failsafe_script, lambda: self.dataplane.failsafes, self._settings.audit
+            self._folder, lambda: self.dataplane.failsafes, self._settings.audit
         )
         await asyncio.to_thread(script.update)
         await asyncio.gather(script.run(), self._save_settings())

@@ -1,12 +1,12 @@
-"""Keeps the script of `kernel.failsafe_table` on disk, with the failsafes that are in force."""
+"""Keeps on disk the scripts that `nft` alone can load, in line with the rules in force."""
 
 import asyncio
 import logging
 from collections.abc import Callable
-from pathlib import Path
 
+from ripstop.agent.sync.state_folder import StateFolder
 from ripstop.host.ssh_sources import Failsafes
-from ripstop.kernel import failsafe_table
+from ripstop.kernel import cleartext_table, failsafe_table
 from ripstop.plumbing.files import replace_file
 
 log = logging.getLogger(__name__)
@@ -15,8 +15,10 @@ _LOOK_SECONDS = 1.0
 
 
 class FailsafeScript:
-    def __init__(self, path: Path, in_force: Callable[[], Failsafes | None], audit: bool) -> None:
-        self._path = path
+    def __init__(
+        self, folder: StateFolder, in_force: Callable[[], Failsafes | None], audit: bool
+    ) -> None:
+        self._folder = folder
         self._in_force = in_force
         self._audit = audit
         self._written: Failsafes | None = None
@@ -28,10 +30,15 @@ class FailsafeScript:
             return
         text = "" if self._audit else failsafe_table.script(failsafes)
         try:
-            replace_file(self._path, text.encode())
+            replace_file(self._folder.failsafe_script, text.encode())
+            if failsafes.encryption and failsafes.encryption.is_required:
+                guards = cleartext_table.script(failsafes.encryption)
+                replace_file(self._folder.cleartext_script, guards.encode())
+            else:
+                self._folder.cleartext_script.unlink(missing_ok=True)
             self._written = failsafes
         except OSError as error:
-            log.debug("cannot write %s: %s", self._path, error)
+            log.debug("cannot write the scripts for nft: %s", error)
 
     async def run(self) -> None:
         while True:

@@ -86,6 +86,14 @@ class StateFolder:
         return self.second / "agent.nft"
 
     @property
+    def cleartext_script(self) -> Path:
+        return self.second / "agent.cleartext.nft"
+
+    @property
+    def keys(self) -> Path:
+        return self.second / "agent.keys"
+
+    @property
     def denies(self) -> Path:
         """Marks that the host shuts something out, if only by a one-line rule or a ban."""
         return self.second / "agent.denies"
@@ -119,7 +127,7 @@ class StateFolder:
 
     def forget(self) -> list[Path]:
         """Returns the files that it removed. Raises OSError."""
-        files = [self.claims, self.failsafe_script, self.denies]
+        files = [self.claims, self.keys, self.failsafe_script, self.cleartext_script, self.denies]
         files += (file for copy in self.copies for file in copy.files())
         found = list(filter(os.path.lexists, dict.fromkeys(files + self.protected_marks)))
         for file in found:

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from ripstop.agent.sync.held_encryption import HeldEncryption
 from ripstop.agent.sync.held_workloads import HeldWorkloads
 from ripstop.agent.sync.host_state import FeedBatch, HostState
 from ripstop.agent.sync.saved_state import SavedState
@@ -43,6 +44,7 @@ class Takeover:
         self._is_holding = bool(self._held)
         self._held = self._held or held_items(fallback)
         self.workloads = HeldWorkloads(share, fallback)
+        self.encryption = HeldEncryption(share)
         self.has_batch = asyncio.Event()
 
     def notice(self) -> str:
@@ -57,13 +59,20 @@ class Takeover:
         elif batch.snapshot:
             batch = await self._amended(batch, response)
             updates = self.workloads.amend(batch.updates, on_trial=on_trial)
+            self.encryption.note(updates)
+            if self.encryption.is_lost_by(updates):
+                before = await asyncio.to_thread(self._saved.messages)
+                updates = [*updates, *self.encryption.hold(before)]
             await self._state.take(replace(batch, updates=updates))
             self.has_batch.set()
-        elif self.workloads.may_change(batch.updates, on_trial=on_trial) or (
-            self._held and self._may_change_hold(batch, response)
+        elif (
+            self.workloads.may_change(batch.updates, on_trial=on_trial)
+            or self.encryption.may_change(batch.updates)
+            or (self._held and self._may_change_hold(batch, response))
         ):
             self._state.needs_snapshot = True
         else:
+            self.encryption.note(batch.updates)
             await self._state.take(batch)
 
     def _may_change_hold(self, batch: FeedBatch, response: PollResponse) -> bool:

@@ -9,6 +9,7 @@ from ripstop.analysis.wording import some_of
 from ripstop.cli.connection import connect
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import json_option, print_json, print_table
+from ripstop.cli.reports import encryption
 from ripstop.messages.admin_pb2 import MirrorStatus, NodeStatus, StatusResponse
 from ripstop.messages.feed_pb2 import Failsafe
 from ripstop.plumbing.text import printable
@@ -40,6 +41,8 @@ def command(endpoints: bool, controller: ControllerTarget, as_json: bool) -> Non
         )
     if status.HasField("kubernetes"):
         _print_kubernetes(status.kubernetes)
+    if encryption.state(status) != "off" or not encryption.is_settled(status):
+        click.echo("\n".join(encryption.summary(status)))
     if not status.nodes:
         click.echo("no host has joined yet")
         return
@@ -157,5 +160,6 @@ def _as_json(status: StatusResponse) -> dict[str, object]:
         "objects": dict(sorted(status.objects.items())),
         "trial": trial if status.HasField("trial") else None,
         "kubernetes": kubernetes if status.HasField("kubernetes") else None,
+        "encryption": encryption.as_json(status),
         "hosts": hosts,
     }

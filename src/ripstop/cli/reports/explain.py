@@ -12,6 +12,7 @@ from ripstop.analysis.questions import spell_traffic
 from ripstop.plumbing.text import printable
 from ripstop.policy.base import BUILT_IN, Key, Origin
 from ripstop.policy.cluster import Cluster
+from ripstop.policy.encryption import is_encrypted
 from ripstop.policy.flow import Flow, Stage
 from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.matching import Miss
@@ -52,7 +53,8 @@ def as_text(cluster: Cluster, verdict: Verdict) -> str:
 
 def sections(cluster: Cluster, verdict: Verdict) -> list[Section]:
     before, after = _unpoliced(verdict)
-    found = [Section(_service(verdict.flow)), Section(_translation(verdict)), Section(before)]
+    lines = _service(verdict.flow), _translation(cluster, verdict), _wireguard(cluster, verdict)
+    found = [Section(line) for line in (*lines, before)]
     for check in verdict.checks:
         steps = [*_steps(check), f"=> {_reason(check)}", *_near_lines(cluster, verdict, check)]
         title = printable(_title(check))
@@ -76,7 +78,13 @@ def _service(flow: Flow) -> str:
     return printable(f"{line}, which is what policy sees") if flow.service else ""
 
 
-def _translation(verdict: Verdict) -> str:
+def _wireguard(cluster: Cluster, verdict: Verdict) -> str:
+    nodes = verdict.flow.source.node, verdict.flow.destination.node
+    line = f"between the hosts {' and '.join(nodes)}, only WireGuard may carry this"
+    return printable(line) if is_encrypted(cluster.facts, verdict.flow) else ""
+
+
+def _translation(cluster: Cluster, verdict: Verdict) -> str:
     asked, got = verdict.flow, verdict.delivered
     if got.destination is not asked.destination:
         line = f"{asked.destination.name} publishes this port: it leads to {got.destination.name}"
@@ -88,7 +96,8 @@ def _translation(verdict: Verdict) -> str:
         return printable(line)
     if got.source is not asked.source:
         address = got.source.address(got.version)
-        return printable(f"{asked.source.name} sends this through VXLAN, from {address}")
+        way = "" if is_encrypted(cluster.facts, asked) else "through VXLAN, "
+        return printable(f"{asked.source.name} sends this {way}from {address}")
     return ""
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from typing import Literal
 
+from ripstop.host.encryption import WIREGUARD_DEVICE, WIREGUARD_PORT
 from ripstop.host.interfaces import Bridge
 from ripstop.host.settings import OVERLAY_DEVICE, DataplaneSettings
 from ripstop.kernel.bridges import find_bridges
@@ -40,7 +41,7 @@ def needed_traffic(settings: DataplaneSettings) -> list[Traffic]:
     """Raises OSError."""
     with Network() as network:
         host = _Host(network, settings)
-        return [*host.workloads(), *host.vxlan(), *host.controllers()]
+        return [*host.workloads(), *host.vxlan(), *host.wireguard(), *host.controllers()]
 
 
 class _Host:
@@ -117,6 +118,16 @@ class _Host:
         outwards = tuple(self._ways(goes._replace(destination=peer), own) for peer in peers)
         yield Traffic(f"VXLAN (udp/{port})", "in", "udp", port, packets=inwards)
         yield Traffic(f"outgoing VXLAN (udp/{port})", "out", "udp", port, packets=outwards)
+
+    def wireguard(self) -> Iterator[Traffic]:
+        """From anywhere, since a host behind NAT may come from any address."""
+        if self._network.links.find(WIREGUARD_DEVICE):
+            family, port = min((each.version for each in self._uplinks), default=4), WIREGUARD_PORT
+            inwards, outwards = (
+                (self._ways(Packet(family, hook, "udp", port)),) for hook in ("input", "output")
+            )
+            yield Traffic(f"WireGuard (udp/{port})", "in", "udp", port, packets=inwards)
+            yield Traffic(f"outgoing WireGuard (udp/{port})", "out", "udp", port, packets=outwards)
 
     def controllers(self) -> Iterator[Traffic]:
         for port in served_ports():

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ripstop.host.addresses import Cidr, Family
+from ripstop.host.encryption import WIREGUARD_DEVICE
 from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
 from ripstop.host.packets import port_protocol
 from ripstop.host.policies import Direction
@@ -55,6 +56,8 @@ def closed_rules(desired: DesiredState, family: Family) -> ClosedRules:
         (name, name not in desired.problems and (settings.audit or _allows_all(host)))
         for name, host in sorted(desired.policed_hosts().items())
     )
+    if desired.encryption and interfaces:
+        interfaces += ((WIREGUARD_DEVICE, all(is_open for _, is_open in interfaces)),)
     for name in desired.hosts:
         whole = {ssh.port for ssh in ssh_failsafes(desired, name) if not ssh.is_narrowed}
         guarded |= set(settings.ssh_ports) - whole

@@ -1,0 +1,1 @@
+"""WireGuard between the hosts: this host's keys, its peers, and the routes into the tunnel."""

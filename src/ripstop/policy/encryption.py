@@ -1,0 +1,43 @@
+"""What WireGuard does to a flow between two hosts. It changes no policy's verdict."""
+
+from collections.abc import Mapping
+
+from ripstop.policy.facts import Encrypted, HostFacts
+from ripstop.policy.flow import End, Flow
+from ripstop.policy.network import TCP
+
+
+def is_encrypted(facts: Mapping[str, HostFacts], flow: Flow) -> bool:
+    """Whether the flow's hosts drop it unless it comes by the tunnel."""
+    source, destination = flow.source, flow.destination
+    is_known = source.node in facts and destination.node in facts
+    if flow.via or not is_known or source.node == destination.node:
+        return False
+    near, far = (facts[end.node].encrypted for end in (source, destination))
+    if not (near or far):
+        return False
+    is_clear_port = far is not None and flow.protocol == TCP and flow.port in far.clear_ports
+    if source.is_host and destination.is_host and is_clear_port:
+        return False
+    return not (_is_unlisted(source, near, flow) and _is_unlisted(destination, far, flow))
+
+
+def why_not_carried(facts: Mapping[str, HostFacts], flow: Flow) -> str:
+    if not is_encrypted(facts, flow):
+        return ""
+    for end, other in ((flow.source, flow.destination), (flow.destination, flow.source)):
+        own = facts[end.node].encrypted
+        if own is None or not own.has_key:
+            return f"the cluster is encrypted, and {end.node} has no WireGuard key"
+        if _is_unlisted(end, own, flow):
+            return (
+                "the cluster is encrypted, and the tunnel does not carry "
+                f"{end.address(flow.version)}; list it in the expectedIPs of {end.node} alone"
+            )
+        if other.node in own.unreached:
+            return f"the cluster is encrypted, and {end.node} has no tunnel to {other.node}"
+    return ""
+
+
+def _is_unlisted(end: End, host: Encrypted | None, flow: Flow) -> bool:
+    return host is not None and end.is_host and end.address(flow.version) in host.unlisted
