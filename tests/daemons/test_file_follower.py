@@ -175,6 +175,25 @@ async def test_in_a_store_of_format_1_the_history_tells_what_came_from_the_files
     assert up.names == {"box", "guard", "applied"}
 
 
+async def test_unchanged_files_are_judged_again_without_being_read(up, monkeypatch):
+    up.write("policies", GUARD)
+    await up.start()
+    follow, judged = up.controller.rollout.follow, []
+    monkeypatch.setattr(file_follower, "load", None)
+    monkeypatch.setattr(up.controller.rollout, "follow", lambda *a: judged.append(a) or follow(*a))
+    await up.apply(OTHER)
+    await up.until(lambda: judged)
+
+
+def test_saving_an_included_file_counts_as_trying_again(tmp_path):
+    own, base = tmp_path / "own.yaml", tmp_path / "base.yaml"
+    for file, seconds in (own, 1), (base, 3):
+        file.write_text("")
+        os.utime(file, (seconds, seconds))
+    assert not file_follower._saved_since([own], [], 2000)
+    assert file_follower._saved_since([own], [base, tmp_path / "gone.yaml"], 2000)
+
+
 @pytest.mark.heavy
 async def test_a_kustomizations_base_outside_the_folder_is_followed(up, monkeypatch):
     if not (CACHE / "renderers").exists():

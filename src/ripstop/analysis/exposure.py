@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_address
 from typing import Literal, NamedTuple
 
 from ripstop.analysis import addresses
@@ -22,14 +22,13 @@ from ripstop.policy.cluster import Cluster
 from ripstop.policy.facts import Listener
 from ripstop.policy.flow import EPHEMERAL_PORT, End, Flow, Stage
 from ripstop.policy.inventory import HostEndpoint, Workload
-from ripstop.policy.network import Address, PortRange
+from ripstop.policy.network import LINK_LOCAL, Address, PortRange
 from ripstop.policy.policies import Action, Direction, Rule
 from ripstop.policy.trace import Check
 from ripstop.policy.verdict import verdict
 
 Reach = Literal["everyone", "some", "this host", "nobody"]
 
-_LINK_LOCAL = {4: ip_network("169.254.0.0/16"), 6: ip_network("fe80::/10")}
 _ANYWHERE = ip_address("::")
 _OWN_SOCKETS = {
     "hosts": "the overlay takes VXLAN from the cluster's hosts alone",
@@ -188,7 +187,7 @@ class _Host:
             return
         window = addresses.FAMILIES[own.version]
         if own.is_link_local:
-            window = addresses.extent(_LINK_LOCAL[own.version])
+            window = addresses.extent(LINK_LOCAL[own.version])
         tally.asked += (window,)
         for example, inside, outside in self._groups_at(host, own):
             outside = addresses.clipped(outside, window)

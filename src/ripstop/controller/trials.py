@@ -8,7 +8,7 @@ from ripstop.controller.replica import Transaction
 from ripstop.controller.store import Batch
 from ripstop.messages.feed_pb2 import Trial
 from ripstop.messages.records_pb2 import TrialRecord
-from ripstop.plumbing.boot_clock import boot_ms, mark, read_mark
+from ripstop.plumbing.boot_clock import boot_ms, end_of, mark, read_mark
 from ripstop.plumbing.clock import now_ms
 
 KEY = "trial"
@@ -53,13 +53,12 @@ class Trials:
 
 def _end_of(record: TrialRecord, *, just_begun: bool) -> int:
     """On the boot clock. A clock that says the trial has not begun yet ends it."""
-    if (began := read_mark(record.began)) is not None:
-        return began + record.duration_ms
-    remaining = record.deadline_ms - now_ms()
-    if not record.duration_ms:  # format 1
-        return boot_ms() + remaining
-    if just_begun:
-        return boot_ms() + record.duration_ms
-    if remaining > record.duration_ms + _MAX_SKEW_MS:
-        return 0
-    return boot_ms() + min(remaining, record.duration_ms)
+    if read_mark(record.began) is None:
+        remaining = record.deadline_ms - now_ms()
+        if not record.duration_ms:  # format 1
+            return boot_ms() + remaining
+        if just_begun:
+            return boot_ms() + record.duration_ms
+        if remaining > record.duration_ms + _MAX_SKEW_MS:
+            return 0
+    return end_of(record.began, record.duration_ms, record.deadline_ms)

@@ -49,6 +49,7 @@ class FileFollower:
         self._endpoint = endpoint
         self._included: list[Path] = []
         self._judged: object = None
+        self._last_read: tuple[object, list[Document]] = None, []
         self._revision = 0
         # Format 1 does not say what came from the files: taking them deleted everything else.
         entries = (record.entry for record in controller.history.latest(0))
@@ -96,11 +97,15 @@ class FileFollower:
         """False if it has to be tried again."""
         self._revision = self._controller.history.newest
         try:
-            included, documents = self._included, await asyncio.to_thread(self._read)
-            if self._included != included:  # `seen` does not cover those files.
-                return await self._take(await asyncio.to_thread(self._look), must_take=must_take)
-            if await asyncio.to_thread(self._look) != seen:
-                return False
+            if self._last_read[0] != seen:
+                included, documents = self._included, await asyncio.to_thread(self._read)
+                now = await asyncio.to_thread(self._look)
+                if self._included != included:  # `seen` does not cover those files.
+                    return await self._take(now, must_take=must_take)
+                if now != seen:
+                    return False
+                self._last_read = seen, documents
+            documents = self._last_read[1]
             self._wanted = {each.key: each for each in documents}
             response = await self._controller.rollout.follow(_CALLER, self._fill)
         except (TrialOpen, Unavailable) as error:
@@ -179,7 +184,7 @@ class FileFollower:
             return 0
         revision = taken.entry.revision
         undo = next((each for each in records if each.entry.action == f"undo {revision}"), None)
-        if undo is None or _saved_since(self._paths, taken.entry.time_ms):
+        if undo is None or _saved_since(self._paths, self._included, taken.entry.time_ms):
             return 0
         tried = {
             object_key(stored): Document.from_json(text).object if text else None
@@ -253,9 +258,10 @@ def _host_endpoints(documents: Sequence[Document]) -> Iterator[HostEndpoint]:
     return (each.object for each in documents if isinstance(each.object, HostEndpoint))
 
 
-def _saved_since(paths: Sequence[Path], time_ms: int) -> bool:
+def _saved_since(paths: Sequence[Path], included: Sequence[Path], time_ms: int) -> bool:
     try:
         files = [source.path for path in paths for source in find_sources(path) if source.path]
+        files += filter(Path.exists, included)
         return any(file.stat().st_mtime_ns // 1_000_000 > time_ms for file in files)
     except (ManifestError, OSError):
         return False

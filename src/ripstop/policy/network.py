@@ -19,6 +19,7 @@ PROTOCOLS = {
 PORT_PROTOCOLS = (TCP, UDP, SCTP)
 ICMP_VERSIONS = {ICMP: 4, ICMPV6: 6}
 MAX_PORT = 65535
+LINK_LOCAL: dict[int, Network] = {4: IPv4Network("169.254.0.0/16"), 6: IPv6Network("fe80::/10")}
 
 _PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
 

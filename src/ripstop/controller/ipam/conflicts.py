@@ -1,15 +1,12 @@
 """Refuses an edit that overlaps pools, deletes a pool in use, or assigns an address twice."""
 
 from collections.abc import Iterator
-from ipaddress import ip_network
 
 from ripstop.controller.edits import Edit
 from ripstop.controller.ipam.state import IpamState, addresses_of
 from ripstop.policy.base import Key, Object
 from ripstop.policy.inventory import IPPool
-from ripstop.policy.network import Address, Network
-
-_LINK_LOCAL = {4: ip_network("169.254.0.0/16"), 6: ip_network("fe80::/10")}
+from ripstop.policy.network import LINK_LOCAL, Address, Network
 
 
 def address_conflicts(ipam: IpamState, edit: Edit) -> Iterator[str]:
@@ -23,7 +20,7 @@ def address_conflicts(ipam: IpamState, edit: Edit) -> Iterator[str]:
 def _overlapping_pools(edit: Edit, pools: list[IPPool]) -> Iterator[str]:
     for pool in (pool for pool in pools if pool.key in edit.changes):
         # Not a rule of the manifests: a stored pool must still be read, to be disabled.
-        if _overlap(pool.cidr, local := _LINK_LOCAL[pool.cidr.version]) and not pool.disabled:
+        if _overlap(pool.cidr, local := LINK_LOCAL[pool.cidr.version]) and not pool.disabled:
             yield (
                 f"{pool.origin}: spec.cidr: {pool.cidr} overlaps the link-local range {local}, "
                 "which is not routed; choose a private range"
