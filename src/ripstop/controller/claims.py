@@ -14,7 +14,7 @@ from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document, ManifestError
 from ripstop.manifests.calico_inventory import RUNTIME
 from ripstop.messages import hosts_pb2 as pb
-from ripstop.messages.reservations import unique_name
+from ripstop.messages.reservations import PENDING, unique_name
 from ripstop.policy.base import Key
 from ripstop.policy.entities import tunnel_key
 from ripstop.policy.inventory import WORKLOAD_KINDS, Attachment, Workload
@@ -30,7 +30,11 @@ def owner_for(node: str) -> str:
 
 
 class Claims:
-    """A claim is a WorkloadEndpoint, or for a pod an Attachment, that its host owns."""
+    """A claim is a WorkloadEndpoint, or for a pod an Attachment, that its host owns.
+
+    A pending claim is an Attachment of no workload, so no selector matches its addresses. The next
+    claim on its interface takes them over.
+    """
 
     def __init__(self, catalog: Catalog, allocator: Allocator, reservations: Reservations) -> None:
         self._reservations = reservations
@@ -64,14 +68,22 @@ class Claims:
     def claim(self, txn: Transaction, request: pb.ClaimRequest) -> pb.Claim:
         node, workload = request.node, request.workload
         earlier = self._on_interface(node, request.interface)
-        if workload.declared:
+        addresses: Sequence[Address] = earlier.addresses if earlier else ()
+        if PENDING in workload.annotations:
+            key = self._pending_key(request, earlier)
+        elif workload.declared:
             key = self._attachment_key(node, workload)
             workload = with_pod_annotations(self._catalog, workload)
+        elif earlier and PENDING in self._describe(earlier).request.workload.annotations:
+            if earlier.key.namespace != workload.namespace:
+                self._allocator.require_served(node, workload, addresses)
+            self._catalog.delete(txn, earlier.key)
+            self._reservations.end_former(txn, request)
+            key, earlier = self._free_key(request), None
         else:
             key = earlier.key if earlier else self._free_key(request)
         if earlier and (earlier.key != key or key.namespace != workload.namespace):
             raise Refused(f"{workload.id} is already attached as {earlier.key}; detach it first")
-        addresses: Sequence[Address] = earlier.addresses if earlier else ()
         if not addresses or not set(workload.addresses) <= set(map(str, addresses)):
             own = self._reservations.addresses_for(request)
             addresses = self._allocator.allocate(txn, node, workload, key, own)
@@ -143,6 +155,14 @@ class Claims:
         if clashes := self._with_same_name(key) - {key, key._replace(kind="Attachment")}:
             raise Refused(f"{min(clashes)} has the same name as this pod; rename one of them")
         return key._replace(kind="Attachment")
+
+    def _pending_key(self, request: pb.ClaimRequest, earlier: Workload | Attachment | None) -> Key:
+        """The host does not choose the name, or it could attach another's future workload."""
+        name = unique_name("pending", request.node, request.interface)
+        key = Key("Attachment", request.workload.namespace, name)
+        if not earlier and self._with_same_name(key):
+            raise NotYet(f"the name {key.path} is taken")
+        return key
 
     def _free_key(self, request: pb.ClaimRequest) -> Key:
         """Names are the cluster's, but a runtime keeps them apart only on its own host."""

@@ -24,6 +24,8 @@ from ripstop.flows.writer import Retention
 from ripstop.host.failsafes import Failsafe
 from ripstop.host.settings import DataplaneSettings
 from ripstop.integrations.cni.commands import CniCommands
+from ripstop.integrations.docker.plugin import run_plugin
+from ripstop.integrations.docker.plugin_file import driver_socket
 from ripstop.protocols.renewal import Renewer
 from ripstop.protocols.target import Target
 
@@ -62,6 +64,8 @@ async def running_agent(options: AgentOptions, target: Target) -> AsyncIterator[
     """It enforces until the block is cancelled or fails, and leaves the rules in force."""
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listening(options.socket_path))
+        docker_path = driver_socket(options.socket_path)
+        docker_listener = stack.enter_context(listening(docker_path))
         settings = replace(_with_controller_failsafes(options.dataplane, target), node=options.name)
         flow_log = HostFlowLog(stack, settings)
         agent = Agent(options.name, target, state_folder(options.data), flow_log.settings)
@@ -69,6 +73,7 @@ async def running_agent(options: AgentOptions, target: Target) -> AsyncIterator[
         flow_log.start(agent, tasks, target, options.data, options.retention)
         tasks.create_task(agent.run())
         tasks.create_task(serve(listener, _local_verbs(agent)))
+        tasks.create_task(run_plugin(agent.attacher, docker_listener, docker_path))
         if target.credentials:
             renewer = Renewer(target, target.credentials)
             agent.notices.append(lambda: renewer.problem)

@@ -76,6 +76,32 @@ def create_veth(
         raise
 
 
+def create_loose_veth(
+    host: Network, name: str, peer_name: str, addresses: Iterable[str], *, mtu: int, mac: str
+) -> None:
+    """For a runtime that moves the peer itself. Until it does, that is down and on the host."""
+    has_ipv6 = any(":" in address for address in addresses)
+    outer = host.links.add_veth(name, peer_name, mtu=mtu, mac=HOST_MAC, peer_mac=mac)
+    try:
+        _prepare_ipv6(host, name, enable=has_ipv6)
+        host.links.change(outer.index, up=True)
+        if has_ipv6:
+            host.addresses.add(outer.index, f"{GATEWAYS[6]}/64")
+    except BaseException:
+        with suppress(OSError):
+            host.links.delete(outer.index)
+        raise
+
+
+def add_gateway_neighbours(namespace: NetNamespace, mac: str, addresses: Iterable[str]) -> None:
+    """To the workload's interface with that MAC address, as `create_veth` does."""
+    gateways = {GATEWAYS[ip_interface(address).version] for address in addresses}
+    with Network(namespace) as workload:
+        for link in workload.links.all():
+            for gateway in gateways if link.mac == mac else ():
+                workload.neighbours.replace(Neighbour(link.index, gateway, HOST_MAC))
+
+
 def _prepare_ipv6(network: Network, name: str, *, enable: bool) -> None:
     try:
         network.sysctls.write(f"ipv6/conf/{name}/accept_ra", "0")

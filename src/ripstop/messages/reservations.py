@@ -12,9 +12,11 @@ RESERVATION = "Reservation"
 """The kind in its key."""
 RESERVED = "reserved"
 """The state of an endpoint that stands for a reservation."""
+PENDING = "ripstop/pending"
+"""An annotation: the claim holds addresses for a workload that its runtime has yet to name."""
 
 # A pod's labels and a YARN container's come from a cluster, and neither starts twice.
-_RUNTIMES = ("cni", "podman", "run")
+_RUNTIMES = ("cni", "docker", "podman", "run")
 
 
 def fingerprint(

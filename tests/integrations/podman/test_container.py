@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ripstop.integrations.containers.bolt import read_value
+from ripstop.integrations.containers.labels import usable
 from ripstop.integrations.launcher import write_launcher
-from ripstop.integrations.podman.bolt import read_value
-from ripstop.integrations.podman.container import identify, usable
+from ripstop.integrations.podman.container import identify
 from ripstop.integrations.podman.storage import PodmanError
 from ripstop.manifests import Document
 from tests.support.documents import workload
@@ -69,7 +70,7 @@ def test_an_images_label_is_known_however_it_is_spelt(tmp_path, image, value):
 
 def test_keep_claims_a_label_that_the_image_has_too(tmp_path):
     folder = store(tmp_path, {"jail": "1", "ripstop/keep": "x, jail"}, image_with({"jail": "1"}))
-    assert identify("id", folder).as_workload("", [])["labels"] == {"jail": "1"}
+    assert identify("id", folder).as_workload("podman", "", [])["labels"] == {"jail": "1"}
 
 
 def test_an_image_with_one_of_our_labels_is_refused(tmp_path):

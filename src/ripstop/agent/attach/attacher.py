@@ -19,6 +19,7 @@ from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.attach.links import WorkloadLinks
 from ripstop.agent.attach.offline import CannotStart, OfflineEndpoints
 from ripstop.agent.attach.owners import OwnerProcesses, owner_alias
+from ripstop.agent.endpoints.status import link_down
 from ripstop.kernel.netns import NetNamespace
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.messages.dataplane_pb2 import EndpointStatus, FromDataplane
@@ -147,6 +148,72 @@ class Attacher:
             except OSError as error:
                 raise AttachError(f"cannot make the workload's link: {error}") from error
         return Attached(claim, mac, mtu, bool(workload.annotations.get(NAMES_ANNOTATION)))
+
+    async def prepare(
+        self,
+        workload: pb.WorkloadSpec,
+        peer_name: str,
+        *,
+        mac: str = "",
+        mtu: int = 0,
+        deadline: float = DEFAULT_DEADLINE,
+    ) -> pb.Claim:
+        """For a runtime that moves the link itself: claims addresses, and leaves both ends here.
+
+        The claim may be pending. The runtime must wait for `update` before it takes the peer.
+        """
+        interface = self.interface_for(workload.id)
+        mac = mac or _mac_for(self._node, workload.id)
+        request = pb.ClaimRequest(
+            node=self._node, interface=interface, mac=mac, workload=workload, reserve=True
+        )
+        async with self._lock(interface), contextlib.AsyncExitStack() as on_failure:
+            on_failure.push_async_callback(self._tear_down, interface)
+            ends = asyncio.get_running_loop().time() + deadline
+            claim = await self._claim(request, ends, is_repeat=False)
+            async with _enforcement_deadline(ends):
+                usual_mtu = await self._mtu()
+            try:
+                await self._links.delete(interface)
+                await self._links.create_loose(
+                    interface, peer_name, claim.addresses, mac=mac, mtu=mtu or usual_mtu
+                )
+            except OSError as error:
+                raise AttachError(f"cannot make the workload's link: {error}") from error
+            on_failure.pop_all()
+        return claim
+
+    async def update(self, workload: pb.WorkloadSpec) -> pb.Claim:
+        """Describes a prepared workload anew, and returns once this host enforces that."""
+        interface = self.interface_for(workload.id)
+        async with self._lock(interface):
+            kept = self.claim_of(workload.id)
+            request = pb.ClaimRequest(
+                node=self._node, interface=interface, mac=kept.request.mac, workload=workload
+            )
+            request.reserve = request.is_running = True
+            request.workload.addresses[:] = kept.addresses
+            ends = asyncio.get_running_loop().time() + DEFAULT_DEADLINE
+            claim = await self._claim(request, ends, is_repeat=False)
+            await self._require_enforced(claim, ends, needs_carrier=False)
+            return claim
+
+    def claim_of(self, attachment_id: str) -> pb.Claim:
+        if claim := self._kept.get(self.interface_for(attachment_id)):
+            return claim
+        raise AttachError("the agent has lost the workload's address", temporary=True)
+
+    def kept_claims(self) -> list[pb.Claim]:
+        """This host's own note of them, which needs no controller."""
+        return self._kept.all()
+
+    @property
+    def is_connected(self) -> bool:
+        return self._offline.is_connected
+
+    @property
+    def pools(self) -> list[str]:
+        return self._offline.pools
 
     async def detach(self, attachment_id: str) -> None:
         """Cuts the workload off at once. If no controller answers, one is told later."""
@@ -329,10 +396,14 @@ class Attacher:
             return await self._forget_ended()
         return links
 
-    async def _require_enforced(self, claim: pb.Claim, ends: float) -> None:
+    async def _require_enforced(
+        self, claim: pb.Claim, ends: float, *, needs_carrier: bool = True
+    ) -> None:
         async with _enforcement_deadline(ends):
             await self._enforced(claim.revision)
-        if (status := self.status(claim)).status != "up":
+        status = self.status(claim)
+        is_ready = not needs_carrier and status.reason == link_down(claim.interface).reason
+        if status.status != "up" and not is_ready:
             raise AttachError(f"this host cannot bring the workload up: {status.reason}")
 
     async def _tear_down(self, interface: str) -> None:

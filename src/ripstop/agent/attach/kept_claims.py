@@ -41,6 +41,9 @@ class KeptClaims:
     def keep_only(self, interfaces: Collection[str]) -> None:
         self.forget([name for name in self._claims if name not in interfaces])
 
+    def all(self) -> list[pb.Claim]:
+        return list(self._claims.values())
+
     def running(self, links: Collection[str]) -> list[pb.Claim]:
         return [claim for name, claim in self._claims.items() if name in links]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from ripstop.kernel.links import Link
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
-from ripstop.kernel.veth import GATEWAYS, create_veth
+from ripstop.kernel.veth import GATEWAYS, create_loose_veth, create_veth
 
 T = TypeVar("T")
 
@@ -76,6 +76,13 @@ class WorkloadLinks:
             lambda host: create_veth(
                 host, namespace, name, addresses, mtu=mtu, inner_name=inner_name, mac=mac
             )
+        )
+
+    async def create_loose(
+        self, name: str, peer_name: str, addresses: Sequence[str], *, mac: str, mtu: int
+    ) -> None:
+        await self._run(
+            lambda host: create_loose_veth(host, name, peer_name, addresses, mtu=mtu, mac=mac)
         )
 
     async def delete(self, name: str) -> None:

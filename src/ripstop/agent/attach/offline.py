@@ -64,6 +64,11 @@ class OfflineEndpoints:
             result += (each for key, each in self._shown.items() if before.get(key) is not each)
         return self._names.rewrite(result, resolve=bool(claims) or not self.is_connected)
 
+    @property
+    def pools(self) -> list[str]:
+        """Their CIDRs."""
+        return sorted(self._pools.values())
+
     def knows(self, workload: WorkloadSpec) -> bool:
         """Whether the share has the policy for those labels."""
         wanted = fingerprint_of(workload)

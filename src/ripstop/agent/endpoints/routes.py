@@ -40,7 +40,8 @@ class _Assignment:
 
 def _assignment(address: bytes, claim: _Claim) -> _Assignment:
     workload, link = claim.workload, claim.link
-    if link is None or not link.up:
+    # With no carrier too: Docker starts a container the moment that it gives the link one.
+    if link is None or not link.admin_up:
         return _Assignment(workload.id)
     route = Route(str(Cidr.of(address)), link.index, metric=METRIC, protocol=RIPSTOP)
     neighbour = (

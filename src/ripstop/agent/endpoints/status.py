@@ -21,6 +21,10 @@ def down(reason: str) -> Status:
     return Status("down", reason)
 
 
+def link_down(interface: str) -> Status:
+    return down(f"its interface {interface} is down")
+
+
 def error(reason: str) -> Status:
     return Status("error", reason)
 

@@ -39,7 +39,7 @@ class InterfaceSysctls:
 
     def configure_interface(self, workload: Workload, link: Link | None) -> None:
         """Put off while the link is down: its coming up brings us here again."""
-        if link and link.up:
+        if link and link.admin_up:
             has_ipv6 = self._kernel.network.sysctls.exists(f"ipv6/conf/{link.name}")
             self._kernel.sysctls.set_desired(
                 link.index, interface_sysctls(workload, link_has_ipv6=has_ipv6)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.endpoints.claims import Claims
 from ripstop.agent.endpoints.routes import WorkloadRoutes
-from ripstop.agent.endpoints.status import UP, Status, StatusReporter, down, error
+from ripstop.agent.endpoints.status import UP, Status, StatusReporter, down, error, link_down
 from ripstop.agent.endpoints.sysctls import InterfaceSysctls
 from ripstop.host.addresses import unpack
 from ripstop.host.workloads import Workload, WorkloadID
@@ -115,7 +115,7 @@ class WorkloadEndpoints:
         if link is None:
             return down(f"there is no interface {name}")
         if not link.up:
-            return down(f"its interface {name} is down")
+            return link_down(name)
         for address, holder in self._routes.lost_addresses(workload).items():
             return error(f"its address {unpack(address)} is in use by {holder}")
         return UP

@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,6 +76,12 @@ def _remove_stale(path: Path, address: str) -> None:
 
 
 async def serve(listener: socket.socket, verbs: Mapping[str, Verb]) -> None:
+    await accept_calls(listener, lambda connection: _answer(connection, verbs))
+
+
+async def accept_calls(
+    listener: socket.socket, answer: Callable[[socket.socket], Coroutine[object, object, None]]
+) -> None:
     room = asyncio.Semaphore(_MAX_CONCURRENT_CALLS)
     async with asyncio.TaskGroup() as calls:
         while True:
@@ -87,9 +93,7 @@ async def serve(listener: socket.socket, verbs: Mapping[str, Verb]) -> None:
                 room.release()
                 await asyncio.sleep(1)
             else:
-                calls.create_task(_answer(connection, verbs)).add_done_callback(
-                    lambda _: room.release()
-                )
+                calls.create_task(answer(connection)).add_done_callback(lambda _: room.release())
 
 
 async def _answer(connection: socket.socket, verbs: Mapping[str, Verb]) -> None:

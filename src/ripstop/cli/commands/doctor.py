@@ -18,6 +18,7 @@ from ripstop.daemons.diagnosis import check_protection
 from ripstop.daemons.restore import find_state
 from ripstop.host.settings import DataplaneSettings
 from ripstop.integrations.cni.diagnosis import check_plugin
+from ripstop.integrations.docker.diagnosis import check_docker
 from ripstop.integrations.podman.diagnosis import check_containers
 from ripstop.kernel.diagnosis import Finding, Level, diagnose
 from ripstop.kernel.diagnosis.system import check_privileges
@@ -43,8 +44,8 @@ from ripstop.plumbing.text import printable
 def command(data: Path, agent_socket: Path | None, fix: bool, as_json: bool, **given: Any) -> None:
     """Name what would keep the agent from working on this host, and the cure.
 
-    It says whether the host is protected, checks the settings file, and lists podman's containers
-    that no workload policy covers.
+    It says whether the host is protected, checks the settings file, and lists the containers of
+    podman and Docker that no workload policy covers.
     Without --fix it changes nothing. The exit status is 1 if there is a problem.
 
     \b
@@ -60,7 +61,7 @@ def command(data: Path, agent_socket: Path | None, fix: bool, as_json: bool, **g
             settings, controllers=used.controllers, failsafe_outbound=used.failsafe_outbound
         )
     findings = _fix(settings) if fix and folder else []
-    findings += diagnose(settings.backend, settings) + check_containers()
+    findings += diagnose(settings.backend, settings) + check_containers() + check_docker()
     findings += check_plugin() + _check_settings()
     if folder:
         findings += check_protection(folder, agent_socket or usual_socket(folder.data))

@@ -7,14 +7,19 @@ from typing import Any
 import click
 
 from ripstop.cli.options.agent_socket import socket_option
+from ripstop.cli.options.common import FILE
+from ripstop.cli.options.host import interface_prefix_option
 from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.hadoop import ConfigurationError
 from ripstop.integrations import fail2ban as fail2ban_action
 from ripstop.integrations.cni import install
+from ripstop.integrations.docker import api as docker_api
+from ripstop.integrations.docker import install as docker_driver
 from ripstop.integrations.podman.storage import PodmanError
 from ripstop.integrations.podman_install import install as install_podman
 from ripstop.integrations.yarn import YarnSetupError
 from ripstop.integrations.yarn.install import install as install_yarn
+from ripstop.kernel.other_firewalls.cures import cure_docker
 
 _PLAIN_FOLDER = click.Path(file_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
@@ -26,6 +31,7 @@ def command() -> None:
 
     \b
     Examples:
+      sudo ripstop install docker
       sudo ripstop install podman
       sudo ripstop install cni --conf-dir /etc/cni/net.d --kubernetes
     """
@@ -82,13 +88,64 @@ def podman(
       sudo ripstop install podman
       sudo podman run --network ripstop --label app=web nginx
     """
-    for flag, name in (("--network", network), ("--namespace", namespace or "default")):
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
-            raise BadInput(f"{flag}: {name!r} is not a name; use letters, digits, '-' and '_'")
+    _require_names(network, namespace)
     settings = {"socket": str(socket), **({"namespace": namespace} if namespace else {})}
     with as_bad_input(PodmanError, install.NetworkClash, OSError):
         for step in install_podman(network, settings, bin_dir, conf_dir):
             click.echo(step)
+
+
+@command.command()
+@click.option("--network", default="ripstop", show_default=True, help="The network's name.")
+@click.option("--namespace", help="The namespace of its containers.  [default: default]")
+@click.option(
+    "--docker-socket",
+    type=FILE,
+    default=docker_api.DEFAULT_SOCKET,
+    show_default=True,
+    help="Docker's socket.",
+)
+@click.option("--remove", is_flag=True, help="Take the driver and all its networks away again.")
+@interface_prefix_option
+@socket_option
+def docker(
+    network: str,
+    namespace: str | None,
+    docker_socket: Path,
+    remove: bool,
+    interface_prefixes: tuple[str, ...],
+    socket: Path,
+) -> None:
+    """Give Docker a network whose containers obey the policy of their labels.
+
+    Docker and the agent must both be running. Neither needs a restart.
+
+    \b
+    Example:
+      sudo ripstop install docker
+      sudo docker run --network ripstop --label app=web nginx
+    """
+    _require_names(network, namespace)
+    options = {"namespace": namespace} if namespace else {}
+    steps = (
+        docker_driver.remove(socket)
+        if remove
+        else docker_driver.install(network, options, socket, docker_socket.absolute())
+    )
+    with as_bad_input(docker_api.DockerError, OSError):
+        for step in steps:
+            click.echo(step)
+    if remove:
+        return
+    for text, has_failed in cure_docker(interface_prefixes):
+        click.echo(text, err=has_failed)
+    click.echo(f"start containers with: docker run --network {network} --label KEY=VALUE …")
+
+
+def _require_names(network: str, namespace: str | None) -> None:
+    for flag, name in (("--network", network), ("--namespace", namespace or "default")):
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
+            raise BadInput(f"{flag}: {name!r} is not a name; use letters, digits, '-' and '_'")
 
 
 @command.command()

@@ -58,6 +58,18 @@ class Allocator:
             )
         return sorted(addresses, key=lambda address: address.version)
 
+    def require_served(
+        self, node: str, workload: WorkloadSpec, addresses: Iterable[Address]
+    ) -> None:
+        """For addresses that were chosen before the workload's namespace was known."""
+        usable = self._usable(list(self._ipam.pools.values()), node, workload)
+        for address in addresses:
+            if not any(address in pool.cidr for pool in usable):
+                raise Refused(
+                    f"the pool of {address} does not serve the namespace {workload.namespace}; "
+                    "give that namespace a network of its own"
+                )
+
     def spare(self, txn: Transaction, node: str, beside: Sequence[Address]) -> list[Address]:
         """From the end of the blocks that those are in, if all are the host's and have room."""
         spare = []

@@ -104,6 +104,14 @@ class Reservations:
                 return each.workload.addresses
         return ()
 
+    def end_former(self, txn: Transaction, request: ClaimRequest) -> None:
+        """The workload is back on other addresses, so those that it had need not wait for it."""
+        for each in self._of(request.node):
+            key, workload = each.workload.key, request.workload
+            is_its_own = key.namespace == workload.namespace and is_called(key.name, workload.name)
+            if is_its_own and not each.has_any(request.in_use):
+                self._end(txn, each)
+
     def lacks_spare(self, request: ClaimRequest) -> bool:
         wanted, present = fingerprint_of(request.workload), self._of(request.node)
         spares = (each for each in present if each.is_spare and each.fingerprint == wanted)

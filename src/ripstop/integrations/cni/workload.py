@@ -8,7 +8,7 @@ from ripstop.agent.attach.attacher import AttachError
 from ripstop.agent.local.verbs import workload_from
 from ripstop.integrations.cni.invocation import Invocation, field
 from ripstop.integrations.cni.spec import CONTAINER_VARIABLE, CniError, Code
-from ripstop.integrations.podman.container import Identity
+from ripstop.integrations.containers.labels import Identity
 from ripstop.messages.hosts_pb2 import WorkloadSpec
 
 POD_UID = "ripstop/pod-uid"
@@ -83,7 +83,7 @@ def _plain(call: Invocation) -> dict[str, Any]:
 def _podman(call: Invocation) -> dict[str, Any]:
     identity = Identity(*json.loads(call.variables[CONTAINER_VARIABLE]))
     aliases = field(call.get("runtimeConfig.aliases", dict[str, Any]()), call.get("name", ""), [""])
-    fields = identity.as_workload(call.get("namespace", ""), aliases)
+    fields = identity.as_workload("podman", call.get("namespace", ""), aliases)
     fields["labels"] |= call.get("labels", dict[str, str]())
     return fields
 

@@ -68,8 +68,9 @@ def _create(network: Json) -> Json:
 def _set_up(path: str, given: Json) -> Json:
     options, attachment = _options(given["network"]), given["network_options"]
     identity = identify(given["container_id"], options.get("storage", ""))
+    aliases = attachment.get("aliases") or ()
     workload = {
-        **identity.as_workload(options.get("namespace", ""), attachment.get("aliases") or ()),
+        **identity.as_workload("podman", options.get("namespace", ""), aliases),
         "id": _attachment_id(given),
         "addresses": attachment.get("static_ips") or [],
         "pools": options.get("pools", "").replace(",", " ").split(),

@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ripstop.integrations.podman.bolt import read_value
+from ripstop.integrations.containers.bolt import read_value
+from ripstop.integrations.containers.labels import labels_in_image
 
 DEFAULT_STORAGE = "/var/lib/containers/storage"
 
@@ -65,14 +66,3 @@ class Storage:
     def _from_bolt(self, bucket: bytes, record_id: str) -> bytes | None:
         path = self._folder / "libpod" / "bolt_state.db"
         return read_value(path, [bucket, record_id.encode(), b"config"]) if path.exists() else None
-
-
-def labels_in_image(configuration: bytes) -> set[tuple[str, str]]:
-    """podman merges fields that repeat, in any letter case, so every one of them counts."""
-
-    def fields(pairs: Any, name: str) -> list[Any]:
-        return [value for key, value in pairs if key.casefold() == name and value]
-
-    top = json.loads(configuration.decode(errors="replace"), object_pairs_hook=list)
-    maps = [labels for config in fields(top, "config") for labels in fields(config, "labels")]
-    return {(key, value or "") for labels in maps for key, value in labels}

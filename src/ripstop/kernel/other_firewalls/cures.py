@@ -14,7 +14,7 @@ from ripstop.kernel.other_firewalls.blockages import (
     by_firewall,
     find_blockages,
 )
-from ripstop.kernel.other_firewalls.traffic import served_ports
+from ripstop.kernel.other_firewalls.traffic import Traffic, served_ports
 
 _ALLOW = {UFW: ufw.allow, FIREWALLD: firewalld.allow, DOCKER: docker.allow}
 _WITHDRAW = {UFW: ufw.withdraw, FIREWALLD: firewalld.withdraw, DOCKER: docker.withdraw}
@@ -40,13 +40,21 @@ def cure(settings: DataplaneSettings) -> Iterator[Step]:
     if docker_may_block():
         due.setdefault(DOCKER, [])
     for name, blockages in due.items():
-        try:
-            if not is_first_namespace():
-                raise OSError("its files are for the machine's own network namespace, not this one")
-            needed = [each.traffic for each in blockages]
-            yield from map(Step, _ALLOW[name](needed, settings.interface_prefixes))
-        except OSError as error:
-            yield Step(f"cannot change {name}: {error}", has_failed=True)
+        yield from _allow(name, [each.traffic for each in blockages], settings.interface_prefixes)
+
+
+def cure_docker(prefixes: tuple[str, ...]) -> Iterator[Step]:
+    """Whether or not it drops anything yet."""
+    return _allow(DOCKER, [], prefixes)
+
+
+def _allow(name: str, needed: list[Traffic], prefixes: tuple[str, ...]) -> Iterator[Step]:
+    try:
+        if not is_first_namespace():
+            raise OSError("its files are for the machine's own network namespace, not this one")
+        yield from map(Step, _ALLOW[name](needed, prefixes))
+    except OSError as error:
+        yield Step(f"cannot change {name}: {error}", has_failed=True)
 
 
 def withdraw_cures() -> Iterator[Step]:

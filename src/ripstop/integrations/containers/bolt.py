@@ -1,12 +1,10 @@
-"""Reads one value from a bbolt file, the database of podman 4. It never writes."""
+"""Reads one value from a bbolt file, the database of podman 4 and of Docker's networks."""
 
-import fcntl
 import mmap
+import os
 import struct
-import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 _PAGE = struct.Struct("=8xHH4x")  # kind, number of entries
 _META = struct.Struct("=16xIII4xQ24xQ")  # magic, version, page size, root page, transaction
@@ -16,40 +14,47 @@ _BUCKET = struct.Struct("=Q8x")  # root page; 0 if that page follows here
 _MAGIC, _VERSION = 0xED0CDAED, 2
 _IS_BRANCH = 1
 _MAX_DEPTH = 64
-_LOCK_SECONDS = 30
+_MAX_ATTEMPTS = 100
 
 
 def read_value(path: Path, keys: Sequence[bytes]) -> bytes | None:
-    """All keys but the last name nested buckets. Raises OSError or ValueError."""
+    """All keys but the last name nested buckets. Raises OSError or ValueError.
+
+    Docker holds the file's lock for as long as it runs, so this takes none. A writer leaves the
+    pages of the newest commit alone, so a walk is sound if no other commit came during it.
+    """
     with path.open("rb") as file:
-        _share_lock(file)
-        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        for _ in range(_MAX_ATTEMPTS):
+            commit = _newest_commit(file.fileno())
             try:
-                return _Tree(data).value(keys)
-            except (struct.error, OverflowError) as error:
-                raise ValueError("the file is damaged") from error
+                with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                    value = _Tree(data, *commit[1:]).value(keys)
+            except (struct.error, OverflowError, ValueError) as error:
+                if _newest_commit(file.fileno()) == commit:
+                    raise ValueError("the file is damaged") from error
+            else:
+                if _newest_commit(file.fileno()) == commit:
+                    return value
+    raise ValueError("the file changes too often to be read")
 
 
-def _share_lock(file: BinaryIO) -> None:
-    """podman holds this lock for one transaction at a time, and not while a plugin runs."""
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while True:
-        try:
-            return fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.005)
+def _newest_commit(fd: int) -> tuple[int, int, int]:
+    """Its number, the size of a page, and its root page."""
+
+    def meta(offset: int) -> tuple[int, int, int]:
+        found = os.pread(fd, _META.size, offset).ljust(_META.size, b"\0")
+        magic, version, page_size, root, number = _META.unpack(found)
+        if (magic, version) != (_MAGIC, _VERSION):
+            raise ValueError("it is not a bbolt file of a known version")
+        return number, page_size, root
+
+    first = meta(0)
+    return max(first, meta(first[1]))
 
 
 class _Tree:
-    def __init__(self, data: mmap.mmap) -> None:
-        self._data = data
-        magic, version, self._page_size, _, _ = _META.unpack_from(data)
-        if (magic, version) != (_MAGIC, _VERSION):
-            raise ValueError("it is not a bbolt file of a known version")
-        metas = (_META.unpack_from(data, offset) for offset in (0, self._page_size))
-        self._root: int = max(metas, key=lambda meta: meta[4])[3]
+    def __init__(self, data: mmap.mmap, page_size: int, root: int) -> None:
+        self._data, self._page_size, self._root = data, page_size, root
 
     def value(self, keys: Sequence[bytes]) -> bytes | None:
         page = self._root * self._page_size

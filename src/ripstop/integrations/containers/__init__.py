@@ -1,0 +1,1 @@
+"""What the integrations of podman and Docker share."""

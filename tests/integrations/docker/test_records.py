@@ -1,0 +1,99 @@
+"""What the driver reads: Docker's files, and its calls."""
+
+import asyncio
+import hashlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ripstop.integrations.containers import bolt
+from ripstop.integrations.docker import server
+from ripstop.integrations.docker.api import DockerError
+from ripstop.integrations.docker.images import image_labels
+from ripstop.integrations.docker.restarts import sharers, stranded
+from ripstop.integrations.docker.storage import Container
+from tests.support.docker import bolt_file
+
+
+def blob(root, text):
+    folder = root / "containerd/daemon/io.containerd.content.v1.content/blobs/sha256"
+    folder.mkdir(parents=True, exist_ok=True)
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    (folder / digest).write_text(text)
+    return f"sha256:{digest}"
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        '{"config": {"digest": "REAL"}}',
+        '{"config": {"digest": "DECOY"}, "CONFIG": {"Digest": "REAL"}}',
+        '{"config": {"digest": "REAL", "digest": "DECOY"}}',
+    ],
+)
+def test_an_images_labels_are_found_in_containerds_store(tmp_path, manifest):
+    real, decoy = blob(tmp_path, '{"config": {"Labels": {"app": "web"}}}'), blob(tmp_path, "{}")
+    pulled = blob(tmp_path, manifest.replace("REAL", real).replace("DECOY", decoy))
+    platforms = [{"digest": f"sha256:{'0' * 64}"}, {"digest": pulled}]
+    for image in (pulled, blob(tmp_path, json.dumps({"manifests": platforms}))):
+        assert image_labels(tmp_path, image) == {("app", "web")}
+
+
+@pytest.mark.parametrize(
+    "manifest", ["{}", "[", '{"config": {"digest": "sha256:../x"}}', '{"config": {"digest": 1}}']
+)
+def test_an_image_that_cannot_be_read_is_not_taken_to_have_no_labels(tmp_path, manifest):
+    with pytest.raises(DockerError, match="labels"):
+        image_labels(tmp_path, blob(tmp_path, manifest))
+
+
+def test_a_value_that_is_read_during_a_commit_is_read_again(tmp_path, monkeypatch):
+    path, value = tmp_path / "db", bolt._Tree.value
+    path.write_bytes(bolt_file({b"key": b"torn"}))
+
+    def overtaken(*arguments):
+        found = value(*arguments)
+        path.write_bytes(bolt_file({b"key": b"good"}, commit=2))
+        return found
+
+    monkeypatch.setattr(bolt._Tree, "value", overtaken)
+    assert bolt.read_value(path, [b"libnetwork", b"key"]) == b"good"
+
+
+def test_only_containers_that_docker_meant_to_restart_are_started(tmp_path):
+    def container(name, error, policy="always", has_run=True, mode="ripstop"):
+        (tmp_path / name).mkdir()
+        settings = {"RestartPolicy": {"Name": policy}, "NetworkMode": mode}
+        (tmp_path / name / "hostconfig.json").write_text(json.dumps(settings))
+        record = {"Name": f"/{name}", "State": {"Error": error}, "HasBeenStartedBefore": has_run}
+        return Container(tmp_path / name, record)
+
+    away = 'Post "http://%2Frun%2Fripstop%2Fagent.sock.docker/Plugin.Activate": dial unix'
+    shares = "cannot join network of a non running container: away"
+    containers = [
+        container("away", away),
+        container("early", f"remote: ripstop: gave up waiting {server.TEMPORARY}"),
+        container("refused", "remote: ripstop: the image has the label 'ripstop/keep'"),
+        container("stopped", ""),
+        container("once", away, policy="no"),
+        container("new", away, has_run=False),
+        container("sidecar", shares, mode="container:away"),
+        container("another", shares, mode="container:stopped"),
+    ]
+    assert stranded(containers, tmp_path / "agent.sock.docker") == containers[:2]
+    assert [each.name for each in sharers(containers, containers[0])] == ["sidecar"]
+
+
+@given(st.binary(max_size=30), st.integers(-2, 40) | st.text(max_size=3), st.binary(max_size=30))
+def test_any_bytes_get_an_answer(path, length, body):
+    async def perform():
+        reader = asyncio.StreamReader()
+        reader.feed_data(b"POST /%s HTTP/1.1\r\n" % path)
+        reader.feed_data(f"Content-Length: {length}\r\n\r\n".encode() + body)
+        reader.feed_eof()
+        return await server._perform(reader, {})
+
+    status, reply = asyncio.run(perform())
+    assert status in (400, 404) and reply["Err"].startswith("ripstop: ")
