@@ -157,6 +157,7 @@ def test_a_compose_file_across_hosts_and_restarts(guest, tmp_path):
             expect_reach()
             assert guest.reboot() == "running"
             expect_reach()
+            assert "Docker drops" not in guest.run("journalctl -b -u ripstop-agent").stdout
         # While the port is not published, the host refuses it: no policy covers the host.
         assert ANSWERED not in stranger.counts
         assert ask(guest, "-l app=web busybox", "db") == ["db"]

@@ -45,7 +45,8 @@ def allow(_: Collection[Traffic], prefixes: tuple[str, ...]) -> Iterator[str]:
     if not _SYSTEMD_RUNS.is_dir():
         raise OSError("without systemd, you must add those rules again after a reboot")
     lines = ["# Written by `ripstop doctor --fix`, and removed by `ripstop cleanup`.", "[Service]"]
-    lines += (f"ExecStartPost=-/bin/sh -c '{command.replace('%', '%%')}'" for command in commands)
+    # Before it: Docker restarts its containers before it says that it has started.
+    lines += (f"ExecStartPre=-/bin/sh -c '{command.replace('%', '%%')}'" for command in commands)
     _DROP_IN.parent.mkdir(exist_ok=True)
     replace_file(_DROP_IN, "".join(f"{line}\n" for line in lines).encode(), 0o644)
     run("systemctl", "daemon-reload")
