@@ -25,7 +25,7 @@ CT_GET = NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_GET
 CT_DELETE = NFNL_SUBSYS_CTNETLINK << 8 | IPCTNL_MSG_CT_DELETE
 DUMP_REQUEST = CT_GET, NFGENMSG.pack(socket.AF_UNSPEC, 0)
 _TCP_ENDED = (TCP_CONNTRACK_TIME_WAIT, TCP_CONNTRACK_CLOSE)
-_MAX_FILTERS = 32
+MAX_FILTERS = 32
 _ESTABLISHED_SECONDS = 5 * 86_400
 """The kernel's default for an idle TCP connection."""
 
@@ -171,7 +171,7 @@ class Conntrack:
 
     def _entries(self, filters: Collection[bytes]) -> Iterator[tuple[int, dict[int, bytes]]]:
         """One pass over the table. An entry whose bytes hold none of the filters is not decoded."""
-        if len(filters) > _MAX_FILTERS:
+        if len(filters) > MAX_FILTERS:
             filters = ()
         for answer in self._channel.dump(*DUMP_REQUEST, filters):
             if not filters or any(pattern in answer.body for pattern in filters):

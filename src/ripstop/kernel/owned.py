@@ -101,6 +101,11 @@ class OwnedEntries(Generic[Entry]):
     def installed(self) -> frozenset[Entry]:
         return frozenset(self._installed)
 
+    @property
+    def changing(self) -> list[Entry]:
+        """What the next `withdraw` and `install` will write."""
+        return list(self._surplus) + [self._desired[key] for key in self._missing]
+
     def reload(self) -> None:
         """Read what the kernel has: at the start, and when announcements were lost."""
         self._installed = {entry for entry in self._table.all() if entry.protocol == RIPSTOP}

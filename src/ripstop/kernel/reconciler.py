@@ -1,6 +1,6 @@
 """What the agent wants of the kernel, and the one safe order in which to bring it about."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from ripstop.kernel.monitor import InterfaceMonitor, InterfaceUpdate
 from ripstop.kernel.network import Network
 from ripstop.kernel.owned import Failure, OwnedEntries, OwnedSysctls
 from ripstop.kernel.tunnel import OwnedTunnel
+from ripstop.kernel.unused_addresses import UnusedAddresses, unused_near
 from ripstop.kernel.wireguard_device import OwnedWireguard
 
 
@@ -42,6 +43,8 @@ class Reconciler:
         self.wireguard = OwnedWireguard(self.network)
         self.sysctls = OwnedSysctls(self.network.sysctls)
         self._revoked_addresses: set[str] = set()
+        self._unused = UnusedAddresses()
+        self._given: dict[str, Container[bytes]] = {}
         self._revoked_ports: dict[int, Callable[[Connection], bool]] = {}
         self._repairs: list[str] = []
         self._stale = True
@@ -62,6 +65,7 @@ class Reconciler:
         """Read what the kernel has, if that is not known: at first, and after lost events."""
         if self._stale:
             self.routes.reload()
+            self._unused.clear()
             self.route_rules.reload()
             self.neighbours.reload()
             self.sysctls.reload()
@@ -71,12 +75,17 @@ class Reconciler:
         """Have the next `apply` delete the connections from and to this address."""
         self._revoked_addresses.add(address)
 
+    def give_address(self, address: str, held: Container[bytes]) -> None:
+        """As `revoke_address`, for one that had no holder. `held` are those that workloads have."""
+        self._given[address] = held
+
     def revoke_port(self, port: int, test: Callable[[Connection], bool]) -> None:
         """Have the next `apply` delete the connections to this port that pass the test."""
         self._revoked_ports[port] = test
 
     def apply(self) -> Outcome:
         """Raises OSError if the firewall or conntrack fails; then no route has been added."""
+        self._unused.on_routes(self.routes.changing, self._given)
         # Routes come out before their rules and go in after them. Connections are deleted in
         # between, when the old holder of an address can make no more and the new one has made none.
         failures = self.routes.withdraw() + self.neighbours.withdraw() + self.tunnel.withdraw()
@@ -91,9 +100,13 @@ class Reconciler:
         return Outcome(closed, failures)
 
     def _delete_revoked_connections(self) -> None:
-        if self._revoked_addresses:
-            self.conntrack.delete_addresses(self._revoked_addresses)
-            self._revoked_addresses.clear()
+        unknown = [address for address in self._given if address not in self._unused]
+        ahead = unused_near(unknown[0], self.routes, self._given[unknown[0]]) if unknown else []
+        if addresses := self._revoked_addresses.union(unknown, ahead):
+            self.conntrack.delete_addresses(addresses)
+        self._unused.update(ahead, without=self._given)
+        self._revoked_addresses.clear()
+        self._given.clear()
         if tests := self._revoked_ports:
             self.conntrack.delete_to_ports(
                 tests, lambda found: tests[found.original.destination_port](found)
