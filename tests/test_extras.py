@@ -43,7 +43,7 @@ def test_a_missing_extra_is_named_with_its_command(extra, tmp_path):
     assert f"| `{extra}` |" in (ROOT / "docs/operations.md").read_text()
 
 
-def test_a_server_runs_without_the_extra_for_speed(tmp_path):
+def test_a_server_runs_where_uvloop_is_not_installed(tmp_path):
     program = """
 from ripstop import rpc
 class Quiet(rpc.Protocol, name="Quiet"): ...

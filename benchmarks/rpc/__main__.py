@@ -3,9 +3,10 @@
 Client and server are separate processes. Samples are taken in rotation, so that a disturbance
 falls on all alike, and each figure is the median of its samples, in calls a second.
 
-The keys use Ripstop's inline handlers, with its blocking client for one call at a time and its
-asyncio client otherwise. They compare with Java's usual client, a thread for each call in flight,
-and with the better of grpcio's two. The other combinations are reported beside them.
+Ripstop has its default install and settings. Its blocking client makes one call at a time, and its
+asyncio client more. The keys that begin with thread_handlers are for plain handlers, and those that
+name no handlers for inline ones. They compare with Java's usual client, a thread for each call in
+flight, and with the better of grpcio's two. The other combinations are reported beside them.
 """
 
 import argparse
@@ -28,6 +29,8 @@ PAIRS = {
     "ripstop_inline": Pair("ripstop client", "natural", "ripstop server inline"),
     "ripstop_async": Pair("ripstop client", "natural", "ripstop server async"),
     "ripstop_threads": Pair("ripstop client", "natural", "ripstop server threads"),
+    "ripstop_uvloop": Pair("ripstop client uvloop", "natural", "ripstop server inline"),
+    "ripstop_failover": Pair("ripstop client failover", "natural", "ripstop server inline"),
     "java": Pair("java client", "threads", "java server"),
     "java_async": Pair("java client", "async", "java server"),
     "grpcio_aio": Pair("grpcio client", "async", "grpcio server async"),
@@ -54,6 +57,8 @@ RATIOS = {
     "async_handlers_sequential_vs_java": ("ripstop_async_100b_1", "java_100b_1"),
     "thread_handlers_pipelined_vs_java": ("ripstop_threads_100b_64", "java_100b_64"),
     "thread_handlers_sequential_vs_java": ("ripstop_threads_100b_1", "java_100b_1"),
+    "uvloop_client_pipelined_vs_java": ("ripstop_uvloop_100b_64", "java_100b_64"),
+    "failover_sequential_vs_one_address": ("ripstop_failover_100b_1", "ripstop_inline_100b_1"),
     "server_vs_java_under_our_client": ("ripstop_inline_100b_64", "ripstop_to_java_100b_64"),
     "server_vs_java_under_java_client": ("java_to_ripstop_100b_64", "java_100b_64"),
     "large_sequential_vs_java": ("ripstop_inline_1mb_1", "java_1mb_1"),

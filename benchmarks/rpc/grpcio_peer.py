@@ -61,7 +61,7 @@ async def serve_async():
 
 if __name__ == "__main__":
     if sys.argv[1] == "client":
-        take_orders(blocking_method, async_method)
+        take_orders(blocking_method, async_method, uvloop.run)
     elif sys.argv[2] == "async":
         uvloop.run(serve_async())
     else:

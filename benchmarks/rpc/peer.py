@@ -10,17 +10,16 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import uvloop
 from google.protobuf.wrappers_pb2 import StringValue
 
 
-def take_orders(blocking_method, async_method):
-    """Each argument is a context manager that takes a port and gives the method to call."""
+def take_orders(blocking_method, async_method, run):
+    """Each method is a context manager that takes a port and gives the method to call."""
     for order in sys.stdin:
         style, port, size, in_flight, seconds = order.split()
         load = StringValue(value="x" * int(size)), int(in_flight), float(seconds)
         if style == "async":
-            rate = uvloop.run(from_tasks(async_method(port), *load))
+            rate = run(from_tasks(async_method(port), *load))
         else:
             rate = from_threads(blocking_method(port), *load)
         print(rate, flush=True)

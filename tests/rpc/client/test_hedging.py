@@ -3,13 +3,15 @@
 import pickle
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ripstop import rpc
 from ripstop.rpc import errors
+from ripstop.rpc.client.background import background
 from ripstop.rpc.security import ServerSecurity, TokenIssuer
-from tests.support.rpc_demo import Demo, builder, text, until, unused_address
+from tests.support.rpc_demo import TIMEOUT, Demo, builder, text, until, unused_address
 
 HEDGED = rpc.RetryPolicy(attempts=None, delay=0.001, max_delay=0.01, hedge_after=0.1)
 
@@ -65,6 +67,36 @@ def test_the_new_actives_error_ends_the_wait(start, service):
         with pytest.raises(rpc.AccessControlError):
             proxy.read(text())
         assert rpc.current_address(proxy) == addresses[1]
+
+
+def test_a_blocking_call_that_is_answered_in_time_needs_no_other_thread(start, monkeypatch):
+    monkeypatch.setattr(background, "future_loop", None)
+    addresses = [
+        start(builder(Refusing(rpc.AccessControlError("no"), 1))).address,
+        unused_address(),
+    ]
+    with rpc.get_proxy(Demo, addresses, retry=rpc.RetryPolicy(hedge_after=TIMEOUT)) as proxy:
+        with pytest.raises(rpc.AccessControlError):
+            proxy.read(text())
+        assert proxy.read(text()) == text("second")
+
+
+@pytest.mark.parametrize("size", [1, 20_000_000])
+def test_blocking_calls_leave_a_server_that_has_stopped_reading(start, service, size):
+    class Freezing:
+        @rpc.inline
+        def echo(self, request):
+            if not request.value:
+                return request
+            service.gate.wait(TIMEOUT)
+            raise rpc.StandbyError("no longer")
+
+    addresses = [start(builder(each)).address for each in (Freezing(), service)]
+    with rpc.get_proxy(Demo, addresses, retry=HEDGED) as proxy, ThreadPoolExecutor(3) as pool:
+        proxy.echo(text(""))
+        requests = [text("x"), text("x" * size), text("y")]
+        assert list(pool.map(proxy.echo, requests)) == requests
+        until(lambda: all("overdue" not in each.name for each in threading.enumerate()))
 
 
 def test_silent_servers_end_at_the_deadline(start, service, frozen, invoke):

@@ -129,7 +129,7 @@ def open_pair(credentials):
 def feed_server(server, data):
     try:
         for piece in pieces(data):
-            for header, body in server.receive(piece):
+            for header, _, body in server.receive(piece):
                 assert server.caller is not None
                 if header.kind in DISPATCHERS:
                     with suppress(rpc.RemoteError):

@@ -2,6 +2,7 @@ import contextlib
 import itertools
 
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,8 +15,10 @@ from ripstop.rpc.transport.frames import (
     find_part,
     frame,
     pack_length,
+    part_reader,
     read_part,
 )
+from ripstop.rpc.transport.header_patterns import HeaderPattern
 from ripstop.rpc.transport.headers import ControlId, RpcKind
 from ripstop.rpc.transport.headers_pb2 import (
     CallerContext,
@@ -86,9 +89,54 @@ def test_two_sessions_joined_in_memory(calls, sizes):
     near, far = client(), server()
     sent = near.handshake_output() + near.ping() + b"".join(call(*each) for each in calls)
     requests = [each for piece in pieces(sent, sizes) for each in far.receive(piece)]
-    answer = b"".join(headers.success_response(*request) for request in requests)
+    answer = b"".join(header.success_response(*rest) for header, *rest in requests)
     assert [each for piece in pieces(answer, sizes) for each in near.receive(piece)] == calls
     assert far.caller.user == "ann"
+
+
+@given(call_ids, st.lists(st.integers(-70, 70)), st.sampled_from([None, "job", "long" * 40]))
+def test_neighbouring_calls_keep_their_ids_and_headers(first, steps, context):
+    near, far = client(), server()
+    far.receive(near.handshake_output())
+    for step in steps:
+        call_id, retries = (first + step) & headers.MAX_CALL_ID, int(step == 7)
+        sent = headers.call_request(2, call_id, CLIENT_ID, retries, context, b"?")
+        [(common, found, body)] = far.receive(sent)
+        header, _ = read_part(RequestHeader, sent, 4)
+        assert (common.of(found), body) == (header, b"?")
+        answer = common.success_response(found, b"!")
+        assert answer == headers.success_response(header, b"!")
+        assert near.receive(answer) == [(call_id, b"!")]
+
+
+@pytest.mark.parametrize("call_id", [0, 63, 64, 200, 100_000, headers.MAX_CALL_ID])
+@pytest.mark.parametrize("kind", [RequestHeader, ResponseHeader])
+def test_a_pattern_matches_only_what_parsing_would_agree_with(kind, call_id):
+    fields = {"kind": 2, "operation": 0} if kind is RequestHeader else {"status": 0}
+    header = kind(call_id=call_id, client_id=CLIENT_ID, **fields)
+    usual = delimited(header.SerializeToString())
+    assert HeaderPattern.fits(header, usual, len(usual))
+    pattern, matched = HeaderPattern(header, usual, len(usual)), 0
+    for at, byte in itertools.product(range(len(usual)), range(256)):
+        assert pattern.match(usual[:at]) == -1
+        changed = usual[:at] + bytes([byte]) + usual[at + 1 :]
+        if changed != usual and (found := pattern.match(changed)) >= 0:
+            header.call_id = found
+            assert read_part(kind, changed) == (header, len(usual))
+            matched += 1
+    assert matched == (63 if kind is RequestHeader else 127)
+
+
+def test_a_header_that_gives_its_id_twice_is_no_pattern():
+    usual = RequestHeader(kind=2, operation=0, call_id=1, client_id=b"").SerializeToString()
+    twice = delimited(usual + b"\x18\x02")
+    assert not HeaderPattern.fits(read_part(RequestHeader, twice)[0], twice, len(twice))
+
+
+def test_a_required_field_is_missed_however_deep_it_lies():
+    incomplete = FileDescriptorSet(file=[{"options": {"uninterpreted_option": [{"name": [{}]}]}}])
+    with pytest.raises(rpc.ProtocolError, match="missing required fields"):
+        part_reader(FileDescriptorSet)(delimited(incomplete.SerializePartialToString()), 0)
 
 
 def damaged(data):

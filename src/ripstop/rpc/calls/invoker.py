@@ -4,12 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Collection, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ripstop.plumbing.backoff import Backoff
 from ripstop.rpc.calls.retry import RetryAction, RetryPolicy
 from ripstop.rpc.client.background import background
+from ripstop.rpc.client.blocking import Overdue
 from ripstop.rpc.client.channel import Channel
 from ripstop.rpc.client.client import Client
 from ripstop.rpc.client.connection import Call
@@ -69,14 +71,9 @@ class Invoker:
 
     def invoke(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
         hedged = call.hedge_after < math.inf and policy.hedges(call.method)
-        # A blocking caller can read only one socket. But a future's callback would wait for itself.
-        if hedged and asyncio._get_running_loop() is not background.future_loop():
-            attempts = self._invoke_hedged(call, stub, policy)
-            future = asyncio.run_coroutine_threadsafe(attempts, background.future_loop())
-            try:
-                return future.result()
-            finally:
-                future.cancel()
+        # On the futures' thread, which is where their callbacks run, it would wait for itself.
+        if hedged and not background.in_future_loop():
+            return self._invoke_hedged_blocking(call, stub, policy)
         while True:
             channel = self._current
             try:
@@ -92,19 +89,54 @@ class Invoker:
         while True:
             channel = self._current
             try:
-                return stub.decode(await channel.call_async(call))
+                connection, reply = channel.start(call) or await channel.dial_and_start(call)
+                try:
+                    return stub.decode(await reply)
+                finally:
+                    connection.finish(call)
             except RpcError as error:
                 await asyncio.sleep(self._plan_retry(call, channel, error, policy))
                 if self._closed or self._client.closed:
                     raise
 
-    async def _invoke_hedged(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
+    def _invoke_hedged_blocking(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
+        """A blocking caller can read only one socket, so the futures' thread asks the others."""
+        channel = self._current
+        first: Future[bytes]
+        try:
+            return stub.decode(channel.call(call, time.monotonic() + call.hedge_after))
+        except Overdue as overdue:
+            first = overdue.reply
+        except RpcError as error:
+            if _is_answer(error, call, policy):
+                raise
+            first = Future()
+            first.set_exception(error)
+        attempts = self._invoke_hedged(call, stub, policy, (first, channel))
+        future = asyncio.run_coroutine_threadsafe(attempts, background.future_loop())
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+            first.cancel()
+
+    async def _invoke_hedged(
+        self,
+        call: Call,
+        stub: Stub,
+        policy: RetryPolicy,
+        begun: tuple[Future[bytes], Channel] | None = None,
+    ) -> Any:
         """A slow server looks like a frozen one, so it is waited for while the others are asked.
 
         Only one of them is active, and a server never has two attempts of the call at once.
         """
-        waiting: dict[asyncio.Task[bytes], Channel] = {}
+        waiting: dict[asyncio.Future[bytes], Channel] = {}
         turn, resume = self._current, 0.0
+        if begun:
+            first, turn = begun
+            waiting[asyncio.wrap_future(first)] = turn
+            resume = math.inf if first.done() else 0.0
         try:
             while True:
                 if call.failures and (self._closed or self._client.closed):
@@ -123,7 +155,7 @@ class Invoker:
                     result = stub.decode(attempt.result())
                 except RpcError as error:
                     action = policy.action(error, call.method)
-                    answered = action is RetryAction.FAIL and isinstance(error, RemoteError)
+                    answered = _is_answer(error, call, policy)
                     if answered:
                         self._current = channel
                     try:
@@ -195,8 +227,8 @@ class Invoker:
 
 
 async def _first_done(
-    attempts: Collection[asyncio.Task[bytes]], seconds: float
-) -> asyncio.Task[bytes] | None:
+    attempts: Collection[asyncio.Future[bytes]], seconds: float
+) -> asyncio.Future[bytes] | None:
     if not attempts:
         await asyncio.sleep(seconds)
         return None
@@ -204,7 +236,12 @@ async def _first_done(
     return next(iter(done), None)
 
 
-def _give_up(attempts: Collection[asyncio.Task[bytes]]) -> None:
+def _is_answer(error: RpcError, call: Call, policy: RetryPolicy) -> bool:
+    """Whether it comes from the active server, so that no other need be asked."""
+    return isinstance(error, RemoteError) and policy.action(error, call.method) is RetryAction.FAIL
+
+
+def _give_up(attempts: Collection[asyncio.Future[bytes]]) -> None:
     for attempt in attempts:
         if not attempt.cancel() and not attempt.cancelled():
             attempt.exception()  # or asyncio would log it as never retrieved

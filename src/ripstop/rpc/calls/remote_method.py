@@ -19,13 +19,14 @@ R = TypeVar("R")
 
 
 class RemoteMethod(Generic[P, R]):
-    __slots__ = ("_invoker", "_method", "_options", "_stub")
+    __slots__ = ("_has_defaults", "_invoker", "_method", "_options", "_stub")
 
     def __init__(
         self, invoker: Invoker, method: MethodSpec, stub: Stub, options: CallOptions
     ) -> None:
         self._invoker = invoker
         self._method = method
+        self._has_defaults = bool(method.declaration.__defaults__)
         self._stub = stub
         self._options = options
 
@@ -64,7 +65,7 @@ class RemoteMethod(Generic[P, R]):
         return RemoteMethod(self._invoker, self._method, self._stub, options)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        if kwargs or self._method.declaration.__defaults__:
+        if kwargs or self._has_defaults:
             bound = inspect.signature(self._method.declaration).bind(None, *args, **kwargs)
             bound.apply_defaults()
             args = bound.args[1:]

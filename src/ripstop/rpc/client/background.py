@@ -27,6 +27,9 @@ class _Background:
                 self._futures = LoopThread("ripstop-rpc-futures")
             return self._futures.loop
 
+    def in_future_loop(self) -> bool:
+        return self._futures is not None and self._futures.is_current
+
     def watch(self, connection: Connection[Any]) -> None:
         """Sees to its pings, and closes it once it is idle."""
         with self._changed:

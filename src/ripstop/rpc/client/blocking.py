@@ -5,9 +5,11 @@ come; then it wakes another to take over. A lone caller thus never waits for a s
 """
 
 import contextlib
+import math
 import select
 import socket
 import threading
+from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from time import monotonic
 
@@ -21,6 +23,15 @@ Mailbox = SimpleQueue[bytes | RpcError | None]
 """Where a caller gets its outcome, or None when it is its turn to read."""
 
 _MAX_POLL = 3600.0
+# How soon the thread of an overdue call notices that nobody wants its reply any more.
+_CHECK_INTERVAL = 0.25
+
+
+class Overdue(Exception):
+    """The caller waits no longer. The call goes on, until `reply` ends or is cancelled."""
+
+    def __init__(self, reply: Future[bytes]) -> None:
+        self.reply = reply
 
 
 class BlockingConnection(Connection[Mailbox]):
@@ -35,27 +46,34 @@ class BlockingConnection(Connection[Mailbox]):
         self._writing = threading.Lock()
         self._followers: dict[int, Mailbox] = {}
 
-    def call(self, call: Call) -> bytes:
-        frame = self._frame(call)
+    def call(self, call: Call, overdue_at: float = math.inf) -> bytes:
+        """Raises Overdue if there is no reply at that time, and the deadline is later."""
+        unsent = [self._frame(call)]
         mailbox: Mailbox = SimpleQueue()
         with self._table:
             now = call.sent_at = monotonic()
-            if not self._calls:
+            if not self._calls and self.usable and self._readable.poll(0):
                 self._check_for_close()
             if not self.usable:
                 raise self._unusable_error()
             self._calls[call.id] = call, mailbox
             self._last_active = now
+        deadline = call.attempt_deadline
+        until = overdue_at if overdue_at < deadline else deadline
         try:
-            self._send(call, frame)
-            outcome = self._wait(call, mailbox)
-        except BaseException as error:
-            if not isinstance(error, RpcError):
-                # Interrupted, perhaps between taking bytes from the stream and noting it.
-                self.close()
+            outcome = self._exchange(call.id, unsent, mailbox, until)
+            if outcome is None and until < deadline:
+                raise Overdue(self._go_on_in_thread(call, unsent, mailbox))
+            if outcome is None:
+                outcome = self._timed_out(call)
+        except Overdue:
             raise
-        finally:
+        except BaseException:
+            # Interrupted, perhaps between taking bytes from the stream and noting it.
+            self.close()
             self._leave(call)
+            raise
+        self._leave(call)
         if isinstance(outcome, bytes):
             return outcome
         raise outcome
@@ -77,43 +95,70 @@ class BlockingConnection(Connection[Mailbox]):
     def close(self) -> None:
         self._fail(self._closed_here())
 
-    def _send(self, call: Call, frame: bytes) -> None:
-        if not self._writing.acquire(timeout=_remaining(call)):
-            raise self._timed_out(call)
-        try:
-            self._send_buffer.write(self._session.seal(frame))
-            while self._send_buffer.size:
-                writable = select.poll()
-                writable.register(self._socket, select.POLLOUT)
-                self._poll(writable, call)
-                self._send_buffer.flush()
-        finally:
-            self._writing.release()
-
-    def _wait(self, call: Call, mailbox: Mailbox) -> bytes | RpcError:
-        self._followers[call.id] = mailbox
+    def _exchange(
+        self, call_id: int, unsent: list[bytes], mailbox: Mailbox, until: float
+    ) -> bytes | RpcError | None:
+        """Sends and waits. None if the time has come first; it may then be run again."""
+        if call_id not in self._followers:
+            if not self._send(unsent, until):
+                return None
+            self._followers[call_id] = mailbox
         while True:
             if self._reading.acquire(False):
                 try:
-                    while mailbox.empty():
-                        if self._poll(self._readable, call):
+                    while mailbox.empty() and (remaining := _remaining(until)):
+                        if self._readable.poll(remaining * 1000):
                             self._receive()
                 finally:
                     self._reading.release()
             try:
-                outcome = mailbox.get(timeout=_remaining(call))
+                outcome = mailbox.get(True, _remaining(until) if mailbox.empty() else None)
             except Empty:
-                if monotonic() >= call.attempt_deadline:
-                    raise self._timed_out(call) from None
+                if monotonic() >= until:
+                    return None
             else:
                 if outcome is not None:
                     return outcome
 
-    def _poll(self, poller: "select.poll", call: Call) -> bool:
-        remaining = _remaining(call)
-        if not remaining:
-            raise self._timed_out(call)
-        return bool(poller.poll(remaining * 1000))
+    def _send(self, unsent: list[bytes], until: float) -> bool:
+        if not (self._writing.acquire(False) or self._writing.acquire(True, _remaining(until))):
+            return False
+        try:
+            if unsent:
+                self._send_buffer.write(self._session.seal(unsent.pop()))
+            while self._send_buffer.size:
+                if not (remaining := _remaining(until)):
+                    return False
+                writable = select.poll()
+                writable.register(self._socket, select.POLLOUT)
+                writable.poll(remaining * 1000)
+                self._send_buffer.flush()
+            return True
+        finally:
+            self._writing.release()
+
+    def _go_on_in_thread(self, call: Call, unsent: list[bytes], mailbox: Mailbox) -> Future[bytes]:
+        reply: Future[bytes] = Future()
+        deadline = call.attempt_deadline
+
+        def wait() -> None:
+            outcome = None
+            try:
+                while outcome is None and not reply.cancelled():
+                    until = min(monotonic() + _CHECK_INTERVAL, deadline)
+                    outcome = self._exchange(call.id, unsent, mailbox, until)
+                    if outcome is None and until == deadline:
+                        outcome = self._timed_out(call)
+            finally:
+                self._leave(call)
+            if outcome is not None and reply.set_running_or_notify_cancel():
+                if isinstance(outcome, bytes):
+                    reply.set_result(outcome)
+                else:
+                    reply.set_exception(outcome)
+
+        threading.Thread(target=wait, name="ripstop-rpc-overdue", daemon=True).start()
+        return reply
 
     def _leave(self, call: Call) -> None:
         with self._table:
@@ -140,6 +185,6 @@ class BlockingConnection(Connection[Mailbox]):
             self._socket.close()
 
 
-def _remaining(call: Call) -> float:
-    remaining = call.attempt_deadline - monotonic()
+def _remaining(until: float) -> float:
+    remaining = until - monotonic()
     return 0.0 if remaining < 0 else remaining if remaining < _MAX_POLL else _MAX_POLL

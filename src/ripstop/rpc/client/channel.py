@@ -1,6 +1,7 @@
 """The connections to one server as one user, which are opened again as they end."""
 
 import asyncio
+import math
 import threading
 import weakref
 from concurrent.futures import Future
@@ -16,6 +17,8 @@ from ripstop.rpc.errors import ConnectError, DeadlineExceededError
 
 Driver = asyncio.AbstractEventLoop | None
 """What drives a connection: an event loop, or None for the blocking callers themselves."""
+Started = tuple[AsyncConnection, asyncio.Future[bytes]]
+"""A call's connection, whose `finish` must follow, and its reply."""
 
 
 class DialDeadlineError(ConnectError, DeadlineExceededError):
@@ -39,29 +42,35 @@ class Channel:
         self._open: list[Connection[Any]] = []
         self._dials: dict[Driver, Future[Any]] = {}
 
-    def call(self, call: Call) -> bytes:
+    def call(self, call: Call, overdue_at: float = math.inf) -> bytes:
         connection: BlockingConnection | None = self._current.get(None)
         if connection is not None and connection.usable:
             try:
-                return connection.call(call)
+                return connection.call(call, overdue_at)
             except StaleConnectionError:
                 pass
-        return self.connect(call.dial_deadline()).call(call)
+        return self.connect(call.dial_deadline()).call(call, overdue_at)
 
     async def call_async(self, call: Call) -> bytes:
-        loop = asyncio.get_running_loop()
-        connection: AsyncConnection | None = self._current.get(loop)
-        try:
-            reply = connection.start(call) if connection and connection.usable else None
-        except StaleConnectionError:
-            reply = None
-        if connection is None or reply is None:
-            connection = await self._connect_async(loop, call.dial_deadline())
-            reply = connection.start(call)
+        connection, reply = self.start(call) or await self.dial_and_start(call)
         try:
             return await reply
         finally:
             connection.finish(call)
+
+    def start(self, call: Call) -> Started | None:
+        """Sends the call on the running loop's connection, if it has one."""
+        connection: AsyncConnection | None = self._current.get(asyncio.get_running_loop())
+        try:
+            if connection and connection.usable:
+                return connection, connection.start(call)
+        except StaleConnectionError:
+            pass
+        return None
+
+    async def dial_and_start(self, call: Call) -> Started:
+        connection = await self._connect_async(asyncio.get_running_loop(), call.dial_deadline())
+        return connection, connection.start(call)
 
     def connect(self, deadline: float) -> BlockingConnection:
         try:

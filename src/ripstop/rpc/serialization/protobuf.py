@@ -1,8 +1,7 @@
 """Hadoop's ProtobufRpcEngine: a method header and one message go out, one message comes back."""
 
 import re
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -27,7 +26,7 @@ from ripstop.rpc.serialization.engine import (
 )
 from ripstop.rpc.serialization.fingerprints import method_fingerprint
 from ripstop.rpc.transport.caller import Caller
-from ripstop.rpc.transport.frames import delimited, find_part, read_part, varint
+from ripstop.rpc.transport.frames import delimited, find_part, part_reader, read_part, varint
 from ripstop.rpc.transport.headers import RpcKind
 from ripstop.rpc.transport.headers_pb2 import MethodHeader
 
@@ -57,53 +56,63 @@ class _Stub(Stub):
         self._method = method
         self._request, self._reply = _message_types(method)
         self._header = _method_header(method.protocol, method.version, method.name)
+        self._write = self._request.SerializeToString
+        self._read = part_reader(self._reply)
 
     def encode(self, arguments: Sequence[Any]) -> bytes:
         if len(arguments) != 1 or not isinstance(arguments[0], self._request):
             given = ", ".join(type(argument).__name__ for argument in arguments)
             raise TypeError(f"{self._method} takes one {self._request.__name__}, not ({given})")
-        message = arguments[0].SerializeToString()
+        message = self._write(arguments[0])
         return b"".join((self._header, varint(len(message)), message))
 
     def decode(self, body: bytes) -> Message:
         try:
-            return read_part(self._reply, body)[0]
+            return self._read(body, 0)
         except ProtocolError as error:
             raise ProtocolError(
                 f"the reply to {self._method} is not a {self._reply.__name__}: {error}"
             ) from None
 
 
+_Entry = tuple[Operation, Callable[[bytes, int], Message]]
+"""With the reader of its request."""
+
+
 class _Dispatcher(Dispatcher):
     def __init__(self) -> None:
         self._versions: dict[str, set[int]] = {}
         # Keyed by the encoded method header, which then need not be parsed.
-        self._operations: dict[bytes, tuple[Operation, type[Message]]] = {}
+        self._operations: dict[bytes, _Entry] = {}
 
     def add(self, protocol: ProtocolSpec, implementation: object) -> None:
         self._versions.setdefault(protocol.name, set()).add(protocol.version)
         for method in protocol.methods:
             request, reply = _message_types(method)
             if handler := getattr(implementation, method.attribute, None):
-                operation = Operation(method, handler, partial(_encode_reply, reply))
+                operation = Operation(method, handler, _reply_encoder(reply))
                 header = _method_header(protocol.name, protocol.version, method.name)
-                self._operations[header] = operation, request
+                self._operations[header] = operation, part_reader(request)
 
     def decode(self, body: bytes, caller: Caller) -> tuple[Operation, Sequence[Any]]:
+        end = body[0] + 1 if body else 0  # Right for a header of less than 128 bytes.
+        entry = self._operations.get(body[:end])
+        if entry is None:
+            try:
+                _, end = find_part(body)
+                entry = self._operations.get(body[:end]) or self._look_up(body)
+            except ProtocolError as error:
+                raise RpcServerError(
+                    f"Error decoding the method header: {error}",
+                    code=ErrorCode.FATAL_DESERIALIZING_REQUEST,
+                ) from None
+        operation, read = entry
         try:
-            _, end = find_part(body)
-            operation, request = self._operations.get(body[:end]) or self._look_up(body)
-        except ProtocolError as error:
-            raise RpcServerError(
-                f"Error decoding the method header: {error}",
-                code=ErrorCode.FATAL_DESERIALIZING_REQUEST,
-            ) from None
-        try:
-            return operation, (read_part(request, body, end)[0],)
+            return operation, (read(body, end),)
         except ProtocolError as error:
             raise RemoteError(str(error), java_class=_INVALID_MESSAGE) from None
 
-    def _look_up(self, body: bytes) -> tuple[Operation, type[Message]]:
+    def _look_up(self, body: bytes) -> _Entry:
         """For a header that is encoded unusually, or names something unknown."""
         header, _ = read_part(MethodHeader, body)
         if not (isinstance(header.protocol, str) and isinstance(header.method, str)):
@@ -129,12 +138,17 @@ def _method_header(protocol: str, version: int, method: str) -> bytes:
     return delimited(header.SerializeToString())
 
 
-def _encode_reply(expected: type[Message], reply: object) -> bytes:
-    if isinstance(reply, expected):
-        return delimited(reply.SerializeToString())
-    if isinstance(reply, bytes):
-        return delimited(reply)
-    raise TypeError(f"the handler returned {type(reply).__name__}, not {expected.__name__}")
+def _reply_encoder(expected: type[Message]) -> Callable[[object], bytes]:
+    write = expected.SerializeToString
+
+    def encode(reply: object) -> bytes:
+        if isinstance(reply, expected):
+            reply = write(reply)
+        elif not isinstance(reply, bytes):
+            raise TypeError(f"the handler returned {type(reply).__name__}, not {expected.__name__}")
+        return varint(len(reply)) + reply
+
+    return encode
 
 
 def _message_types(method: MethodSpec) -> tuple[type[Message], type[Message]]:

@@ -14,8 +14,8 @@ from ripstop.rpc.serialization.engine import Operation
 from ripstop.rpc.server.metrics import MethodMetrics
 from ripstop.rpc.server.responder import Responder
 from ripstop.rpc.transport.caller import Caller
-from ripstop.rpc.transport.headers import error_response, success_response
-from ripstop.rpc.transport.headers_pb2 import RequestHeader
+from ripstop.rpc.transport.header_patterns import CallHeader
+from ripstop.rpc.transport.headers import error_response
 
 log = logging.getLogger("ripstop.rpc.server")
 
@@ -65,6 +65,7 @@ class Call:
         "_header",
         "arguments",
         "arrived",
+        "call_id",
         "caller",
         "connection",
         "on_outcome",
@@ -77,7 +78,8 @@ class Call:
         self,
         connection: CallConnection,
         caller: Caller,
-        header: RequestHeader,
+        header: CallHeader,
+        call_id: int,
         route: Route,
         arguments: Sequence[Any],
         size: int,
@@ -86,6 +88,7 @@ class Call:
         self.connection = connection
         self.caller = caller
         self._header = header
+        self.call_id = call_id
         self.route = route
         self.arguments = arguments
         self.size = size
@@ -93,23 +96,19 @@ class Call:
         self.on_outcome: Callable[[Outcome], None] | None = None
 
     @property
-    def call_id(self) -> int:
-        return self._header.call_id
-
-    @property
     def client_id(self) -> bytes:
-        return self._header.client_id
+        return self._header.parsed.client_id
 
     @property
     def retry_count(self) -> int:
-        return max(self._header.retry_count, 0)
+        return max(self._header.parsed.retry_count, 0)
 
     @property
     def caller_context(self) -> str | None:
-        text = self._header.caller_context.context
+        text = self._header.parsed.caller_context.context
         return text if text and isinstance(text, str) else None
 
-    def succeed(self, result: object) -> None:
+    def succeed(self, result: object, hold: bool = False) -> None:
         outcome: Outcome
         try:
             outcome = self.route.operation.encode(result)
@@ -118,7 +117,7 @@ class Call:
             outcome = RpcServerError(
                 f"Error serializing the response: {error}", code=ErrorCode.SERIALIZING_RESPONSE
             )
-        self.answer(outcome)
+        self.answer(outcome, hold)
 
     def fail(self, error: BaseException) -> None:
         if isinstance(error, RemoteError):
@@ -131,16 +130,18 @@ class Call:
 
     def refuse(self, error: RemoteError) -> None:
         """Answers with an error, and counts nothing."""
-        self.connection.responder.respond(error_response(self._header, error, fatal=False))
+        header = self._header.of(self.call_id)
+        self.connection.responder.respond(error_response(header, error, fatal=False))
 
-    def answer(self, outcome: Outcome) -> None:
+    def answer(self, outcome: Outcome, hold: bool = False) -> None:
         metrics = self.route.metrics
         metrics.queue_time.add(self.started - self.arrived)
         metrics.processing_time.add(perf_counter() - self.started)
         if self.on_outcome:
             self.on_outcome(outcome)
         if isinstance(outcome, bytes):
-            self.connection.responder.respond(success_response(self._header, outcome))
+            frame = self._header.success_response(self.call_id, outcome)
+            self.connection.responder.respond(frame, hold)
         else:
             metrics.errors += 1
             self.refuse(outcome)

@@ -2,7 +2,9 @@
 
 A decoded call goes into the connection's backlog, and from there to a Handler's queue.
 
-- All of it runs on its Reader's loop, but for what `CallConnection` lists.
+- It belongs to its Reader's loop, but for what `CallConnection` lists. While it brings only calls
+  for plain handlers, it is lent to their threads, which read it themselves. At anything else they
+  give it back: a call for the loop, half a frame, a full queue, an error or the end of the stream.
 - While the backlog is not empty, or too many response bytes are unsent, the socket is not read.
   TCP then slows the client, so what one connection can make the server hold is bounded.
 - Each request gets one response, unless the connection closes first. Closing cancels its
@@ -13,18 +15,21 @@ import asyncio
 import contextlib
 import logging
 import socket
+import threading
 from collections import deque
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from time import perf_counter
 
 from ripstop.rpc.errors import ErrorCode, RemoteError, RetriableError, StandbyError
 from ripstop.rpc.protobuf.meta_info import ProtocolMetaInfo
 from ripstop.rpc.server.call import Call
-from ripstop.rpc.server.handler import Handler
+from ripstop.rpc.server.handler import LoopHandler
 from ripstop.rpc.server.metrics import Counters
 from ripstop.rpc.server.responder import Responder
 from ripstop.rpc.server.router import Router
+from ripstop.rpc.server.thread_handler import ThreadHandler
 from ripstop.rpc.transport.caller import Caller
 from ripstop.rpc.transport.frames import MAX_FRAME_SIZE
 from ripstop.rpc.transport.handshake import SecurityPolicy
@@ -32,6 +37,9 @@ from ripstop.rpc.transport.headers import error_response
 from ripstop.rpc.transport.server_session import CloseConnection, Request, ServerSession
 
 log = logging.getLogger("ripstop.rpc.server")
+
+# Lending and giving back cost as much as a few hand-overs, so mixed traffic stays with the loop.
+_PLAIN_CALLS_BEFORE_LENDING = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,7 +70,7 @@ class ServerContext:
     """What all connections of a server have in common."""
 
     router: Router
-    handlers: tuple[Handler, Handler]
+    handlers: tuple[LoopHandler, ThreadHandler]
     """The loop's and then the threads', so that `Route.in_thread` is the index."""
     security: SecurityPolicy
     limits: Limits
@@ -90,8 +98,15 @@ class Connection:
         self._backlog: deque[Call] = deque()
         self._reading = False
         self._blocked = False
+        self._plain_calls = 0  # in a row
+        self._ended = False
+        self._failure: CloseConnection | None = None
+        self._variables = copy_context()
+        self._lent = False
+        # Held by a handler thread while it reads, and by the loop to take the connection back.
+        self._lending = threading.Lock()
         self.responder = Responder(
-            sock, session.seal, self._loop, context.limits.max_unsent_size, self._admit
+            sock, session.seal, self._loop, context.limits.max_unsent_size, self._resume, self.drop
         )
         self.deferred: dict[Call, Callable[[], object]] = {}
         self.closed = False
@@ -120,6 +135,7 @@ class Connection:
     def close(self, last_response: bytes = b"") -> None:
         if self.closed:
             return
+        self._take_back()
         self.closed = True
         self._set_reading(False)
         self._backlog.clear()
@@ -134,48 +150,95 @@ class Connection:
             self.deferred.clear()
 
     def _on_readable(self) -> None:
+        self._read()
         try:
-            data = self._socket.recv(self._session.read_size)
+            self._admit()
+        except Exception:
+            self.drop(str(self._internal_error()))
+        if self._plain_calls >= _PLAIN_CALLS_BEFORE_LENDING:
+            self._lend()
+
+    def _read(self) -> bool:
+        """Adds to the backlog, or notes a failure. True if the socket has no more for now."""
+        session = self._session
+        size = session.read_size
+        try:
+            data = self._socket.recv(size)
         except BlockingIOError:
-            return
+            return True
         except OSError:
             data = b""
         if not data:
-            self.close()
-            return
+            self._ended = True
+            return False
         self.received_data = True
         try:
-            self._on_data(data)
-        except CloseConnection as closing:
-            self.drop(str(closing), closing.last_response)
-        except Exception:
-            log.exception("cannot serve the connection from %s", self._session.peer)
-            self.drop("an internal error")
-
-    def _on_data(self, data: bytes) -> None:
-        session = self._session
-        if session.caller is not None:
-            requests = session.receive(data)
-        else:
-            try:
+            if session.caller is not None:
                 requests = session.receive(data)
-            finally:
-                if output := session.handshake_output():
-                    self.responder.send_sealed(output)
-        if requests:
-            assert session.caller is not None
-            self._accept(requests, session.caller)
-            self._admit()
-        if (growth := session.buffered - self.unfinished) and not self.closed:
-            self.unfinished += growth
-            self._on_buffered(growth)
+            else:
+                requests = self._shake_hands(data)
+            if requests:
+                assert session.caller is not None
+                self._accept(requests, session.caller)
+        except CloseConnection as closing:
+            self._failure = closing
+            return False
+        except Exception:
+            self._failure = self._internal_error()
+            return False
+        return len(data) < size
+
+    def _internal_error(self) -> CloseConnection:
+        log.exception("cannot serve the connection from %s", self._session.peer)
+        return CloseConnection("an internal error")
+
+    def _shake_hands(self, data: bytes) -> list[Request]:
+        try:
+            return self._session.receive(data)
+        finally:
+            if output := self._session.handshake_output():
+                self.responder.send_sealed(output)
+
+    def _lend(self) -> None:
+        poller = self._context.handlers[True].poller
+        if poller and self._reading and not self.unfinished:
+            with self._lending, contextlib.suppress(OSError):  # The loop can go on reading.
+                poller.add(self._socket.fileno(), self._read_lent)
+                self._lent = True
+                self._set_reading(False)
+
+    def _read_lent(self, hung_up: bool) -> None:
+        with self._lending:
+            if not self._lent:
+                return
+            drained = not hung_up and self._read()
+            if drained and self._plain_calls >= len(self._backlog):  # None is for the loop.
+                self._enqueue()
+            if not drained or self._backlog or self._session.buffered or self.responder.congested:
+                self._end_loan()
+                self._soon(self._resume)
+        threads = self._context.handlers[True]
+        if threads.queue.length:
+            threads.wake()
+
+    def _take_back(self) -> None:
+        with self._lending:
+            if self._lent:
+                self._end_loan()
+
+    def _end_loan(self) -> None:
+        poller = self._context.handlers[True].poller
+        assert poller is not None
+        poller.remove(self._socket.fileno())
+        self._lent = False
+        self._plain_calls = 0
 
     def _accept(self, requests: list[Request], caller: Caller) -> None:
         context = self._context
         room = context.limits.max_calls_per_connection - self.responder.unanswered
-        self.responder.expect(len(requests))
+        self.responder.received += len(requests)
         now = perf_counter()
-        for header, body in requests:
+        for header, call_id, body in requests:
             try:
                 if context.stopping:
                     raise StandbyError("The server is stopping")
@@ -188,16 +251,36 @@ class Connection:
                     self._permitted.add(protocol)
             except RemoteError as error:
                 if error.fatal:
-                    raise CloseConnection.fatal(header, error) from error
-                self.responder.respond(error_response(header, error, fatal=False))
+                    raise CloseConnection.fatal(header.of(call_id), error) from error
+                self.responder.respond(error_response(header.of(call_id), error, fatal=False))
             else:
                 room -= 1
-                self._backlog.append(Call(self, caller, header, route, arguments, len(body), now))
+                self._plain_calls = self._plain_calls + 1 if route.in_thread else 0
+                call = Call(self, caller, header, call_id, route, arguments, len(body), now)
+                self._backlog.append(call)
 
     def _admit(self) -> None:
-        """Moves calls to the queues. While any cannot go, reading stops and TCP pushes back."""
+        """Acts on what has been read. While calls cannot be queued, TCP pushes back."""
         if self.closed:
             return
+        if self._failure:
+            self.drop(str(self._failure), self._failure.last_response)
+            return
+        if self._ended:
+            self.close()
+            return
+        self._enqueue()
+        for handler in self._context.handlers:
+            if handler.queue.length:
+                handler.wake()
+        reading = not (self._backlog or self.responder.congested or self.closed)
+        if reading != self._reading:
+            self._set_reading(reading)
+        if (growth := self._session.buffered - self.unfinished) and not self.closed:
+            self.unfinished += growth
+            self._on_buffered(growth)
+
+    def _enqueue(self) -> None:
         backlog, handlers = self._backlog, self._context.handlers
         when_room = None if self._context.backoff else self._on_room
         while backlog and not (self._blocked or self.responder.congested):
@@ -208,22 +291,22 @@ class Connection:
                 self._blocked = True
             else:
                 backlog.popleft().refuse(self._too_busy())
-        for handler in handlers:
-            if handler.queue.length:
-                handler.wake()
-        reading = not (backlog or self.responder.congested or self.closed)
-        if reading != self._reading:
-            self._set_reading(reading)
+
+    def _resume(self) -> None:
+        self._take_back()
+        self._admit()
 
     def _on_room(self) -> None:
         self._soon(self._try_again)
 
     def _try_again(self) -> None:
+        self._take_back()
         self._blocked = False
         self._admit()
 
     def _requeue(self, call: Call) -> None:
         if not self.closed:
+            self._take_back()
             self._backlog.append(call)
             self._admit()
 
@@ -240,4 +323,4 @@ class Connection:
 
     def _soon(self, action: Callable[..., None], *arguments: object) -> None:
         with contextlib.suppress(RuntimeError):  # The server has stopped, and its loop with it.
-            self._loop.call_soon_threadsafe(action, *arguments)
+            self._loop.call_soon_threadsafe(action, *arguments, context=self._variables)

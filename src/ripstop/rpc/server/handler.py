@@ -1,4 +1,4 @@
-"""Handlers take calls from a queue and run them: in threads, or on the event loop."""
+"""Handlers take calls from a queue and run them. This has the one for the event loop."""
 
 import asyncio
 import threading
@@ -7,13 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
-from queue import SimpleQueue
 from time import monotonic, perf_counter
 from typing import Any
 
 from ripstop.rpc.errors import RemoteError
 from ripstop.rpc.server.call import Call, running
 from ripstop.rpc.server.call_queue import CallQueue
+from ripstop.rpc.server.responder import Responder
 from ripstop.rpc.server.retry_cache import RetryCache
 
 # After this many seconds of calls the loop goes back to its sockets, and to its other work.
@@ -50,6 +50,7 @@ class Handler(ABC):
         return True
 
     def _run(self, call: Call) -> None:
+        """Its Responder may hold the result until it is flushed."""
         try:
             result = call.route.operation.handler(*call.arguments)
         except (Exception, asyncio.CancelledError, SystemExit) as error:
@@ -59,61 +60,7 @@ class Handler(ABC):
             _cancel_with_connection(call, result.cancel)
             result.add_done_callback(partial(_finish_deferred, call))
         else:
-            call.succeed(result)
-
-
-class ThreadHandler(Handler):
-    """Runs plain handlers, which may block. Threads start as they are needed."""
-
-    def __init__(self, queue: CallQueue, cache: RetryCache | None, threads: int) -> None:
-        super().__init__(queue, cache)
-        self._limit = threads
-        self._threads: list[threading.Thread] = []
-        self._lock = threading.Lock()
-        self._sleeping = 0
-        self._wakeups: SimpleQueue[bool] = SimpleQueue()
-
-    def wake(self) -> None:
-        with self._lock:
-            if self._sleeping:
-                self._sleeping -= 1
-                self._wakeups.put(True)
-            elif len(self._threads) < self._limit:
-                name = f"ripstop-rpc-handler-{len(self._threads)}"
-                self._threads.append(threading.Thread(target=self._work, name=name, daemon=True))
-                self._threads[-1].start()
-
-    async def stop(self, deadline: float) -> None:
-        with self._lock:
-            self._limit = 0
-        for _ in self._threads:
-            self._wakeups.put(False)
-        while any(thread.is_alive() for thread in self._threads) and monotonic() < deadline:
-            await asyncio.sleep(0.002)
-
-    def _work(self) -> None:
-        while True:
-            call = self.queue.poll()
-            if call is None:
-                if not self._sleep():
-                    return
-                continue
-            if self.queue.length:
-                # This call may block for long, so another thread must look at the rest.
-                self.wake()
-            copy_context().run(self._serve, call)
-            del call
-
-    def _serve(self, call: Call) -> None:
-        if self._begin(call):
-            self._run(call)
-
-    def _sleep(self) -> bool:
-        with self._lock:
-            if self.queue.length:
-                return True
-            self._sleeping += 1
-        return self._wakeups.get()
+            call.succeed(result, hold=True)
 
 
 class LoopHandler(Handler):
@@ -125,6 +72,7 @@ class LoopHandler(Handler):
         super().__init__(queue, cache)
         self._loop = loop
         self._thread = threading.get_ident()
+        self._variables = copy_context()
         self._scheduled = False
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -135,7 +83,7 @@ class LoopHandler(Handler):
         if threading.get_ident() == self._thread:
             self._take_turn()
         else:
-            self._loop.call_soon_threadsafe(self._take_turn)
+            self._loop.call_soon_threadsafe(self._take_turn, context=self._variables)
 
     async def stop(self, deadline: float) -> None:
         for task in self._tasks:
@@ -145,6 +93,7 @@ class LoopHandler(Handler):
 
     def _take_turn(self) -> None:
         queue = self.queue
+        held: set[Responder] = set()
         try:
             end = perf_counter() + _MAX_TURN
             while queue.length and (call := queue.poll()):
@@ -153,6 +102,11 @@ class LoopHandler(Handler):
                         self._spawn(call)
                     else:
                         self._run(call)
+                        responder = call.connection.responder
+                        if responder.batch_full or not queue.length:
+                            responder.flush()
+                        else:
+                            held.add(responder)
                 if call.started > end:
                     break
         finally:
@@ -161,6 +115,8 @@ class LoopHandler(Handler):
             if queue.length:
                 self._scheduled = True
                 self._loop.call_soon(self._take_turn)
+            for responder in held:
+                responder.flush()
 
     def _spawn(self, call: Call) -> None:
         task = self._loop.create_task(self._await(call))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 BUCKETS = (*(step / 10**n for n in range(4, -2, -1) for step in (1, 2.5, 5)), float("inf"))
 """From 100 microseconds to 50 seconds."""
+_SHORTEST = BUCKETS[0]
 
 
 @dataclass(slots=True)
@@ -17,7 +18,7 @@ class Timing:
 
     def add(self, seconds: float) -> None:
         self.total += seconds
-        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.counts[0 if seconds <= _SHORTEST else bisect_left(BUCKETS, seconds)] += 1
 
     @property
     def count(self) -> int:

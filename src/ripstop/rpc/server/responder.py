@@ -5,9 +5,10 @@ import socket
 import threading
 from collections.abc import Callable
 
+from ripstop.rpc.errors import RpcError
 from ripstop.rpc.transport.send_buffer import SendBuffer
 
-# Responses made in one turn of the loop share a write, but the client should not wait for them all.
+# Responses of one Handler's turn share a write, but the client should not wait for them all.
 _MAX_BATCH_RESPONSES = 32
 _MAX_BATCH_FRAME = 16 * 1024
 
@@ -26,6 +27,7 @@ class Responder:
         loop: asyncio.AbstractEventLoop,
         max_unsent: int,
         on_drained: Callable[[], None],
+        on_failure: Callable[[str], None],
     ) -> None:
         self._descriptor = sock.fileno()
         self._send_buffer = SendBuffer(sock)
@@ -34,12 +36,17 @@ class Responder:
         self._loop_thread = threading.get_ident()
         self._max_unsent = max_unsent
         self._on_drained = on_drained
+        self._on_failure = on_failure
         self._lock = threading.Lock()
         self._batch: list[bytes] = []
+        self._flush_scheduled = False
         self._closed = False
         self._stuck_since: float | None = None
-        self.unanswered = 0
-        """Calls that have come and not yet been given a response."""
+        self._answered = 0
+        self.received = 0
+        """How many calls have come. Whoever reads the connection adds to it."""
+        self.batch_full = False
+        """Enough responses are held for a write."""
         self.congested = False
         """Too much is waiting. When that has been sent, `on_drained` runs on the loop."""
 
@@ -47,30 +54,45 @@ class Responder:
     def unsent(self) -> int:
         return self._send_buffer.size + sum(map(len, self._batch))
 
-    def expect(self, calls: int) -> None:
-        with self._lock:
-            self.unanswered += calls
+    @property
+    def unanswered(self) -> int:
+        answered = self._answered  # First, so that the difference is never negative.
+        return self.received - answered
 
-    def respond(self, frame: bytes) -> None:
+    def respond(self, frame: bytes, hold: bool = False) -> None:
+        """With `hold`, a short response waits for a `flush`, which the caller must see to."""
         with self._lock:
-            self.unanswered -= 1
+            self._answered += 1
             if self._closed:
                 return
             batch = self._batch
+            if self._answered == self.received and not batch:
+                self._write(frame)
+                return
             batch.append(frame)
-            if (
-                not self.unanswered
+            if len(frame) >= _MAX_BATCH_FRAME:
+                self._write_batch()
+            elif hold:
+                self.batch_full = len(batch) >= _MAX_BATCH_RESPONSES
+            elif (
+                self._answered == self.received
                 or len(batch) >= _MAX_BATCH_RESPONSES
-                or len(frame) >= _MAX_BATCH_FRAME
                 or threading.get_ident() != self._loop_thread
             ):
                 self._write_batch()
-            elif len(batch) == 1:
-                self._loop.call_soon(self._flush)
+            elif not self._flush_scheduled:
+                self._flush_scheduled = True
+                self._loop.call_soon(self._flush_on_loop)
+
+    def flush(self) -> None:
+        if self._batch:
+            with self._lock:
+                if self._batch:
+                    self._write_batch()
 
     def send_sealed(self, data: bytes) -> None:
         with self._lock:
-            self._write(data)
+            self._write(data, sealed=True)
 
     def stuck_for(self, now: float) -> float:
         """How long the client has been seen to read nothing of what is waiting for it."""
@@ -91,18 +113,22 @@ class Responder:
             self._send_buffer.clear()
         self._loop.remove_writer(self._descriptor)
 
-    def _flush(self) -> None:
-        with self._lock:
-            if self._batch:
-                self._write_batch()
+    def _flush_on_loop(self) -> None:
+        self._flush_scheduled = False
+        self.flush()
 
     def _write_batch(self) -> None:
-        self._write(self._seal(b"".join(self._batch)))
+        self._write(b"".join(self._batch))
         self._batch.clear()
+        self.batch_full = False
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes, sealed: bool = False) -> None:
         was_waiting = self._send_buffer.size
-        self._send_buffer.write(data)
+        try:
+            self._send_buffer.write(data if sealed else self._seal(data))
+        except RpcError as error:  # Such as a Kerberos context that has expired.
+            self._closed = True
+            self._loop.call_soon_threadsafe(self._on_failure, str(error))
         if self._send_buffer.size:
             self.congested |= self._send_buffer.size > self._max_unsent
             if not was_waiting:

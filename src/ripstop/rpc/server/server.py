@@ -17,12 +17,13 @@ from typing import Self
 
 from ripstop.rpc.server.call_queue import CallQueue, FairCallQueue
 from ripstop.rpc.server.connection import Connection, Limits, ServerContext
-from ripstop.rpc.server.handler import LoopHandler, ThreadHandler
+from ripstop.rpc.server.handler import LoopHandler
 from ripstop.rpc.server.listener import ListenAddress, Listener
 from ripstop.rpc.server.metrics import Counters, Metrics
 from ripstop.rpc.server.reader import Reader
 from ripstop.rpc.server.retry_cache import RetryCache
 from ripstop.rpc.server.router import Router, Service, make_dispatchers
+from ripstop.rpc.server.thread_handler import ThreadHandler
 from ripstop.rpc.transport.address import Address
 from ripstop.rpc.transport.handshake import SecurityPolicy
 from ripstop.rpc.transport.loops import LoopThread
@@ -194,7 +195,7 @@ class Server:
         cache = RetryCache(*bounds, config.clock, counters) if bounds else None
         handlers = (
             LoopHandler(self._new_queue(), cache, loop),
-            ThreadHandler(self._new_queue(), cache, config.handlers),
+            ThreadHandler(self._new_queue(), cache, config.handlers, loop),
         )
         router = Router(self._dispatchers)
         return ServerContext(

@@ -12,6 +12,7 @@ from ripstop.rpc.errors import (
 from ripstop.rpc.transport import headers
 from ripstop.rpc.transport.frames import MAX_FRAME_SIZE, FrameLengthError, read_part
 from ripstop.rpc.transport.handshake import ClientHandshake
+from ripstop.rpc.transport.header_patterns import HeaderPattern
 from ripstop.rpc.transport.headers import ControlId
 from ripstop.rpc.transport.headers_pb2 import ConnectionContext, ResponseHeader, SaslMessage
 from ripstop.rpc.transport.session import Session
@@ -57,19 +58,30 @@ class ClientSession(Session):
             self._send_preamble()
         try:
             for frame in self._frames.feed(data):
-                header, end = read_part(ResponseHeader, frame)
-                if header.call_id == _SASL_ID or self._wrapper or not self.established:
-                    replies += self._on_security_frame(header, frame[end:])
+                if self._wrapper or not self.established:
+                    replies += self._on_security_frame(frame)
                 else:
-                    replies.append(self._reply(header, frame[end:]))
+                    replies.append(self._reply(frame))
         except FrameLengthError as error:
             raise _explain(error) from None
+        if self.buffered or self._frames.buffered or self._wrapper:
+            self._count_buffered()
         return replies
 
-    def _reply(self, header: ResponseHeader, body: bytes) -> Reply:
+    def _reply(self, frame: bytes) -> Reply:
+        if (pattern := self._pattern) and (call_id := pattern.match(frame)) >= 0:
+            return call_id, frame[pattern.end :]
+        header, end = read_part(ResponseHeader, frame)
+        if header.call_id == _SASL_ID and not self._wrapper:
+            self._check_security_frame(header)
+            raise ProtocolError("the server sent a SASL frame, though no protection was agreed")
         if header.client_id not in (self.client_id, b""):
             raise ProtocolError("the server sent a reply that is meant for another client")
-        return header.call_id, body if header.status == _SUCCESS else _remote_error(header)
+        if header.status != _SUCCESS:
+            return header.call_id, _remote_error(header)
+        if header.call_id <= headers.MAX_CALL_ID and HeaderPattern.fits(header, frame, end):
+            self._pattern = HeaderPattern(header, frame, end)
+        return header.call_id, frame[end:]
 
     def _send_preamble(self) -> None:
         self._preamble_sent = True
@@ -79,19 +91,19 @@ class ClientSession(Session):
         else:
             self._send_handshake(headers.sasl_request(SaslMessage(state=SaslMessage.NEGOTIATE)))
 
-    def _on_security_frame(self, header: ResponseHeader, body: bytes) -> list[Reply]:
+    def _check_security_frame(self, header: ResponseHeader) -> None:
         # Under protection a real error comes wrapped; a bare one could be anyone's.
         if header.status == ResponseHeader.FATAL and not self._wrapper:
             raise _remote_error(header)
         if header.call_id != _SASL_ID or header.status != _SUCCESS:
             raise ProtocolError("the server sent an unprotected frame where SASL was due")
+
+    def _on_security_frame(self, frame: bytes) -> list[Reply]:
+        header, end = read_part(ResponseHeader, frame)
+        self._check_security_frame(header)
         if self._wrapper:
-            frames = self._unwrap(self._wrapper, body)
-            parts = ((frame, *read_part(ResponseHeader, frame)) for frame in frames)
-            return [self._reply(inner, frame[end:]) for frame, inner, end in parts]
-        if self.established:
-            raise ProtocolError("the server sent a SASL frame, though no protection was agreed")
-        answer = self._handshake.step(read_part(SaslMessage, body)[0])
+            return [self._reply(each) for each in self._unwrap(self._wrapper, frame[end:])]
+        answer = self._handshake.step(read_part(SaslMessage, frame, end)[0])
         if answer is not None:
             self._send_handshake(headers.sasl_request(answer))
         if self._handshake.complete:

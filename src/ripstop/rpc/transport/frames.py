@@ -2,7 +2,8 @@
 
 import functools
 import struct
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -17,7 +18,7 @@ LARGE_BUFFER = 256 * 1024
 _LENGTH = struct.Struct(">i")
 pack_length = _LENGTH.pack
 _unpack_length = _LENGTH.unpack_from
-_ONE_BYTE = [bytes([value]) for value in range(0x80)]
+ONE_BYTE = [bytes([value]) for value in range(0x100)]
 
 
 class FrameLengthError(ProtocolError):
@@ -33,28 +34,30 @@ class FrameLengthError(ProtocolError):
 class FrameDecoder:
     """Cuts a byte stream into frames. It holds what has arrived, never what is only promised."""
 
-    __slots__ = ("_limit", "_partial", "missing")
+    __slots__ = ("_limit", "_partial", "buffered", "missing")
 
     def __init__(self, limit: int = MAX_FRAME_SIZE) -> None:
         self._limit = limit
         self._partial = bytearray()
         self.missing = 0
         """How many more bytes it takes to get any further."""
-
-    @property
-    def buffered(self) -> int:
-        return len(self._partial)
+        self.buffered = 0
 
     def feed(self, data: bytes) -> list[bytes]:
-        if self._partial:
+        if self.buffered:
             self._partial += data
+            self.buffered += len(data)
             self.missing -= len(data)
             if self.missing > 0:
                 return []
             data = bytes(self._partial)
             self._partial.clear()
+            self.buffered = self.missing = 0
+        size = len(data)
+        if 4 <= size <= self._limit and _unpack_length(data)[0] == size - 4:
+            return [data[4:]]
         frames: list[bytes] = []
-        start, size = 0, len(data)
+        start = 0
         while start < size:
             end = start + 4
             if end <= size:
@@ -64,13 +67,12 @@ class FrameDecoder:
                 end += length
             if end > size:
                 self._partial += memoryview(data)[start:]
-                self.missing = end - size
+                self.buffered, self.missing = size - start, end - size
                 if self.missing > LARGE_BUFFER:
                     expect_large_buffers()
                 return frames
             frames.append(data[start + 4 : end])
             start = end
-        self.missing = 0
         return frames
 
 
@@ -81,12 +83,10 @@ def frame(*parts: Message) -> bytes:
 
 def varint(value: int) -> bytes:
     if value < 0x80:
-        return _ONE_BYTE[value]
+        return ONE_BYTE[value]
     if value < 0x4000:
-        return bytes((value & 0x7F | 0x80, value >> 7))
-    if value < 0x200000:
-        return bytes((value & 0x7F | 0x80, value >> 7 & 0x7F | 0x80, value >> 14))
-    return bytes((value & 0x7F | 0x80,)) + varint(value >> 7)
+        return ONE_BYTE[value & 0x7F | 0x80] + ONE_BYTE[value >> 7]
+    return ONE_BYTE[value & 0x7F | 0x80] + varint(value >> 7)
 
 
 def delimited(part: bytes) -> bytes:
@@ -123,10 +123,48 @@ def read_part(kind: type[M], data: bytes, start: int = 0) -> tuple[M, int]:
         message = kind.FromString(data[start:end])
     except DecodeError as error:
         raise ProtocolError(str(error)) from None
+    _check_required_fields(message)
+    return message, end
+
+
+def part_reader(kind: type[M]) -> Callable[[bytes, int], M]:
+    """`read_part` for one kind of message, with all that can be done beforehand done."""
+    parse = kind.FromString
+    check = _may_lack_fields(kind.DESCRIPTOR)
+
+    def read(data: bytes, start: int) -> M:
+        length = len(data) - start - 1
+        if 0 <= length < 0x80 and data[start] == length:  # Short, and all that is left.
+            content = data[start + 1 :]
+        else:
+            start, end = find_part(data, start)
+            content = data[start:end]
+        try:
+            message = parse(content)
+        except DecodeError as error:
+            raise ProtocolError(str(error)) from None
+        if check:
+            _check_required_fields(message)
+        return message
+
+    return read
+
+
+def _check_required_fields(message: Message) -> None:
     if not message.IsInitialized():
         absent = ", ".join(message.FindInitializationErrors())  # type: ignore[attr-defined]
         raise ProtocolError(f"Message missing required fields: {absent}")
-    return message, end
+
+
+@functools.cache
+def _may_lack_fields(descriptor: Any) -> bool:
+    """Whether such a message, or one inside it, can have a required field."""
+    found = [descriptor]
+    for each in found:
+        if each.extension_ranges or any(field.is_required for field in each.fields):
+            return True
+        found += {field.message_type for field in each.fields} - {None, *found}
+    return False
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from functools import lru_cache
 from google.protobuf.message import Message
 
 from ripstop.rpc.errors import RemoteError
-from ripstop.rpc.transport.frames import delimited, frame, pack_length, varint
+from ripstop.rpc.transport.frames import ONE_BYTE, delimited, frame, pack_length, varint
 from ripstop.rpc.transport.headers_pb2 import (
     CallerContext,
     RequestHeader,
@@ -96,9 +96,11 @@ def call_request(
     caller_context: str | None,
     body: bytes,
 ) -> bytes:
-    before, after = _around_request_id(kind, client_id, retry_count, caller_context)
-    header = delimited(before + varint(call_id << 1) + after)
-    return b"".join((pack_length(len(header) + len(body)), header, body))
+    size, before, more, after = _around_request_id(
+        kind, call_id >> 6, client_id, retry_count, caller_context
+    )
+    lowest = ONE_BYTE[call_id << 1 & 0x7F | more]
+    return b"".join((pack_length(size + len(body)), before, lowest, after, body))
 
 
 def success_response(request: RequestHeader, body: bytes) -> bytes:
@@ -109,15 +111,19 @@ def success_response(request: RequestHeader, body: bytes) -> bytes:
 
 @lru_cache(maxsize=1024)
 def _around_request_id(
-    kind: RpcKind, client_id: bytes, retry_count: int, caller_context: str | None
-) -> tuple[bytes, bytes]:
-    before = RequestHeader(kind=kind, operation=0)
-    after = RequestHeader(
+    kind: RpcKind, high_bits: int, client_id: bytes, retry_count: int, caller_context: str | None
+) -> tuple[int, bytes, int, bytes]:
+    """The size, what precedes the id's first byte, that byte's top bit, and what follows it."""
+    header = RequestHeader(
+        kind=kind,
+        operation=0,
+        call_id=high_bits << 6,
         client_id=client_id,
         retry_count=retry_count,
         caller_context=CallerContext(context=caller_context) if caller_context else None,
-    )
-    return before.SerializePartialToString() + b"\x18", after.SerializePartialToString()
+    ).SerializeToString()
+    length = varint(len(header))
+    return len(length) + len(header), length + header[:5], header[5], header[6:]
 
 
 @lru_cache(maxsize=4096)

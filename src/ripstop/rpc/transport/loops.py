@@ -36,6 +36,6 @@ class LoopThread:
 def _fastest_loop() -> asyncio.AbstractEventLoop:
     try:
         import uvloop
-    except ImportError:
+    except ImportError:  # It is installed only where it has wheels.
         return asyncio.new_event_loop()
     return uvloop.new_event_loop()

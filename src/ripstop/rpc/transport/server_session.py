@@ -21,12 +21,14 @@ from ripstop.rpc.transport import headers
 from ripstop.rpc.transport.caller import Caller, Peer
 from ripstop.rpc.transport.frames import MAX_FRAME_SIZE, FrameLengthError, pack_length, read_part
 from ripstop.rpc.transport.handshake import SecurityPolicy, ServerHandshake
+from ripstop.rpc.transport.header_patterns import CallHeader, HeaderPattern
 from ripstop.rpc.transport.headers import ControlId
 from ripstop.rpc.transport.headers_pb2 import ConnectionContext, RequestHeader, SaslMessage
 from ripstop.rpc.transport.session import Session
 from ripstop.rpc.transport.tls import Tls
 
-Request = tuple[RequestHeader, bytes]
+Request = tuple[CallHeader, int, bytes]
+"""With the call id and the body."""
 
 # Until it has authenticated, a client gets room for no more than the largest Kerberos ticket.
 _MAX_HANDSHAKE_SIZE = 256 * 1024
@@ -64,6 +66,7 @@ class ServerSession(Session):
         self._first_read = True
         self._preamble = b""
         self._handshake: ServerHandshake | None = None
+        self._header: CallHeader  # of the calls that match the pattern
         self.peer = peer
         self.caller: Caller | None = None
 
@@ -83,6 +86,8 @@ class ServerSession(Session):
             raise _too_large(error) from error
         except RpcError as error:
             raise CloseConnection(str(error)) from error
+        if self.buffered or self._frames.buffered or self._wrapper:
+            self._count_buffered()
         if self.caller is None and self.buffered > _MAX_HANDSHAKE_SIZE:
             raise CloseConnection("too large a frame before the connection context")
         return requests
@@ -123,13 +128,18 @@ class ServerSession(Session):
             raise _unauthorized(header, error) from error
 
     def _on_frame(self, frame: bytes) -> Request | None:
+        if (pattern := self._pattern) and (call_id := pattern.match(frame)) >= 0:
+            return self._header, call_id, frame[pattern.end :]
         header, end = _read_header(frame)
         if header.call_id < 0:
             self._on_control_frame(header, frame[end:])
             return None
         if self.caller is None:
             raise _invalid(header, "Connection context not established")
-        return header, frame[end:]
+        common = CallHeader(header)
+        if HeaderPattern.fits(header, frame, end):
+            self._pattern, self._header = HeaderPattern(header, frame, end), common
+        return common, header.call_id, frame[end:]
 
     def _on_control_frame(self, header: RequestHeader, body: bytes) -> None:
         assert self._handshake is not None

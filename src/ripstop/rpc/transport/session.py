@@ -14,6 +14,7 @@ from abc import ABC, abstractmethod
 from ripstop.rpc.errors import ProtocolError
 from ripstop.rpc.transport.frames import FrameDecoder, read_part
 from ripstop.rpc.transport.handshake import Wrapper
+from ripstop.rpc.transport.header_patterns import HeaderPattern
 from ripstop.rpc.transport.headers_pb2 import SaslMessage
 from ripstop.rpc.transport.tls import Tls
 
@@ -32,17 +33,11 @@ class Session(ABC):
         self._wrapped_frames = FrameDecoder(limit)
         self._ciphers = threading.Lock()
         self._handshake_output = b""
-
-    @property
-    def read_size(self) -> int:
+        self._pattern: HeaderPattern | None = None
+        self.read_size = _USUAL_READ
         """How much to ask the socket for."""
-        missing = self._frames.missing
-        return _USUAL_READ if missing < _USUAL_READ else min(missing, _MAX_READ)
-
-    @property
-    def buffered(self) -> int:
+        self.buffered = 0
         """How many bytes of unfinished frames it holds."""
-        return self._frames.buffered + self._wrapped_frames.buffered
 
     def seal(self, frames: bytes) -> bytes:
         """Whole frames, as they go on the wire."""
@@ -66,6 +61,11 @@ class Session(ABC):
     def discard(self) -> None:
         """Frees the buffers now, since a closed connection may wait long for the collector."""
         self._frames = self._wrapped_frames = FrameDecoder(0)
+        self.buffered = 0
+
+    def _count_buffered(self) -> None:
+        self.buffered = self._frames.buffered + self._wrapped_frames.buffered
+        self.read_size = min(max(self._frames.missing, _USUAL_READ), _MAX_READ)
 
     def _send_handshake(self, frames: bytes) -> None:
         self._handshake_output += self.seal(frames)
