@@ -6,6 +6,7 @@ from ripstop.manifests import values
 from ripstop.manifests.calico_rules import selector
 from ripstop.manifests.fields import Field
 from ripstop.manifests.problems import quoted
+from ripstop.plumbing.sharing import shared
 from ripstop.policy.base import Key
 from ripstop.policy.inventory import (
     ALL_INTERFACES,
@@ -23,6 +24,7 @@ from ripstop.policy.network import MAX_PORT, Address, NamedPort
 from ripstop.policy.selector import ALL
 
 HOST_LABEL = "ripstop/host"
+ID = "ripstop/id"
 LOOPBACK = "ripstop/loopback"
 NAMES = "ripstop/names"
 RUNTIME = "ripstop/runtime"
@@ -53,25 +55,24 @@ def workload_endpoint(key: Key, document: Field) -> Workload:
         values.profiles(spec["profiles"]),
         service_account=values.name(spec["serviceAccountName"]),
         orchestrator=values.name(spec["orchestrator"]),
-        node=values.name(spec["node"]),
+        node=shared(values.name(spec["node"])),
         interface_name=values.interface(spec["interfaceName"]),
         mac=values.mac(spec["mac"]),
         nats=tuple(filter(None, nats)),
         allowed_source_prefixes=values.networks(spec["allowSpoofedSourcePrefixes"]),
         published=published,
         is_container=bool(document["metadata"]["annotations"][RUNTIME].text()),
-        names=_names(document),
+        names=names(document["metadata"]["annotations"][NAMES]),
         origin=document.origin,
     )
 
 
-def _names(document: Field) -> tuple[str, ...]:
-    field = document["metadata"]["annotations"][NAMES]
-    names = [name.strip().lower() for name in field.text().split(",") if name.strip()]
-    for name in names:
+def names(field: Field) -> tuple[str, ...]:
+    found = [name.strip().lower() for name in field.text().split(",") if name.strip()]
+    for name in found:
         if not _NAME.fullmatch(name):
             field.error(f"{quoted(name)} is not a name", "use letters, digits and '-_.'")
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(found))
 
 
 def _nat(field: Field, own: tuple[Address, ...]) -> Nat | None:
@@ -106,7 +107,7 @@ def _ports(field: Field, *also: str) -> tuple[tuple[NamedPort, ...], tuple[Publi
             if any(new.clashes_with(other) and other.port != number for other in same_port):
                 item["hostPort"].error(f"{host_port} is published twice", "use another host port")
             same_port[new] = None
-    return tuple(ports), tuple(each for group in published.values() for each in group)
+    return shared(tuple(ports)), tuple(each for group in published.values() for each in group)
 
 
 def attachment(key: Key, document: Field) -> Attachment:
@@ -117,7 +118,7 @@ def attachment(key: Key, document: Field) -> Attachment:
         values.interface(spec["interfaceName"].required("cali0")),
         values.mac(spec["mac"]),
         values.addresses(spec["addresses"].items()),
-        _names(document),
+        names(document["metadata"]["annotations"][NAMES]),
         origin=document.origin,
     )
 

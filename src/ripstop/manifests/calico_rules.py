@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 from ripstop.manifests import rule_extensions, values
-from ripstop.manifests.fields import Field
+from ripstop.manifests.fields import Field, Readers
 from ripstop.manifests.problems import RENDER_IT, TEMPLATE, quoted
 from ripstop.manifests.scoping import endpoints_and_sets, in_namespace
 from ripstop.policy import labels
@@ -29,11 +31,17 @@ HAS_NAMESPACE = Has(labels.NAMESPACE)
 
 _ACTIONS = {action.value: action for action in Action} | {rule_extensions.REJECT: Action.DENY}
 _PROTOCOL_NAMES = ("TCP", "UDP", "ICMP", "ICMPv6", "SCTP", "UDPLite")
+_PROTOCOL_NUMBERS = {name: PROTOCOLS[name.lower()] for name in _PROTOCOL_NAMES}
+_NOT_A_PORT_NAME = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?|true|false", re.IGNORECASE)
 _PORT_RANGE = re.compile(r"([0-9]{1,9}) ?: ?([0-9]{1,9})")
 _PORT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 _SELECTING = ("selector", "notSelector", "namespaceSelector", "serviceAccounts")
 _ADDRESSING = ("nets", "notNets", "domains")
 _PEER_FIELDS = (*_SELECTING, *_ADDRESSING, "ports", "notPorts", "services")
+_RULE_FIELDS = (
+    *("action", "protocol", "notProtocol", "ipVersion", "icmp", "notICMP"),
+    *("source", "destination", "http", "metadata", *rule_extensions.FIELDS),
+)
 
 
 def selector(
@@ -61,7 +69,8 @@ def selector(
 
 
 def written(parent: Field, *names: str) -> dict[str, str]:
-    texts = {name: parent[name].text().replace("\n", " ").strip() for name in names}
+    given = filter(parent.mapping().__contains__, names)
+    texts = {name: parent[name].text().replace("\n", " ").strip() for name in given}
     return {name: text for name, text in texts.items() if text}
 
 
@@ -91,24 +100,19 @@ def _with_implied_protocol(rule: Rule) -> list[Rule]:
 
 
 def _rule(field: Field, number: int, direction: Direction, namespace: str) -> Rule:
-    for name in _PEER_FIELDS:
-        if name in field.mapping():
-            field[name].error("unknown field", "put it under source or destination")
-            del field.mapping()[name]
-    field.only(
-        *("action", "protocol", "notProtocol", "ipVersion", "icmp", "notICMP"),
-        *("source", "destination", "http", "metadata", *rule_extensions.FIELDS),
-    )
-    if any(match.items() for _, match in field["http"].entries()):
+    entries = field.mapping()
+    for name in [name for name in _PEER_FIELDS if name in entries]:
+        field[name].error("unknown field", "put it under source or destination")
+        del entries[name]
+    field.only(*_RULE_FIELDS)
+    if "http" in entries and any(match.items() for _, match in field["http"].entries()):
         field["http"].unsupported("an HTTP match")
-    field["metadata"].only("annotations")
+    if "metadata" in entries:
+        field["metadata"].only("annotations")
     known_problems = len(field.problems)
     rule = Rule(
         field["action"].required("Allow").choice(_ACTIONS, Action.DENY),
-        protocol=_protocol(field["protocol"]),
-        not_protocol=_protocol(field["notProtocol"]),
-        icmp=_icmp(field["icmp"]),
-        not_icmp=_icmp(field["notICMP"]),
+        **field.given(_RULE_READERS),
         source=_peer(field["source"], namespace),
         destination=_peer(field["destination"], namespace),
         number=number,
@@ -119,7 +123,8 @@ def _rule(field: Field, number: int, direction: Direction, namespace: str) -> Ru
         return rule
     _check_protocol(rule, field)
     _check_sides(rule, field, direction)
-    return replace(rule, ip_version=_ip_version(rule, field))
+    version = _ip_version(rule, field)
+    return replace(rule, ip_version=version) if version else rule
 
 
 def _protocol(field: Field) -> int | None:
@@ -129,7 +134,7 @@ def _protocol(field: Field) -> int | None:
     if text and text.lower() not in PROTOCOLS:
         cure = f"use {', '.join(_PROTOCOL_NAMES)} or a number, or leave it out to match any"
         field.error(f"{quoted(text)} is not a protocol", cure)
-    return PROTOCOLS.get(field.word(_PROTOCOL_NAMES, "").lower())
+    return field.choice(_PROTOCOL_NUMBERS, None)
 
 
 def _icmp(field: Field) -> Icmp | None:
@@ -141,51 +146,59 @@ def _icmp(field: Field) -> Icmp | None:
 
 
 def _peer(field: Field, namespace: str) -> Peer:
-    if not field.only(*_PEER_FIELDS).mapping():
+    entries = field.only(*_PEER_FIELDS).mapping()
+    if not entries:
         return ANYONE
-    peer = Peer(
-        nets=values.networks(field["nets"]),
-        not_nets=values.networks(field["notNets"]),
-        ports=tuple(map(_port, field["ports"].items())),
-        not_ports=tuple(map(_port, field["notPorts"].items())),
-        domains=values.domains(field["domains"]),
-    )
-    if any(net.prefixlen == 0 for net in peer.not_nets):
+    plain = field.given(_PEER_READERS)
+    if "not_nets" in plain and any(net.prefixlen == 0 for net in plain["not_nets"]):
         field["notNets"].error("a /0 here leaves no address to match", "remove it, or the rule")
-    if field["domains"] and not field["domains"].items():
+    if "domains" in plain and field["domains"] and not field["domains"].items():
         field["domains"].error("is empty, so it would allow every address", "name a domain")
-    peer = _with_selectors(peer, field, namespace)
+    if entries.keys().isdisjoint(_SELECTING):
+        peer = _plain_peer(**plain)
+    else:
+        peer = Peer(**plain, **_selectors(field, namespace))
     if peer.domains and (peer.nets or peer.selector):
         field["domains"].error("cannot be joined with nets or selectors", "write two rules")
-    return _with_service(peer, field, namespace) if field["services"] else peer
+    has_service = "services" in entries and field["services"]
+    return _with_service(peer, field, namespace) if has_service else peer
 
 
-def _with_selectors(peer: Peer, field: Field, namespace: str) -> Peer:
-    accounts = field["serviceAccounts"].only("names", "selector")
-    names = [values.name(item) for item in accounts["names"].items()]
+_plain_peer = lru_cache(maxsize=256)(Peer)
+"""Many rules have the same ports, and share them."""
+
+
+def _selectors(field: Field, namespace: str) -> dict[str, Any]:
+    """Those attributes of the peer."""
+    accounts = field["serviceAccounts"]
+    names = []
+    if accounts.node:
+        names = [values.name(item) for item in accounts.only("names", "selector")["names"].items()]
     known_problems = len(field.problems)
-    excluded = selector(field["notSelector"])
-    scope = selector(
-        field["namespaceSelector"], labels.NAMESPACE_PREFIX, HAS_NAMESPACE, may_be_global=True
-    )
+    read = field.given(_SELECTOR_READERS)
+    excluded, scope = read.get("excluded"), read.get("scope")
     conditions = [
-        selector(field["selector"]),
-        selector(accounts["selector"], labels.SERVICE_ACCOUNT_PREFIX),
+        read.get("own"),
+        selector(accounts["selector"], labels.SERVICE_ACCOUNT_PREFIX) if accounts.node else None,
         In(labels.SERVICE_ACCOUNT, names) if names else None,
     ]
     if len(field.problems) > known_problems or not (scope or excluded or any(conditions)):
-        return peer
+        return {}
     texts = written(field, "selector", "notSelector", "namespaceSelector")
-    if account_texts := [*names, *written(accounts, "selector").values()]:
+    if accounts.node and (account_texts := [*names, *written(accounts, "selector").values()]):
         texts["serviceAccounts"] = ", ".join(account_texts)
     if namespace and not scope:
         scope = in_namespace(namespace)
         texts["in namespace"] = namespace
-    peer = replace(peer, written=Labels(texts))
     if excluded and not scope and not any(conditions):
-        return replace(peer, not_selector=endpoints_and_sets(excluded))
+        return {"not_selector": endpoints_and_sets(excluded), "written": Labels(texts)}
     conditions += [scope, excluded and negate(excluded)]
-    return replace(peer, selector=endpoints_and_sets(all_of(*filter(None, conditions))))
+    joined = endpoints_and_sets(all_of(*filter(None, conditions)))
+    return {"selector": joined, "written": Labels(texts)}
+
+
+def _namespace_selector(field: Field) -> Selector | None:
+    return selector(field, labels.NAMESPACE_PREFIX, HAS_NAMESPACE, may_be_global=True)
 
 
 def _with_service(peer: Peer, field: Field, namespace: str) -> Peer:
@@ -204,9 +217,13 @@ def _with_service(peer: Peer, field: Field, namespace: str) -> Peer:
     return replace(peer, selector=listed_backends(key), service=key, written=texts)
 
 
+def _ports(field: Field) -> tuple[PortRange | str, ...]:
+    return tuple(map(_port, field.items()))
+
+
 def _port(field: Field) -> PortRange | str:
     text = (field.scalar() or "").strip()
-    if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]+)?|true|false", text, re.IGNORECASE):
+    if _NOT_A_PORT_NAME.fullmatch(text):
         number = values.port(field)
         return PortRange(number, number)
     field.text()
@@ -221,7 +238,29 @@ def _port(field: Field) -> PortRange | str:
     return text
 
 
+_RULE_READERS: Readers = {
+    "protocol": ("protocol", _protocol),
+    "notProtocol": ("not_protocol", _protocol),
+    "icmp": ("icmp", _icmp),
+    "notICMP": ("not_icmp", _icmp),
+}
+_PEER_READERS: Readers = {
+    "nets": ("nets", values.networks),
+    "notNets": ("not_nets", values.networks),
+    "ports": ("ports", _ports),
+    "notPorts": ("not_ports", _ports),
+    "domains": ("domains", values.domains),
+}
+_SELECTOR_READERS: Readers = {
+    "notSelector": ("excluded", selector),
+    "namespaceSelector": ("scope", _namespace_selector),
+    "selector": ("own", selector),
+}
+
+
 def _check_protocol(rule: Rule, field: Field) -> None:
+    if rule.protocol in PORT_PROTOCOLS and not (rule.icmp or rule.not_icmp):
+        return
     for side, peer in (("source", rule.source), ("destination", rule.destination)):
         for name, ports in (("ports", peer.ports), ("notPorts", peer.not_ports)):
             if rule.protocol in PORT_PROTOCOLS or not ports:

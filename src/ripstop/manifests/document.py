@@ -10,6 +10,7 @@ from ripstop.manifests.fields import Field
 from ripstop.manifests.kinds import Kind, identify
 from ripstop.manifests.problems import ManifestError, Problem
 from ripstop.manifests.tree import Node, TreeError, from_data, to_data
+from ripstop.plumbing.sharing import shared
 from ripstop.policy.base import Key, Object, Origin
 from ripstop.policy.policies import Direction, PolicyGroup, RuleHolder
 
@@ -59,32 +60,46 @@ class Document:
     @staticmethod
     def from_json(text: str | bytes) -> "Document":
         """Validates again. Raises `ManifestError`."""
-        try:
-            stored = json.loads(text)
-            if stored["version"] != FORMAT_VERSION:
-                raise ValueError(f"its version is {stored['version']}, not {FORMAT_VERSION}")
-            origin = Origin(str(stored["origin"][0]), int(stored["origin"][1]))
-            root = _tree(stored["body"], origin)
-            for direction, lines in stored.get("lines", {}).items():
-                rules = Field(root, origin.file, [])["spec"][direction].items()
-                for number, rule in enumerate(rules, start=1):
-                    if rule.node:
-                        rule.node.line = int(lines.get(str(number), origin.line))
-        except ManifestError:
-            raise
-        except _MALFORMED as error:
-            message = f"this is not a stored Ripstop document ({error})"
-            cure = "use the same release of Ripstop on both sides"
-            raise ManifestError([Problem(Origin("<json>"), "", message, cure)]) from error
-        return _read_one(root, origin.file)
+        return _read_one(_stored_root(text))
 
     @staticmethod
     def from_dict(body: dict[str, Any], file: str = "<object>") -> "Document":
         """Raises `ManifestError`, also for a kind that Ripstop does not read."""
-        return _read_one(_tree(body, Origin(file)), file)
+        return _read_one(Field(_tree(body, Origin(file)), file, []))
 
 
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
+
+
+def object_from_json(text: str) -> Object:
+    """The object of `Document.from_json`, without the work of writing its body back."""
+    root = _stored_root(text)
+    kind = identify(root)
+    item = kind and _read_object(kind, root, "")
+    if item is None or root.problems or isinstance(item, PolicyGroup):
+        return Document.from_json(text).object  # which says what is wrong
+    return item
+
+
+def _stored_root(text: str | bytes) -> Field:
+    try:
+        stored = json.loads(text)
+        if stored["version"] != FORMAT_VERSION:
+            raise ValueError(f"its version is {stored['version']}, not {FORMAT_VERSION}")
+        origin = Origin(shared(str(stored["origin"][0])), int(stored["origin"][1]))
+        root = _tree(stored["body"], origin)
+        for direction, lines in stored.get("lines", {}).items():
+            rules = Field(root, origin.file, [])["spec"][direction].items()
+            for number, rule in enumerate(rules, start=1):
+                if rule.node:
+                    rule.node.line = int(lines.get(str(number), origin.line))
+    except ManifestError:
+        raise
+    except MALFORMED as error:
+        message = f"this is not a stored Ripstop document ({error})"
+        cure = "use the same release of Ripstop on both sides"
+        raise ManifestError([Problem(Origin("<json>"), "", message, cure)]) from error
+    return Field(root, origin.file, [])
 
 
 def _tree(body: object, origin: Origin) -> Node:
@@ -105,8 +120,7 @@ def refuse_unenforceable(documents: Iterable[Document]) -> None:
         raise ManifestError(problems)
 
 
-def _read_one(node: Node, file: str) -> Document:
-    root = Field(node, file, [])
+def _read_one(root: Field) -> Document:
     kind = identify(root)
     if document := kind and read_document(kind, root):
         refuse_unenforceable([document])
@@ -118,6 +132,14 @@ def _read_one(node: Node, file: str) -> Document:
 
 def read_document(kind: Kind, root: Field, default_namespace: str = "") -> Document | None:
     """None if it adds nothing to the model, or has problems, which are in `root.problems`."""
+    item = _read_object(kind, root, default_namespace)
+    resource_version = root["metadata"]["resourceVersion"].text() or None
+    if root.problems or item is None:
+        return None
+    return Document(item.key, _body(item.key, root), item, resource_version)
+
+
+def _read_object(kind: Kind, root: Field, default_namespace: str) -> Object | None:
     metadata = root["metadata"].fold_case(*_METADATA)
     if root["apiVersion"].text() == calico_metadata.STORED_VERSION:
         calico_metadata.restore(metadata)
@@ -128,12 +150,7 @@ def read_document(kind: Kind, root: Field, default_namespace: str = "") -> Docum
     namespace = ""
     if kind.namespaced:
         namespace = values.namespace(metadata["namespace"]) or default_namespace or "default"
-    key = Key(kind.name, namespace, _name(kind, root))
-    item = kind.read(key, root)
-    resource_version = metadata["resourceVersion"].text() or None
-    if root.problems or item is None:
-        return None
-    return Document(key, _body(key, root), item, resource_version)
+    return kind.read(Key(kind.name, namespace, _name(kind, root)), root)
 
 
 def _name(kind: Kind, root: Field) -> str:

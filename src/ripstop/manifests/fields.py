@@ -6,8 +6,8 @@ error. The object that is built from such values is thrown away.
 
 import math
 import re
-from collections.abc import Collection, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
 
 from ripstop.manifests.problems import Problem, quoted, unrendered
 from ripstop.manifests.tree import Node
@@ -15,6 +15,8 @@ from ripstop.policy.base import Origin
 from ripstop.policy.spelling import did_you_mean
 
 T = TypeVar("T")
+Readers = Mapping[str, tuple[str, Callable[["Field"], object]]]
+"""By the name of a field: the attribute that it gives, and what reads it."""
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.0+)?")
 _REAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -47,7 +49,9 @@ class Field:
         return self.node is not None and not self.node.is_null
 
     def __getitem__(self, name: str) -> "Field":
-        return Field(self.mapping().get(name), self.file, self.problems, self, name)
+        entries = self.node and self.node.value
+        node = entries.get(name) if type(entries) is dict else self.mapping().get(name)
+        return Field(node, self.file, self.problems, self, name)
 
     @property
     def origin(self) -> Origin:
@@ -89,7 +93,7 @@ class Field:
     def mapping(self) -> dict[str, Node]:
         if self.node and isinstance(self.node.value, dict):
             return self.node.value
-        if self:
+        if self.node and self:
             self.wrong_shape("a mapping", "write it as key: value lines, without a leading -")
         return {}
 
@@ -106,6 +110,8 @@ class Field:
 
     def only(self, *names: str) -> "Field":
         """Refuses other keys: a misspelt condition that was ignored would widen its rule."""
+        if not self.mapping().keys() - names:
+            return self
         for name in self.fold_case(*names).mapping():
             if name not in names:
                 cure = did_you_mean(name, names) or f"the fields here are {', '.join(names)}"
@@ -121,6 +127,15 @@ class Field:
             self.error(f"has {' and '.join(given) or 'nothing in it'}", cure)
         return self[given[0] if given else names[0]]
 
+    def given(self, readers: Readers) -> dict[str, Any]:
+        """Reads those of the fields that are there, each to its attribute. Most are absent."""
+        entries = self.mapping()
+        return {
+            attribute: read(self[name])
+            for name, (attribute, read) in readers.items()
+            if name in entries
+        }
+
     def entries(self) -> list[tuple[str, "Field"]]:
         return [(name, self[name]) for name in self.mapping()]
 
@@ -128,7 +143,7 @@ class Field:
         if self.node and isinstance(self.node.value, list):
             nodes = enumerate(self.node.value)
             return [Field(node, self.file, self.problems, self, index) for index, node in nodes]
-        if self:
+        if self.node and self:
             self.wrong_shape("a list", "start each item with -, or put them between [ and ]")
         return []
 
@@ -144,6 +159,9 @@ class Field:
 
     def text(self, default: str = "") -> str:
         """Just as it was typed, even if it looks like a number."""
+        node = self.node
+        if node and not node.plain and type(node.value) is str:
+            return node.value or default
         text = self.scalar()
         if text is None:
             return default
@@ -161,6 +179,9 @@ class Field:
         text = self.text().strip()
         if not text and not isinstance(self.name, int):
             return default
+        if text in options:
+            self.normalize(text)
+            return options[text]
         for name, option in options.items():
             if name.lower() == text.lower():
                 self.normalize(name)

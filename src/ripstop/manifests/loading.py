@@ -1,6 +1,5 @@
 """Loads files into documents, and collects all their problems."""
 
-import gc
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -23,6 +22,7 @@ from ripstop.manifests.repository.targets import Checkout, Unrendered
 from ripstop.manifests.tree import Node, objects_in, text_at, to_data
 from ripstop.manifests.yaml_reader import Tree, read_trees
 from ripstop.plumbing.clock import now_ms
+from ripstop.plumbing.garbage import no_cycle_collection
 from ripstop.policy.bans import Ban
 from ripstop.policy.base import Key, Origin
 from ripstop.policy.cluster import Cluster
@@ -79,7 +79,7 @@ class Manifests:
 def load(*paths: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> Manifests:
     """Reads files, folders and `-` together. Raises one `ManifestError` with all the problems."""
     loader = _Loader(options)
-    with _no_cycle_collection():
+    with no_cycle_collection():
         for path in dict.fromkeys(paths):
             with loader.collecting():
                 loader.add_path(path)
@@ -94,21 +94,9 @@ def load(*paths: str | os.PathLike[str], **options: Unpack[ReadOptions]) -> Mani
 
 def loads(text: str | bytes, file: str = "<text>", *, skip_unsupported: bool = False) -> Manifests:
     loader = _Loader({"skip_unsupported": skip_unsupported})
-    with _no_cycle_collection():
+    with no_cycle_collection():
         loader.add_file(text, file, asked_for=True)
     return loader.result()
-
-
-@contextmanager
-def _no_cycle_collection() -> Iterator[None]:
-    """Reading makes many objects and no cycles; the collector would walk them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Loader:

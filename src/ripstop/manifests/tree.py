@@ -83,7 +83,12 @@ def from_data(data: object, line: int = 0, depth: int = 0) -> Node:
     if depth > MAX_DEPTH:
         raise too_deep(line)
     if isinstance(data, dict):
-        return Node({str(k): from_data(v, line, depth + 1) for k, v in data.items()}, line)
+        # Most values are text, and need no call of their own.
+        entries = {
+            str(k): Node(v, line) if type(v) is str else from_data(v, line, depth + 1)
+            for k, v in data.items()
+        }
+        return Node(entries, line)
     if isinstance(data, list | tuple):
         return Node([from_data(item, line, depth + 1) for item in data], line)
     if data is None:

@@ -5,7 +5,8 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
 from ripstop.manifests.fields import Field
 from ripstop.manifests.problems import TEMPLATE, quoted
-from ripstop.policy.labels import NO_LABELS, Labels
+from ripstop.plumbing.sharing import shared
+from ripstop.policy.labels import NO_LABELS, Labels, shared_labels
 from ripstop.policy.network import MAX_PORT, SCTP, TCP, UDP, Address, Network
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
@@ -16,6 +17,7 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9_.-]*")
 _HOST_INTERFACE = re.compile(r"(?!\.\.?$)[A-Za-z0-9_.][A-Za-z0-9_.+-]{0,126}(?<!\+)")
 _INTERFACE = re.compile(r"(?!\.\.?$)[A-Za-z0-9_.][A-Za-z0-9_.-]{0,14}")
 _MAC = re.compile(r"[0-9A-Fa-f]{2}([:-][0-9A-Fa-f]{2}){5}")
+_IPV4 = re.compile(r"((0|[1-9][0-9]{0,2})\.){3}(0|[1-9][0-9]{0,2})")
 _CIDR = re.compile(r"[0-9A-Fa-f.:]{2,45}(/[0-9]{1,3})?")
 _DOMAIN = re.compile(r"(?!.{255})(?!.*\*.*\*)((\*|[\w-]+)\.)*(\*|[\w-]+)\.?", re.ASCII)
 _PORT_NAME = re.compile(r"(?=.*[A-Za-z])[A-Za-z0-9_.-]{1,63}")
@@ -27,12 +29,14 @@ def name(field: Field) -> str:
 
 
 def namespace(field: Field) -> str:
-    return field.matching(_NAMESPACE, "a namespace", "use at most 63 letters, digits and '-'")
+    cure = "use at most 63 letters, digits and '-'"
+    return shared(field.matching(_NAMESPACE, "a namespace", cure))
 
 
 def profiles(field: Field) -> tuple[str, ...]:
     cure = f"use {_CHARACTERS}"
-    return tuple(item.matching(_PROFILE_NAME, "a profile's name", cure) for item in field.items())
+    names = (item.matching(_PROFILE_NAME, "a profile's name", cure) for item in field.items())
+    return shared(tuple(names))
 
 
 def interface(field: Field) -> str:
@@ -67,7 +71,7 @@ def labels(field: Field) -> Labels:
         value = result[label_key(key, entry)] = entry.text()
         if not value.isprintable() or value != value.strip() or TEMPLATE.search(value):
             entry.error(f"{quoted(value)} is not a label value", f"use {_CHARACTERS}")
-    return Labels(result) if result else NO_LABELS
+    return shared_labels(result) if result else NO_LABELS
 
 
 def selected_labels(field: Field) -> Labels:
@@ -95,8 +99,10 @@ def address(field: Field) -> Address | None:
     text = field.text().strip()
     bare = text.removesuffix("/128" if ":" in text else "/32")
     try:
+        if _IPV4.fullmatch(bare):
+            return IPv4Address(bytes(map(int, bare.split("."))))  # twice as quick as from text
         if _CIDR.fullmatch(bare):
-            return IPv6Address(bare) if ":" in bare else IPv4Address(bare)
+            return IPv6Address(bare)
     except ValueError:
         pass
     field.error(f"{quoted(text)} is not a single address", "write it like 10.1.2.3 or fd00::1")
@@ -104,7 +110,8 @@ def address(field: Field) -> Address | None:
 
 
 def addresses(fields: list[Field]) -> tuple[Address, ...]:
-    return tuple(dict.fromkeys(found for field in fields if (found := address(field))))
+    found = [each for field in fields if (each := address(field))]
+    return tuple(dict.fromkeys(found) if len(found) > 1 else found)
 
 
 def domains(field: Field) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 """Label maps, and the labels through which scoping works."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NoReturn
 
+from ripstop.plumbing.sharing import shared
 from ripstop.policy.selector import equals
 
 KUBERNETES = "k8s"
@@ -45,6 +47,17 @@ class Labels(dict[str, str]):
 
 
 NO_LABELS = Labels()
+
+
+def shared_labels(labels: Mapping[str, str]) -> Labels:
+    """The same object as for equal labels a short while ago, so that replicas have one copy."""
+    return _labels_of(*labels, *labels.values())
+
+
+@lru_cache(maxsize=4096)
+def _labels_of(*keys_then_values: str) -> Labels:
+    texts, count = list(map(shared, keys_then_values)), len(keys_then_values) // 2
+    return Labels(zip(texts[:count], texts[count:], strict=True))
 
 
 def of_ordinal(stateful_set: str, ordinal: int) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Calico's selector syntax."""
 
 import re
+from functools import lru_cache
 from typing import NoReturn
 
 from ripstop.policy.selector import (
@@ -35,6 +36,7 @@ class SelectorError(ValueError):
         self.cure = cure
 
 
+@lru_cache(maxsize=1024)
 def parse_selector(text: str, *, prefix: str = "", everything: Selector = ALL) -> Selector:
     """Raises `SelectorError`.
 
