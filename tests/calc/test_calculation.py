@@ -17,10 +17,13 @@ WEB_TO_DB = allow("web-to-db", "web", "db")
 def calculated(state):
     calculation = Calculation()
     calculation.apply(1, state)
+    for host in "abc":
+        calculation.work_out(host)
     return calculation
 
 
 def picture(calculation, host):
+    calculation.work_out(host)
     return Picture(calculation.shares.snapshot(host))
 
 
@@ -106,11 +109,35 @@ def test_every_host_hears_of_pools():
     assert [update.pool_remove.id for update in news(calculation, "any", 1)] == ["main"]
 
 
-@pytest.mark.parametrize("seed", range(6))
+def test_nothing_is_made_for_a_host_until_its_share_is_worked_out():
+    calculation = Calculation()
+    calculation.apply(1, objects(WEB, DB, WEB_TO_DB))
+    calculation.apply(2, objects(workload("web2", "c", "10.0.0.3", app="web")))
+    assert not calculation._sets._sets
+    assert calculation.shares.last_change("b") == 2
+    with pytest.raises(KeyError):
+        calculation.shares.snapshot("b")
+    assert picture(calculation, "b").members() == ["10.0.0.1/32", "10.0.0.3/32"]
+    assert calculation.shares.updates_since("b", 1) is None
+    assert news(calculation, "b", 2) == []
+
+
+def test_a_share_forgets_only_what_its_host_has():
+    calculation = calculated(objects(WEB, DB, WEB_TO_DB))
+    for revision in (2, 3):
+        calculation.apply(revision, objects(workload(f"w{revision}", "a", f"10.0.1.{revision}")))
+    calculation.shares.forget_until("a", 2)
+    assert calculation.shares.updates_since("a", 1) is None
+    assert len(news(calculation, "a", 2)) == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
 def test_hosts_that_lag_at_random_agree_with_a_recompute(seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(shares, "_MAX_REMOVALS", 1)
         monkeypatch.setattr(ip_sets, "_MAX_DELTAS", 1)
+    if seed % 4 == 2:
+        monkeypatch.setattr(ip_sets, "_MAX_REMEMBERED_MEMBERS", 6)
     rng, shape = random.Random(seed), {"hosts": 3, "host_endpoints": True}
     manifests, state, calculation = random_cluster(seed, **shape), {}, Calculation()
     hosts = {f"host-{number}": (Picture(), 0) for number in range(3)}
@@ -124,6 +151,11 @@ def test_hosts_that_lag_at_random_agree_with_a_recompute(seed, monkeypatch):
         fresh = calculated(state)
         for host in rng.sample(sorted(hosts), rng.randint(0, 2)):
             seen, since = hosts[host]
+            if rng.random() < 0.1:
+                calculation.drop(host)
+            calculation.work_out(host)
+            if rng.random() < 0.3:
+                calculation.shares.forget_until(host, since + rng.choice((0, 0, 1)))
             updates = calculation.shares.updates_since(host, since)
             if updates is None:
                 seen = picture(calculation, host)
@@ -132,6 +164,8 @@ def test_hosts_that_lag_at_random_agree_with_a_recompute(seed, monkeypatch):
             hosts[host] = seen, revision
             assert seen.items == picture(fresh, host).items
     calculation.apply(30, dict.fromkeys(state))
-    assert not any(calculation.shares.snapshot(host) for host in hosts)
+    assert not any(picture(calculation, host).items for host in hosts)
     assert not calculation._index._queries
     assert not calculation._index._holders
+    assert not calculation._index._anchored
+    assert not calculation._endpoints._on_node

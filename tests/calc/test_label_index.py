@@ -42,7 +42,7 @@ def test_watchers_know_what_a_scan_would_find(steps):
             index.put(key, entities[key])
         else:
             watchers.append((step, Matches()))
-            index.watch(*watchers[-1])
+            watchers[-1][1].entities = {each.key: each for each in index.watch(*watchers[-1])}
         for selector, watcher in watchers:
             scanned = {k: e for k, e in entities.items() if e and selector.matches(e.labels)}
             assert watcher.entities == scanned

@@ -5,7 +5,7 @@ import pytest
 
 from ripstop.manifests import loads
 from ripstop.policy.base import Key
-from ripstop.policy.entities import entity_dependencies, entity_of
+from ripstop.policy.entities import attachment_key, entity_dependencies, entity_of
 from ripstop.policy.labels import Labels
 from ripstop.policy.policies import RuleHolder
 from ripstop.policy.services import expand_services, service_dependencies
@@ -60,7 +60,7 @@ def test_the_stated_dependencies_are_all_that_is_looked_up():
     for item in objects.values():
         asked.clear()
         entity_of(item, lookup)
-        assert asked <= set(entity_dependencies(item))
+        assert asked <= {*entity_dependencies(item), attachment_key(item.key)}
         if isinstance(item, RuleHolder):
             asked.clear()
             expand_services(item, lookup)

@@ -12,13 +12,18 @@ from ripstop.calc.policies import Policies
 from ripstop.calc.profiles import Profiles
 from ripstop.calc.shares import Broadcast, Shares
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.messages.reservations import RESERVATION
 from ripstop.policy.base import Key, Object
-from ripstop.policy.entities import entity_dependencies, entity_of
+from ripstop.policy.entities import EntityMaker, attached_by, entity_dependencies
 from ripstop.policy.inventory import IPPool
 
 
 class Calculation:
-    """The shares follow from the objects alone, in whatever order those arrived."""
+    """The shares follow from the objects alone, in whatever order those arrived.
+
+    The index covers the whole cluster. Messages and IP sets are made only for the hosts whose
+    shares have been worked out.
+    """
 
     def __init__(self, ban_remaining_ms: RemainingMs = lambda _: None) -> None:
         self.shares = Shares()
@@ -44,9 +49,9 @@ class Calculation:
                 self._objects.pop(key, None)
             else:
                 self._objects[key] = new
-            self.broadcast.put(key, _pool_message(new))
-        for key in self._entity_dependencies.readers_of(changes).union(changes):
-            self._update_entity(key)
+            if key.kind == "IPPool":
+                self.broadcast.put(key, _pool_message(new))
+        self._update_entities(changes)
         self._policies.on_changes(changes)
         self._profiles.on_changes(changes)
         self._internal.on_changes(changes)
@@ -57,18 +62,41 @@ class Calculation:
         self._profiles.end_batch()
         self._sets.end_batch()
 
+    def work_out(self, host: str) -> None:
+        """Makes the host's share, unless it exists. From then on `apply` keeps it up to date."""
+        if host not in self.shares:
+            with self.shares.filling(host):
+                for key in self._endpoints.on(host):
+                    self._endpoints.update(key, self._index.get(key))
+
+    def drop(self, host: str) -> None:
+        if host in self.shares:
+            for key in self._endpoints.on(host):
+                self._endpoints.update(key, None)
+            self.shares.drop(host)
+            self._profiles.end_batch()
+            self._sets.end_batch()
+
     def forget_changes(self) -> None:
         """Call after a reload, when no earlier revision can be the base of a delta."""
         self.shares.forget_changes()
         self._sets.forget_changes()
 
-    def _update_entity(self, key: Key) -> None:
-        item = self._objects.get(key)
-        self._entity_dependencies.record(key, entity_dependencies(item) if item else ())
-        entity = entity_of(item, self._objects.get) if item else None
-        if entity != self._index.get(key):
-            self._index.put(key, entity)
-            self._stale_endpoints.add(key)
+    def _update_entities(self, changes: Mapping[Key, Object | None]) -> None:
+        keys = dict.fromkeys([*changes, *self._entity_dependencies.readers_of(changes)])
+        for key in changes:
+            if key.kind == "Attachment":
+                keys |= dict.fromkeys(attached_by(key, self._objects, RESERVATION))
+        maker, changed = EntityMaker(self._objects.get), {}
+        for key in keys:
+            item = self._objects.get(key)
+            self._entity_dependencies.record(key, entity_dependencies(item) if item else ())
+            old, new = self._index.get(key), maker.make(item) if item else None
+            if old is not new and (old is None or old != new):
+                changed[key] = new
+                self._endpoints.move(key, old, new)
+        self._index.put_all(changed)
+        self._stale_endpoints.update(changed)
 
 
 def _pool_message(pool: Object | None) -> pb.ToDataplane | None:

@@ -17,18 +17,20 @@ class Dependencies(Generic[Reader]):
         self._read_by: dict[Reader, tuple[Key, ...]] = {}
         self._readers: dict[Key, set[Reader]] = {}
 
-    def record(self, reader: Reader, keys: Iterable[Key]) -> None:
-        for key in self._read_by.pop(reader, ()):
+    def record(self, reader: Reader, keys: tuple[Key, ...]) -> None:
+        for key in set(self._read_by.pop(reader, ())):
             self._readers[key].remove(reader)
             if not self._readers[key]:
                 del self._readers[key]
-        if distinct := tuple(set(keys)):
-            self._read_by[reader] = distinct
-        for key in distinct:
-            self._readers.setdefault(key, set()).add(reader)
+        if keys:
+            self._read_by[reader] = keys
+        for key in keys:
+            if key not in self._readers:
+                self._readers[key] = set()
+            self._readers[key].add(reader)
 
     def readers_of(self, keys: Iterable[Key]) -> set[Reader]:
-        return {reader for key in keys for reader in self._readers.get(key, ())}
+        return set().union(*filter(None, map(self._readers.get, keys)))
 
 
 class RefCounter(Generic[T]):

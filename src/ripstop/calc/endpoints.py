@@ -35,13 +35,31 @@ class Endpoints:
         self._sorter = PolicySorter(policies)
         self._profiles = profiles
         self._shares = shares
+        self._on_node: dict[str, set[Key]] = {}
         self._active: dict[Key, _Active] = {}
 
+    def move(self, key: Key, old: Entity | None, new: Entity | None) -> None:
+        """Notes which host an entity is on."""
+        if node := _node_of(old):
+            self._on_node[node].remove(key)
+            if not self._on_node[node]:
+                del self._on_node[node]
+        if node := _node_of(new):
+            self._on_node.setdefault(node, set()).add(key)
+
+    def on(self, node: str) -> Iterable[Key]:
+        return self._on_node.get(node, ())
+
     def update(self, key: Key, entity: Entity | None) -> None:
-        endpoint = entity.endpoint if entity else None
-        is_active = entity and endpoint and _is_active(endpoint)
-        ordered = self._sorter.of(entity) if entity and is_active else None
-        self._activate(key, endpoint if is_active else None, ordered)
+        """An endpoint is active only on a host whose share is worked out."""
+        node = _node_of(entity)
+        if entity and node and node in self._shares:
+            endpoint, ordered = entity.endpoint, self._sorter.of(entity)
+        elif key in self._active:
+            endpoint, ordered = None, None
+        else:
+            return
+        self._activate(key, endpoint, ordered)
         if key.kind == "HostEndpoint":
             # An endpoint of its own takes loopback away from the one for all interfaces.
             key = key._replace(name=f"{key.name}/lo")
@@ -83,8 +101,11 @@ class Endpoints:
         return message, (*profiles, *names)
 
 
-def _is_active(endpoint: Workload | HostEndpoint) -> bool:
-    return bool(endpoint.node and (endpoint.interface_name or isinstance(endpoint, HostEndpoint)))
+def _node_of(entity: Entity | None) -> str:
+    """Empty unless it is an endpoint that is plugged in."""
+    endpoint = entity.endpoint if entity else None
+    is_plugged_in = endpoint and (endpoint.interface_name or isinstance(endpoint, HostEndpoint))
+    return endpoint.node if endpoint and is_plugged_in else ""
 
 
 def _open_loopback(key: Key, host: Workload | HostEndpoint | None) -> HostEndpoint | None:

@@ -2,9 +2,9 @@
 
 import base64
 import hashlib
-from collections import deque
-from collections.abc import Iterable
-from functools import lru_cache
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 from ripstop.calc.dependencies import RefCounter
@@ -13,17 +13,13 @@ from ripstop.calc.shares import Item, Shares
 from ripstop.messages.dataplane_pb2 import IPSetDeltaUpdate, IPSetUpdate, ToDataplane
 from ripstop.messages.names import DOMAIN
 from ripstop.policy.entities import Entity
-from ripstop.policy.network import Network, protocol_name
+from ripstop.policy.network import protocol_name
 from ripstop.policy.selector import Selector
 
 _MAX_DELTAS = 256
 _MAX_DELTA_MEMBERS = 1024
-
-
-@lru_cache(maxsize=1 << 17)
-def _text_of(net: Network) -> str:
-    """Cached, so that all the sets that hold an address share one string."""
-    return str(net)
+# In the deltas of all sets together. A host that needs an older one is sent that set whole.
+_MAX_REMEMBERED_MEMBERS = 20_000
 
 
 def _id(kind: str, *identity: object) -> str:
@@ -44,7 +40,7 @@ class IpSetSpec(Protocol):
     @property
     def has_ports(self) -> bool: ...
 
-    def members_of(self, entity: Entity | None) -> list[str]:
+    def members_of(self, entity: Entity | None) -> Sequence[str]:
         """The members that a matching entity adds; for None, the constant members."""
 
 
@@ -76,35 +72,48 @@ class SelectorSpec(NamedTuple):
     def has_ports(self) -> bool:
         return bool(self.port_name)
 
-    def members_of(self, entity: Entity | None) -> list[str]:
+    def members_of(self, entity: Entity | None) -> Sequence[str]:
         if entity is None:
-            return []
-        if not self.port_name:
-            return [*map(_text_of, entity.nets), *(DOMAIN + each for each in entity.domains)]
-        return [
-            f"{net.network_address},{protocol_name(protocol)}:{port}"
-            for name, protocol, port in entity.ports
-            if name == self.port_name and self.protocol in (None, protocol)
-            for net in entity.nets
-        ]
+            return ()
+        if self.port_name:
+            return [
+                f"{address},{protocol_name(protocol)}:{port}"
+                for name, protocol, port in entity.ports
+                if name == self.port_name and self.protocol in (None, protocol)
+                for address in entity.addresses
+            ]
+        if entity.domains:
+            return [*entity.cidrs, *(DOMAIN + each for each in entity.domains)]
+        return entity.cidrs
 
 
 class IpSet(Item):
     """Keeps its recent changes, so that a host that has it is sent only the difference."""
+
+    __slots__ = (
+        *("_changed", "_counts", "_encodings", "_history", "_oldest_revision", "_was_member"),
+        *("id", "spec"),
+    )
 
     def __init__(self, spec: IpSetSpec, changed: set["IpSet"]) -> None:
         self.spec = spec
         self.id = spec.id
         self._changed = changed
         # Two entities may bring the same member.
-        self._counts = dict.fromkeys(spec.members_of(None), 1)
+        self._counts: dict[str, int] = {}
         # For this batch, and then by revision: whether each touched member was in before.
         self._was_member: dict[str, bool] = {}
-        self._history: deque[tuple[int, dict[str, bool]]] = deque()
+        self._history: list[tuple[int, dict[str, bool]]] = []
         self._oldest_revision = 0
-        # By the number of missed changes; None for the whole set.
-        self._encodings: dict[int | None, bytes] = {}
+        # By the number of missed changes.
+        self._encodings: dict[int, bytes] = {}
         super().__init__(self._as_update())
+
+    def start_with(self, entities: Iterable[Entity]) -> None:
+        """No host has the set, so this is no change."""
+        members = map(self.spec.members_of, chain([None], entities))
+        self._counts = dict(Counter(chain.from_iterable(members)))
+        self._encoded = b""
 
     def on_match(self, old: Entity | None, new: Entity | None) -> None:
         before, after = self.spec.members_of(old), self.spec.members_of(new)
@@ -127,30 +136,32 @@ class IpSet(Item):
             self._was_member.setdefault(member, before > 0)
             self._changed.add(self)
 
-    def end_batch(self, revision: int) -> bool:
-        """Whether the batch changed the members."""
+    def end_batch(self, revision: int) -> int:
+        """How many members the batch added or removed."""
         delta = self._net_changes(self._was_member)
         self._was_member = {}
         if not delta:
-            return False
+            return 0
+        self._encoded = b""
         self._encodings.clear()
         if not self.holders or len(delta) > _MAX_DELTA_MEMBERS:
-            self.forget_changes(revision)
-            return True
-        self._history.append((revision, delta))
+            self.forget_until(revision)
+        else:
+            self._history.append((revision, delta))
         if len(self._history) > _MAX_DELTAS:
-            self._oldest_revision = self._history.popleft()[0]
-        return True
+            self.forget_until(self._history[0][0])
+        return len(delta)
 
-    def forget_changes(self, revision: int) -> None:
-        self._history.clear()
+    def forget_until(self, revision: int) -> None:
+        while self._history and self._history[0][0] <= revision:
+            del self._history[0]
         self._encodings.clear()
-        self._oldest_revision = revision
+        self._oldest_revision = max(self._oldest_revision, revision)
 
     def encode_full(self) -> bytes:
-        if None not in self._encodings:
-            self._encodings[None] = self._as_update().SerializeToString()
-        return self._encodings[None]
+        if not self._encoded:
+            self._encoded = self._as_update().SerializeToString()
+        return self._encoded
 
     def encode_delta(self, revision: int) -> bytes:
         if revision < self._oldest_revision:
@@ -187,30 +198,45 @@ class IpSets:
         self._sets: dict[IpSetSpec, IpSet] = {}
         self._changed: set[IpSet] = set()
         self._users = RefCounter[Item]()
+        # Each delta's revision, set and size, oldest first.
+        self._deltas: deque[tuple[int, IpSet, int]] = deque()
+        self._remembered = 0
 
     def acquire(self, spec: IpSetSpec) -> IpSet:
-        if spec not in self._sets:
-            self._sets[spec] = IpSet(spec, self._changed)
-            if spec.selector:
-                self._index.watch(spec.selector, self._sets[spec])
-        self._users.acquire(self._sets[spec])
-        return self._sets[spec]
+        ip_set = self._sets.get(spec)
+        if ip_set is None:
+            ip_set = self._sets[spec] = IpSet(spec, self._changed)
+            ip_set.start_with(self._index.watch(spec.selector, ip_set) if spec.selector else ())
+        self._users.acquire(ip_set)
+        return ip_set
 
     def release(self, items: Iterable[Item]) -> None:
         self._users.release(items)
 
     def end_batch(self) -> None:
         for changed in self._changed:
-            if changed.end_batch(self._shares.revision):
+            if size := changed.end_batch(self._shares.revision):
                 self._shares.note_change(changed)
+                self._remember(changed, size)
         # Only now: until its last user was rewritten, a host may still have held the set.
         for unused in self._users.take_unused():
             assert isinstance(unused, IpSet)
             if unused.spec.selector:
                 self._index.unwatch(unused.spec.selector, unused)
             del self._sets[unused.spec]
+            unused.start_with(())  # as `_deltas` may still name it
         self._changed.clear()
+
+    def _remember(self, ip_set: IpSet, size: int) -> None:
+        if size > _MAX_DELTA_MEMBERS or not ip_set.holders:
+            return
+        self._deltas.append((self._shares.revision, ip_set, size))
+        self._remembered += size
+        while self._remembered > _MAX_REMEMBERED_MEMBERS:
+            revision, oldest, size = self._deltas.popleft()
+            oldest.forget_until(revision)
+            self._remembered -= size
 
     def forget_changes(self) -> None:
         for ip_set in self._sets.values():
-            ip_set.forget_changes(self._shares.revision)
+            ip_set.forget_until(self._shares.revision)

@@ -1,9 +1,7 @@
 """Which entities each selector matches, kept up to date as labels change."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import product
 from typing import Protocol
 
 from pyroaring import AbstractBitMap, BitMap, FrozenBitMap
@@ -34,7 +32,7 @@ class _Query:
     namespace: str | None
     anchors: list[Term]
     matches: BitMap
-    watchers: set[Watcher] = field(default_factory=set)
+    watchers: list[Watcher] = field(default_factory=list)
 
 
 class LabelIndex:
@@ -49,7 +47,8 @@ class LabelIndex:
         self._free_numbers: list[int] = []
         self._holders: dict[str, dict[str | None, BitMap]] = {}
         self._queries: dict[Selector, _Query] = {}
-        self._anchored: defaultdict[tuple[str | None, Term], set[_Query]] = defaultdict(set)
+        # By the namespace that the selector is confined to, if any, and then by anchor.
+        self._anchored: dict[str | None, dict[Term, set[_Query]]] = {}
 
     def get(self, key: Key) -> Entity | None:
         return self._entities.get(self._numbers.get(key, -1))
@@ -64,7 +63,8 @@ class LabelIndex:
         number = self._numbers[key]
         old_terms = set(_terms(old.labels)) if old else set()
         new_terms = set(_terms(new.labels)) if new else set()
-        self._move(number, old_terms - new_terms, new_terms - old_terms)
+        self._leave(number, old_terms - new_terms)
+        self._join([number], new_terms - old_terms)
         if new:
             self._entities[number] = new
         else:
@@ -73,18 +73,35 @@ class LabelIndex:
         for query in self._candidates(old) | self._candidates(new):
             self._reevaluate(query, number, old, new)
 
-    def watch(self, selector: Selector, watcher: Watcher) -> None:
-        """The watcher first hears of every present match."""
+    def put_all(self, entities: Mapping[Key, Entity | None]) -> None:
+        """An empty index takes all those that share their labels in one step."""
+        if self._queries or self._numbers or self._free_numbers:
+            for key, entity in entities.items():
+                self.put(key, entity)
+            return
+        alike: dict[int, list[int]] = {}
+        for number, entity in enumerate(filter(None, entities.values())):
+            self._numbers[entity.key] = number
+            self._entities[number] = entity
+            alike.setdefault(id(entity.labels), []).append(number)
+        holders: dict[Term, list[int]] = {}
+        for numbers in alike.values():
+            for term in _terms(self._entities[numbers[0]].labels):
+                holders.setdefault(term, []).extend(numbers)
+        for term, numbers in holders.items():
+            self._join(numbers, [term])
+
+    def watch(self, selector: Selector, watcher: Watcher) -> Iterator[Entity]:
+        """Gives the present matches. The watcher hears of every change to them."""
         query = self._queries.get(selector)
         if query is None:
             namespace, rest = _split_namespace(selector)
             query = _Query(selector, namespace, self._anchors(rest), BitMap(self._select(selector)))
             self._queries[selector] = query
             for anchor in query.anchors:
-                self._anchored[query.namespace, anchor].add(query)
-        query.watchers.add(watcher)
-        for entity in self.matches(selector):
-            watcher.on_match(None, entity)
+                self._anchored.setdefault(namespace, {}).setdefault(anchor, set()).add(query)
+        query.watchers.append(watcher)
+        return map(self._entities.__getitem__, query.matches)
 
     def unwatch(self, selector: Selector, watcher: Watcher) -> None:
         query = self._queries[selector]
@@ -92,9 +109,12 @@ class LabelIndex:
         if not query.watchers:
             del self._queries[selector]
             for anchor in query.anchors:
-                self._anchored[query.namespace, anchor].discard(query)
-                if not self._anchored[query.namespace, anchor]:
-                    del self._anchored[query.namespace, anchor]
+                anchored = self._anchored[query.namespace]
+                anchored[anchor].remove(query)
+                if not anchored[anchor]:
+                    del anchored[anchor]
+                if not anchored:
+                    del self._anchored[query.namespace]
 
     def matches(self, watched: Selector) -> Iterator[Entity]:
         return map(self._entities.__getitem__, self._queries[watched].matches)
@@ -105,13 +125,15 @@ class LabelIndex:
             if number in query.matches:
                 yield from query.watchers
 
-    def _move(self, number: int, leaves: set[Term], joins: set[Term]) -> None:
-        for key, value in joins:
+    def _join(self, numbers: list[int], terms: Iterable[Term]) -> None:
+        for key, value in terms:
             by_value = self._holders.setdefault(key, {})
             if value not in by_value:
                 by_value[value] = BitMap()
-            by_value[value].add(number)
-        for key, value in leaves:
+            by_value[value].update(numbers)
+
+    def _leave(self, number: int, terms: Iterable[Term]) -> None:
+        for key, value in terms:
             by_value = self._holders[key]
             by_value[value].remove(number)
             if not by_value[value]:
@@ -120,10 +142,13 @@ class LabelIndex:
                 del self._holders[key]
 
     def _candidates(self, entity: Entity | None) -> set[_Query]:
-        if entity is None:
-            return set()
-        places = product({None, entity.labels.get(reserved.NAMESPACE)}, _terms(entity.labels))
-        return set().union(*filter(None, map(self._anchored.get, places)))
+        found: set[_Query] = set()
+        if entity:
+            terms = _terms(entity.labels)
+            for namespace in {None, entity.labels.get(reserved.NAMESPACE)}:
+                if anchored := self._anchored.get(namespace):
+                    found.update(*filter(None, map(anchored.get, terms)))
+        return found
 
     @staticmethod
     def _reevaluate(query: _Query, number: int, old: Entity | None, new: Entity | None) -> None:
@@ -181,11 +206,8 @@ class LabelIndex:
         )
 
 
-def _terms(labels: Mapping[str, str]) -> Iterator[Term]:
-    yield _EVERY_ENTITY
-    for key, value in labels.items():
-        yield key, value
-        yield key, None
+def _terms(labels: Mapping[str, str]) -> list[Term]:
+    return [_EVERY_ENTITY, *labels.items(), *[(key, None) for key in labels]]
 
 
 def _split_namespace(selector: Selector) -> tuple[str | None, Selector]:

@@ -45,7 +45,7 @@ class _InternalSpec:
     def members_of(self, entity: Entity | None) -> list[str]:
         if entity is None or not (entity.endpoint or entity.key.kind == "Node"):
             return []
-        addresses = [net.network_address for net in entity.nets]
+        addresses = list(entity.addresses)
         if isinstance(entity.endpoint, Workload):
             addresses += (nat.external for nat in entity.endpoint.nats)
         return [str(ip) for ip in addresses if not any(ip in pool for pool in self.pools)]

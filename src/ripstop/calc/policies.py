@@ -27,16 +27,22 @@ from ripstop.policy.services import expand_services, service_dependencies
 class PolicyEntry:
     """A policy's place in the order. It does not change when only the rules do."""
 
-    def __init__(self, policy: Policy, tier: Tier, item: Item) -> None:
+    __slots__ = ("order", "policy", "tier")
+
+    def __init__(self, policy: Policy, tier: Tier) -> None:
         self.policy = policy
         self.tier = tier
-        self.item = item
-        self.id = _policy_id(policy.key)
         self.order = (tier_sort_key(tier), policy_sort_key(policy))
+
+    @property
+    def id(self) -> pb.PolicyID:
+        return _policy_id(self.policy.key)
 
 
 class PolicyGroup:
     """The policies that have one selector. `generation` changes whenever they do."""
+
+    __slots__ = ("_stale", "entries", "generation")
 
     def __init__(self, stale: set[Key]) -> None:
         self.entries: set[PolicyEntry] = set()
@@ -61,6 +67,7 @@ class Policies:
         self._shares = shares
         self._stale = stale
         self._entries: dict[Key, PolicyEntry] = {}
+        self._items: dict[Key, Item] = {}
         self._groups: dict[Selector, PolicyGroup] = {}
         self._edited: set[Selector] = set()
         self._generations = count(1)
@@ -73,7 +80,8 @@ class Policies:
                 self._update(policy)
             elif key in self._entries:
                 self._dependencies.record(key, ())
-                self._sets.release(self._entries[key].item.needs)
+                if item := self._items.pop(key, None):
+                    self._sets.release(item.needs)
                 self._group_to_edit(self._entries[key]).remove(self._entries.pop(key))
         while self._edited:
             self._publish(self._edited.pop())
@@ -81,21 +89,28 @@ class Policies:
     def groups_of(self, entity: Entity) -> list[PolicyGroup]:
         return [each for each in self._index.watchers_of(entity) if isinstance(each, PolicyGroup)]
 
+    def item_of(self, entry: PolicyEntry) -> Item:
+        """A policy has no message, and no IP sets, until a host first needs it."""
+        key = entry.policy.key
+        if key not in self._items:
+            self._items[key] = Item(*self._translate(entry.policy))
+        return self._items[key]
+
+    def _translate(self, policy: Policy) -> tuple[pb.ToDataplane, tuple[Item, ...]]:
+        rules = RuleTranslation(expand_services(policy, self._lookup), self._sets)
+        return _message(policy, rules), rules.needs
+
     def _update(self, policy: Policy) -> None:
         key = policy.key
         self._dependencies.record(key, (tier_key(policy.tier), *service_dependencies(policy)))
-        rules = RuleTranslation(expand_services(policy, self._lookup), self._sets)
-        message = _message(policy, rules)
-        old = self._entries.get(key)
-        if old:
-            self._sets.release(old.item.needs)
-            self._shares.rewrite(old.item, message, rules.needs)
-        metadata = replace(policy, ingress=(), egress=())
-        tier = find_tier(policy.tier, self._lookup)
-        if old and (old.policy, old.tier) == (metadata, tier):
+        if item := self._items.get(key):
+            self._sets.release(item.needs)
+            self._shares.rewrite(item, *self._translate(policy))
+        old, tier = self._entries.get(key), find_tier(policy.tier, self._lookup)
+        if old and (_without_rules(old.policy), old.tier) == (_without_rules(policy), tier):
+            old.policy = policy
             return
-        item = old.item if old else Item(message, rules.needs)
-        new = self._entries[key] = PolicyEntry(metadata, tier, item)
+        new = self._entries[key] = PolicyEntry(policy, tier)
         self._group_to_edit(new).add(new)
         if old:
             self._group_to_edit(old).remove(old)
@@ -109,14 +124,16 @@ class Policies:
 
     def _publish(self, selector: Selector) -> None:
         group = self._groups[selector]
-        if group.generation:
-            for entity in self._index.matches(selector):
-                group.on_match(entity, entity)
-        else:
-            self._index.watch(selector, group)
+        index = self._index
+        matches = index.matches(selector) if group.generation else index.watch(selector, group)
+        self._stale.update([entity.key for entity in matches if entity.endpoint])
         group.generation = next(self._generations)
         if not group.entries:
             self._index.unwatch(selector, self._groups.pop(selector))
+
+
+def _without_rules(policy: Policy) -> Policy:
+    return replace(policy, ingress=(), egress=())
 
 
 def _policy_id(key: Key) -> pb.PolicyID:

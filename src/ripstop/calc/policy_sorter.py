@@ -17,11 +17,13 @@ class OrderedPolicies(ItemGroup):
 
     __slots__ = ("__weakref__", "encoded")
 
-    def __init__(self, entries: Iterable[PolicyEntry], is_workload: bool) -> None:
+    def __init__(
+        self, policies: Policies, entries: Iterable[PolicyEntry], is_workload: bool
+    ) -> None:
         ordered = sorted(entries, key=lambda entry: entry.order)
         if is_workload:
             ordered = _normal(ordered)
-        super().__init__(tuple(entry.item for entry in ordered))
+        super().__init__(tuple(map(policies.item_of, ordered)))
         message = _for_workload(ordered) if is_workload else _for_host(ordered)
         self.encoded = message.SerializeToString()
 
@@ -29,16 +31,16 @@ class OrderedPolicies(ItemGroup):
 class PolicySorter:
     def __init__(self, policies: Policies) -> None:
         self._policies = policies
-        self._in_use = WeakValueDictionary[tuple[bool, frozenset[int]], OrderedPolicies]()
+        self._in_use = WeakValueDictionary[tuple[int, ...], OrderedPolicies]()
 
     def of(self, entity: Entity) -> OrderedPolicies:
         groups = self._policies.groups_of(entity)
         is_workload = isinstance(entity.endpoint, Workload)
-        key = is_workload, frozenset(group.generation for group in groups)
+        key = is_workload, *sorted([group.generation for group in groups])
         ordered = self._in_use.get(key)
         if ordered is None:
             entries = (each for group in groups for each in group.entries)
-            ordered = self._in_use[key] = OrderedPolicies(entries, is_workload)
+            ordered = self._in_use[key] = OrderedPolicies(self._policies, entries, is_workload)
         return ordered
 
 

@@ -1,7 +1,8 @@
 """Each host's share of the cluster's state, and what changed in it since a recent revision.
 
 An item is one dataplane message: an endpoint, a policy, a profile, an IP set, a route. A share
-holds a host's endpoints and, by reference count, every item that those need.
+holds a host's endpoints and, by reference count, every item that those need. It exists only once
+`Calculation.work_out` has made it.
 
 No queue is kept for a host. A share records only the revision at which each key last changed, and
 the host is sent the current form of those keys. So bursts coalesce, and a slow host costs no more
@@ -9,9 +10,12 @@ than a snapshot. Updates are sorted by rank, and removals follow in reverse rank
 has an item that refers to a missing one.
 """
 
-from collections.abc import Hashable
-from dataclasses import dataclass
-from itertools import count, islice
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from itertools import count, islice, takewhile
+from operator import attrgetter
+
+from pyroaring import BitMap
 
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.items import key_of, rank_of
@@ -37,7 +41,8 @@ class Item:
         self.key = key_of(message)
         self.rank = rank_of(message)
         self.needs = needs
-        self.holders: set[Share] = set()
+        self.holders = BitMap()
+        """The numbers of the shares that hold it."""
         self._encoded = message.SerializeToString()
         self._rest = rest
 
@@ -60,55 +65,61 @@ class ItemGroup(Item):
         # No message begins with a zero byte.
         self.key = b"\0%d" % next(self._numbers)
         self.needs = needs
-        self.holders = set()
-
-
-@dataclass(slots=True)
-class _Reference:
-    item: Item
-    since: int
-    count: int = 0
+        self.holders = BitMap()
 
 
 class Share:
     """One host's part of the cluster's state."""
 
-    def __init__(self, host: str) -> None:
+    def __init__(self, host: str, number: int) -> None:
         self.host = host
-        self.references: dict[bytes, _Reference] = {}
-        # Key to (revision, rank), oldest first. A key that is not held stands for a removal.
-        self._changes: dict[bytes, tuple[int, int]] = {}
+        self.number = number
+        self.items: dict[bytes, Item] = {}
+        self.further_references: dict[bytes, int] = {}
+        """Beyond the first, which is the only one that most items have."""
+        # Key to (revision, rank, since when it is held), oldest first. A key that is not held
+        # stands for a removal.
+        self._changes: dict[bytes, tuple[int, int, int]] = {}
         self.last_change = 0
         self.oldest_revision = 0
 
-    def note_change(self, item: Item, revision: int) -> None:
-        self._changes.pop(item.key, None)
-        self._changes[item.key] = (revision, item.rank)
+    def note_change(self, item: Item, revision: int, *, is_new: bool = False) -> None:
+        _, _, since = self._changes.pop(item.key, (0, 0, 0))
+        self._changes[item.key] = (revision, item.rank, revision if is_new else since)
         self.last_change = revision
-        if len(self._changes) > len(self.references) + 2 * _MAX_REMOVALS:
-            for key in list(islice(self._changes, _MAX_REMOVALS)):
-                self.oldest_revision = self._changes.pop(key)[0]
+        if len(self._changes) > len(self.items) + 2 * _MAX_REMOVALS:
+            self._forget(list(islice(self._changes, _MAX_REMOVALS)))
 
     def forget_changes(self, revision: int) -> None:
         self._changes.clear()
         self.last_change = self.oldest_revision = revision
 
+    def forget_until(self, revision: int) -> None:
+        changes = self._changes
+        self._forget(list(takewhile(lambda key: changes[key][0] <= revision, changes)))
+
+    def _forget(self, oldest: list[bytes]) -> None:
+        for key in oldest:
+            self.oldest_revision = self._changes.pop(key)[0]
+        if not self._changes:
+            self._changes.clear()  # which gives its table back
+
     def snapshot(self) -> list[bytes]:
-        items = (reference.item for reference in self.references.values() if reference.item.is_sent)
-        return [item.encode_full() for item in sorted(items, key=lambda item: item.rank)]
+        items = (item for item in self.items.values() if item.is_sent)
+        return [item.encode_full() for item in sorted(items, key=attrgetter("rank"))]
 
     def updates_since(self, revision: int) -> list[bytes]:
         updates, removals = [], []
-        for key, (changed, rank) in reversed(self._changes.items()):
+        for key, (changed, rank, since) in reversed(self._changes.items()):
             if changed <= revision:
                 break
-            reference = self.references.get(key)
-            if reference is None:
+            item = self.items.get(key)
+            if item is None:
                 removals.append((rank, key))
-            elif reference.since > revision:
-                updates.append((rank, reference.item.encode_full()))
+            elif since > revision:
+                updates.append((rank, item.encode_full()))
             else:
-                updates.append((rank, reference.item.encode_delta(revision)))
+                updates.append((rank, item.encode_delta(revision)))
         updates.sort(key=lambda update: update[0])
         return [encoded for _, encoded in updates + sorted(removals, reverse=True)]
 
@@ -118,12 +129,31 @@ class Shares:
 
     def __init__(self) -> None:
         self.revision = 0
-        self._shares = {EVERY_HOST: Share(EVERY_HOST)}
+        self._shares: dict[str, Share] = {}
+        self._numbered: dict[int, Share] = {}
+        self._numbers = count()
         self._touched: set[str] = set()
+        self._filling: Share | None = None
+        with self.filling(EVERY_HOST):
+            pass
+
+    def __contains__(self, host: str) -> bool:
+        return host in self._shares
+
+    @contextmanager
+    def filling(self, host: str) -> Iterator[None]:
+        """Makes the share. What it held before this revision is not known."""
+        share = self._filling = Share(host, next(self._numbers))
+        self._shares[host] = self._numbered[share.number] = share
+        share.forget_changes(self.revision)
+        yield
+        self._filling = None
+
+    def drop(self, host: str) -> None:
+        """Its items must have been removed."""
+        del self._numbered[self._shares.pop(host).number]
 
     def add(self, host: str, item: Item) -> None:
-        if host not in self._shares:
-            self._shares[host] = Share(host)
         self._incref(self._shares[host], item)
 
     def remove(self, host: str, item: Item) -> None:
@@ -139,15 +169,15 @@ class Shares:
         if needs != item.needs:
             needed_before, item.needs = item.needs, needs
             # Hold first, so that what both versions need is not dropped and sent again.
-            for share in item.holders:
+            for share in map(self._numbered.__getitem__, item.holders):
                 for needed in needs:
                     self._incref(share, needed)
                 for needed in needed_before:
                     self._decref(share, needed)
 
     def note_change(self, item: Item) -> None:
-        for share in item.holders:
-            self._note(share, item)
+        for number in item.holders:
+            self._note(self._numbered[number], item)
 
     def take_touched(self) -> set[str]:
         """The hosts, perhaps with EVERY_HOST, whose share changed since this was last asked."""
@@ -158,8 +188,18 @@ class Shares:
         for share in self._shares.values():
             share.forget_changes(self.revision)
 
+    def remembers_changes(self, host: str) -> bool:
+        return self._shares[host].oldest_revision < self._shares[host].last_change
+
+    def forget_until(self, host: str, revision: int) -> None:
+        """The host has that revision, and should it lose it, it can take a snapshot."""
+        self._shares[host].forget_until(revision)
+
     def last_change(self, host: str) -> int:
-        return max(share.last_change for share in self._shares_of(host))
+        """Any revision may have changed a share that is not worked out."""
+        if share := self._shares.get(host):
+            return max(share.last_change, self._shares[EVERY_HOST].last_change)
+        return self.revision
 
     def snapshot(self, host: str) -> list[bytes]:
         return [update for share in self._shares_of(host) for update in share.snapshot()]
@@ -172,29 +212,32 @@ class Shares:
         return [update for share in shares for update in share.updates_since(revision)]
 
     def _shares_of(self, host: str) -> list[Share]:
-        return [self._shares[name] for name in (EVERY_HOST, host) if name in self._shares]
+        return [self._shares[EVERY_HOST], self._shares[host]]
 
-    def _note(self, share: Share, item: Item) -> None:
+    def _note(self, share: Share, item: Item, *, is_new: bool = False) -> None:
         if item.is_sent:
-            share.note_change(item, self.revision)
+            share.note_change(item, self.revision, is_new=is_new)
             self._touched.add(share.host)
 
     def _incref(self, share: Share, item: Item) -> None:
-        reference = share.references.get(item.key)
-        if reference is None:
-            reference = share.references[item.key] = _Reference(item, self.revision)
-            item.holders.add(share)
-            self._note(share, item)
-            for needed in item.needs:
-                self._incref(share, needed)
-        reference.count += 1
+        key = item.key
+        if key in share.items:
+            share.further_references[key] = share.further_references.get(key, 0) + 1
+            return
+        share.items[key] = item
+        item.holders.add(share.number)
+        if share is not self._filling:
+            self._note(share, item, is_new=True)
+        for needed in item.needs:
+            self._incref(share, needed)
 
     def _decref(self, share: Share, item: Item) -> None:
-        reference = share.references[item.key]
-        reference.count -= 1
-        if reference.count == 0:
-            del share.references[item.key]
-            item.holders.remove(share)
+        further = share.further_references.pop(item.key, 0)
+        if further > 1:
+            share.further_references[item.key] = further - 1
+        elif not further:
+            del share.items[item.key]
+            item.holders.remove(share.number)
             self._note(share, item)
             for needed in item.needs:
                 self._decref(share, needed)

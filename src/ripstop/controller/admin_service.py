@@ -1,7 +1,6 @@
 """Serves the admin protocol."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -88,10 +87,11 @@ class AdminService:
     def _find(self, pattern: Key, page: str) -> list[Key]:
         if all(pattern):
             return [pattern]
+        objects = self._catalog.objects
         first = object_key(page) if page.count("/") >= len(pattern) else Key("", "", "")
         return sorted(
             key
-            for key in self._catalog.objects
+            for key in (self._catalog.by_kind.get(pattern.kind, ()) if pattern.kind else objects)
             if key >= first
             and all(want in ("", got) for want, got in zip(pattern, key, strict=True))
         )
@@ -108,7 +108,7 @@ class AdminService:
         return pb.StatusResponse(
             revision=self._replica.revision,
             nodes=self._nodes.statuses(sockets=request.sockets),
-            objects=Counter(key.kind for key in self._catalog.objects),
+            objects=self._catalog.counts(),
             trial=self._trials.current,
             kubernetes=self._mirror.status(),
         )

@@ -12,6 +12,7 @@ from ipaddress import ip_address
 
 from ripstop.controller.catalog import Catalog
 from ripstop.controller.edits import Edit
+from ripstop.controller.excerpts import Excerpts
 from ripstop.controller.facts import facts_of
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Replica, Transaction
@@ -84,13 +85,13 @@ class BanDeadlines:
         return [name for name, end in self._ends_ms.items() if end <= now]
 
 
-def idle_bans(catalog: Catalog, nodes: Nodes, edit: Edit) -> Iterator[str]:
+def idle_bans(excerpts: Excerpts, nodes: Nodes, edit: Edit) -> Iterator[str]:
     """Whoever asks for one of these would believe an address shut out that is not."""
     bans = [ban for ban in edit.objects.values() if isinstance(ban, Ban) and ban.key.kind == "Ban"]
     if not bans or edit.followed:
         return
-    objects = filter(None, {**catalog.objects, **edit.objects}.values())
-    cluster = Cluster(objects, facts=facts_of(nodes.statuses()))
+    single = {ip_address(net) for ban in bans for net in ban.networks if "/" not in net}
+    cluster = Cluster(excerpts.around(single, edit).after(), facts=facts_of(nodes.statuses()))
     for ban in bans:
         if ban.has_ended(now_ms()):
             yield (

@@ -1,12 +1,14 @@
 """The manifests in the store, as model objects."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch
 from ripstop.manifests import Document
+from ripstop.manifests.stored import StoredReader
 from ripstop.messages import admin_pb2
 from ripstop.messages.records_pb2 import ObjectRecord
 from ripstop.policy.base import Key, Object
@@ -62,9 +64,10 @@ class Catalog:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
         self.objects: dict[Key, Object] = {}
+        self.by_kind: dict[str, dict[Key, Object]] = {}
         self._listeners: list[Callable[[int, ObjectChanges], None]] = []
         # This controller's own writes come back through the store; they need no second parsing.
-        self._pending: dict[Key, Parsed] = {}
+        self._pending: dict[str, Parsed] = {}
 
     def add_listener(self, listener: Callable[[int, ObjectChanges], None]) -> None:
         """The listener is called for every revision, even one that changed no object."""
@@ -73,6 +76,12 @@ class Catalog:
     def record(self, key: Key) -> ObjectRecord | None:
         value = self._replica.get(store_key(key))
         return None if value is None else ObjectRecord.FromString(value)
+
+    def of_kinds(self, *kinds: str) -> Iterator[Object]:
+        return chain.from_iterable(self.by_kind.get(kind, {}).values() for kind in kinds)
+
+    def counts(self) -> dict[str, int]:
+        return {kind: len(objects) for kind, objects in self.by_kind.items() if objects}
 
     def is_mirrored(self, key: Key) -> bool:
         record = self.record(key)
@@ -95,34 +104,36 @@ class Catalog:
             document=parsed.text, revision=revision or txn.revision, owner=owner, followed=followed
         )
         txn.changes[store_key(key)] = record.SerializeToString()
-        self._pending[key] = parsed
+        self._pending[store_key(key)] = parsed
 
     def delete(self, txn: Transaction, key: Key) -> None:
         txn.changes[store_key(key)] = None
 
-    def pending(self, txn: Transaction) -> ObjectChanges:
-        stored = (item for item in txn.changes.items() if item[0].startswith(PREFIX))
-        keys = ((object_key(key), value) for key, value in stored)
-        return {key: None if value is None else self._parse(key, value) for key, value in keys}
-
-    def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
+    def pending(self, txn: Transaction | Batch) -> ObjectChanges:
+        reader = StoredReader()
         changes: dict[Key, Object | None] = {}
-        for stored, value in batch.changes.items():
+        for stored, value in txn.changes.items():
             if not stored.startswith(PREFIX):
                 continue
-            key = object_key(stored)
             if value is None:
-                changes[key] = None
-                del self.objects[key]
+                changes[object_key(stored)] = None
             else:
-                changes[key] = self.objects[key] = self._parse(key, value)
+                item = self._parse(stored, value, reader)
+                changes[item.key] = item
+        return changes
+
+    def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
+        changes = self.pending(batch)
+        for key, item in changes.items():
+            if item is None:
+                del self.objects[key], self.by_kind[key.kind][key]
+            else:
+                self.objects[key] = self.by_kind.setdefault(key.kind, {})[key] = item
         self._pending.clear()
         for listener in self._listeners:
             listener(batch.revision, changes)
 
-    def _parse(self, key: Key, value: bytes) -> Object:
+    def _parse(self, stored: str, value: bytes, reader: StoredReader) -> Object:
         text = ObjectRecord.FromString(value).document
-        pending = self._pending.get(key)
-        return (
-            pending.object if pending and pending.text == text else Document.from_json(text).object
-        )
+        pending = self._pending.get(stored)
+        return pending.object if pending and pending.text == text else reader.read(text)

@@ -9,6 +9,7 @@ from ripstop.controller.admin_service import AdminService
 from ripstop.controller.bans import BanDeadlines, idle_bans
 from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.claims import Claims
+from ripstop.controller.excerpts import Excerpts
 from ripstop.controller.feed_service import FeedService
 from ripstop.controller.flows.service import FlowsService
 from ripstop.controller.history import History
@@ -30,6 +31,7 @@ from ripstop.controller.removal import HostRemoval
 from ripstop.controller.replica import Replica
 from ripstop.controller.revoked_hosts import RevokedHosts
 from ripstop.controller.rollout import Rollout
+from ripstop.controller.share_keeper import ShareKeeper
 from ripstop.controller.ssh_rules import reopened_ssh
 from ripstop.controller.store import Batch, Store
 from ripstop.controller.trials import Trials
@@ -78,15 +80,16 @@ class Controller:
             replica, calculation.shares, calculation.broadcast, addresses, credentials.revoked_hosts
         )
         protection = Protection(replica, catalog, nodes.members)
-        lock_outs = LockOutGuard(catalog, nodes)
+        self.ipam = ipam = IpamState(catalog, calculation.broadcast)
+        excerpts = Excerpts(catalog, ipam)
+        lock_outs = LockOutGuard(excerpts, nodes)
         self.rollout = rollout = Rollout(replica, catalog, history, trials, protection, lock_outs)
         self.default_pool = default_pool = DefaultPool(catalog)
         self.mirror = mirror = Mirror(replica, catalog, trials, protection, default_pool)
         rollout.add_check(mirror.check_edit)
-        rollout.add_check(partial(idle_bans, catalog, nodes))
+        rollout.add_check(partial(idle_bans, excerpts, nodes))
         rollout.add_check(partial(reopened_ssh, catalog, nodes))
 
-        self.ipam = ipam = IpamState(catalog, calculation.broadcast)
         quarantine = Quarantine(catalog, ipam, nodes, trials)
         replica.add_precommit_hook(quarantine.before_commit)
         rollout.add_check(partial(address_conflicts, ipam))
@@ -101,6 +104,7 @@ class Controller:
         replica.add_precommit_hook(revoked.before_commit)
         rollout.add_check(revoked.check_edit)
         rollout.add_check(partial(broken_expectations, catalog, nodes))
+        replica.add_precommit_hook(history.before_commit)
 
         self._tracker = ResourceTrackerService(
             admit=self._admit,
@@ -108,7 +112,8 @@ class Controller:
             heartbeat_interval=_HEARTBEAT_SECONDS,
             expiry=LIVE_SECONDS,
         )
-        self._feed = FeedService(replica, calculation.shares, claims, trials, nodes, access)
+        self._keeper = keeper = ShareKeeper(replica, calculation, nodes)
+        self._feed = FeedService(replica, calculation.shares, keeper, claims, trials, nodes, access)
         replica.on_store_lost = self._feed.end_polls
         self._hosts = HostsService(replica, nodes, addresses, ipam, claims, credentials, access)
         self._admin = AdminService(
@@ -122,7 +127,7 @@ class Controller:
         self._flows = FlowsService(flow_log, catalog, nodes, access) if flow_log else None
         # The feed comes last: it wakes the hosts whose shares the others changed.
         listeners = authority, credentials, reservations, catalog, history, trials, nodes, ipam
-        for listener in (*listeners, bans, self, self._feed):
+        for listener in (*listeners, bans, self, keeper, self._feed):
             replica.add_listener(listener)
 
     def _calculate(self, revision: int, changes: ObjectChanges) -> None:
@@ -151,6 +156,8 @@ class Controller:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.replica.follow())
             tasks.create_task(self._tracker.run())
+            tasks.create_task(self._keeper.run())
+            tasks.create_task(self.history.shorten())
             tasks.create_task(self.nodes.write_notes())
             tasks.create_task(self.nodes.watch_notes())
             tasks.create_task(self.rollout.undo_expired_trials())

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from ripstop.controller.catalog import APPLIED, Catalog, Parsed, key_message, store_key
-from ripstop.controller.differences import as_difference
 from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document, missing_references
 from ripstop.messages.admin_pb2 import ObjectChange, WriteOptions
@@ -93,7 +92,7 @@ class Edit:
             old = self._catalog.record(key) or ObjectRecord()
             # A rollback must not bring back what a host has since taken away.
             if old.owner == APPLIED:
-                record.previous[store_key(key)] = _to_undo(old.document, parsed)
+                record.previous[store_key(key)] = old.document
             if parsed:
                 self._catalog.put(txn, parsed, old.owner, followed=self.followed)
             else:
@@ -119,12 +118,6 @@ class Edit:
                 # What came from Kubernetes with a name missing is not this edit's fault.
                 if not missing_references([item], self._catalog.objects.get):
                     yield item
-
-
-def _to_undo(earlier: str, later: Parsed | None) -> str:
-    if earlier and later and later.object.key.kind == "BlockList":
-        return as_difference(earlier, later.text)
-    return earlier
 
 
 def _is_equivalent(stored: str, given: str) -> bool:

@@ -19,6 +19,7 @@ from ripstop.controller.claims import Claims
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.protection import MARK_PREFIX
 from ripstop.controller.replica import Replica
+from ripstop.controller.share_keeper import ShareKeeper
 from ripstop.controller.store import Batch
 from ripstop.controller.trials import Trials
 from ripstop.controller.trust.access import Access
@@ -48,6 +49,7 @@ class FeedService:
         self,
         replica: Replica,
         shares: Shares,
+        keeper: ShareKeeper,
         claims: Claims,
         trials: Trials,
         nodes: Nodes,
@@ -55,6 +57,7 @@ class FeedService:
     ) -> None:
         self._replica = replica
         self._shares = shares
+        self._keeper = keeper
         self._claims = claims
         self._last_claim: dict[str, int] = {}
         self._trials = trials
@@ -87,6 +90,7 @@ class FeedService:
         if request.next_page:
             return self._continue(request.node, request.next_page)
         with self._replica.standby_if_unavailable():
+            await self._keeper.work_out(request.node)
             if request.snapshot or not self._replica.has_seen(request.after):
                 # The host may have come from a controller that is ahead of this one.
                 await self._replica.catch_up()
@@ -98,6 +102,8 @@ class FeedService:
                 await self._wait(request.node, _MAX_WAIT_MS / 1000)
             self._replica.require_available()
         self._access.require_node(request.node)
+        if request.node not in self._shares:  # it was removed meanwhile
+            return await self.poll(request)
         return self._page(request.node, self._begin(request))
 
     async def report(self, request: NodeReport) -> ReportResponse:

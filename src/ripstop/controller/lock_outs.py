@@ -3,22 +3,20 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from ripstop.controller.catalog import Catalog
 from ripstop.controller.edits import Edit
+from ripstop.controller.excerpts import Excerpts
 from ripstop.controller.facts import facts_of
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.store import Unavailable
 from ripstop.policy.bans import Ban, find_ban
-from ripstop.policy.base import Object
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.facts import HostFacts
-from ripstop.policy.inventory import Attachment, Workload
 from ripstop.policy.lock_outs import LockOut, lock_outs
 
 
 class LockOutGuard:
-    def __init__(self, catalog: Catalog, nodes: Nodes) -> None:
-        self._catalog = catalog
+    def __init__(self, excerpts: Excerpts, nodes: Nodes) -> None:
+        self._excerpts = excerpts
         self._nodes = nodes
         self.local_facts: Callable[[], Mapping[str, HostFacts]] = dict
         """Under `ripstop up`, which takes its files before its agent can report anything."""
@@ -44,19 +42,8 @@ class LockOutGuard:
         if not facts:
             return []
         sources = {login.source for host in facts.values() for login in host.logins}
-        old = self._catalog.objects
-        senders = {
-            key.path
-            for key, item in old.items()
-            if isinstance(item, Workload | Attachment) and not sources.isdisjoint(item.addresses)
-        }
-
-        def matters(item: Object) -> bool:
-            """Most objects are workloads, which would only make the judgement slow."""
-            return not isinstance(item, Workload | Attachment) or item.key.path in senders
-
-        new = filter(None, {**old, **edit.objects}.values())
-        before, after = (
-            Cluster(filter(matters, each), facts=facts) for each in (old.values(), new)
-        )
+        excerpt = self._excerpts.around(sources, edit)
+        if not excerpt.is_changed:
+            return []
+        before, after = (Cluster(each, facts=facts) for each in (excerpt.before(), excerpt.after()))
         return list(lock_outs(before, after))

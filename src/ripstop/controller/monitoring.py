@@ -40,8 +40,7 @@ class ControllerMonitoring:
         yield _gauge(
             "trial_open", "Whether a change awaits confirmation.", bool(controller.trials.current)
         )
-        kinds = Counter(key.kind for key in controller.catalog.objects)
-        yield _counts("objects", "Stored objects.", "kind", kinds)
+        yield _counts("objects", "Stored objects.", "kind", controller.catalog.counts())
         yield _counts("hosts", "Hosts.", "state", Counter(map(host_state, hosts)), HOST_STATES)
         behind = GaugeMetricFamily(
             "ripstop_controller_host_revisions_behind",

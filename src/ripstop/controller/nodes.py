@@ -50,7 +50,9 @@ class Nodes(NodeListener):
         self._unsaved: set[str] = set()
         self._has_unwritten = asyncio.Event()
         self._heartbeats = Notes("seen/", Heartbeat, self._has_unwritten)
-        self._reports = Notes("report/", Report, self._has_unwritten)
+        self._reports = Notes(
+            "report/", Report, self._has_unwritten, lambda note: note.report.facts.logins
+        )
         self._cannot_write = False
         self._read_ms = -math.inf
         self._reported = asyncio.Event()
@@ -138,8 +140,7 @@ class Nodes(NodeListener):
         return found
 
     def with_logins(self) -> list[NodeStatus]:
-        reports = self._reports.latest.items()
-        return [self._status(name) for name, note in reports if note.report.facts.logins]
+        return list(map(self._status, self._reports.notable))
 
     async def wait(self, revision: int, seconds: float, also: Iterable[str] = ()) -> list[str]:
         """The hosts that do not enforce the revision by then. A revoked one never will."""

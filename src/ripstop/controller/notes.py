@@ -6,7 +6,7 @@ differ between controllers.
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 from google.protobuf.message import DecodeError
@@ -21,7 +21,16 @@ Note = TypeVar("Note", Heartbeat, Report)
 class Notes(Generic[Note]):
     """The newest note of one kind for each host."""
 
-    def __init__(self, prefix: str, kind: type[Note], due: asyncio.Event) -> None:
+    def __init__(
+        self,
+        prefix: str,
+        kind: type[Note],
+        due: asyncio.Event,
+        is_notable: Callable[[Note], object] = lambda _: False,
+    ) -> None:
+        self._is_notable: Callable[[Note], object] = is_notable
+        self.notable: set[str] = set()
+        """The hosts whose newest note passes that test."""
         self._prefix = prefix
         self._kind: type[Note] = kind
         self._due = due
@@ -37,13 +46,21 @@ class Notes(Generic[Note]):
 
     def put(self, host: str, note: Note) -> None:
         note.time_ms, note.mark = now_ms(), mark()
-        self.latest[host] = self._unwritten[host] = note
-        self._made_ms[host] = boot_ms()
+        self._unwritten[host] = note
+        self._take(host, note, boot_ms())
         self._due.set()
+
+    def _take(self, host: str, note: Note, made_ms: float) -> None:
+        self.latest[host], self._made_ms[host] = note, made_ms
+        if self._is_notable(note):
+            self.notable.add(host)
+        else:
+            self.notable.discard(host)
 
     def forget(self, host: str) -> None:
         self.latest.pop(host, None)
         self._made_ms.pop(host, None)
+        self.notable.discard(host)
         self._unwritten[host] = None
         self._due.set()
 
@@ -68,9 +85,13 @@ class Notes(Generic[Note]):
             except DecodeError:
                 continue  # the host's next one replaces it
             if self._is_newer(host, note, started_ms, was_away):
-                self.latest[host], self._made_ms[host] = note, self._when_made(note)
+                self._take(host, note, self._when_made(note))
                 if self._unwritten.get(host) is not None:
                     del self._unwritten[host]
+        for host in (self._hash_in_store.keys() | self._written_ms.keys()) - self.latest.keys():
+            if self._prefix + host not in stored:  # it was removed
+                self._hash_in_store.pop(host, None)
+                self._written_ms.pop(host, None)
         self._read_ms = started_ms
 
     def _is_newer(self, host: str, note: Note, started_ms: int, was_away: bool) -> bool:

@@ -20,14 +20,15 @@ from ripstop.policy.verdict import verdict
 def broken_expectations(catalog: Catalog, nodes: Nodes, edit: Edit) -> Iterator[str]:
     """One that had already stopped holding, as a new workload can bring about, stops no edit."""
     old = catalog.objects
-    new = [item for item in {**old, **edit.objects}.values() if item] if edit.changes else []
-    if not (tests := [item for item in new if isinstance(item, PolicyTest)]):
+    stored_tests = (item for item in catalog.of_kinds("PolicyTest") if item.key not in edit.changes)
+    candidates = (*stored_tests, *edit.objects.values()) if edit.changes else ()
+    if not (tests := [item for item in candidates if isinstance(item, PolicyTest)]):
         return
 
     def cluster_of(objects: Iterable[Object]) -> Cluster:
         return with_pods_apart(Cluster(objects, facts=facts_of(nodes.statuses())))[0]
 
-    after = cluster_of(new)
+    after = cluster_of(filter(None, {**old, **edit.objects}.values()))
     for test in tests:
         failures = _failures(after, test.rows)
         stored = old.get(test.key)

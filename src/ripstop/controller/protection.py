@@ -19,7 +19,8 @@ from ripstop.manifests import Document, ManifestError
 from ripstop.manifests.hosts import UNPROTECT
 from ripstop.messages.records_pb2 import ObjectRecord
 from ripstop.policy.base import Key, Object
-from ripstop.policy.protection import Loss, losses
+from ripstop.policy.inventory import WORKLOAD_KINDS
+from ripstop.policy.protection import Loss, losses, may_open
 
 EVERY_HOST = "*"
 MARK_PREFIX = "unprotected/"
@@ -43,10 +44,16 @@ class Protection:
         renamed: Mapping[str, str] | None = None,
     ) -> list[Loss]:
         """Those that neither `meant` nor an annotation among the changes asks for."""
-        meant = {*meant, *self._annotated(changes)}
-        hosts = {name: name for name in self._members} | dict(renamed or {})
+        catalog = self._catalog
         objects = {key: parsed.object if parsed else None for key, parsed in changes.items()}
-        return losses(self._catalog.objects, objects, _without(hosts, meant))
+        is_suspect = any(may_open(catalog.objects.get(key), new) for key, new in objects.items())
+        if not (renamed or is_suspect) or not catalog.by_kind.get("HostEndpoint"):
+            return []
+        present: dict[Key, Object] = {}
+        for kind in catalog.by_kind.keys() - {*WORKLOAD_KINDS, "Attachment"}:
+            present |= catalog.by_kind[kind]
+        hosts = {name: name for name in self._members} | dict(renamed or {})
+        return losses(present, objects, _without(hosts, {*meant, *self._annotated(changes)}))
 
     def mark(
         self, txn: Transaction, changes: Mapping[Key, Parsed | None], meant: Collection[str] = ()

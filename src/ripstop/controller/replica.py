@@ -30,6 +30,7 @@ from ripstop.controller.store import (
     Unavailable,
 )
 from ripstop.messages.feed_pb2 import Cursor
+from ripstop.plumbing.garbage import no_cycle_collection
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -221,10 +222,16 @@ class Replica:
         self.revision = batch.revision
         self._stamps[batch.revision] = self._values.get(STAMP_KEY, b"")
         self._stamps.pop(batch.revision - _MAX_STAMPS, None)
-        try:
+        with self.deriving(f"take in revision {batch.revision}"):
             for listener in self._listeners:
                 listener.on_batch(batch, reloaded=reloaded)
+
+    @contextmanager
+    def deriving(self, what: str) -> Iterator[None]:
+        """After a failure in it the derived state is half updated, and must not be served."""
+        try:
+            with no_cycle_collection():
+                yield
         except Exception as error:
-            # The derived state is now half updated, and must not be served.
-            self._broken = StoreError(f"cannot take in revision {batch.revision}: {error}")
+            self._broken = StoreError(f"cannot {what}: {error}")
             raise self._broken from error

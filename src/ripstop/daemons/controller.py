@@ -1,6 +1,7 @@
 """A controller process: its options, and its parts in the order they start."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -19,6 +20,7 @@ from ripstop.daemons.listeners import is_absent, keep_open, serve, serve_when_pr
 from ripstop.daemons.monitor.monitor import Monitor
 from ripstop.daemons.process import MonitorOptions, forever, run_daemon
 from ripstop.flows.writer import FlowWriter, Retention
+from ripstop.plumbing.garbage import no_cycle_collection
 from ripstop.protocols.trust.files import CredentialsError
 
 if TYPE_CHECKING:
@@ -81,7 +83,9 @@ async def running_controller(
         )
         if kubernetes:
             kubernetes.attach(controller)
-        await _once_available(controller.load)
+        with no_cycle_collection():
+            await _once_available(controller.load)
+            gc.freeze()  # or the next collection would walk the whole cluster
         late = [address for address in options.listen if is_early and is_absent(address)]
         addresses = await _once_available(
             lambda: serve(stack, controller, options.listen, options.advertise, late)

@@ -83,14 +83,17 @@ class HistoryRecord(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     PREVIOUS_FIELD_NUMBER: _builtins.int
     UNCHANGED_FIELD_NUMBER: _builtins.int
+    IS_SHORTENED_FIELD_NUMBER: _builtins.int
     request_id: _builtins.bytes
     unchanged: _builtins.int
+    is_shortened: _builtins.bool
+    """each document that is worth a difference has one"""
     @_builtins.property
     def entry(self) -> _admin_pb2.HistoryEntry: ...
     @_builtins.property
     def previous(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The replaced documents by store key; empty if there was none. A BlockList may have its
-        difference from the next version in place of its addresses.
+        """The replaced documents by store key; empty if there was none. A long one may be its
+        difference from the next version (see controller/differences.py).
         """
 
     def __init__(
@@ -100,10 +103,11 @@ class HistoryRecord(_message.Message):
         request_id: _builtins.bytes = ...,
         previous: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         unchanged: _builtins.int = ...,
+        is_shortened: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "previous", b"previous", "request_id", b"request_id", "unchanged", b"unchanged"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "is_shortened", b"is_shortened", "previous", b"previous", "request_id", b"request_id", "unchanged", b"unchanged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,11 +4,15 @@ Workloads, host endpoints, network sets, nodes and service backends all become o
 whoever evaluates a selector has a single case.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
 
 from ripstop.policy import labels
 from ripstop.policy.base import Key, Lookup, Object
 from ripstop.policy.inventory import (
+    WORKLOAD_KINDS,
     Attachment,
     Backends,
     HostEndpoint,
@@ -17,8 +21,8 @@ from ripstop.policy.inventory import (
     Tunnel,
     Workload,
 )
-from ripstop.policy.labels import Labels
-from ripstop.policy.network import NamedPort, Network, host_network
+from ripstop.policy.labels import Labels, shared_labels
+from ripstop.policy.network import Address, NamedPort, Network, host_network
 from ripstop.policy.profiles import find_profile, namespace_profile, profile_dependencies
 
 BACKEND_PORT = "ripstop:backend"
@@ -32,11 +36,28 @@ class Entity:
     key: Key
     labels: Labels
     """The effective labels: its own, those of its scope, and the inherited ones."""
-    nets: tuple[Network, ...] = ()
+    addresses: tuple[Address, ...] = ()
     ports: tuple[NamedPort, ...] = ()
     domains: tuple[str, ...] = ()
     endpoint: Workload | HostEndpoint | None = None
     """Set if policies can govern it. A workload here has had its Attachment applied."""
+    networks: tuple[Network, ...] = ()
+    """A network set has these in place of addresses."""
+    _cidrs: tuple[str, ...] | None = field(default=None, init=False, repr=False, compare=False)
+
+    @property
+    def nets(self) -> tuple[Network, ...]:
+        return self.networks or tuple(map(host_network, self.addresses))
+
+    @property
+    def cidrs(self) -> tuple[str, ...]:
+        """`nets` as text. It is kept, so that all the sets that hold an address share a string."""
+        cidrs = self._cidrs
+        if cidrs is None:
+            hosts = (f"{each}/{each.max_prefixlen}" for each in self.addresses)
+            cidrs = (*map(str, self.networks), *hosts)
+            object.__setattr__(self, "_cidrs", cidrs)
+        return cidrs
 
 
 def attachment_key(workload: Key) -> Key:
@@ -62,60 +83,98 @@ def attached(workload: Workload, lookup: Lookup) -> Workload:
     )
 
 
+def attached_by(attachment: Key, objects: Mapping[Key, Object], *more_kinds: str) -> list[Key]:
+    """The workloads that an Attachment with this key places."""
+    _, namespace, name = attachment
+    # A plain tuple equals its key, and is far quicker to make.
+    keys: list[Any] = [(kind, namespace, name) for kind in WORKLOAD_KINDS + more_kinds]
+    return [objects[key].key for key in keys if key in objects]
+
+
 def entity_dependencies(item: Object) -> tuple[Key, ...]:
-    """The keys that `entity_of` looks up. They follow from the object alone."""
-    keys = tuple(key for name in _profile_names(item) for key in profile_dependencies(name))
-    if isinstance(item, HostEndpoint):
-        return (*keys, tunnel_key(item.node))
-    return (*keys, attachment_key(item.key)) if isinstance(item, Workload) else keys
+    """The keys that `entity_of` looks up, but for that of a workload's own Attachment."""
+    keys = _dependencies_of(_profile_names(item))
+    return (*keys, tunnel_key(item.node)) if isinstance(item, HostEndpoint) else keys
+
+
+@lru_cache(maxsize=1024)
+def _dependencies_of(profiles: tuple[str, ...]) -> tuple[Key, ...]:
+    return tuple(key for name in profiles for key in profile_dependencies(name))
 
 
 def entity_of(item: Object, lookup: Lookup) -> Entity | None:
     """None for what no selector can match: other kinds, and host-network or finished pods."""
-    if isinstance(item, Workload):
-        if item.host_network or item.finished:
-            return None
-        item = attached(item, lookup)
-    if isinstance(item, NetworkSet):
-        return Entity(item.key, effective_labels(item, lookup), item.nets, domains=item.domains)
-    if not isinstance(item, Workload | HostEndpoint | Node | Backends):
-        return None
-    nets = tuple(map(host_network, item.addresses))
-    # A host must not slip out of the rules about it by speaking through its tunnel.
-    tunnel = lookup(tunnel_key(item.node)) if isinstance(item, HostEndpoint) else None
-    if isinstance(tunnel, Tunnel):
-        nets += tuple(map(host_network, tunnel.addresses))
-    if isinstance(item, Node):
-        own = labels.prefixed(labels.NODE_PREFIX, item.labels)
-        return Entity(item.key, Labels({**own, labels.ROLE: "node"}), nets)
-    if isinstance(item, Backends):
-        own = Labels(
-            {labels.ROLE: "backend", labels.BACKEND_OF: f"{item.key.namespace}/{item.service}"}
-        )
-        ports = tuple(NamedPort(BACKEND_PORT, *pair) for pair in item.ports)
-        return Entity(item.key, own, nets, ports)
-    return Entity(item.key, effective_labels(item, lookup), nets, item.ports, endpoint=item)
+    return EntityMaker(lookup).make(item)
 
 
 def effective_labels(item: Workload | HostEndpoint | NetworkSet, lookup: Lookup) -> Labels:
-    """An own label beats an inherited one, and an earlier profile a later one."""
-    result: dict[str, str] = {}
-    for name in reversed(_profile_names(item)):
-        if profile := find_profile(name, lookup):
-            result.update(profile.labels)
-    if not item.key.namespace:
-        return Labels(result | item.labels)
-    # Whoever may write in one namespace must not be able to pose as another, or as an account.
-    for key, value in item.labels.items():
-        if not key.startswith(_INHERITED_ONLY) and key != labels.ORCHESTRATOR:
-            result[key] = value
-    result[labels.NAMESPACE] = item.key.namespace
-    if isinstance(item, Workload):
-        if item.orchestrator:
-            result[labels.ORCHESTRATOR] = item.orchestrator
-        if item.service_account:
-            result[labels.SERVICE_ACCOUNT] = item.service_account
-    return Labels(result)
+    return EntityMaker(lookup).labels_of(item)
+
+
+class EntityMaker:
+    """`entity_of` for many objects, while none changes. Replicas inherit their labels once."""
+
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+        self._labels: dict[tuple[object, ...], Labels] = {}
+        self._inherited: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def make(self, item: Object) -> Entity | None:
+        if isinstance(item, Workload):
+            return self._of_workload(item)
+        key = item.key
+        if isinstance(item, NetworkSet):
+            return Entity(key, self.labels_of(item), domains=item.domains, networks=item.nets)
+        if isinstance(item, HostEndpoint):
+            # A host must not slip out of the rules about it by speaking through its tunnel.
+            tunnel = self._lookup(tunnel_key(item.node))
+            addresses = item.addresses + (tunnel.addresses if isinstance(tunnel, Tunnel) else ())
+            return Entity(key, self.labels_of(item), addresses, item.ports, endpoint=item)
+        if isinstance(item, Node):
+            own = labels.prefixed(labels.NODE_PREFIX, item.labels)
+            return Entity(key, Labels({**own, labels.ROLE: "node"}), item.addresses)
+        if isinstance(item, Backends):
+            service = f"{key.namespace}/{item.service}"
+            own = Labels({labels.ROLE: "backend", labels.BACKEND_OF: service})
+            ports = tuple(NamedPort(BACKEND_PORT, *pair) for pair in item.ports)
+            return Entity(key, own, item.addresses, ports)
+        return None
+
+    def _of_workload(self, item: Workload) -> Entity | None:
+        if item.host_network or item.finished:
+            return None
+        item = attached(item, self._lookup)
+        scope = item.key.namespace, item.profiles, item.orchestrator, item.service_account
+        inputs = *scope, *item.labels.items()
+        effective = self._labels.get(inputs)
+        if effective is None:
+            effective = self._labels[inputs] = self.labels_of(item)
+        return Entity(item.key, effective, item.addresses, item.ports, (), item)
+
+    def labels_of(self, item: Workload | HostEndpoint | NetworkSet) -> Labels:
+        """An own label beats an inherited one, and an earlier profile a later one."""
+        result = dict(self._inherited_from(_profile_names(item)))
+        if not item.key.namespace:
+            return Labels(result | item.labels)
+        # Whoever may write in one namespace must not be able to pose as another, or as an account.
+        for key, value in item.labels.items():
+            if not key.startswith(_INHERITED_ONLY) and key != labels.ORCHESTRATOR:
+                result[key] = value
+        result[labels.NAMESPACE] = item.key.namespace
+        if isinstance(item, Workload):
+            if item.orchestrator:
+                result[labels.ORCHESTRATOR] = item.orchestrator
+            if item.service_account:
+                result[labels.SERVICE_ACCOUNT] = item.service_account
+        return shared_labels(result)
+
+    def _inherited_from(self, profiles: tuple[str, ...]) -> dict[str, str]:
+        if profiles not in self._inherited:
+            inherited = self._inherited[profiles] = {}
+            for name in reversed(profiles):
+                if profile := find_profile(name, self._lookup):
+                    inherited.update(profile.labels)
+        return self._inherited[profiles]
 
 
 def _profile_names(item: Object) -> tuple[str, ...]:

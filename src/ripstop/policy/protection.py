@@ -62,7 +62,7 @@ def losses(
     objects: Mapping[Key, Object], changes: Mapping[Key, Object | None], hosts: Mapping[str, str]
 ) -> list[Loss]:
     """One for each host that loses. `hosts` maps its name before the change to its name after."""
-    suspects = {key: new for key, new in changes.items() if _may_open(objects.get(key), new)}
+    suspects = {key: new for key, new in changes.items() if may_open(objects.get(key), new)}
     renamed = {name for name, new_name in hosts.items() if name != new_name}
     if not hosts or not (suspects or renamed):
         return []
@@ -192,7 +192,7 @@ def _matches_everything(rule: Rule) -> bool:
     return not rule.has_conditions
 
 
-def _may_open(old: Object | None, new: Object | None) -> bool:
+def may_open(old: Object | None, new: Object | None) -> bool:
     """False for most changes, which then cost no look at the hosts."""
     if isinstance(new, Policy) and old is None:
         actions = (_outline(new.rules(direction))[1] for direction in new.types)

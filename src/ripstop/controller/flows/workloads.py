@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Mapping
+from ipaddress import ip_address
 
 from ripstop.controller.catalog import ObjectChanges
 from ripstop.flows.record import FlowEnd
 from ripstop.policy import labels
 from ripstop.policy.base import Key, Object
-from ripstop.policy.entities import attached
-from ripstop.policy.inventory import WORKLOAD_KINDS, Workload
+from ripstop.policy.entities import attached, attached_by
+from ripstop.policy.inventory import Workload
+from ripstop.policy.network import Address
 
 _REMEMBER_SECONDS = 120.0
 
@@ -19,33 +21,34 @@ class WorkloadIndex:
     def __init__(self, objects: Mapping[Key, Object]) -> None:
         self._objects = objects
         self._placed: dict[Key, Workload] = {}
-        self._at: dict[str, Workload] = {}
-        self._gone: dict[str, float] = {}
+        self._at: dict[Address, Workload] = {}
+        self._gone: dict[Address, float] = {}
         for key in objects:
             self._update(key)
 
     def on_changes(self, changes: ObjectChanges) -> None:
         for key in changes:
-            for kind in WORKLOAD_KINDS if key.kind == "Attachment" else (key.kind,):
-                self._update(key._replace(kind=kind))
+            for each in attached_by(key, self._objects) if key.kind == "Attachment" else (key,):
+                self._update(each)
         oldest = time.monotonic() - _REMEMBER_SECONDS
         while self._gone and self._gone[address := next(iter(self._gone))] < oldest:
             del self._gone[address], self._at[address]
 
     def at(self, address: str) -> Workload | None:
-        return self._at.get(address)
+        return self._at.get(ip_address(address))
 
     def _update(self, key: Key) -> None:
         if old := self._placed.pop(key, None):
-            for address in map(str, old.addresses):
+            for address in old.addresses:
                 if self._at.get(address) is old:
                     self._gone[address] = time.monotonic()
         item = self._objects.get(key)
         if isinstance(item, Workload) and not item.host_network and not item.finished:
             self._placed[key] = item = attached(item, self._objects.get)
-            for address in map(str, item.addresses):
+            for address in item.addresses:
                 self._at[address] = item
-                self._gone.pop(address, None)
+                if self._gone:
+                    self._gone.pop(address, None)
 
 
 def workload_end(address: str, workload: Workload) -> FlowEnd:

@@ -29,7 +29,8 @@ def addresses_of(item: Object | None) -> tuple[Address, ...]:
 
 
 def block_of(address: Address, pool: IPPool) -> Network:
-    return host_network(address).supernet(new_prefix=pool.block_size)
+    bits = address.max_prefixlen - pool.block_size
+    return type(pool.cidr)((int(address) >> bits << bits, pool.block_size))
 
 
 class IpamState:
@@ -76,9 +77,13 @@ class IpamState:
         return sorted(blocks, key=lambda block: (block.version, int(block.network_address)))
 
     def _on_objects(self, revision: int, changes: ObjectChanges) -> None:
+        # Only an address in a pool has a route.
+        has_routes = self.pools or any(key.kind == "IPPool" for key in changes)
         for key, item in changes.items():
-            self._stale_routes.update(self._held.get(key, ()), addresses_of(item))
-            self._hold(key, addresses_of(item))
+            addresses = addresses_of(item)
+            if has_routes:
+                self._stale_routes.update(self._held.get(key, ()), addresses)
+            self._hold(key, addresses)
             if key.kind == "IPPool":
                 self.pools.pop(key, None)
                 if isinstance(item, IPPool):
@@ -127,9 +132,9 @@ class IpamState:
             block = block_of(address, pool) if pool else None
             is_tunnel = tunnel_key(node) in self.holders(address)
             is_covered = block and block.num_addresses > 1 and self.blocks.get(block) == node
-            if block is None or (is_covered and not is_tunnel):
-                node = ""
-            self._broadcast.put(address, _route(host_network(address), node, is_tunnel))
+            is_routed = block and (is_tunnel or not is_covered)
+            route = _route(host_network(address), node, is_tunnel) if is_routed else None
+            self._broadcast.put(address, route)
 
     def node_of(self, address: Address) -> str:
         """The host where the address is plugged in, if any. An Attachment takes precedence."""

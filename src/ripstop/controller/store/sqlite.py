@@ -58,11 +58,12 @@ class SqliteStore:
             raise StoreError(str(error)) from error
         try:
             self._db.execute("PRAGMA synchronous = FULL")
-            self._revision, self._checksum = self._verify()
+            self._revision, self._checksum, values = self._verify()
         except (sqlite3.Error, ValueError, TypeError) as error:
             self._db.close()
             damaged = Damaged(path, str(error), _FORMAT)
             raise StoreError(str(damaged)) from damaged
+        self._just_read: Snapshot | None = Snapshot(self._revision, values)
         self._has_log = True
         # Nobody else has the file open, so recent batches need only be kept in memory.
         self._recent: deque[Batch] = deque(maxlen=_MAX_RECENT_BATCHES)
@@ -70,13 +71,14 @@ class SqliteStore:
         self._writing = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
 
-    def _verify(self) -> tuple[int, Checksum]:
+    def _verify(self) -> tuple[int, Checksum, dict[str, bytes]]:
         # Unlike the quick check, this finds a damaged index, by which a deletion would miss.
         [(finding,)] = self._db.execute("PRAGMA integrity_check(1)")
         if finding != "ok":
             raise ValueError(" ".join(finding.split()))
         [(revision,)] = self._db.execute("SELECT revision FROM head")
-        checksum, stored = Checksum(self._read("entries")), _VOID
+        values = self._read("entries")
+        checksum, stored = Checksum(values), _VOID
         if self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'checksum'").fetchone():
             [(stored,)] = self._db.execute("SELECT value FROM checksum")
         if stored not in (_VOID, checksum.text(revision)):
@@ -86,7 +88,7 @@ class SqliteStore:
             with suppress(sqlite3.OperationalError), self._db:
                 self._db.execute("BEGIN")
                 self._write_checksum(checksum.text(revision))
-        return revision, checksum
+        return revision, checksum, values
 
     async def snapshot(self) -> Snapshot:
         def read() -> dict[str, bytes]:
@@ -96,7 +98,8 @@ class SqliteStore:
             return values
 
         async with self._writing:
-            return Snapshot(self._revision, await self._run(read))
+            just_read, self._just_read = self._just_read, None
+            return just_read or Snapshot(self._revision, await self._run(read))
 
     async def commit(self, batch: Batch) -> None:
         # The write goes on in its thread if the caller gives up, so its bookkeeping must too.
@@ -135,6 +138,7 @@ class SqliteStore:
             self._wake_watchers()
 
     def _wake_watchers(self) -> None:
+        self._just_read = None
         self._has_log = True
         self._committed.set()
         self._committed = asyncio.Event()
