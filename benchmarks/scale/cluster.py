@@ -76,6 +76,11 @@ def job(shape: Shape, number: int) -> list[Manifest]:
     return [workload, _manifest("NetworkPolicy", name, spec, namespace=namespace)]
 
 
+def network_set(size: int) -> Manifest:
+    nets = [f"{IPv4Address('11.0.0.0') + number * 256}/24" for number in range(size)]
+    return _manifest("GlobalNetworkSet", "partners", {"nets": nets})
+
+
 def key_of(manifest: Manifest) -> Key:
     metadata = manifest["metadata"]
     return Key(kind=manifest["kind"], namespace=metadata["namespace"], name=metadata["name"])

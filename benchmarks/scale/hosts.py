@@ -7,12 +7,26 @@ from ripstop.agent.sync.follower import FeedFollower
 from ripstop.agent.sync.host_state import FeedBatch
 from ripstop.agent.sync.reporter import Reporter
 from ripstop.hadoop import NodeId, NodeStatusUpdater, RMProxy
-from ripstop.messages.feed_pb2 import Cursor, PollResponse
+from ripstop.messages.feed_pb2 import Cursor, Failsafe, HostFacts, Listener, Login, PollResponse
 from ripstop.protocols.feed import FeedProtocol
+
+_TCP = 6
+
+
+def _facts(has_login: bool) -> HostFacts:
+    """With somebody logged in, the controller checks each change for a lock-out."""
+    own = "192.0.2.1"
+    login = Login(user="root", source="198.51.100.7", source_port=50_000, address=own, port=22)
+    return HostFacts(
+        failsafes=[Failsafe(is_inbound=True, protocol=_TCP, port=22, is_ssh=True)],
+        interfaces={own: "eth0"},
+        listeners=[Listener(protocol=_TCP, address=own, port=port) for port in range(22, 30)],
+        logins=[login] * has_login,
+    )
 
 
 class SimulatedHost:
-    def __init__(self, name: str, address: str) -> None:
+    def __init__(self, name: str, address: str, *, has_login: bool) -> None:
         self.cursor = Cursor()
         self.needs_snapshot = True
         self.disk_problem = ""
@@ -21,6 +35,8 @@ class SimulatedHost:
         feed = rpc.get_proxy(FeedProtocol, address, client=self._client)
         self._follower = FeedFollower(feed, name, self, self, can_fail_over=False)
         self._reporter = Reporter(feed, name, self, is_protected=lambda: False)
+        facts = _facts(has_login)
+        self._reporter.facts = lambda: facts
         self._membership = NodeStatusUpdater(
             RMProxy(address, client=self._client),
             NodeId(name),
