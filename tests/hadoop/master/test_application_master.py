@@ -7,7 +7,7 @@ import pytest
 
 from ripstop import hadoop, rpc
 from ripstop.hadoop.delegation import write_token
-from ripstop.hadoop.errors import MasterNotRegisteredError
+from ripstop.hadoop.errors import InvalidMasterRequestError, MasterNotRegisteredError
 from ripstop.hadoop.master import master_pb2 as pb
 from ripstop.hadoop.master.protocols import ApplicationMasterProtocolPB
 from ripstop.hadoop.yarn.translate import write_container_id, write_node_id
@@ -83,6 +83,39 @@ def grant(request, *containers, port=1):
 def ended(container):
     status = {"container_id": write_container_id(container), "exit_status": 0}
     return pb.AllocateResponse(completed_containers=[status])
+
+
+def register_only_once(scheduler, lose_reply):
+    """Serves as YARN does, which refuses a second registration. Returns the settings."""
+
+    def register(request):
+        scheduler.registrations += 1
+        if scheduler.registrations > 1:
+            raise InvalidMasterRequestError("Application Master is already registered : app")
+        if lose_reply:
+            rpc.current_call().connection._socket.shutdown(socket.SHUT_RDWR)
+        return pb.RegisterApplicationMasterResponse()
+
+    scheduler.server.stop()
+    scheduler.register_application_master = register
+    scheduler.serve("127.0.0.1:0")
+    return {"yarn.resourcemanager.scheduler.address": str(scheduler.server.address)}
+
+
+def test_a_master_goes_on_when_the_reply_to_its_registration_is_lost(scheduler):
+    settings = register_only_once(scheduler, lose_reply=True)
+    settings["yarn.scheduler.maximum-allocation-mb"] = "2048"
+    with hadoop.ApplicationMaster(hadoop.Configuration(overrides=settings)) as master:
+        assert master.max_resource == hadoop.Resource(2048, 4)
+        master.request(1)
+    assert (scheduler.registrations, scheduler.heard[0].response_id) == (2, 0)
+    assert scheduler.verdicts == [1, 1]
+
+
+def test_a_second_master_of_one_attempt_is_refused(scheduler):
+    conf = hadoop.Configuration(overrides=register_only_once(scheduler, lose_reply=False))
+    with hadoop.ApplicationMaster(conf), pytest.raises(InvalidMasterRequestError):
+        hadoop.ApplicationMaster(conf).__enter__()
 
 
 def test_a_rolled_token_is_used_for_the_next_connection(scheduler, master):

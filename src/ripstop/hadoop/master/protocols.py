@@ -7,7 +7,8 @@ from ripstop.hadoop.master import master_pb2 as pb
 class ApplicationMasterProtocolPB(
     rpc.Protocol, name="org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB", version=1
 ):
-    @rpc.method(idempotent=True)
+    # YARN refuses a repeat, so the caller has to know when it sends one.
+    @rpc.method()
     def register_application_master(
         self, request: pb.RegisterApplicationMasterRequest
     ) -> pb.RegisterApplicationMasterResponse:

@@ -33,6 +33,7 @@ class SchedulerSession:
         protection: tuple[Protection, ...],
         registration: pb.RegisterApplicationMasterRequest,
     ) -> None:
+        self._conf = conf
         self._token = token
         self._registration = registration
         self._response_id = 0
@@ -47,9 +48,11 @@ class SchedulerSession:
 
     def register(self) -> Resource:
         """Returns the size of the largest container."""
-        self._response_id = 0
-        reply = _patiently(self._proxy.register_application_master, self._registration)
-        return read_resource(reply.maximum_capability)
+        reply = self._register(may_be_registered=False)
+        if reply is not None:
+            return read_resource(reply.maximum_capability)
+        log.warning("the reply to the registration was lost; max_resource is from yarn-site.xml")
+        return Resource(self._configured_maximum("mb", 8192), self._configured_maximum("vcores", 4))
 
     def allocate(
         self, compose: Callable[[bool], pb.AllocateRequest]
@@ -81,14 +84,38 @@ class SchedulerSession:
     def _register_again(self) -> None:
         log.info("the ResourceManager has restarted or failed over; registering again")
         self._resync = True
-        try:
-            self.register()
-        except InvalidMasterRequestError as error:
-            if "already registered" not in error.message:  # it is, if the first reply was lost
+        self._register(may_be_registered=True)
+
+    def _register(self, may_be_registered: bool) -> pb.RegisterApplicationMasterResponse | None:
+        """None if an earlier attempt has registered us. YARN does not repeat its reply."""
+
+        def attempt(
+            request: pb.RegisterApplicationMasterRequest,
+        ) -> pb.RegisterApplicationMasterResponse:
+            nonlocal may_be_registered
+            try:
+                return self._proxy.register_application_master(request)
+            except (rpc.ConnectionLostError, rpc.DeadlineExceededError):
+                may_be_registered = True
                 raise
 
+        self._response_id = 0
+        try:
+            return _patiently(attempt, self._registration)
+        except InvalidMasterRequestError as error:
+            if may_be_registered and "already registered" in error.message:
+                return None
+            raise
 
-def _patiently(method: rpc.RemoteMethod[[T], ReplyT], request: T) -> ReplyT:
+    def _configured_maximum(self, unit: str, default: int) -> int:
+        key = f"yarn.scheduler.maximum-allocation-{unit}"
+        try:
+            return int(self._conf.get(key, str(default)))
+        except ValueError:
+            raise self._conf.error(key, "is not a whole number") from None
+
+
+def _patiently(method: Callable[[T], ReplyT], request: T) -> ReplyT:
     """Repeats the very same request, which the scheduler knows by its response id."""
     deadline = time.monotonic() + MAX_OUTAGE
     while True:
