@@ -50,6 +50,9 @@ class SimulatedHost:
             self.cursor = batch.cursor
             self._reporter.report_soon()
 
+    async def wait_for_dataplane(self, _: float) -> None:
+        """There is none."""
+
     async def applied(self) -> Cursor:
         return self.cursor
 

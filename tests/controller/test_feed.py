@@ -1,11 +1,19 @@
+import asyncio
 import shutil
 
 import pytest
 
 from ripstop import rpc
-from ripstop.controller import feed_service
+from ripstop.calc import policies
+from ripstop.controller import feed_service, share_keeper
+from ripstop.controller.controller import Controller
+from ripstop.controller.store import StoreError, Unavailable
+from ripstop.controller.store.sqlite import SqliteStore
+from ripstop.messages.admin_pb2 import ApplyRequest
 from ripstop.messages.feed_pb2 import NodeReport, PollRequest
+from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.protocols.feed import FeedProtocol
+from tests.support.controller import eventually
 from tests.support.documents import allow, texts, workload
 from tests.support.shares import Picture
 
@@ -83,3 +91,47 @@ def test_wait_names_only_the_hosts_that_a_change_has_yet_to_reach(admin, feed):
     assert admin.wait(revision, 0.01, ["a", "b"]) == ["b"]
     feed.report(NodeReport(node="b", applied=feed.poll(PollRequest(node="b")).cursor))
     assert admin.wait(revision, 50, ["a", "b"]) == []
+
+
+def write(server, plan):
+    asyncio.run_coroutine_threadsafe(server.controller.replica.write(plan), server._loop).result()
+
+
+def test_a_member_has_its_share_unasked_until_it_is_removed(server, admin, feed):
+    admin.apply(texts(WEB, DB, WEB_TO_DB))
+    write(server, lambda txn: server.controller.nodes.put(txn, "b", NodeRecord()))
+    server.stop()
+    server.start()
+    shares = server.controller._calculation.shares
+    eventually(lambda: "b" in shares)
+    assert "a" not in shares
+    admin.remove_host("b")
+    assert "b" not in shares
+    assert Picture(feed.poll(PollRequest(node="b")).updates).names("policy") == ["web-to-db"]
+
+
+def test_changes_are_let_go_once_the_host_reports_them(server, admin, feed, monkeypatch):
+    monkeypatch.setattr(share_keeper, "_TRIM_SECONDS", 0.01)
+    server.stop()
+    server.start()
+    write(server, lambda txn: server.controller.nodes.put(txn, "b", NodeRecord()))
+    earlier = feed.poll(PollRequest(node="b")).cursor
+    admin.apply(texts(WEB, DB))
+    news = feed.poll(PollRequest(node="b", after=earlier))
+    assert not news.snapshot
+    feed.report(NodeReport(node="b", applied=news.cursor))
+    eventually(lambda: feed.poll(PollRequest(node="b", after=earlier)).snapshot)
+    assert not feed.poll(PollRequest(node="b", after=news.cursor)).snapshot
+
+
+async def test_a_share_that_fails_half_way_is_never_served(tmp_path, monkeypatch):
+    store = SqliteStore(tmp_path / "store.db")
+    controller = Controller(store)
+    await controller.load()
+    await controller.rollout.apply("test", ApplyRequest(documents=texts(WEB, DB, WEB_TO_DB)))
+    monkeypatch.setattr(policies, "RuleTranslation", None)
+    with pytest.raises(StoreError, match="cannot work out the share of b"):
+        await controller._keeper.work_out("b")
+    with pytest.raises(Unavailable):
+        controller.replica.require_available()
+    await store.close()

@@ -38,7 +38,8 @@ class Edit:
             self._problems.append(f"{origin}: {key} is given twice; keep one")
         self._named.add(key)
         old = self._catalog.record(key)
-        if old and _is_equivalent(old.document, parsed.text):
+        is_alike = self._catalog.objects.get(key) == parsed.object  # which saves parsing both
+        if old and is_alike and _is_equivalent(old.document, parsed.text):
             self.unchanged += 1
             if self._adopts(old) or (old.document != parsed.text and old.followed == self.followed):
                 self._moved.append((parsed, old))

@@ -71,9 +71,9 @@ class Document:
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
-def object_from_json(text: str) -> Object:
+def object_from_json(text: str, decoded: Any = None) -> Object:
     """The object of `Document.from_json`, without the work of writing its body back."""
-    root = _stored_root(text)
+    root = _stored_root(text, decoded)
     kind = identify(root)
     item = kind and _read_object(kind, root, "")
     if item is None or root.problems or isinstance(item, PolicyGroup):
@@ -81,9 +81,9 @@ def object_from_json(text: str) -> Object:
     return item
 
 
-def _stored_root(text: str | bytes) -> Field:
+def _stored_root(text: str | bytes, decoded: Any = None) -> Field:
     try:
-        stored = json.loads(text)
+        stored = decoded or json.loads(text)
         if stored["version"] != FORMAT_VERSION:
             raise ValueError(f"its version is {stored['version']}, not {FORMAT_VERSION}")
         origin = Origin(shared(str(stored["origin"][0])), int(stored["origin"][1]))

@@ -6,6 +6,7 @@ the others only those fields are read, and put into a copy of its object.
 
 import json
 import marshal
+import re
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from ripstop.manifests.document import MALFORMED, object_from_json
 from ripstop.manifests.fields import Field
 from ripstop.manifests.problems import Problem
 from ripstop.manifests.tree import TreeError, from_data
+from ripstop.plumbing.sharing import shared
 from ripstop.policy.base import Key, Object, Origin
 
 
@@ -74,7 +76,7 @@ _VARYING: dict[str, dict[tuple[str, ...], dict[str, _Varying]]] = {
     },
 }
 # Each of these also sets an attribute that a varying field does.
-_OVERRIDING = f'"{calico_metadata.ANNOTATION}"', '"podIP"'
+_OVERRIDING = re.compile(f'"(?:{re.escape(calico_metadata.ANNOTATION)}|podIP)"')
 
 
 class StoredReader:
@@ -83,16 +85,20 @@ class StoredReader:
     def __init__(self) -> None:
         self._shapes: dict[bytes, tuple[type[Object], dict[str, Any]]] = {}
         self._repeated: dict[tuple[str, object], object] = {}
+        self._origins: dict[tuple[object, object], Origin] = {}
         self._problems: list[Problem] = []
 
     def read(self, text: str) -> Object:
         """For the text of `Document.to_json`, the same as `Document.from_json(text).object`."""
         try:
             stored = json.loads(text)
-            own = None if any(map(text.__contains__, _OVERRIDING)) else self._take_varying(stored)
+            may_vary = stored["body"]["kind"] in _VARYING and not _OVERRIDING.search(text)
+            own = self._take_varying(stored) if may_vary else {}
         except (*MALFORMED, TreeError):
-            own = None
-        if own is None or self._problems:
+            return object_from_json(text)
+        if not may_vary:
+            return object_from_json(text, stored)
+        if self._problems or "name" not in own:
             self._problems.clear()
             return object_from_json(text)
         shape = _frozen(stored)
@@ -106,13 +112,13 @@ class StoredReader:
         own["key"] = Key(key.kind, own.pop("namespace", key.namespace), own.pop("name"))
         return kind(**attributes | own)
 
-    def _take_varying(self, stored: dict[str, Any]) -> dict[str, Any] | None:
+    def _take_varying(self, stored: dict[str, Any]) -> dict[str, Any]:
         """Their attributes. Each leaves a mark in the document, and what remains is its shape."""
         body = stored["body"]
-        if body["kind"] not in _VARYING or not body["metadata"]["name"]:
-            return None
         file, line = stored.pop("origin")
-        own = {"origin": self._repeated.setdefault((file, line), Origin(str(file), int(line)))}
+        if (file, line) not in self._origins:
+            self._origins[file, line] = Origin(shared(str(file)), int(line))
+        own: dict[str, Any] = {"origin": self._origins[file, line]}
         for path, varying in _VARYING[body["kind"]].items():
             mapping = body
             for step in path:
