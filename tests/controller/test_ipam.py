@@ -292,3 +292,21 @@ def test_no_address_is_given_twice_and_a_restart_finds_the_same_routes(
     server.stop()
     server.start()
     assert hosts.routes() == routes
+
+
+def test_addresses_outside_the_blocks_are_forgotten_once_all_hosts_know(
+    server, admin, hosts, monkeypatch
+):
+    def move_to(number):
+        admin.apply(texts(workload("web", "a", f"10.0.9.{number}")))
+        return sorted(map(str, server.controller.ipam.quarantined))
+
+    monkeypatch.setattr(quarantine, "_FREED_PER_SWEEP", 1)
+    admin.apply(texts(pool("wide", "10.0.0.0/16")))
+    claim = hosts.claim("a", "job")
+    hosts.release("a", claim)
+    move_to(1), move_to(2)
+    hosts.catch_up("a")
+    assert move_to(3) == [*claim.addresses, "10.0.9.1", "10.0.9.2"]
+    hosts.catch_up("a"), hosts.catch_up("b")
+    assert move_to(4) == [*claim.addresses, "10.0.9.3"]

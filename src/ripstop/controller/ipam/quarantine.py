@@ -8,7 +8,13 @@ One that was reserved waits for its host with no time limit, since that may be u
 """
 
 from ripstop.controller.catalog import Catalog
-from ripstop.controller.ipam.state import BLOCK_PREFIX, QUARANTINE_PREFIX, IpamState, addresses_of
+from ripstop.controller.ipam.state import (
+    BLOCK_PREFIX,
+    QUARANTINE_PREFIX,
+    IpamState,
+    addresses_of,
+    block_of,
+)
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.replica import Transaction
 from ripstop.controller.trials import Trials
@@ -19,6 +25,7 @@ from ripstop.policy.inventory import IPPool
 from ripstop.policy.network import Address
 
 QUARANTINE_SECONDS = 60
+_FREED_PER_SWEEP = 1024
 
 
 class Quarantine:
@@ -27,6 +34,7 @@ class Quarantine:
         self._ipam = ipam
         self._nodes = nodes
         self._trials = trials
+        self._freed_since_sweep = 0
 
     def before_commit(self, txn: Transaction) -> None:
         """Runs before every commit, so no write can free an address without a record."""
@@ -40,7 +48,10 @@ class Quarantine:
                 self._forget_pool(txn, old)
         for address in kept.intersection(self._ipam.quarantined):
             txn.changes[f"{QUARANTINE_PREFIX}{address}"] = None
+        if self._freed_since_sweep >= _FREED_PER_SWEEP and freed:
+            self._sweep(txn)
         for address in filter(self._ipam.pool_of, freed - kept):
+            self._freed_since_sweep += not self._is_in_block(address)
             node = self._ipam.node_of(address)
             record = QuarantineRecord(revision=txn.revision, time_ms=now_ms(), node=node)
             txn.changes[f"{QUARANTINE_PREFIX}{address}"] = record.SerializeToString()
@@ -64,6 +75,23 @@ class Quarantine:
             for name in self._nodes.members
             if name == record.node or self._nodes.is_live(name)
         )
+
+    def _sweep(self, txn: Transaction) -> None:
+        """Outside the blocks nothing reuses an address, so its record would stay for ever.
+
+        It stays until even the silent hosts have it, since it makes them forget connections.
+        """
+        self._freed_since_sweep = 0
+        applied = min(map(self._nodes.applied_revision, self._nodes.members), default=txn.revision)
+        if self._trials.current or applied < self._trials.last_change:
+            return
+        for address, record in self._ipam.quarantined.items():
+            if record.revision <= applied and not self._is_in_block(address):
+                txn.changes.setdefault(f"{QUARANTINE_PREFIX}{address}", None)
+
+    def _is_in_block(self, address: Address) -> bool:
+        pool = self._ipam.pool_of(address)
+        return pool is not None and block_of(address, pool) in self._ipam.blocks
 
     def _forget_pool(self, txn: Transaction, pool: IPPool) -> None:
         for block in self._ipam.blocks:
