@@ -53,14 +53,15 @@ def passing(wire):
 
 def record_after_each_write(wire, firewall, monkeypatch):
     """What passed at each step."""
-    kind, seen = Nftables if firewall.backend == "nftables" else Iptables, []
-    write = kind.write
+    is_nftables = firewall.backend == "nftables"
+    kind, method = (Nftables, "write_together") if is_nftables else (Iptables, "write")
+    write, seen = getattr(kind, method), []
 
     def recording(*arguments):
         write(*arguments)
         seen.append(passing(wire))
 
-    monkeypatch.setattr(kind, "write", recording)
+    monkeypatch.setattr(kind, method, recording)
     return seen
 
 

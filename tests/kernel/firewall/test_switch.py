@@ -8,6 +8,7 @@ import multiprocessing
 import os
 from collections import Counter
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 
 import pytest
 
@@ -107,6 +108,35 @@ def test_a_workload_changes_its_label_and_with_it_its_policies(
     with no_wrong_verdicts(wire, "cali1", "cali2", ends):
         for number in changes(firewall):
             label(*(("blue", "red") if number % 2 else ("red", "blue")))
+
+
+@pytest.mark.parametrize("backend", ["nftables"])
+@pytest.mark.parametrize("other_rules", [40, 60])
+def test_a_peer_changes_its_label_in_one_transaction(wire, desired, firewall, other_rules):
+    for number in range(other_rules):
+        set_members(desired, f"other{number}", f"10.9.0.{number}")
+    others = [rule("deny", src_ip_set_ids=[f"other{n}"]) for n in range(other_rules)]
+    red, blue = (
+        [rule(action, "udp", n, src_ip_set_ids=[name]) for n, action in ((1, "allow"), (2, "deny"))]
+        for name in ("red", "blue")
+    )
+    # One address of each class stays, so that no chain comes or goes.
+    set_members(desired, "red", "10.8.0.1", "10.8.0.3")
+    set_members(desired, "blue", "10.8.0.2")
+    set_policy(desired, "server", ingress=[*red, *others, *blue, rule("allow", "udp", 2)])
+    set_workload(desired, 2, tier(ingress=["server"]))
+    firewall.commit()
+    firewall.settle()
+
+    with no_wrong_verdicts(wire, "eth0", "cali2", [("10.8.0.3", addresses(2)[0])]):
+        writes = []
+        for number in changes(firewall):
+            writes.append(firewall.writes)
+            mine, other = ("blue", "red") if number % 2 else ("red", "blue")
+            change_members(desired, mine, added=["10.8.0.3"])
+            change_members(desired, other, removed=["10.8.0.3"])
+    # Every other change is settled, which is one more.
+    assert [after - before for before, after in pairwise(writes[:5])] == [2, 1, 2, 1]
 
 
 def test_a_verdict_moves_between_hooks(wire, desired, firewall):

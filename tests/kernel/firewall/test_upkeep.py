@@ -111,8 +111,10 @@ def test_a_commit_survives_unnoticed_damage(wire, desired, firewall):
 
 @pytest.mark.parametrize("backend", ["nftables", "iptables-legacy"])
 def test_a_failed_commit_leaves_one_policy_whole(wire, desired, firewall, monkeypatch):
-    kind = Nftables if firewall.backend == "nftables" else Iptables
-    write, left = kind.write, 99
+    # To write, to switch and to settle. On nftables, new members come with the switch.
+    is_nftables = firewall.backend == "nftables"
+    kind, method, steps = (Nftables, "_run", 2) if is_nftables else (Iptables, "write", 3)
+    write, left = getattr(kind, method), 99
 
     def failing(*arguments):
         nonlocal left
@@ -120,16 +122,16 @@ def test_a_failed_commit_leaves_one_policy_whole(wire, desired, firewall, monkey
             raise OSError("out of memory")
         write(*arguments)
 
-    monkeypatch.setattr(kind, "write", failing)
+    monkeypatch.setattr(kind, method, failing)
     firewall.commit()
-    for succeeding, (old, new) in enumerate([(1, 3), (3, 1), (1, 3)]):
+    for succeeding, (old, new) in enumerate([(1, 3), (3, 1), (1, 3)][:steps]):
         firewall.settle()
         set_members(desired, "clients", f"10.0.0.{new}")
         left = succeeding
         with pytest.raises(FirewallError, match="out of memory"):
             firewall.commit()
             firewall.settle()
-        assert clients(wire) == [new if succeeding == 2 else old]
+        assert clients(wire) == [new if succeeding == steps - 1 else old]
         left = 99
         firewall.commit()
         assert clients(wire) == [new]

@@ -2,7 +2,8 @@
 
 Packets use the active bank. A change takes three steps: `prepare` writes it to the idle bank,
 `switch` makes that bank the active one (see `rules.bank_switch`), and `settle`, which can wait,
-brings the other bank up to date. These always hold:
+brings the other bank up to date. If only members of sets change, `switch` does the writing too.
+These always hold:
 
 - A bank's rules are changed only while it is idle, and only after a grace period, in which the
   packets that were still in it have left. So a write may take many transactions, or fail half-way.
@@ -19,11 +20,12 @@ If the active bank turns out to have been flushed, `resync` first puts the rules
 from ripstop.host.marks import Marks
 from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.kernel.firewall.stamps import Stamps
-from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
+from ripstop.kernel.firewall.tables import SET, Content, Part, Tables, Write
 from ripstop.rules.bank_switch import SWITCHES, USE_B, Bank, Layout, base_chains
 from ripstop.rules.compiler.closed import ClosedRules
 from ripstop.rules.fast_path import copies
 from ripstop.rules.form import Chain, Hook, Key, Set
+from ripstop.rules.generations import STAMP
 from ripstop.rules.ruleset import ABSENT, Changes, Ruleset
 
 _BASE = ""
@@ -101,7 +103,9 @@ class Banks:
             self._grace.wait()
             self.stamps.advance()
             self.add_changes(self._ruleset.take_changes())
-            self._catch_up()
+            self._end_pinning()
+            if not self._is_written_with_switch():
+                self._catch_up()
         layout = self._cheapest_layout()
         layout = layout.joined(self._layout or layout)
         self._lay_out(
@@ -118,7 +122,9 @@ class Banks:
             self._set_switch(active.other.pin, True)
         else:
             self._copy(self._ruleset)
-            self._set_switch(USE_B, active.other is Bank.B)
+            rest = Write(active.other, self._ruleset, self._pending[active.other])
+            self._set_switch(USE_B, active.other is Bank.B, *[rest] * bool(rest.changes))
+            self._pending[active.other] = Changes()
         self.stamps.switched()
         self._grace.start()
 
@@ -139,20 +145,34 @@ class Banks:
             self._write_base()
             self._tables.expiring.keep_only(self._ruleset.expiring)
 
-    def _catch_up(self) -> None:
+    def _is_written_with_switch(self) -> bool:
+        """Each nftables transaction walks all chains, so a change of members takes only one.
+
+        A packet that sees the switch sees the new elements too. It keeps the chains' rules that it
+        began with, though, so no chain may change but those that stamp: an old stamp is only stale.
+        """
+        if not self._tables.is_nftables or any(each.spans_hooks for each in self._pending.values()):
+            return False
+        return self._pending[active_bank(self._on).other].items.issubset(STAMP.values())
+
+    def _end_pinning(self) -> None:
         self._grace.wait()
         active = active_bank(self._on)
         self._set_switch(USE_B, active is Bank.B)
         for bank in (active.other, active):
             self._set_switch(bank.pin, False)
-        if self._pending[active.other]:
-            self._tables.write(active.other, self._ruleset, self._pending[active.other])
-        self._pending[active.other] = Changes()
 
-    def _set_switch(self, switch: str, on: bool) -> None:
+    def _catch_up(self) -> None:
+        self._end_pinning()
+        idle = active_bank(self._on).other
+        if self._pending[idle]:
+            self._tables.write(idle, self._ruleset, self._pending[idle])
+        self._pending[idle] = Changes()
+
+    def _set_switch(self, switch: str, on: bool, *first: Write) -> None:
         if on != (switch in self._on):
             self._base.assign(switch, True, None if on else ABSENT)
-            self._tables.write(_BASE, self._base, self._base.take_changes())
+            self._tables.write_together(*first, Write(_BASE, self._base, self._base.take_changes()))
             self._on ^= {switch}
 
     def _cheapest_layout(self) -> Layout:

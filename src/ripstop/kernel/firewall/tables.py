@@ -37,6 +37,14 @@ class Part(NamedTuple):
         return self.kind == SET and self.name.startswith(EXPIRING)
 
 
+class Write(NamedTuple):
+    """The arguments of `Tables.write`."""
+
+    prefix: str
+    ruleset: Ruleset
+    changes: Changes
+
+
 Content = Collection[object]
 """A set's elements, or a chain's comments in order; only ever compared."""
 
@@ -90,6 +98,11 @@ class Tables(ABC):
     @abstractmethod
     def write(self, prefix: str, ruleset: Ruleset, changes: Changes) -> None:
         """In any number of steps, but a small change to the base chains takes one a table."""
+
+    def write_together(self, *writes: Write) -> None:
+        """In order, and in one step if the backend can."""
+        for each in writes:
+            self.write(*each)
 
     def shield(self, closed: ClosedRules, marks: Marks, grace: GracePeriod) -> bool:
         """Has a flush put these rules in force, if the backend can. Call it once ours are whole.

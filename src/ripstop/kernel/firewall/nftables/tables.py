@@ -14,7 +14,7 @@ from ripstop.kernel.firewall.nftables.expiring import NftablesExpiringStore
 from ripstop.kernel.firewall.nftables.session import Command, Session
 from ripstop.kernel.firewall.nftables.shield import Shield
 from ripstop.kernel.firewall.nftables.watch import Watch
-from ripstop.kernel.firewall.tables import SET, Content, Part, Tables
+from ripstop.kernel.firewall.tables import SET, Content, Part, Tables, Write
 from ripstop.kernel.netlink import codec
 from ripstop.rules.compiler.closed import ClosedRules
 from ripstop.rules.form import RANGED, Chain, Dispatch, Hook, Item, Key, Reason, Set, Stage
@@ -111,7 +111,10 @@ class Nftables(Tables):
         return True
 
     def write(self, prefix: str, ruleset: Ruleset, changes: Changes) -> None:
-        self._run(self._commands(prefix, ruleset, changes))
+        self.write_together(Write(prefix, ruleset, changes))
+
+    def write_together(self, *writes: Write) -> None:
+        self._run(command for each in writes for command in self._commands(*each))
 
     def shield(self, closed: ClosedRules, marks: Marks, grace: GracePeriod) -> bool:
         is_wrong = False
