@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from ripstop.rpc.serialization.engine import MethodSpec, ProtocolSpec
     from ripstop.rpc.server.builder import ServerBuilder
     from ripstop.rpc.server.call import current_call, current_caller
-    from ripstop.rpc.server.connection import Limits
+    from ripstop.rpc.server.context import Limits
     from ripstop.rpc.server.metrics import Metrics
     from ripstop.rpc.server.server import Server
     from ripstop.rpc.transport.caller import Caller, Peer
@@ -131,7 +131,7 @@ _LAZY = {
     "serialization.engine": ("MethodSpec", "ProtocolSpec"),
     "server.builder": ("ServerBuilder",),
     "server.call": ("current_call", "current_caller"),
-    "server.connection": ("Limits",),
+    "server.context": ("Limits",),
     "server.metrics": ("Metrics",),
     "server.server": ("Server",),
 }

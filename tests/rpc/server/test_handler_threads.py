@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from ripstop import rpc
-from ripstop.rpc.server import poller
+from ripstop.rpc.server.poller import Poller
 from ripstop.rpc.transport.frames import pack_length
 from tests.support.rpc_demo import (
     TIMEOUT,
@@ -28,6 +28,7 @@ from tests.support.rpc_demo import (
     until_async,
 )
 
+# Set RIPSTOP_RPC_SEEDS=500 for a long run.
 SEEDS = range(int(os.environ.get("RIPSTOP_RPC_SEEDS", "6")))
 variable = contextvars.ContextVar("variable", default="unset")
 
@@ -255,7 +256,7 @@ def call_in_bursts(address, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_call_runs_once_and_is_answered(start, seed, frequent_switches, monkeypatch, caplog):
     rng = random.Random(seed)
-    monkeypatch.setattr(poller, "AVAILABLE", seed % 6 != 5)
+    monkeypatch.setattr(Poller, "AVAILABLE", seed % 6 != 5)
     service, threads = Unpredictable(), [1, 2, 3, 8][seed % 4]
     described = builder(service).handlers(threads).readers(rng.choice([1, 2]))
     described.call_queue(rng.choice([4, 1000, 1000]), fair=rng.random() < 0.5)

@@ -109,10 +109,10 @@ class SchedulerSession:
 
     def _configured_maximum(self, unit: str, default: int) -> int:
         key = f"yarn.scheduler.maximum-allocation-{unit}"
-        try:
-            return int(self._conf.get(key, str(default)))
-        except ValueError:
-            raise self._conf.error(key, "is not a whole number") from None
+        value = self._conf.get(key, str(default))
+        if not value.isdecimal():
+            raise self._conf.error(key, f"is {value!r}; write a whole number")
+        return int(value)
 
 
 def _patiently(method: Callable[[T], ReplyT], request: T) -> ReplyT:

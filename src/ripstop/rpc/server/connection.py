@@ -19,20 +19,14 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
-from dataclasses import dataclass, field
 from time import perf_counter
 
 from ripstop.rpc.errors import ErrorCode, RemoteError, RetriableError, StandbyError
 from ripstop.rpc.protobuf.meta_info import ProtocolMetaInfo
 from ripstop.rpc.server.call import Call
-from ripstop.rpc.server.handler import LoopHandler
-from ripstop.rpc.server.metrics import Counters
+from ripstop.rpc.server.context import ServerContext
 from ripstop.rpc.server.responder import Responder
-from ripstop.rpc.server.router import Router
-from ripstop.rpc.server.thread_handler import ThreadHandler
 from ripstop.rpc.transport.caller import Caller
-from ripstop.rpc.transport.frames import MAX_FRAME_SIZE
-from ripstop.rpc.transport.handshake import SecurityPolicy
 from ripstop.rpc.transport.headers import error_response
 from ripstop.rpc.transport.server_session import CloseConnection, Request, ServerSession
 
@@ -40,43 +34,6 @@ log = logging.getLogger("ripstop.rpc.server")
 
 # Lending and giving back cost as much as a few hand-overs, so mixed traffic stays with the loop.
 _PLAIN_CALLS_BEFORE_LENDING = 8
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
-    """What its connections may cost a server."""
-
-    max_request_size: int = MAX_FRAME_SIZE
-    """A longer frame closes its connection."""
-    max_unfinished_size: int = 1024 * 1024 * 1024
-    """For the half-received frames of all connections; past it, the one with most is closed."""
-    max_calls_per_connection: int = 10_000
-    """Unanswered calls; further ones are told to retry."""
-    max_unsent_size: int = 4 * 1024 * 1024
-    """With more reply bytes than this unread, a connection's calls wait until it catches up."""
-    purge_timeout: float = 15 * 60.0
-    """A connection that has read none of its waiting replies for this long is closed."""
-    handshake_timeout: float = 60.0
-    """How long a new connection has to say who it is."""
-    idle_timeout: float = 20.0
-    idle_threshold: int = 4000
-    """Connections idle for `idle_timeout` are closed only while there are more than this."""
-    sweep_interval: float = 2.0
-    """How often the timeouts are checked."""
-
-
-@dataclass(slots=True)
-class ServerContext:
-    """What all connections of a server have in common."""
-
-    router: Router
-    handlers: tuple[LoopHandler, ThreadHandler]
-    """The loop's and then the threads', so that `Route.in_thread` is the index."""
-    security: SecurityPolicy
-    limits: Limits
-    backoff: bool
-    counters: Counters = field(default_factory=Counters)
-    stopping: bool = False
 
 
 class Connection:
@@ -91,6 +48,7 @@ class Connection:
         self._socket = sock
         self._session = session
         self._context = context
+        _, self._threads = context.handlers
         self._on_buffered = on_buffered
         self._on_close = on_close
         self._loop = asyncio.get_running_loop()
@@ -100,7 +58,7 @@ class Connection:
         self._blocked = False
         self._plain_calls = 0  # in a row
         self._ended = False
-        self._failure: CloseConnection | None = None
+        self._failure: tuple[str, bytes] | None = None  # The arguments of `drop`.
         self._variables = copy_context()
         self._lent = False
         # Held by a handler thread while it reads, and by the loop to take the connection back.
@@ -154,7 +112,7 @@ class Connection:
         try:
             self._admit()
         except Exception:
-            self.drop(str(self._internal_error()))
+            self.drop(*self._internal_error())
         if self._plain_calls >= _PLAIN_CALLS_BEFORE_LENDING:
             self._lend()
 
@@ -181,16 +139,16 @@ class Connection:
                 assert session.caller is not None
                 self._accept(requests, session.caller)
         except CloseConnection as closing:
-            self._failure = closing
+            self._failure = str(closing), closing.last_response
             return False
         except Exception:
             self._failure = self._internal_error()
             return False
         return len(data) < size
 
-    def _internal_error(self) -> CloseConnection:
+    def _internal_error(self) -> tuple[str, bytes]:
         log.exception("cannot serve the connection from %s", self._session.peer)
-        return CloseConnection("an internal error")
+        return "an internal error", b""
 
     def _shake_hands(self, data: bytes) -> list[Request]:
         try:
@@ -200,7 +158,7 @@ class Connection:
                 self.responder.send_sealed(output)
 
     def _lend(self) -> None:
-        poller = self._context.handlers[True].poller
+        poller = self._threads.poller
         if poller and self._reading and not self.unfinished:
             with self._lending, contextlib.suppress(OSError):  # The loop can go on reading.
                 poller.add(self._socket.fileno(), self._read_lent)
@@ -217,9 +175,8 @@ class Connection:
             if not drained or self._backlog or self._session.buffered or self.responder.congested:
                 self._end_loan()
                 self._soon(self._resume)
-        threads = self._context.handlers[True]
-        if threads.queue.length:
-            threads.wake()
+        if self._threads.queue.length:
+            self._threads.wake()
 
     def _take_back(self) -> None:
         with self._lending:
@@ -227,7 +184,7 @@ class Connection:
                 self._end_loan()
 
     def _end_loan(self) -> None:
-        poller = self._context.handlers[True].poller
+        poller = self._threads.poller
         assert poller is not None
         poller.remove(self._socket.fileno())
         self._lent = False
@@ -264,7 +221,7 @@ class Connection:
         if self.closed:
             return
         if self._failure:
-            self.drop(str(self._failure), self._failure.last_response)
+            self.drop(*self._failure)
             return
         if self._ended:
             self.close()

@@ -9,14 +9,14 @@ import os
 import select
 from collections.abc import Callable
 
-AVAILABLE = hasattr(select, "epoll") and hasattr(os, "eventfd")
-
 OnReadable = Callable[[bool], None]
 """Is told whether the peer has hung up. No later event follows for bytes that it leaves unread."""
 
 
 class Poller:
     """Made and closed on the loop. The rest is for any thread."""
+
+    AVAILABLE = hasattr(select, "epoll") and hasattr(os, "eventfd")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, on_wake: Callable[[], None]) -> None:
         self._loop = loop

@@ -5,7 +5,8 @@ import socket
 import ssl
 from collections.abc import Callable
 
-from ripstop.rpc.server.connection import Connection, ServerContext
+from ripstop.rpc.server.connection import Connection
+from ripstop.rpc.server.context import ServerContext
 from ripstop.rpc.transport.caller import Peer
 from ripstop.rpc.transport.server_session import ServerSession
 from ripstop.rpc.transport.tls import Tls

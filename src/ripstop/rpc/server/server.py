@@ -16,7 +16,8 @@ from time import monotonic
 from typing import Self
 
 from ripstop.rpc.server.call_queue import CallQueue, FairCallQueue
-from ripstop.rpc.server.connection import Connection, Limits, ServerContext
+from ripstop.rpc.server.connection import Connection
+from ripstop.rpc.server.context import Limits, ServerContext
 from ripstop.rpc.server.handler import LoopHandler
 from ripstop.rpc.server.listener import ListenAddress, Listener
 from ripstop.rpc.server.metrics import Counters, Metrics

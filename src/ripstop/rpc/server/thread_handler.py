@@ -17,10 +17,10 @@ from contextvars import copy_context
 from queue import SimpleQueue
 from time import monotonic, perf_counter
 
-from ripstop.rpc.server import poller
 from ripstop.rpc.server.call import Call, log
 from ripstop.rpc.server.call_queue import CallQueue
 from ripstop.rpc.server.handler import Handler
+from ripstop.rpc.server.poller import Poller
 from ripstop.rpc.server.responder import Responder
 from ripstop.rpc.server.retry_cache import RetryCache
 
@@ -41,7 +41,7 @@ class ThreadHandler(Handler):
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         super().__init__(queue, cache)
-        self.poller = poller.Poller(loop, self._on_wake) if poller.AVAILABLE else None
+        self.poller = Poller(loop, self._on_wake) if Poller.AVAILABLE else None
         self._limit = threads
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
