@@ -79,6 +79,7 @@ def every_form(family):
         name = ruleset.put(f"prefixes-{cidr.length}", f.Set(Key.PREFIX, {cidr: None}))
         tests = (f.InSet(name, Key.PREFIX, side, length=cidr.length) for side in Side)
         rules += [rule(test, Statement.RETURN) for test in tests]
+    rules.append(rule(f.NoReversePath(), Statement.DISCARD))
     ruleset.put("forms", f.Chain(Stage.NAT, tuple(rules)))
     for hook in f.Hook:
         ruleset.put(hook.value, f.Chain(hook.stage, (), hook))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from itertools import chain
 
+from ripstop.agent.encryption.keys import Keys
 from ripstop.agent.endpoints.status import EndpointID, Status, status_message
 from ripstop.agent.engine import Engine, Health, Turn
 from ripstop.agent.failsafes import failsafe_facts
@@ -43,9 +44,9 @@ class DataplaneError(Exception):
     """The dataplane cannot start. The message says what to do."""
 
 
-def _open_engine(settings: DataplaneSettings, answers: RecentAnswers) -> Engine:
+def _open_engine(settings: DataplaneSettings, answers: RecentAnswers, keys: Keys | None) -> Engine:
     try:
-        return Engine(settings, answers)
+        return Engine(settings, answers, keys)
     except LockHeld as error:
         raise DataplaneError(f"{error.strerror}; stop it first") from error
     except OSError as error:
@@ -62,7 +63,9 @@ class _Worker:
         settings: DataplaneSettings,
         batches: deque[list[pb.ToDataplane]],
         answers: RecentAnswers,
+        keys: Keys | None,
     ) -> None:
+        self._keys = keys
         self._answers = answers
         self._settings = settings
         self._batches = batches
@@ -84,7 +87,7 @@ class _Worker:
         announce: Listener,
         deliver: Callable[[Turn, int, HostFacts | None, Failsafes | None], object],
     ) -> None:
-        with closing(_open_engine(self._settings, self._answers)) as engine:
+        with closing(_open_engine(self._settings, self._answers, self._keys)) as engine:
             next_check = time.monotonic() + self._settings.check_interval
             last_check, backoff = 0.0, Backoff(_FIRST_RETRY, _MAX_RETRY, jitter=False)
             failsafes = None
@@ -94,6 +97,8 @@ class _Worker:
                 turn = engine.turn(self._take(batches, announce), check=check)
                 facts = failsafe_facts(engine.kernel.rules) if turn.enforced else None
                 if facts:
+                    if report := engine.encryption.report():
+                        facts.encryption.CopyFrom(report)
                     facts.hits.update(dict.fromkeys(counted_policies(engine.kernel.rules), 0))
                 # Not at every turn, which would delay each change.
                 if turn.enforced and (check or failsafes is None):
@@ -109,6 +114,7 @@ class _Worker:
                 if engine.kernel.firewall.needs_repair():
                     next_check = min(next_check, last_check + _BETWEEN_REPAIRS)
                 timeout = min(next_check - time.monotonic(), engine.bans.seconds_to_next_end)
+                timeout = min(timeout, engine.encryption.seconds_to_next_look)
                 if turn.unfinished:
                     timeout = min(timeout, backoff.next_pause())
                 else:
@@ -149,7 +155,9 @@ class Dataplane:
         settings: DataplaneSettings,
         on_status: Callable[[pb.FromDataplane], object] = lambda _: None,
         on_host_network: Callable[[HostNetwork], object] = lambda _: None,
+        keys: Keys | None = None,
     ) -> None:
+        self._keys = keys
         self.health = Health()
         self.answers = RecentAnswers()
         self.listeners: list[Listener] = []
@@ -193,7 +201,7 @@ class Dataplane:
         """Until cancelled, in the caller's network namespace. The rules stay in force after it."""
         loop = asyncio.get_running_loop()
         ended: asyncio.Future[None] = loop.create_future()
-        worker = self._worker = _Worker(self._settings, self._batches, self.answers)
+        worker = self._worker = _Worker(self._settings, self._batches, self.answers, self._keys)
 
         def work() -> None:
             try:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ripstop.controller.catalog import Catalog, key_from, key_message, object_key, store_key
+from ripstop.controller.encryption import Encryption
 from ripstop.controller.history import History
 from ripstop.controller.mirror.mirror import Mirror
 from ripstop.controller.nodes import Nodes
@@ -32,6 +33,7 @@ class AdminService:
         nodes: Nodes,
         removal: HostRemoval,
         mirror: Mirror,
+        encryption: Encryption,
         access: Access,
     ) -> None:
         self._replica = replica
@@ -42,6 +44,7 @@ class AdminService:
         self._nodes = nodes
         self._removal = removal
         self._mirror = mirror
+        self._encryption = encryption
         self._access = access
 
     @contextmanager
@@ -65,6 +68,11 @@ class AdminService:
     async def remove_host(self, request: pb.RemoveHostRequest) -> pb.ApplyResponse:
         with self._called_by(Role.ADMIN) as caller:
             return await self._removal.remove(caller, request)
+
+    async def encrypt(self, request: pb.EncryptRequest) -> pb.EncryptResponse:
+        with self._called_by(Role.ADMIN) as caller:
+            await self._encryption.change(caller, request)
+        return pb.EncryptResponse()
 
     async def get(self, request: pb.GetRequest) -> pb.GetResponse:
         with self._called_by(Role.READER):
@@ -111,6 +119,7 @@ class AdminService:
             objects=self._catalog.counts(),
             trial=self._trials.current,
             kubernetes=self._mirror.status(),
+            encryption=self._encryption.status(),
         )
 
     async def wait(self, request: pb.WaitRequest) -> pb.WaitResponse:

@@ -9,6 +9,7 @@ from ripstop.controller.admin_service import AdminService
 from ripstop.controller.bans import BanDeadlines, idle_bans
 from ripstop.controller.catalog import Catalog, ObjectChanges
 from ripstop.controller.claims import Claims
+from ripstop.controller.encryption import Encryption
 from ripstop.controller.excerpts import Excerpts
 from ripstop.controller.feed_service import FeedService
 from ripstop.controller.flows.service import FlowsService
@@ -106,6 +107,10 @@ class Controller:
         rollout.add_check(partial(broken_expectations, catalog, nodes))
         replica.add_precommit_hook(history.before_commit)
 
+        self._encryption = encryption = Encryption(
+            replica, calculation.broadcast, history, trials, nodes, addresses, credentials
+        )
+
         self._tracker = ResourceTrackerService(
             admit=self._admit,
             listener=nodes,
@@ -117,7 +122,7 @@ class Controller:
         replica.on_store_lost = self._feed.end_polls
         self._hosts = HostsService(replica, nodes, addresses, ipam, claims, credentials, access)
         self._admin = AdminService(
-            replica, catalog, history, trials, rollout, nodes, removal, mirror, access
+            replica, catalog, history, trials, rollout, nodes, removal, mirror, encryption, access
         )
         self._credentials = CredentialsService(replica, history, authority, credentials, access)
         self._join = JoinService(replica, catalog, nodes, addresses, authority, credentials)
@@ -127,7 +132,7 @@ class Controller:
         self._flows = FlowsService(flow_log, catalog, nodes, access) if flow_log else None
         # The feed comes last: it wakes the hosts whose shares the others changed.
         listeners = authority, credentials, reservations, catalog, history, trials, nodes, ipam
-        for listener in (*listeners, bans, self, keeper, self._feed):
+        for listener in (*listeners, bans, encryption, self, keeper, self._feed):
             replica.add_listener(listener)
 
     def _calculate(self, revision: int, changes: ObjectChanges) -> None:
@@ -163,6 +168,7 @@ class Controller:
             tasks.create_task(self.rollout.undo_expired_trials())
             tasks.create_task(self._bans.remove_ended())
             tasks.create_task(self.mirror.run())
+            tasks.create_task(self._encryption.run())
             tasks.create_task(self._revoked.deny_earlier())
             if self._node_join:
                 tasks.create_task(self._node_join.remove_deleted())

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from ripstop.calc.shares import EVERY_HOST, Shares
 from ripstop.controller.claims import Claims
+from ripstop.controller.encryption import caller_address
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.protection import MARK_PREFIX
 from ripstop.controller.replica import Replica
@@ -108,6 +109,8 @@ class FeedService:
 
     async def report(self, request: NodeReport) -> ReportResponse:
         self._access.require_node(request.node)
+        if request.facts.HasField("encryption"):
+            request.facts.encryption.seen_from = caller_address()
         with self._replica.standby_if_unavailable():
             self._nodes.record_report(request)
         return ReportResponse()

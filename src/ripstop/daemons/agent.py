@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
@@ -14,7 +14,7 @@ from ripstop.agent.local.call import DEFAULT_SOCKET
 from ripstop.agent.local.server import Request, SocketError, Verb, listening, serve
 from ripstop.agent.local.verbs import AttachVerbs
 from ripstop.agent.sync.agent import Agent, ShutdownOrdered
-from ripstop.daemons.defaults import DEFAULT_DATA
+from ripstop.daemons.defaults import DEFAULT_DATA, DEFAULT_PORT
 from ripstop.daemons.flows import HostFlowLog
 from ripstop.daemons.monitor.monitor import Monitor
 from ripstop.daemons.process import MonitorOptions, forever, run_daemon
@@ -103,8 +103,18 @@ def _with_controller_failsafes(settings: DataplaneSettings, target: Target) -> D
     return replace(
         settings,
         failsafe_outbound=settings.failsafe_outbound + link,
+        controller_links=tuple(_outside_the_tunnel(link)),
         controllers=tuple(filter(None, (_as_ip(each.host) for each in remote))),
     )
+
+
+def _outside_the_tunnel(links: Iterable[Failsafe]) -> Iterator[Failsafe]:
+    """A name or a Service may lead to any host, but a port such as 443 must not be clear to all."""
+    for link in links:
+        if link.port == DEFAULT_PORT:
+            yield replace(link, net="")
+        elif link.net:
+            yield link
 
 
 def _as_ip(host: str) -> str:

@@ -44,6 +44,11 @@ class AdminProtocol(rpc.Protocol, name="ripstop.Admin", version=1):
     def remove_host(self, request: pb.RemoveHostRequest) -> pb.ApplyResponse:
         raise NotImplementedError
 
+    @rpc.method(at_most_once=True)
+    def encrypt(self, request: pb.EncryptRequest) -> pb.EncryptResponse:
+        """Begins a change of encryption. `status` tells how far it has come."""
+        raise NotImplementedError
+
     @rpc.method(idempotent=True)
     def get(self, request: pb.GetRequest) -> pb.GetResponse:
         raise NotImplementedError
@@ -116,6 +121,11 @@ class AdminClient:
 
     def remove_host(self, name: str) -> pb.ApplyResponse:
         return self._proxy.remove_host(pb.RemoveHostRequest(options=write_options(), name=name))
+
+    def encrypt(self, action: str, *, force: bool = False, rotate_every: float = 0) -> None:
+        request = pb.EncryptRequest(options=write_options(), action=action, force=force)
+        request.rotate_every_ms = round(rotate_every * 1000)
+        self._proxy.encrypt(request)
 
     def get(self, kind: str = "", namespace: str = "", name: str = "") -> pb.GetResponse:
         """Like the pages of any listing, later ones may come from a later revision."""

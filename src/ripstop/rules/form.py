@@ -67,6 +67,7 @@ class Reason(StrEnum):
     TRANSIT = auto()
     UNPUBLISHED = auto()
     BANNED = auto()
+    CLEARTEXT = auto()
 
 
 class State(StrEnum):
@@ -211,6 +212,11 @@ class Local:
 
 
 @dataclass(frozen=True, slots=True)
+class NoReversePath:
+    """A strict `rp_filter` would drop it. Only before routing."""
+
+
+@dataclass(frozen=True, slots=True)
 class ScratchAbove:
     """The scratch is a 32-bit field of the packet that the optimiser borrows while it is zero."""
 
@@ -259,6 +265,7 @@ Match = (
     | OriginalPorts
     | Syn
     | Local
+    | NoReversePath
     | ScratchAbove
     | ScratchBits
 )

@@ -137,7 +137,7 @@ class EncryptionManager(Manager):
             reverse_path.restore(self._kernel.network.sysctls, self._to_restore.pop())
 
     def _turn_off(self) -> None:
-        self._kernel.sysctls.forget(self._index)
+        self._forget_sysctls()
         self._plan, self._index, self._cannot_start = None, 0, ""
         self._kernel.wireguard.set_desired(None)
         self._kernel.rules.set_encryption(None)
@@ -150,7 +150,7 @@ class EncryptionManager(Manager):
         """Its index, or 0 if there can be none."""
         kernel, generations = self._kernel, self._phase.generations
         own = self._phase.sends or generations[0]
-        kernel.sysctls.forget(self._index)
+        self._forget_sysctls()
         self._cannot_start = ""
         try:
             link = kernel.wireguard.create(overlay.plan.wireguard_mtu)
@@ -173,6 +173,10 @@ class EncryptionManager(Manager):
         # For a while, a host may send by the tunnel and be answered outside it.
         kernel.sysctls.set_desired(link.index, {reverse_path.path(WIREGUARD_DEVICE): "2"})
         return link.index
+
+    def _forget_sysctls(self) -> None:
+        if self._index:
+            self._kernel.sysctls.forget(self._index)
 
     def _route(self, plan: Plan | None) -> None:
         kernel, sends = self._kernel, self._phase.sends != CLEAR

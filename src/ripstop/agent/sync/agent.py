@@ -11,6 +11,7 @@ from ripstop.agent.attach.attacher import Attacher
 from ripstop.agent.attach.kept_claims import KeptClaims
 from ripstop.agent.attach.offline import OfflineEndpoints
 from ripstop.agent.dataplane import Dataplane
+from ripstop.agent.encryption.keys import Keys
 from ripstop.agent.facts import FactFinder
 from ripstop.agent.other_firewalls import OtherFirewalls
 from ripstop.agent.sync.announcer import Announcer
@@ -62,7 +63,9 @@ class Agent:
         self._hosts = rpc.get_proxy(HostsProtocol, addresses, **target.proxy_options)
         self._announcer = Announcer(self._hosts, node, saved_addresses)
         settings = self._settings = replace(settings, node=node)
-        self.dataplane = Dataplane(settings, self._on_status, self._announcer.on_host_network)
+        self.dataplane = Dataplane(
+            settings, self._on_status, self._announcer.on_host_network, Keys(folder.keys)
+        )
         self.apply_time = Timing()
         self._state = HostState(saved, self._submit)
         self._reporter = Reporter(self._feed, node, self._state, self.is_protected)

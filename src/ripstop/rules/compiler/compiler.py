@@ -12,6 +12,7 @@ from ripstop.rules.compiler.bans import note_edits
 from ripstop.rules.compiler.connections import Connections
 from ripstop.rules.compiler.containers import put_container_chains
 from ripstop.rules.compiler.dns import ResolverRules
+from ripstop.rules.compiler.encryption import with_guards
 from ripstop.rules.compiler.endpoint_chains import EndpointChains
 from ripstop.rules.compiler.hooks import Hooks
 from ripstop.rules.compiler.hosts import Hosts
@@ -99,7 +100,7 @@ class Compiler:
         self._ssh = hosts.ssh
         hooks = Hooks(self.ruleset, self._desired, hosts, self._connections)
         self._hand_over = hooks.hand_over
-        self._put(hooks.rules())
+        self._put(with_guards(self.ruleset, self._desired, hooks.rules()))
         if self._workloads.has_containers:
             put_container_chains(self.ruleset, self._desired, hosts, hooks.not_admitted)
 

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import replace
 
 from ripstop.host.addresses import Cidr, family_of
+from ripstop.host.encryption import WIREGUARD_DEVICE
 from ripstop.host.host_endpoints import ANY_INTERFACE, HostPolicies
 from ripstop.host.interfaces import Bridge
 from ripstop.host.policies import Direction
@@ -12,6 +13,7 @@ from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.host.ssh import ssh_failsafes, ssh_policies
 from ripstop.host.state import DesiredState
 from ripstop.host.tiers import NO_POLICY
+from ripstop.rules.compiler.encryption import usual_ways
 from ripstop.rules.compiler.endpoint_chains import EndpointChains, oriented
 from ripstop.rules.compiler.nesting import flattened
 from ripstop.rules.compiler.policy_chains import Use
@@ -263,6 +265,13 @@ class Hosts:
             rules = *self._by_address(found, direction.peer.other), rule(otherwise)
             by_address = tunnelled or self._put(f"{name}-vxlan", Chain(stage, rules))
             targets[OVERLAY_DEVICE] = by_address
+        if (encryption := self._desired.encryption) and has_named:
+            rules = tuple(
+                rule(*matches, Goto(targets[way]) if way in targets else otherwise)
+                for way, matches in usual_ways(self._ruleset, encryption, direction, side)
+            )
+            usual = Chain(stage, (*rules, rule(otherwise)))
+            targets[WIREGUARD_DEVICE] = self._put(f"{name}-wg", usual)
         dispatch = Dispatch(stage, Key.INTERFACE, side, otherwise, targets)
         return self._put(name, dispatch)
 

@@ -5,13 +5,15 @@ neither if no rule decided.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction, PolicyKey, PolicyRule
 from ripstop.host.ssh import SshFailsafe
 from ripstop.host.state import DesiredState, Dirty, ReverseIndex
-from ripstop.rules.compiler.matches import Choice, Conditions, Matcher, interface_choices
+from ripstop.rules.compiler.encryption import interface_cases
+from ripstop.rules.compiler.matches import Choice, Conditions, Matcher
 from ripstop.rules.compiler.original import OriginalDestinations
 from ripstop.rules.compiler.outcomes import PLAIN, Outcomes
 from ripstop.rules.compiler.rate_limits import RateLimits
@@ -193,8 +195,9 @@ class PolicyChains:
             cases: Iterable[tuple[PolicyRule, list[Choice]]] = [(asked, [])]
             if use.before_dnat:
                 cases = OriginalDestinations(self._ruleset.family, desired).cases(asked)
-            for case, original in cases:
-                more = *original, *interface_choices(asked, use.peer)
+            ways = interface_cases(self._ruleset, desired, asked, use.direction, use.peer)
+            for (case, original), way in product(cases, ways):
+                more = *original, *way
                 if use.to_replies:
                     case = case._replace(source=case.destination, destination=case.source)
                 yield asked, self._matcher.conditions(case, *more)

@@ -132,6 +132,8 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
             return f"-m limit --limit {per_second}/second --limit-burst {per_second}"
         case form.OverRate():
             return _over_rate(match, family)
+        case form.NoReversePath():
+            return "-m rpfilter --invert"
         case form.Local(side):
             return f"-m addrtype --{_WORDS[side]}-type LOCAL"
     raise TypeError(f"iptables has no {match}")

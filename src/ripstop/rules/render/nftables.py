@@ -218,6 +218,10 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:  
             }
             each: Attributes = {nf.NFTA_EXPR_NAME: "limit", nf.NFTA_EXPR_DATA: over}
             return _update(meter, limit.refill_seconds, family, {nf.NFTA_DYNSET_EXPR: each})
+        case form.NoReversePath():
+            ends = nf.NFTA_FIB_F_SADDR | nf.NFTA_FIB_F_IIF
+            fib = {nf.NFTA_FIB_DREG: _REG, nf.NFTA_FIB_RESULT: nf.NFT_FIB_RESULT_OIF}
+            return [("fib", {**fib, nf.NFTA_FIB_FLAGS: ends}), _cmp(native(0))]
         case form.Local(side):
             end = nf.NFTA_FIB_F_SADDR if side is Side.SOURCE else nf.NFTA_FIB_F_DADDR
             fib = {nf.NFTA_FIB_DREG: _REG, nf.NFTA_FIB_RESULT: nf.NFT_FIB_RESULT_ADDRTYPE}

@@ -22,8 +22,8 @@ from ripstop.rules.ruleset import Changes, Ruleset
 _DROP_CHAINS = {
     Part(stage.value, render.drop_chain(reason).removeprefix(CHAIN_PREFIX)): reason
     for stage, reasons in {
-        Stage.RAW: (Reason.POLICY, Reason.SPOOFED),
-        Stage.MANGLE: (Reason.POLICY, Reason.BANNED, Reason.INVALID),
+        Stage.RAW: (Reason.POLICY, Reason.SPOOFED, Reason.CLEARTEXT),
+        Stage.MANGLE: (Reason.POLICY, Reason.BANNED, Reason.INVALID, Reason.CLEARTEXT),
         Stage.FILTER: tuple(reason for reason in Reason if reason is not Reason.SPOOFED),
     }.items()
     for reason in reasons

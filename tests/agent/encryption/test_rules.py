@@ -1,0 +1,287 @@
+"""Real packets, with a veth pair where the tunnel is. The neighbour plays the other host."""
+
+import socket
+from dataclasses import replace
+
+import pytest
+
+from ripstop.host.encryption import WIREGUARD_DEVICE, WIREGUARD_PORT
+from ripstop.host.failsafes import Failsafe
+from ripstop.kernel import cleartext_table, failsafe_table
+from ripstop.kernel.cleanup import remove_everything
+from ripstop.kernel.firewall.backends import drop_counts
+from ripstop.messages.dataplane_pb2 import ToDataplane
+from tests.support import updates
+from tests.support.host import SILENCE, TIMEOUT, Flow, dropped, passes, run, wait_for
+from tests.support.wireguard import FAR_END, StandIn, member, phase, without_module
+
+KEY = bytes(range(32))
+STRANGER = "192.0.2.9"
+CONTROLLER = 7000
+
+
+class Site:
+    """`far` is the other host, `remote` a workload of its, and `local` one of this host's."""
+
+    def __init__(self, host, monkeypatch):
+        self.host, self.here, self.far = host, host.itself, host.outside
+        self.remote = replace(self.far, v4="10.0.0.70", v6="fd00::70")
+        self.stranger = replace(self.far, v4=STRANGER)
+        self.local = host.plumb("local", 5)
+        self.device = StandIn(monkeypatch, self.far)
+        self.far.run(
+            "ip -batch - <<EOF\nlink set lo up\n"
+            f"address add {self.remote.v4} dev lo\naddress add {self.remote.v6} dev lo\n"
+            f"address add {STRANGER} dev eth0\nEOF"
+        )
+
+    def start(self, *messages, mode="Never", **settings):
+        share = [self.local.update(), member("here", self.here.v4, self.here.v6)]
+        share += [member("far", self.far.v4, self.far.v6, keys={1: KEY})]
+        far = {"hostname": "far", "ipv4_addr": self.far.v4, "ipv6_addr": self.far.v6}
+        share.append(ToDataplane(host_update=far))
+        for pool, own, other in (
+            ("10.0.0.0/24", "10.0.0.0/26", "10.0.0.64/26"),
+            ("fd00::/120", "fd00::/122", "fd00::40/122"),
+        ):
+            share += (
+                ToDataplane(pool_update={"id": pool, "pool": {"cidr": pool, "vxlan_mode": mode}}),
+                ToDataplane(route_update={"dst": own, "dst_node_name": "here"}),
+                ToDataplane(route_update={"dst": other, "dst_node_name": "far"}),
+            )
+        links = (Failsafe("tcp", CONTROLLER, self.far.v4),)
+        settings |= {"addresses": (self.here.v4, self.here.v6), "controller_links": links}
+        return self.host.start(*share, *messages, node="here", **settings)
+
+    def far_sends_by(self, interface):
+        lines = (
+            f"route replace {end.address(version)} dev {interface}"
+            + f" via {self.here.address(version)}" * (interface == "eth0" and end is self.local)
+            for end in (self.here, self.local)
+            for version in (4, 6)
+        )
+        self.far.run("ip -batch - <<EOF\n" + "\n".join(lines) + "\nEOF")
+
+    def pairs(self):
+        near, far = (self.here, self.local), (self.far, self.remote)
+        return [(a, b, version) for a in near for b in far for version in (4, 6)]
+
+    def arrives_by(self, interface, source, destination, version, seconds=TIMEOUT):
+        with destination.udp(destination.address(version), 80) as server:
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, interface.encode())
+            server.settimeout(seconds)
+            with source.udp(source.address(version)) as client:
+                try:
+                    client.sendto(b"secret", server.getsockname())
+                    return server.recv(100) == b"secret"
+                except OSError:
+                    return False
+
+    def connects(self, source, destination, port, source_port=0, seconds=TIMEOUT):
+        with destination.namespace.entered():
+            server = socket.create_server((destination.v4, port))
+        with server, source.namespace.entered():
+            try:
+                socket.create_connection(
+                    (destination.v4, port), seconds, (source.v4, source_port)
+                ).close()
+            except OSError:
+                return False
+        return True
+
+
+@pytest.fixture
+def site(host, monkeypatch):
+    return Site(host, monkeypatch)
+
+
+@pytest.fixture
+def any_site(any_host, monkeypatch):
+    return Site(any_host, monkeypatch)
+
+
+def test_only_the_tunnel_carries_the_clusters_packets(any_site):
+    site = any_site
+    assert site.start(phase(1)).health.healthy
+    for near, far, version in site.pairs():
+        assert site.arrives_by(FAR_END, near, far, version)
+        assert dropped(far, near, version=version), "forged, as any neighbour could"
+    assert drop_counts()["cleartext"] == 8
+    assert passes(site.stranger, site.here) and site.arrives_by("eth0", site.here, site.stranger, 4)
+    assert passes(site.far, site.here, WIREGUARD_PORT)
+    with site.here.udp("0.0.0.0", 80) as server, site.far.udp(site.far.v4) as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_BROADCAST, 1)
+        client.sendto(b"forged", ("192.0.2.255", 80))
+        client.sendto(b"forged", ("255.255.255.255", 80))
+        server.settimeout(SILENCE)
+        with pytest.raises(TimeoutError):
+            server.recv(100)
+    site.far_sends_by(FAR_END)
+    assert all(passes(far, near, version=version) for near, far, version in site.pairs())
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [f"ip link del {WIREGUARD_DEVICE}", "ip rule flush priority 80; ip -6 rule del pref 80"],
+)
+def test_with_no_agent_and_no_way_into_the_tunnel_nothing_leaves_in_clear(any_site, damage):
+    site = any_site
+    site.start(phase(1))
+    site.host.stop()
+    run(f"{damage}; ip route flush table 4085; ip -6 route flush table 4085")
+    for near, far, version in site.pairs():
+        assert not site.arrives_by("eth0", near, far, version, SILENCE)
+    site.start(phase(1))
+    assert all(site.arrives_by(FAR_END, *pair) for pair in site.pairs())
+
+
+def test_a_deleted_device_is_put_back(site):
+    site.start(phase(1))
+    run(f"ip link del {WIREGUARD_DEVICE}")
+    wait_for(lambda: site.host.send().health.repairs)
+    assert site.device.allowed(KEY) == {
+        *("192.0.2.2/32", "2001:db8::2/128", "10.0.0.64/26", "fd00::40/122")
+    }
+    assert all(site.arrives_by(FAR_END, *pair) for pair in site.pairs())
+
+
+def test_a_flow_goes_on_whichever_host_takes_each_phase_first(site):
+    def rules():
+        return run(
+            "ip rule; ip -6 rule; ip route show table all; sysctl net.ipv4.conf.eth0.rp_filter"
+        )
+
+    def both_ways(*interfaces):
+        for interface in interfaces:
+            site.far_sends_by(interface)
+            assert all(flow.flows() for flow in flows)
+
+    run("sysctl -w net.ipv4.conf.eth0.rp_filter=1")
+    site.start()
+    site.far_sends_by("eth0")
+    before = rules()
+    ends = [(near, far, version) for near, far, version in site.pairs() if version == 4]
+    ends += [(far, near, version) for near, far, version in ends]
+    flows = [
+        site.host.enter_context(Flow(a, b, 7100 + n, version))
+        for n, (a, b, version) in enumerate(ends)
+    ]
+    for message in (phase(0, 1), phase(1, 0), phase(1), phase(1, 0), phase(0, 1)):
+        assert site.host.send(message).health.healthy
+        both_ways(*["eth0"] * (0 in message.host_update.encryption.accepts), FAR_END)
+    site.host.send(phase(0))
+    both_ways("eth0")
+    assert rules() == before and not site.host.net.links.find(WIREGUARD_DEVICE)
+    site.host.engine.rest()
+    assert "wg-" not in run("nft list ruleset")
+
+
+def test_a_strict_reverse_path_filter_stays_strict_for_strangers(any_site):
+    site = any_site
+    run("sysctl -w net.ipv4.conf.all.rp_filter=1")
+    site.host.add_uplink(
+        "eth1",
+        replace(site.here, v4="198.51.100.1", v6="2001:db8:1::1"),
+        "198.51.100.2",
+        "2001:db8:1::2",
+    )
+    site.start(phase(1))
+    site.far.run(f"ip neigh del {site.here.v4} dev eth0")
+    assert passes(site.far, site.here, WIREGUARD_PORT), "and its ARP is answered"
+    assert passes(site.stranger, site.here)
+    assert dropped(site.stranger, site.here, spoof="198.51.100.2")
+    site.host.stop()
+    assert "the loose rp_filter of eth0" in remove_everything(("cali",))
+    assert run("sysctl -n net.ipv4.conf.eth0.rp_filter") == "0\n"
+    assert "proto 82" not in run("ip rule; ip -6 rule; ip route show table all")
+
+
+def test_the_way_to_the_controller_needs_no_key_and_is_no_way_in(any_site):
+    site = any_site
+    site.start(
+        phase(1), member("far", site.far.v4), member("here", site.here.v4, clear_ports=[7001])
+    )
+    assert site.connects(site.here, site.far, CONTROLLER)
+    assert site.connects(site.far, site.here, 7001)
+    assert not site.connects(site.far, site.here, 80, CONTROLLER, seconds=0.2)
+    assert not site.connects(site.far, site.local, 7001, seconds=0.2)
+    assert site.arrives_by(FAR_END, site.here, site.far, 4), "where WireGuard drops it"
+
+
+@pytest.mark.parametrize("interface", ["eth0", "*"])
+def test_policy_judges_the_tunnel_as_the_interface_that_it_replaces(any_site, interface):
+    site = any_site
+    rules = [
+        updates.rule("deny", udp=81, interfaces=["eth*"]),
+        updates.rule(udp=80, interfaces=["eth0"]),
+        updates.rule(udp=81),
+        updates.rule(udp=82, not_interfaces=["eth0"]),
+        updates.rule(udp=83, interfaces=["ripstop.vx"]),
+    ]
+    tiers = [updates.tier(ingress=["p"])]
+    policed = updates.policy("p", rules), updates.host_endpoint("h", interface, tiers=tiers)
+    site.start(*policed)
+    for way, message in (("eth0", phase(0, 1)), (FAR_END, phase(1))):
+        site.host.send(message)
+        site.far_sends_by(way)
+        for version in (4, 6):
+            assert passes(site.far, site.here, 80, version=version)
+            assert all(dropped(site.far, site.here, p, version=version) for p in (81, 82, 83, 84))
+    assert passes(site.stranger, site.here, WIREGUARD_PORT), "as from behind NAT"
+    site.host.send(
+        ToDataplane(
+            pool_update={
+                "id": "10.0.0.0/24",
+                "pool": {"cidr": "10.0.0.0/24", "vxlan_mode": "Always"},
+            }
+        )
+    )
+    assert [passes(site.remote, site.here, port) for port in (81, 82, 83)] == [True] * 3
+    assert dropped(site.remote, site.here, 80) and dropped(site.remote, site.here, 84)
+
+
+def test_the_host_keeps_its_source_address_and_a_borrowed_address_stays_here(site):
+    routes = [
+        {"dst": "10.0.0.1/32", "dst_node_name": "here", "is_tunnel_address": True},
+        {"dst": "10.0.0.99/32", "dst_node_name": "here"},
+    ]
+    borrower = site.host.plumb("borrower", 99)
+    share = phase(1), borrower.update(), *(ToDataplane(route_update=each) for each in routes)
+    assert site.start(*share, mode="Always").host_network.workload_mtu == 1440
+    assert f"dev {WIREGUARD_DEVICE} table 4084 src 10.0.0.1 " in run("ip route get 10.0.0.70")
+    assert f"dev {WIREGUARD_DEVICE} table 4085 src 192.0.2.1 " in run("ip route get 192.0.2.2")
+    assert passes(site.local, borrower)
+
+
+def test_without_the_module_the_host_stays_as_it_was_and_then_closes(site, monkeypatch):
+    def state():
+        return run("nft -s list ruleset; ip rule; ip route show table all; ip -o link")
+
+    monkeypatch.undo()
+    without_module(monkeypatch)
+    site.start()
+    site.host.engine.rest()
+    before = state()
+    problem = site.host.send(phase(0, 1)).health.problem
+    assert problem.startswith("this host cannot encrypt: this kernel has no WireGuard; install")
+    assert state() == before and not site.host.engine.encryption.report().keys
+    assert "so it is closed to the other hosts" in site.host.send(phase(1)).health.problem
+    for near, far, version in site.pairs():
+        assert dropped(near, far, version=version) and dropped(far, near, version=version)
+    assert site.connects(site.here, site.far, CONTROLLER) and passes(site.stranger, site.here)
+    assert site.host.send(phase(0)).health.healthy and passes(site.far, site.here)
+
+
+def test_the_script_for_a_boot_without_ripstop_keeps_clear_text_in(site, tmp_path):
+    site.start(phase(1))
+    (tmp_path / "script").write_text(
+        cleartext_table.script(site.host.engine.kernel.rules.encryption)
+    )
+    site.host.stop()
+    remove_everything(("cali",))
+    assert cleartext_table.load(tmp_path / "script")
+    for version in (4, 6):
+        assert dropped(site.here, site.far, version=version)
+        assert dropped(site.far, site.here, version=version)
+    assert site.connects(site.here, site.far, CONTROLLER) and passes(site.stranger, site.here)
+    assert failsafe_table.remove() and passes(site.here, site.far)
