@@ -92,6 +92,7 @@ def restore_rules(folder: StateFolder, *, at_boot: bool = False) -> Restored:
     is_whole = restored.outcome in ("restored", "kept")
     if not is_whole and cleartext_table.load(folder.cleartext_script):
         restored.faults.append("this host encrypted, and now cannot, so it is closed to the others")
+        restored.outcome = "failed" if restored.outcome == "none" else restored.outcome
     return restored
 
 

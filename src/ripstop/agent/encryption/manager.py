@@ -63,7 +63,7 @@ class EncryptionManager(Manager):
     @property
     def problem(self) -> str:
         if not self._cannot_start:
-            return ""
+            return self._failure
         effect = ", so it is closed to the other hosts" * self._phase.is_required
         return f"this host cannot encrypt{effect}: {self._cannot_start}"
 
@@ -132,7 +132,7 @@ class EncryptionManager(Manager):
 
     def on_applied(self, outcome: Outcome) -> None:
         ours = (each for each in outcome.failures if each.index in (0, self._index))
-        self._failure = next(map(str, ours), "")
+        self._failure = next((str(each) for each in ours if not each.link_is_going), "")
         while self._to_restore:
             reverse_path.restore(self._kernel.network.sysctls, self._to_restore.pop())
 
