@@ -1,9 +1,12 @@
-"""What a packet costs with 1,000 policies on its endpoint, beside conntrack alone and Felix.
+"""What a packet costs, beside conntrack alone and Felix, with the agent's default settings.
+
+There are three shapes. Keys with no prefix have all 1,000 policies on one endpoint. In `spread`,
+the cluster of `converge`, they are shared among 250 endpoints, and about 25 select the one that is
+measured. `negated` has all on one endpoint, and each rule says only what a packet is not.
 
 Each contender has a host of its own, and they take turns on one CPU. A figure is the median over
 all turns. `first_packet` is for clients that the host has not seen; `remembered` is for a client's
-further flows to the same port. `negated` is the same with the worst kind of rule. Felix's figure
-is that of its best mode.
+further flows to the same port. Felix's figure is that of its best mode.
 """
 
 import argparse
@@ -25,6 +28,7 @@ FLOWS = 6000
 FLOWS_FOR_FELIX = 640
 """It has no memory of clients, and takes long over each."""
 STREAM_SECONDS = 0.1
+SPREAD_ENDPOINTS = 250
 
 
 def start(stack: ExitStack, shape: Cluster, modes: list[str]) -> tuple[Ripstop, dict[str, Host]]:
@@ -84,32 +88,38 @@ def measure_streams(hosts: dict[str, Host], rounds: int) -> dict[str, float]:
             for name, host in hosts.items():
                 rates[name].append(stream.gigabits(host, STREAM_SECONDS, offload=offload))
         bare = rates.pop("conntrack")
+        ratios = {}
         for name, each in rates.items():
-            ratio = statistics.median(
-                ours / theirs for ours, theirs in zip(each, bare, strict=True)
-            )
-            figures[f"{name}_{key}_vs_conntrack".removeprefix("ripstop_")] = ratio
+            pairs = zip(each, bare, strict=True)
+            ratios[name] = statistics.median(ours / theirs for ours, theirs in pairs)
+            figures[f"{name}_{key}_vs_conntrack".removeprefix("ripstop_")] = ratios[name]
+        ours = ratios.pop("ripstop")
+        if ratios:
+            figures[f"{key}_vs_felix"] = ours / max(ratios.values())
         figures[f"conntrack_{key}_gbit"] = statistics.median(bare)
     return figures
 
 
 def measure(kind: Kind, options: argparse.Namespace, modes: list[str]) -> dict[str, float]:
-    shape = Cluster(kind, 1, options.remote, options.policies)
+    local = SPREAD_ENDPOINTS if kind is Kind.SPREAD else 1
+    shape = Cluster(kind, local, options.remote, options.policies)
     with ExitStack() as stack:
         ripstop, hosts = start(stack, shape, modes)
         progress(f"{kind}: measuring")
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         figures = measure_first_packets(shape, ripstop, hosts, options.rounds)
-        if kind is not Kind.STACKED:
-            return {f"{kind}_{key}": value for key, value in figures.items()}
-        return figures | measure_streams(hosts, 3 * options.rounds)
+        if kind is not Kind.NEGATED:
+            figures |= measure_streams(hosts, 3 * options.rounds)
+    figures["policies_on_endpoint"] = len(first_packets.policies_on_server(shape))
+    prefix = "" if kind is Kind.STACKED else f"{kind}_"
+    return {prefix + key: value for key, value in figures.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench dataplane", description=__doc__)
     add_options(parser)
     parser.add_argument("--rounds", type=int, default=10)
-    kinds = [Kind.STACKED, Kind.NEGATED]
+    kinds = [Kind.STACKED, Kind.SPREAD, Kind.NEGATED]
     parser.add_argument("--kinds", nargs="+", type=Kind, choices=kinds, default=kinds)
     options = parser.parse_args()
     modes, figures = felix_modes(options), {}

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 
 from benchmarks.beside_felix import cluster
-from benchmarks.beside_felix.cluster import OPEN_PORT, Cluster, Kind
+from benchmarks.beside_felix.cluster import OPEN_PORT, Cluster, Kind, Manifest
 from benchmarks.beside_felix.host import Flow, Host
 from ripstop.manifests import Document
 from ripstop.policy import Cluster as Model
@@ -21,6 +21,11 @@ _EVALUATED = 100
 _MESSAGE = struct.Struct("PIPNPNi4xI4x")
 _VECTOR = struct.Struct("PN")
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+def policies_on_server(shape: Cluster) -> list[Manifest]:
+    labels = shape.local_endpoint(0)["metadata"]["labels"]
+    return [p for p in shape.policies if parse_selector(p["spec"]["selector"]).matches(labels)]
 
 
 def candidate_flows(shape: Cluster, count: int) -> list[Flow]:
@@ -35,7 +40,7 @@ def candidate_flows(shape: Cluster, count: int) -> list[Flow]:
     labels = [shape.remote_endpoint(n)["metadata"]["labels"] for n in range(shape.remote)]
     rules = [
         (rule["source"]["selector"], rule["destination"]["ports"])
-        for policy in shape.policies
+        for policy in policies_on_server(shape)
         for rule in policy["spec"]["ingress"]
         if (rule["action"], rule.get("protocol")) == ("Allow", "UDP")
         and "selector" in rule["source"]
