@@ -1,10 +1,14 @@
 import random
+import re
 from ipaddress import ip_address, ip_network
+
+import pytest
 
 from ripstop.host.addresses import pack
 from ripstop.host.interfaces import Bridge, HostInterfaces
 from ripstop.kernel.firewall import drop_counts
 from ripstop.messages.names import INTERNAL_ADDRESSES
+from ripstop.rules.form import Hook
 from tests.support import desired as say
 from tests.support.wire import UDP, Packet, run
 
@@ -109,3 +113,13 @@ def test_one_more_network_is_one_more_element(netns, desired, start, backend, ca
         assert [line.partition("-banned-")[2] for line in written] == ["24 { 10.9.222.0 }"] * 2
     else:
         assert run("ipset save").count("10.9.222.0/24") == 2
+
+
+@pytest.mark.parametrize("backend", ["iptables-nft"])
+def test_banks_call_no_shared_chain_that_a_rollback_would_delete(netns, desired, firewall):
+    desired.bans.replace("list", ["10.9.7.7"])
+    firewall.commit()
+    saved = run("iptables-nft-save")
+    known = {f"drop-{why}" for why in ("policy", "closed", "spoofed", "invalid", "tunnel")}
+    assert "drop-banned" in saved
+    assert set(re.findall(r"^:RS-(?![ab]-)(\S+)", saved, re.M)) <= {*known, *Hook}

@@ -13,6 +13,9 @@ from ripstop.rules.names import digest
 CHAIN_PREFIX = "RS-"
 _TREE_LEAF, _TREE_DEPTH = 8, 2
 """A deeper tree would not leave the policy enough of the 15 levels that iptables-nft allows."""
+_SHARED_DROPS = {Reason.POLICY, Reason.CLOSED, Reason.SPOOFED, Reason.INVALID, Reason.TUNNEL}
+"""For other reasons each bank has its own chain. In a rollback, 0.1.0 would try for ever to delete
+a shared chain that it does not know, while a bank still calls it."""
 
 SET_TYPES = {
     # Not hash:ip, which refuses the address 0.0.0.0.
@@ -50,9 +53,9 @@ def set_prefix(family: Family) -> str:
     return f"RS{family}"
 
 
-def drop_chain(reason: Reason) -> str:
+def drop_chain(reason: Reason, prefix: str) -> str:
     """Its one rule's counter outlives the rules that lead there."""
-    return f"{CHAIN_PREFIX}drop-{reason}"
+    return f"{CHAIN_PREFIX}{'' if reason in _SHARED_DROPS else prefix}drop-{reason}"
 
 
 def chains(name: str, item: Chain | Dispatch) -> Iterator[tuple[str, list[Rule]]]:
@@ -164,7 +167,7 @@ def _target(action: form.Action, family: Family, prefix: str) -> str:
         case Statement():
             return f"-j {_STATEMENTS[action]}"
         case form.Drop(reason):
-            return f"-g {drop_chain(reason)}"
+            return f"-g {drop_chain(reason, prefix)}"
         case form.Reject(with_reset):
             return "-j REJECT" + " --reject-with tcp-reset" * with_reset
         case form.AddSource(meter, seconds):

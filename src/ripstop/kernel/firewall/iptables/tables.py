@@ -20,13 +20,14 @@ from ripstop.rules.render.iptables import CHAIN_PREFIX
 from ripstop.rules.ruleset import Changes, Ruleset
 
 _DROP_CHAINS = {
-    Part(stage.value, render.drop_chain(reason).removeprefix(CHAIN_PREFIX)): reason
+    Part(stage.value, render.drop_chain(reason, bank).removeprefix(CHAIN_PREFIX)): reason
     for stage, reasons in {
         Stage.RAW: (Reason.POLICY, Reason.SPOOFED, Reason.CLEARTEXT),
         Stage.MANGLE: (Reason.POLICY, Reason.BANNED, Reason.INVALID, Reason.CLEARTEXT),
         Stage.FILTER: tuple(reason for reason in Reason if reason is not Reason.SPOOFED),
     }.items()
     for reason in reasons
+    for bank in Bank
 }
 _ACCEPT = "accept"
 _ACCEPT_CHAINS = [Part(Stage.FILTER.value, bank + _ACCEPT) for bank in Bank]
