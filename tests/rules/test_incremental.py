@@ -97,14 +97,27 @@ def test_small_edits_make_small_changes():
     assert cost() == (0, 4)  # The search for replies has its own identities.
 
     say.set_policy(desired, "p7", [say.rule("deny", "udp", 7, src_ip_set_ids=["app7"])])
-    assert cost() == (6, 0)
+    assert cost() == (5, 4)
 
 
 def test_rules_that_ports_tell_apart_need_no_identities():
     desired, _ = many_policies(port=None)
     keys = {getattr(item, "key", None) for item in compiled(desired)[0].ruleset.items.values()}
-    assert Key.PORT_RANGE in keys
+    assert Key.PORT_PREFIX in keys
     assert Key.IDENTITY not in keys
+
+
+def test_rules_that_share_a_negated_match_are_skipped_by_one_test():
+    desired, _ = many_policies()
+    say.set_members(desired, "staff", "10.9.0.1")
+    for n in range(100):
+        rule = say.rule("deny", not_src_ip_set_ids=["staff"], not_src_nets=[f"10.8.{n}.0/24"])
+        say.set_policy(desired, f"p{n}", [rule])
+    items = compiled(desired)[0].ruleset.items
+    searches = [item for name, item in items.items() if not name.startswith("policy-")]
+    rules = [rule for item in searches if isinstance(item, Chain) for rule in item.rules]
+    tests = [m for rule in rules for m in rule.matches if getattr(m, "key", None) is Key.ADDRESS]
+    assert len(tests) == 2  # One is for replies.
 
 
 @pytest.mark.parametrize(("budget", "searches"), [(tiers.MAX_COST, 4), (1500, 1), (1000, 0)])

@@ -80,6 +80,13 @@ def every_form(family):
         tests = (f.InSet(name, Key.PREFIX, side, length=cidr.length) for side in Side)
         rules += [rule(test, Statement.RETURN) for test in tests]
     rules.append(rule(f.NoReversePath(), Statement.DISCARD))
+    for key, case, length in ((Key.PREFIX, net, net.length), (Key.PORT_PREFIX, 8192, 10)):
+        blocks = f.Dispatch(
+            Stage.NAT, key, Side.SOURCE, Statement.RETURN, {case: "target"}, length, 2
+        )
+        ruleset.put(f"z-{key}", blocks)
+    ranks = ruleset.put("ranks", f.Set(Key.SCRATCH_AND_PORT, {(0x40003, 17, 53): 0xFEDCBA98}))
+    rules.append(rule(f.LoadScratch(ranks, Key.SCRATCH_AND_PORT, Side.DESTINATION)))
     ruleset.put("forms", f.Chain(Stage.NAT, tuple(rules)))
     for hook in f.Hook:
         ruleset.put(hook.value, f.Chain(hook.stage, (), hook))

@@ -24,22 +24,23 @@ _NETS = [
     "fd09:1::/32",
     "::/0",
 ]
-_SETS = [f"set{n}" for n in range(14)]
+SETS = [f"set{n}" for n in range(14)]
 _PORT_SETS = ["ports0", "ports1"]
-_PORTS = range(80, 100)
+PORTS = range(80, 100)
 _NUMBERS = {"tcp": TCP, "udp": UDP, "icmp": 1, "icmpv6": 58}
 _network = cache(ip_network)
 _address = cache(ip_address)
 
 
 class RandomState:
-    def __init__(self, random, settings=None, policies=30, extended=False):
+    def __init__(self, random, settings=None, policies=30, extended=False, negation=0.3):
         self.random = random
+        self._negation = negation
         self.extended = extended
         self.desired = DesiredState(settings)
         self.sets, self.policies, self.profiles, self.workloads = {}, {}, {}, {}
         self._names = [f"policy{n}" for n in range(policies)]
-        for name in _SETS + _PORT_SETS:
+        for name in SETS + _PORT_SETS:
             self._new_set(name)
         for name in self._names:
             self._new_policy(name)
@@ -65,13 +66,13 @@ class RandomState:
         pick = self.random.choice
         match self.random.randrange(10):
             case 0 | 1 | 2:
-                name = pick(_SETS + _PORT_SETS)
+                name = pick(SETS + _PORT_SETS)
                 members = set(self._members(name))
                 added, removed = members - self.sets[name], members & self.sets[name]
                 self.sets[name] ^= members
                 say.change_members(self.desired, name, sorted(added), sorted(removed))
             case 3:
-                self._new_set(pick(_SETS + _PORT_SETS))
+                self._new_set(pick(SETS + _PORT_SETS))
             case 4 | 5 | 6:
                 self._new_policy(pick(self._names))
             case 7:
@@ -90,7 +91,7 @@ class RandomState:
         members = self._some(_ADDRESSES, 8)
         if name in _PORT_SETS:
             pick = self.random.choice
-            return [f"{a},{pick(['tcp', 'udp'])}:{port}" for a in members for port in _PORTS[::3]]
+            return [f"{a},{pick(['tcp', 'udp'])}:{port}" for a in members for port in PORTS[::3]]
         return members + (self._some(_NETS, 2) if self.random.random() < 0.1 else [])
 
     def _new_set(self, name):
@@ -134,18 +135,18 @@ class RandomState:
         chance, pick = self.random.random, self.random.choice
         protocol = pick(["tcp", "tcp", "udp", "udp", "udp", "icmp", "icmpv6", None])
         fields = {"ip_version": pick([0] * 8 + [4, 6])}
-        options = [("{}_ip_set_ids", 0.45, lambda: self._some(_SETS, 2 if chance() < 0.2 else 1))]
+        options = [("{}_ip_set_ids", 0.45, lambda: self._some(SETS, 2 if chance() < 0.2 else 1))]
         options += [("{}_nets", 0.2, lambda: self._some(_NETS + _ADDRESSES, pick([2, 14])))]
         options += [("{}_named_port_ip_set_ids", 0.04, lambda: self._some(_PORT_SETS, 2))]
         for template, likelihood, make in options:
             for side in ("src", "dst"):
-                for no, factor in (("", 1), ("not_", 0.3)):
+                for no, factor in (("", 1), ("not_", self._negation)):
                     if chance() < likelihood * factor:
                         fields[no + template.format(side)] = make()
         if protocol in ("tcp", "udp"):
-            for field, likelihood in (("dst_ports", 0.9), ("not_dst_ports", 0.1)):
+            for field, likelihood in (("dst_ports", 0.9), ("not_dst_ports", self._negation / 3)):
                 if chance() < likelihood:
-                    fields[field] = self._ranges(_PORTS)
+                    fields[field] = self._ranges(PORTS)
             if chance() < 0.1:
                 fields[pick(["src_ports", "not_src_ports"])] = [{"first": 0, "last": 30_000}]
         elif protocol:
@@ -157,7 +158,7 @@ class RandomState:
             if chance() < 0.3:
                 fields["dst_ip_port_set_ids"] = [pick(_PORT_SETS)]
             else:
-                fields["src_ip_set_ids"] = [pick(_SETS)]
+                fields["src_ip_set_ids"] = [pick(SETS)]
         action = pick(["allow"] * 4 + ["deny", "deny", "pass", "log"])
         return self._finished(action, protocol, fields)
 
@@ -181,7 +182,7 @@ class RandomState:
         (entry, source), (way_out, destination) = self.random.sample(ends, 2)
         if entry == way_out:
             return self.packet()
-        packet = Packet(source, destination, pick([TCP, UDP]), pick(_PORTS))
+        packet = Packet(source, destination, pick([TCP, UDP]), pick(PORTS))
         if self.random.random() < 0.15:
             echo = (1, 8) if family == 4 else (58, 128)
             packet = Packet(source, destination, *echo, pick([0, 1]))

@@ -100,8 +100,10 @@ class Key(StrEnum):
     IDENTITY = auto()  # an address, mapped to a number
     FLOW = auto()  # addresses, protocol and one port, mapped to a number by `Remember` alone
     SCRATCH = auto()  # a number
+    SCRATCH_AND_PORT = auto()  # (number, protocol, port), mapped to a number
     ADDRESS_RANGE = auto()  # (first, last) as numbers, none overlapping
     PORT_RANGE = auto()  # likewise
+    PORT_PREFIX = auto()  # the first port of a block, all of one length
 
 
 RANGED = frozenset({Key.NET, Key.ADDRESS_RANGE, Key.PORT_RANGE})
@@ -329,7 +331,7 @@ class SetScratch:
 
 @dataclass(frozen=True, slots=True)
 class LoadScratch:
-    """The packet's number in an identity or flow set; if it has none, nothing changes."""
+    """The packet's number in a set that maps to numbers; if it has none, nothing changes."""
 
     name: str
     key: Key
@@ -398,7 +400,7 @@ class Chain:
 class Set:
     key: Key
     elements: dict[Any, Any] = field(default_factory=dict)
-    """Each with the value None, except in an identity set."""
+    """Each with the value None, except in a set that maps to numbers."""
     size: int = 0
     """The most that it will ever hold, if that is known: nftables then has a quicker hash."""
 
@@ -413,6 +415,7 @@ class Dispatch:
     otherwise: Action
     elements: dict[Any, Any] = field(default_factory=dict)
     mask: int = 0
+    """That of a mark, or the length of a prefix."""
     size: int = 0
 
 

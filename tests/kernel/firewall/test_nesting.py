@@ -46,8 +46,8 @@ def test_the_deepest_walk_fits(netns, start, monkeypatch):
 
 @pytest.mark.parametrize("backend", ["nftables"])
 def test_searches_that_nest_too_deeply_give_way_to_walks(netns, start, monkeypatch, caplog):
-    def nested(self, name, candidates, depth=0):
-        target = chain(self, name, candidates, depth)
+    def nested(self, name, *rest):
+        target = chain(self, name, *rest)
         for number in range(16):
             call = index.Chain(self._stage, (index.rule(index.Jump(target)),))
             target = self._put(f"{name}-{number}", call)

@@ -7,8 +7,11 @@ import pytest
 
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.firewall import drop_counts
+from ripstop.rules.compiler.compiler import Compiler
+from ripstop.rules.form import Key
 from ripstop.rules.optimiser import index, tiers
-from tests.support.random_rules import RandomState
+from tests.support import desired as say
+from tests.support.random_rules import PORTS, SETS, RandomState
 
 ROUNDS = int(os.environ.get("RIPSTOP_FIREWALL_ROUNDS", "4"))
 PROBES = 240
@@ -40,6 +43,13 @@ def check_rounds(wire, start, backend, state):
     assert restarted.writes == 0, "the edits left something other than a fresh start would"
 
 
+def compiled(state):
+    desired = state.afresh()
+    compiler = Compiler(desired, 4, is_nftables=True)
+    compiler.compile(desired.publish())
+    return compiler.ruleset.items
+
+
 def test_ordered_chains(wire, start, backend):
     state = RandomState(random.Random(backend), DataplaneSettings(optimise=False), policies=8)
     check_rounds(wire, start, backend, state)
@@ -61,3 +71,39 @@ def test_optimised(wire, start, backend, few, long_walk, monkeypatch):
     for module in (tiers, index):
         monkeypatch.setattr(module, "MAX_LINEAR", few)
     check_rounds(wire, start, backend, RandomState(random.Random(few + long_walk), policies=20))
+
+
+@pytest.mark.parametrize("backend", ["nftables"])
+def test_every_kind_of_lookup_on_rules_that_are_mostly_negated(wire, start, backend, monkeypatch):
+    monkeypatch.setattr(tiers, "MAX_UNCACHED", 2)
+    monkeypatch.setattr(tiers, "MIN_RULES", 1)
+    for module in (tiers, index):
+        monkeypatch.setattr(module, "MAX_LINEAR", 2)
+    state = RandomState(random.Random(1), policies=20, negation=1.3)
+    items = compiled(state)
+    assert {"not", "block", "range", "rest", "class", "flows"} <= {n.split("-")[0] for n in items}
+    assert {Key.PREFIX, Key.PORT_PREFIX} <= {getattr(item, "key", None) for item in items.values()}
+    check_rounds(wire, start, backend, state)
+
+
+class Allowlists(RandomState):
+    """Most rules name one set and one port, and compete for few ports."""
+
+    def _rule(self):
+        if self.random.random() < 0.3:
+            return super()._rule()
+        pick = self.random.choice
+        peer = {pick(["src_ip_set_ids", "dst_ip_set_ids"]): [pick(SETS)]}
+        action = pick(["allow", "allow", "deny", "pass"])
+        return say.rule(action, pick(["tcp", "udp"]), pick(PORTS), **peer)
+
+
+@pytest.mark.parametrize("backend", ["nftables"])
+def test_rules_of_one_set_and_one_port(wire, start, backend, monkeypatch):
+    monkeypatch.setattr(tiers, "MIN_RULES", 1)
+    monkeypatch.setattr(tiers, "MAX_LINEAR", 1)
+    monkeypatch.setattr(index.Index, "separable_by_port", lambda *_: [])
+    state = Allowlists(random.Random(2), policies=40)
+    items = compiled(state).values()
+    assert any(getattr(item, "key", None) is Key.SCRATCH_AND_PORT for item in items)
+    check_rounds(wire, start, backend, state)

@@ -193,7 +193,8 @@ class EndpointChains:
     def _tiers(
         self, policies: PolicyList, use: Use, allowed: Action, tiers_deny: bool
     ) -> Iterator[Rule]:
-        clear = rule(SetMark(0, self._marks.verdict))
+        verdict = self._marks.verdict
+        clear = rule(Mark(0, verdict, negated=True), SetMark(0, verdict))  # A test costs less.
         yield clear
         for tier in policies.tiers(use.direction):
             note = sanitise(f"tier {tier.name}")

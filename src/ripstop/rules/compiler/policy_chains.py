@@ -73,7 +73,7 @@ class PolicyChains:
         self._matcher = Matcher(ruleset, desired.ip_sets, has_port_sets=is_nftables)
         self._rate_limits = RateLimits(ruleset, self._marks, is_nftables)
         optimise = is_nftables and desired.settings.optimise
-        self._optimiser = Optimiser(ruleset, PLAIN) if optimise else None
+        self._optimiser = Optimiser(ruleset, PLAIN, self._marks.passed) if optimise else None
         self._policies: dict[str, tuple[PolicyKey, Use]] = {}
         self._tiers: dict[str, tuple[tuple[PolicyKey, ...], Use]] = {}
         self._users: ReverseIndex[PolicyKey, str] = ReverseIndex()

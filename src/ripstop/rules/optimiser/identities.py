@@ -13,13 +13,13 @@ from ripstop.rules.form import (
     LoadScratch,
     Rule,
     Set,
-    SetScratch,
     Side,
     Stage,
+    Statement,
     rule,
 )
 from ripstop.rules.names import name_for
-from ripstop.rules.optimiser.index import UNDECIDED, Groups
+from ripstop.rules.optimiser.index import IS_RANK, Groups
 from ripstop.rules.ruleset import ABSENT, Ruleset
 
 
@@ -27,17 +27,20 @@ from ripstop.rules.ruleset import ABSENT, Ruleset
 class _Identity:
     name: str
     sets: frozenset[str]
+    number: int
     addresses: int = 0
+    ports: tuple[tuple[int, int], ...] = ()
 
 
 class Identities:
     """One lookup in place of a test of every set: it leads to the rules of the address's sets.
 
     A label change is one element of the map, and one small chain if the identity is a new one.
+    Rules that name only one port are in a second map, as walking them misses the CPU's caches.
     """
 
     def __init__(
-        self, ruleset: Ruleset, owner: str, groups: Groups, stage: Stage, side: Side
+        self, ruleset: Ruleset, owner: str, groups: Groups, stage: Stage, side: Side, server: Side
     ) -> None:
         self._ruleset = ruleset
         self._owner = owner
@@ -47,8 +50,10 @@ class Identities:
         self._identities: dict[int, _Identity] = {}
         self._numbers: dict[frozenset[str], int] = {}
         self._map = ruleset.put(name_for("ident", owner), Set(Key.IDENTITY))
-        by_number = Dispatch(stage, Key.SCRATCH, side, SetScratch(UNDECIDED))
+        by_number = Dispatch(stage, Key.SCRATCH, side, Statement.RETURN)
         self._dispatch = ruleset.put(name_for("who", owner), by_number)
+        self._ranks = ruleset.put(name_for("ranks", owner), Set(Key.SCRATCH_AND_PORT))
+        self._by_port = rule(LoadScratch(self._ranks, Key.SCRATCH_AND_PORT, server))
         load = LoadScratch(self._map, Key.IDENTITY, side)
         self.rules: list[Rule] = [rule(load), rule(Jump(self._dispatch))]
 
@@ -91,18 +96,31 @@ class Identities:
         if number is None:
             name = name_for("class", self._owner, sorted(sets))
             # Not counted up, so that a restart arrives at the numbers that are in the kernel.
-            number = zlib.crc32(name.encode())
+            number = zlib.crc32(name.encode()) % IS_RANK
             while not number or number in self._identities:
-                number = (number + 1) & 0xFFFFFFFF
-            self._numbers[sets], self._identities[number] = number, _Identity(name, sets)
+                number = (number + 1) % IS_RANK
+            self._numbers[sets], self._identities[number] = number, _Identity(name, sets, number)
             self._put_chain(self._identities[number])
             self._ruleset.assign(self._dispatch, number, name)
         self._identities[number].addresses += 1
         return number
 
     def _put_chain(self, identity: _Identity) -> None:
-        rules = [each for name in sorted(identity.sets) for each in self._groups.rules(name)]
-        self._ruleset.put(identity.name, Chain(self._stage, (rule(SetScratch(UNDECIDED)), *rules)))
+        ranks: dict[tuple[int, int], int] = {}
+        for name in identity.sets:
+            for port, rank in self._groups.ranks.get(name, {}).items():
+                ranks[port] = max(rank, ranks.get(port, 0))
+        if ranks and self._ranks not in self._ruleset:  # It goes when no chain names it.
+            self._ruleset.put(self._ranks, Set(Key.SCRATCH_AND_PORT))
+        self._put_ranks(identity, ranks)
+        rules = [self._by_port] if ranks else []
+        rules += [each for name in sorted(identity.sets) for each in self._groups.rules(name)]
+        self._ruleset.put(identity.name, Chain(self._stage, tuple(rules)))
+
+    def _put_ranks(self, identity: _Identity, ranks: dict[tuple[int, int], int]) -> None:
+        for port in {*identity.ports, *ranks}:
+            self._ruleset.assign(self._ranks, (identity.number, *port), ranks.get(port, ABSENT))
+        identity.ports = tuple(ranks)
 
     def _leave(self, number: int) -> None:
         identity = self._identities[number]
@@ -110,3 +128,4 @@ class Identities:
         if not identity.addresses:
             del self._identities[number], self._numbers[identity.sets]
             self._ruleset.assign(self._dispatch, number, ABSENT)
+            self._put_ranks(identity, {})

@@ -1,18 +1,21 @@
-"""Splits a list of rules by port and address range, so that a packet tries only a few."""
+"""Splits a list of rules by port, network and negated match, so that a packet tries only a few."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ripstop.host.addresses import ADDRESS_BYTES, Cidr
 from ripstop.rules.form import (
     Chain,
     Dispatch,
+    InSet,
     Jump,
     Key,
     Match,
     Net,
     Ports,
+    Protocol,
     Rule,
     ScratchAbove,
     SetScratch,
@@ -24,13 +27,22 @@ from ripstop.rules.form import (
 from ripstop.rules.names import name_for
 from ripstop.rules.ruleset import Ruleset
 
-UNDECIDED = 0xFFFFFFFF
-MAX_LINEAR = 8
+IS_RANK = 1 << 31
+"""Set in every rank, so that any other number in the scratch loses to them all."""
+MAX_LINEAR = 12
 """So many rules are walked as quickly as they are looked up."""
 _MAX_COPIES = 8
 """Overlapping ranges repeat their rules. Past this many times, on average, they are walked."""
 _MAX_INLINED = 4
 """Up to so many rules are inlined, which is cheaper for a packet than a jump."""
+_MAX_MAPPED = 16
+"""Up to so many of a set's rules for one port become elements of a map."""
+_MAX_DEPTH = 2
+"""Lookups nest no deeper than the kernel's stack allows."""
+_SPANS_A_BLOCK = 3
+"""A hash's blocks are as wide as leaves no more different ports or networks in each, on average."""
+
+_Span = tuple[int, int]
 
 
 class Candidate(NamedTuple):
@@ -39,14 +51,23 @@ class Candidate(NamedTuple):
     note: str
 
     def without(self, match: Match) -> "Candidate":
-        return Candidate(self.rank, tuple([m for m in self.matches if m is not match]), self.note)
+        return Candidate(self.rank, tuple([m for m in self.matches if m != match]), self.note)
+
+    def only_port(self) -> tuple[int, int] | None:
+        """Its protocol and port, if it asks for nothing else."""
+        match self.matches:
+            case Protocol(number, False), Ports(_, first, last, False) if first == last:
+                return number, first
+        return None
 
     def as_rule(self) -> Rule:
-        return Rule((*self.matches, ScratchAbove(self.rank)), SetScratch(self.rank), self.note)
+        is_open = ScratchAbove(self.rank, negated=True)
+        # One port rules out the most packets for the least work.
+        matches = sorted(self.matches, key=lambda m: type(m) is not Ports or m.first != m.last)
+        return Rule((*matches, is_open), SetScratch(self.rank), self.note)
 
 
 class _Field(NamedTuple):
-    key: Key
     side: Side
     kind: type[Net] | type[Ports]
 
@@ -57,24 +78,42 @@ class _Field(NamedTuple):
         return None
 
 
-def _span(match: Net | Ports) -> tuple[int, int]:
+def _span(match: Net | Ports) -> _Span:
     if isinstance(match, Ports):
         return match.first, match.last
     return int.from_bytes(match.cidr.first), int.from_bytes(match.cidr.last)
 
 
+_Keyed = tuple[_Span, Net | Ports, Candidate]
+
+
+class _Lookup(NamedTuple):
+    dispatch: str
+    taken: set[int]
+    """The `id` of each candidate that it finds."""
+
+
+class Caching(NamedTuple):
+    """A packet that has tried `after` rules of one list meets the rule that `asks` for caching."""
+
+    after: int
+    asks: Rule
+
+
 class Index:
-    def __init__(self, ruleset: Ruleset, stage: Stage, peer: Side, server: Side) -> None:
+    """Its methods take candidates in policy order."""
+
+    def __init__(
+        self, ruleset: Ruleset, stage: Stage, peer: Side, server: Side, caching: Caching | None
+    ) -> None:
         self._put: Callable[[str, Chain | Dispatch], str] = ruleset.put
+        self._address_bytes = ADDRESS_BYTES[ruleset.family]
         self._stage = stage
-        self._port = _Field(Key.PORT_RANGE, server, Ports)
-        self._fields = (
-            _Field(Key.ADDRESS_RANGE, peer, Net),
-            self._port,
-            _Field(Key.ADDRESS_RANGE, peer.other, Net),
-        )
+        self._caching = caching
+        self._port = _Field(server, Ports)
+        self._fields = _Field(peer, Net), self._port, _Field(peer.other, Net)
         self.longest = 0
-        """The most rules that it has put in one chain."""
+        """The most rules that it has left to be tried one by one."""
 
     def separable_by_port(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that name a port, if a lookup by port would always leave few of them."""
@@ -87,47 +126,129 @@ class Index:
             return []
         return [candidate for candidate in candidates if candidate.rank in spans]
 
-    def chain(self, name: str, candidates: Sequence[Candidate], depth: int = 0) -> str:
-        return self._put(name, Chain(self._stage, tuple(self.rules(name, candidates, depth))))
+    def chain(
+        self, name: str, candidates: Sequence[Candidate], depth: int = 0, last: _Field | None = None
+    ) -> str:
+        lookups, rest = self._split(name, candidates, depth, last)
+        return self._put(name, Chain(self._stage, (*lookups, *self._walk(rest))))
 
-    def rules(self, owner: str, candidates: Sequence[Candidate], depth: int = 0) -> list[Rule]:
-        """`candidates` are in order. Lookups nest no deeper than the kernel's stack allows."""
-        candidates = _reachable(candidates)
+    def rules(self, owner: str, candidates: Sequence[Candidate]) -> list[Rule]:
+        """For a chain that has more to do after them."""
+        lookups, rest = self._split(owner, candidates, 0, None)
+        if len(rest) <= MAX_LINEAR:
+            return [*lookups, *self._walk(rest)]
+        walk = Chain(self._stage, tuple(self._walk(rest)))
+        return [*lookups, rule(Jump(self._put(name_for("rest", owner), walk)))]
+
+    def _walk(self, candidates: Sequence[Candidate]) -> Iterator[Rule]:
+        self.longest = max(self.longest, len(candidates))
+        for tried, candidate in enumerate(candidates):
+            if tried and tried % MAX_LINEAR == 0:
+                yield rule(ScratchAbove(candidate.rank), Statement.RETURN)
+            if self._caching and tried == self._caching.after:
+                yield self._caching.asks
+            yield candidate.as_rule()
+
+    def _split(
+        self, owner: str, candidates: Sequence[Candidate], depth: int, last: _Field | None
+    ) -> tuple[list[Rule], Sequence[Candidate]]:
+        """Rules that find most of the candidates, and the others. `last` was looked up before."""
+        rest = _reachable(candidates)
+        if depth >= _MAX_DEPTH or len(rest) <= MAX_LINEAR:
+            return [], rest
         rules = []
-        for field in self._fields if depth < 2 else ():
-            if len(candidates) > MAX_LINEAR and (
-                lookup := self._lookup(owner, field, candidates, depth)
-            ):
-                rules.append(rule(Jump(lookup)))
-                candidates = [other for other in candidates if not field.find(other)]
-        rules += map(Candidate.as_rule, candidates)
-        self.longest = max(self.longest, len(rules))
-        return rules
+        for field in sorted(self._fields, key=lambda field: field == last):
+            for lookup in (self._by_block, self._by_range)[depth > 0 :]:
+                keyed = [(_span(m), m, c) for c in rest if (m := field.find(c))]
+                if len(keyed) > MAX_LINEAR and (found := lookup(owner, field, keyed, depth)):
+                    rules.append(rule(Jump(found.dispatch)))
+                    rest = [each for each in rest if id(each) not in found.taken]
+        for match, sharing in _by_negated_match(rest):
+            others = [each.without(match) for each in sharing]
+            rules.append(
+                rule(match, Jump(self.chain(name_for("not", owner, match), others, depth + 1)))
+            )
+            taken = set(map(id, sharing))
+            rest = [each for each in rest if id(each) not in taken]
+        return rules, rest
 
-    def _lookup(
-        self, owner: str, field: _Field, candidates: Sequence[Candidate], depth: int
-    ) -> str | None:
-        keyed = [(_span(m), c.without(m)) for c in candidates if (m := field.find(c))]
-        if len(keyed) <= MAX_LINEAR:
+    def _by_block(
+        self, owner: str, field: _Field, keyed: list[_Keyed], depth: int
+    ) -> _Lookup | None:
+        """A hash of the field's first bits. Unlike a search of ranges, it takes one step."""
+        spans = {span for span, _, _ in keyed}
+        if len(spans) <= MAX_LINEAR:
             return None
-        edges = sorted({edge for (first, last), _ in keyed for edge in (first, last + 1)})
+        bits = 16 if field.kind is Ports else 8 * self._address_bytes
+        shift = _block_bits(spans, bits)
+        blocks: dict[int, list[Candidate]] = {}
+        taken = set()
+        for (first, last), match, candidate in keyed:
+            if (last >> shift) - (first >> shift) < _MAX_COPIES:
+                taken.add(id(candidate))
+                for start in range(first >> shift << shift, last + 1, 1 << shift):
+                    covers = first <= start and start + (1 << shift) - 1 <= last
+                    blocks.setdefault(start, []).append(
+                        candidate.without(match) if covers else candidate
+                    )
+        if len(taken) <= MAX_LINEAR:
+            return None
+        key, length = Key.PORT_PREFIX if field.kind is Ports else Key.PREFIX, bits - shift
+        identity, size = (owner, key.value, field.side.value), 1 << len(blocks).bit_length()
+        targets: dict[Any, str] = {}
+        for start, block in blocks.items():
+            element = Cidr(start.to_bytes(bits // 8), length) if key is Key.PREFIX else start
+            targets[element] = self.chain(
+                name_for("block", identity, start), block, depth + 1, field
+            )
+        dispatch = Dispatch(self._stage, key, field.side, Statement.RETURN, targets, length, size)
+        return _Lookup(self._put(name_for("by", identity, size), dispatch), taken)
+
+    def _by_range(
+        self, owner: str, field: _Field, keyed: list[_Keyed], depth: int
+    ) -> _Lookup | None:
+        edges = sorted({edge for (first, last), _, _ in keyed for edge in (first, last + 1)})
         step = {edge: number for number, edge in enumerate(edges)}
-        copies = sum(step[last + 1] - step[first] for (first, last), _ in keyed)
+        copies = sum(step[last + 1] - step[first] for (first, last), _, _ in keyed)
         if copies > _MAX_COPIES * len(keyed):
             return None
         pieces: list[list[Candidate]] = [[] for _ in edges[1:]]
-        for (first, last), candidate in keyed:
+        for (first, last), match, candidate in keyed:
+            narrowed = candidate.without(match)
             for piece in pieces[step[first] : step[last + 1]]:
-                piece.append(candidate)
-        name = name_for("by", owner, field.key.value, field.side.value)
+                piece.append(narrowed)
+        key = Key.PORT_RANGE if field.kind is Ports else Key.ADDRESS_RANGE
+        name = name_for("by", owner, key.value, field.side.value)
         targets = {
             (first, end - 1): self.chain(name_for("range", name, first), piece, depth + 1)
             for (first, end), piece in zip(pairwise(edges), pieces, strict=True)
             if piece
         }
-        return self._put(
-            name, Dispatch(self._stage, field.key, field.side, Statement.RETURN, targets)
-        )
+        dispatch = Dispatch(self._stage, key, field.side, Statement.RETURN, targets)
+        return _Lookup(self._put(name, dispatch), {id(candidate) for _, _, candidate in keyed})
+
+
+def _block_bits(spans: Collection[_Span], bits: int) -> int:
+    """The number of last bits in which the members of a block differ."""
+    starts = {first for first, _ in spans}
+    for shift in range(bits - 2, 0, -2):
+        if len(starts) <= _SPANS_A_BLOCK * len({first >> shift for first in starts}):
+            return shift
+    return 0
+
+
+def _by_negated_match(candidates: Sequence[Candidate]) -> Iterator[tuple[Match, list[Candidate]]]:
+    """Those that one test rules out together. None is in two groups."""
+    having: dict[Match, list[Candidate]] = {}
+    for candidate in candidates:
+        for match in dict.fromkeys(candidate.matches):
+            if isinstance(match, Net | Ports | InSet) and match.negated:
+                having.setdefault(match, []).append(candidate)
+    taken: set[int] = set()
+    for match, some in sorted(having.items(), key=lambda item: -len(item[1])):
+        if len(sharing := [each for each in some if id(each) not in taken]) > MAX_LINEAR:
+            taken.update(map(id, sharing))
+            yield match, sharing
 
 
 class Groups:
@@ -140,12 +261,24 @@ class Groups:
         self._names: dict[str, str] = {}
         self._inlined: dict[str, list[Rule]] = {}
         self.candidates: dict[str, list[Candidate]] = {}
+        self.ranks: dict[str, dict[tuple[int, int], int]] = {}
+        """By protocol and port, of the rules that were left out of `candidates`."""
 
-    def replace(self, candidates: dict[str, list[Candidate]], large: Collection[str]) -> set[str]:
-        """Returns the groups whose `rules` are no longer what they were.
+    def replace(
+        self,
+        candidates: dict[str, list[Candidate]],
+        large: Collection[str],
+        mapped: Collection[str],
+    ) -> set[str]:
+        """Returns the groups whose `rules` or `ranks` are no longer what they were.
 
         A large set is part of too many identities for its rules to be repeated in each.
         """
+        old_ranks, self.ranks = self.ranks, {}
+        candidates = {
+            group: self._take_ports(group, some) if group in mapped and group not in large else some
+            for group, some in candidates.items()
+        }
         earlier, self.candidates = self.candidates, candidates
         changed = {group for group, some in candidates.items() if earlier.get(group) != some}
         self._names = {g: self._names.get(g) or name_for("set", self._owner, g) for g in candidates}
@@ -157,11 +290,24 @@ class Groups:
             if len(some) <= _MAX_INLINED and group not in large:
                 kept = None if group in changed else was_inlined.get(group)
                 self._inlined[group] = kept or [*map(Candidate.as_rule, _reachable(some))]
-        return {group for group in candidates if was_inlined.get(group) != self._inlined.get(group)}
+        return {
+            group
+            for group in candidates
+            if was_inlined.get(group) != self._inlined.get(group)
+            or old_ranks.get(group) != self.ranks.get(group)
+        }
+
+    def _take_ports(self, group: str, candidates: list[Candidate]) -> list[Candidate]:
+        """Returns the other rules."""
+        ranks = {port: each.rank for each in reversed(candidates) if (port := each.only_port())}
+        if not 0 < len(ranks) <= _MAX_MAPPED:
+            return candidates
+        self.ranks[group] = ranks
+        return [each for each in candidates if not each.only_port()]
 
     def rules(self, group: str) -> list[Rule]:
         """What to do for a member."""
-        return self._inlined.get(group) or [rule(Jump(self.chain(group)))]
+        return self._inlined[group] if group in self._inlined else [rule(Jump(self.chain(group)))]
 
     def chain(self, group: str) -> str:
         """An empty set needs none, so it is made on demand."""

@@ -1,6 +1,6 @@
 """Replaces the walk through a tier's policies by a search for the rule that decides.
 
-Where many rules cannot be indexed, the result of an IPv4 search is cached for a while, so a
+When an IPv4 search has had to try many rules one by one, its result is cached for a while, so a
 client's further connections to the same service take one lookup.
 
 The search needs a 32-bit scratch, and the packet mark has too few bits that are ours. It borrows
@@ -41,7 +41,7 @@ from ripstop.rules.form import (
 )
 from ripstop.rules.names import name_for
 from ripstop.rules.optimiser.identities import Identities
-from ripstop.rules.optimiser.index import MAX_LINEAR, UNDECIDED, Candidate, Groups, Index
+from ripstop.rules.optimiser.index import IS_RANK, MAX_LINEAR, Caching, Candidate, Groups, Index
 from ripstop.rules.ruleset import Ruleset
 
 MIN_RULES = 48
@@ -51,12 +51,14 @@ MAX_COST = 200_000
 MAX_SMALL_SET = 256
 """A set with more members is tested on its own, if there are few such, to keep the map small."""
 MAX_UNCACHED = 48
-"""A search that may have to try more rules than this caches its result."""
+"""A search that has to try more rules than this caches its result."""
 _RULE_COST = 10
-_MAX_POLICIES, _MAX_RULES = (1 << 14) - 1, 1 << 16
+_MAX_POLICIES, _MAX_RULES = (1 << 14) - 1, 1 << 15
 """Each policy has room for so many rules, so that editing one does not move those of the others."""
 _OUTCOME_BITS, _OTHER_OUTCOME = 2, 3
 """A rank's lowest bits say which plain outcome its rule has, which saves a lookup."""
+_NO_MATCH = _OTHER_OUTCOME
+"""Below every rank. The cache has it in place of zero, which stands for a miss."""
 _KEYS_WITH_PORTS = (Key.ADDRESS_AND_PORT, Key.PORT_RANGE)
 
 
@@ -83,7 +85,8 @@ class _Partition:
         for rank, ranked_rule in ranked:
             matches, action, note = ranked_rule.matches, ranked_rule.action, ranked_rule.note
             if not isinstance(action, Goto):
-                self.in_order.append(Rule((ScratchAbove(rank), *matches), action, note))
+                is_open = ScratchAbove(rank, negated=True)
+                self.in_order.append(Rule((is_open, *matches), action, note))
                 continue
             self.outcomes[rank] = action.target
             if matches and type(answer := matches[0]) is Mark:  # from a large rule's own chain
@@ -113,7 +116,7 @@ class _Partition:
         moved = moved or index.separable_by_port([c for c, one in pairs if is_large[one.name]])
         for candidate in moved:
             del self.with_peer_set[candidate.rank]
-        self.others = sorted(self.others + moved, key=lambda candidate: candidate.rank)
+        self.others = sorted(self.others + moved, key=lambda candidate: -candidate.rank)
 
     def by_peer_set(self) -> dict[str, list[Candidate]]:
         groups: dict[str, list[Candidate]] = {}
@@ -129,10 +132,14 @@ def _port_side(match: Match) -> Side | None:
 
 
 class Optimiser:
-    def __init__(self, ruleset: Ruleset, plain_outcomes: Mapping[Stage, Sequence[str]]) -> None:
-        """The plain outcomes are the three chains, or fewer, to which most rules lead."""
+    def __init__(
+        self, ruleset: Ruleset, plain_outcomes: Mapping[Stage, Sequence[str]], free_mark: int
+    ) -> None:
+        """The plain outcomes are the three chains, or fewer, to which most rules lead. The bit
+        `free_mark` of the packet's mark is clear until a rule has decided."""
         self._ruleset = ruleset
         self._plain_outcomes = plain_outcomes
+        self._free_mark = free_mark
         self._searches: dict[str, _Search] = {}
 
     def optimise(
@@ -144,7 +151,10 @@ class Optimiser:
         ranked = self._ranked(policies, stage)
         if len(ranked) < MIN_RULES:
             return walk
-        index = Index(self._ruleset, stage, peer, server)
+        # nft 1.0.6 crashes on loading a saved ruleset that caches keys as long as IPv6's.
+        asks = rule(SetMark(self._free_mark, self._free_mark))
+        caching = Caching(MAX_UNCACHED, asks) if self._ruleset.family == 4 else None
+        index = Index(self._ruleset, stage, peer, server, caching)
         search = search or _Search(Groups(self._ruleset, name, copy(index)))
         rules = _Partition(ranked, peer, server)
         sets = {peer_set.name for _, peer_set in rules.with_peer_set.values()}
@@ -161,23 +171,27 @@ class Optimiser:
             return walk
         self._searches[name] = search
 
-        rewritten = search.groups.replace(groups, large)
+        rewritten = search.groups.replace(groups, large, mapped)
         if not mapped:
             search.identities = None
         else:
             if search.identities is None:
-                search.identities = Identities(self._ruleset, name, search.groups, stage, peer)
+                search.identities = Identities(
+                    self._ruleset, name, search.groups, stage, peer, server
+                )
             search.identities.track(mapped, rewritten)
         search_rules = [*self._by_peer(search, mapped, peer), *index.rules(name, rules.others)]
         longest = max([index.longest, *map(len, groups.values())])
-        # nft 1.0.6 crashes on loading a saved ruleset that caches keys as long as IPv6's.
-        if self._ruleset.family == 4 and longest > MAX_UNCACHED:
+        if caching and longest > MAX_UNCACHED:
             search_rules = self._cached(name, search_rules, stage, server)
         steps = (
             rule(ScratchAbove(0), Goto(put(name_for("walk", name), walk))),
             *search_rules,
-            *index.rules(f"{name} fleeting", rules.uncacheable),
+            *Index(self._ruleset, stage, peer, server, None).rules(
+                f"{name} fleeting", rules.uncacheable
+            ),
             *rules.in_order,
+            rule(ScratchAbove(0, negated=True), Statement.RETURN),
             *self._verdict_rules(name, rules.outcomes, stage),
             rule(SetScratch(0)),
         )
@@ -201,7 +215,12 @@ class Optimiser:
         self, name: str, search_rules: list[Rule], stage: Stage, server: Side
     ) -> list[Rule]:
         flows = self._ruleset.put(name_for("flows", name), Set(Key.FLOW))
-        remember = [rule(Protocol(protocol), Remember(flows, server)) for protocol in (TCP, UDP)]
+        remember = (
+            rule(Mark(0, self._free_mark), Statement.RETURN),
+            rule(SetMark(0, self._free_mark)),
+            rule(ScratchAbove(0, negated=True), SetScratch(_NO_MATCH)),
+            *(rule(Protocol(protocol), Remember(flows, server)) for protocol in (TCP, UDP)),
+        )
         search = self._ruleset.put(
             name_for("search", name), Chain(stage, (*search_rules, *remember))
         )
@@ -214,7 +233,7 @@ class Optimiser:
         return len(self._ruleset.elements(name)) > MAX_SMALL_SET
 
     def _by_peer(self, search: _Search, mapped: set[str], peer: Side) -> Iterator[Rule]:
-        yield from search.identities.rules if search.identities else [rule(SetScratch(UNDECIDED))]
+        yield from search.identities.rules if search.identities else ()
         for group in search.groups.candidates:
             if group not in mapped:
                 yield rule(InSet(group, Key.ADDRESS, peer), Jump(search.groups.chain(group)))
@@ -223,7 +242,11 @@ class Optimiser:
         plain, used = self._plain_outcomes[stage], set(outcomes.values())
         for number, target in enumerate(plain):
             if target in used:
-                yield rule(ScratchBits(number, _OTHER_OUTCOME), Jump(target))
+                outcome = self._ruleset.items[target]
+                assert isinstance(outcome, Chain)
+                found = Chain(stage, (rule(SetScratch(0)), *outcome.rules))
+                ends = Goto(self._ruleset.put(f"found-{target}", found))
+                yield rule(ScratchBits(IS_RANK | number, IS_RANK | _OTHER_OUTCOME), ends)
         if others := {rank: target for rank, target in outcomes.items() if target not in plain}:
             decide = Dispatch(stage, Key.SCRATCH, Side.SOURCE, Statement.RETURN, others)
             yield rule(Jump(self._ruleset.put(name_for("decide", name), decide)))
@@ -239,5 +262,6 @@ class Optimiser:
                 return []
             for position, each in enumerate(chain.rules, number * _MAX_RULES):
                 target = each.action.target if type(each.action) is Goto else ""
-                ranked.append((position << _OUTCOME_BITS | plain.get(target, _OTHER_OUTCOME), each))
+                rank = IS_RANK | (_MAX_POLICIES * _MAX_RULES - position) << _OUTCOME_BITS
+                ranked.append((rank | plain.get(target, _OTHER_OUTCOME), each))
         return ranked

@@ -11,7 +11,7 @@ from ripstop.rules import form
 from ripstop.rules.form import Chain, Dispatch, Hook, Key, Side, State, Statement
 from ripstop.rules.render import nftables_sets as sets
 from ripstop.rules.render import uapi as nf
-from ripstop.rules.render.nftables import base_chain, counter
+from ripstop.rules.render.nftables import base_chain, counter, port_mask
 from ripstop.rules.ruleset import Ruleset, expiring_set
 
 TABLE = "ripstop"
@@ -92,7 +92,7 @@ def _element(key: Key, element: Any, family: Family) -> str:
             return "-".join(map(str, element))
         case Key.ADDRESS_RANGE:
             return "-".join(unpack(end.to_bytes(ADDRESS_BYTES[family])) for end in element)
-        case Key.ADDRESS_AND_PORT | Key.INTERFACE_AND_ADDRESS:
+        case Key.ADDRESS_AND_PORT | Key.INTERFACE_AND_ADDRESS | Key.SCRATCH_AND_PORT:
             return " . ".join(map(_literal, element))
     return _literal(element)
 
@@ -126,6 +126,10 @@ def _key(key: Key, family: Family, side: Side, mask: int = 0) -> str:
     ip = FAMILIES[family]
     address, port = f"{ip} {side[0]}addr", f"th {side[0]}port"
     interface = "iifname" if side is Side.SOURCE else "oifname"
+    if key is Key.PREFIX and mask < 8 * ADDRESS_BYTES[family]:
+        return f"{address} & {unpack(netmask(family, mask))}"
+    if key is Key.PORT_PREFIX:
+        return f"{port} & {port_mask(mask):#x}"
     return {
         Key.ADDRESS_AND_PORT: f"{address} . meta l4proto . {port}",
         Key.FLOW: f"{ip} saddr . {ip} daddr . meta l4proto . {port}",
@@ -135,6 +139,7 @@ def _key(key: Key, family: Family, side: Side, mask: int = 0) -> str:
         Key.CONNECTION_MARK: "ct mark",
         Key.SWITCH: "meta pkttype",
         Key.SCRATCH: _SCRATCH,
+        Key.SCRATCH_AND_PORT: f"{_SCRATCH} . meta l4proto . {port}",
         Key.PORT_RANGE: port,
     }.get(key, address)
 
@@ -143,7 +148,7 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
     no = "!= " if getattr(match, "negated", False) else ""
     match match:
         case form.Protocol(number):
-            return f"meta l4proto {no}{number}"
+            return f"{'ip protocol' if family == 4 else 'meta l4proto'} {no}{number}"
         case form.Net(side, cidr):
             return f"{_key(Key.NET, family, side)} {no}{cidr}"
         case form.Ports(side, first, last):
@@ -153,10 +158,10 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
         case form.Icmp(kind, code):
             return f"@th,0,16 {no}0x{kind:02x}{code:02x}"  # nft cannot negate a pair of fields.
         case form.InSet(name, Key.PREFIX, side, _, length) if length < 8 * ADDRESS_BYTES[family]:
-            masked = f"{_key(Key.PREFIX, family, side)} & {unpack(netmask(family, length))}"
-            return f"{masked} {no or '== '}@{prefix}{name}"
-        case form.InSet(name, key, side):
-            return f"{_key(key, family, side)} {no}@{'' if key is Key.EXPIRING else prefix}{name}"
+            return f"{_key(Key.PREFIX, family, side, length)} {no or '== '}@{prefix}{name}"
+        case form.InSet(name, key, side, _, length):
+            bank = "" if key is Key.EXPIRING else prefix
+            return f"{_key(key, family, side, length)} {no}@{bank}{name}"
         case form.Interface(side, name, is_prefix):
             return f'{_key(Key.INTERFACE, family, side)} {no}"{name}{"*" * is_prefix}"'
         case form.Mark(bits, mask):

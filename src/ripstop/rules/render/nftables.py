@@ -30,6 +30,7 @@ _CT_BITS = {
     State.EXPECTED: (nf.NFT_CT_STATUS, nf.IPS_EXPECTED),
     State.CONFIRMED: (nf.NFT_CT_STATUS, nf.IPS_CONFIRMED),
 }
+_IPV4_PROTOCOL_OFFSET = 9
 _TCP_FLAGS_OFFSET, _SYN = 13, b"\x02"
 _HOOKNUMS = {
     "prerouting": nf.NF_INET_PRE_ROUTING,
@@ -134,7 +135,7 @@ def _original_address(family: Family) -> Expression:
     return _ct(nf.NFT_CT_DST_IP if family == 4 else nf.NFT_CT_DST_IP6, original=True)
 
 
-def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression]:
+def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression]:  # noqa: C901
     """`mask` is a mark's, or the length of a prefix."""
     match key:
         case Key.ADDRESS | Key.NET | Key.EXPIRING | Key.METER | Key.IDENTITY | Key.ADDRESS_RANGE:
@@ -166,13 +167,29 @@ def _key(key: Key, family: Family, side: Side, mask: int = 0) -> list[Expression
             return [_meta(nf.NFT_META_PKTTYPE)]
         case Key.SCRATCH:
             return [_meta(nf.NFT_META_PRIORITY)]
+        case Key.SCRATCH_AND_PORT:
+            word = nf.NFT_REG32_00 + 1
+            return [
+                _meta(nf.NFT_META_PRIORITY),
+                _meta(nf.NFT_META_L4PROTO, word),
+                _port(side, word + 1),
+            ]
         case Key.PORT_RANGE:
             return [_port(side)]
+        case Key.PORT_PREFIX:
+            return [_port(side), _bitwise(port_mask(mask).to_bytes(2))]
+
+
+def port_mask(length: int) -> int:
+    return 0xFFFF & ~(0xFFFF >> length)
 
 
 def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:  # noqa: C901
     """`prefix` goes before the names of chains and sets."""
     match piece:
+        case form.Protocol(number, negated) if family == 4:  # The kernel reads this with no call.
+            field = _payload(nf.NFT_PAYLOAD_NETWORK_HEADER, _IPV4_PROTOCOL_OFFSET, 1)
+            return [field, _cmp(bytes([number]), negated)]
         case form.Protocol(number, negated):
             return [_meta(nf.NFT_META_L4PROTO), _cmp(bytes([number]), negated)]
         case form.Net(side, cidr, negated):

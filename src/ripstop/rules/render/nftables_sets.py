@@ -33,6 +33,7 @@ _DATATYPES = {  # by name: the number, and the length in bytes
     "pkt_type": (31, 1),
     "ifname": (41, nf.IFNAMSIZ),
 }
+_TO_NUMBERS = Key.IDENTITY, Key.FLOW, Key.SCRATCH_AND_PORT
 _TYPE_BITS, _BYTEORDER_HOST_ENDIAN = 6, 1
 _UDATA_SET_KEYBYTEORDER, _UDATA_SET_DATABYTEORDER = 0, 1
 
@@ -48,14 +49,16 @@ def key_types(key: Key, family: Family) -> list[str]:
         Key.CONNECTION_MARK: ["mark"],
         Key.SWITCH: ["pkt_type"],
         Key.SCRATCH: ["classid"],
+        Key.SCRATCH_AND_PORT: ["classid", "inet_proto", "inet_service"],
         Key.PORT_RANGE: ["inet_service"],
+        Key.PORT_PREFIX: ["inet_service"],
     }.get(key, [address])
 
 
 def set_flags(item: form.Set | Dispatch) -> int:
     return (
         nf.NFT_SET_INTERVAL * (item.key in RANGED)
-        | nf.NFT_SET_MAP * (isinstance(item, Dispatch) or item.key in (Key.IDENTITY, Key.FLOW))
+        | nf.NFT_SET_MAP * (isinstance(item, Dispatch) or item.key in _TO_NUMBERS)
         | nf.NFT_SET_TIMEOUT * (item.key in (Key.EXPIRING, Key.METER, Key.FLOW))
         | nf.NFT_SET_EVAL * (item.key in (Key.METER, Key.FLOW))
     )
@@ -72,7 +75,7 @@ def set_attributes(item: form.Set | Dispatch, family: Family) -> Attributes:
         found[nf.NFTA_SET_USERDATA] = _host_endian(_UDATA_SET_KEYBYTEORDER)
     if isinstance(item, Dispatch):
         found[nf.NFTA_SET_DATA_TYPE] = nf.NFT_DATA_VERDICT
-    elif item.key in (Key.IDENTITY, Key.FLOW):
+    elif item.key in _TO_NUMBERS:
         found[nf.NFTA_SET_DATA_TYPE], found[nf.NFTA_SET_DATA_LEN] = _DATATYPES["classid"]
         found[nf.NFTA_SET_USERDATA] = _host_endian(_UDATA_SET_DATABYTEORDER)
     if capacity := set_size(item):
@@ -92,7 +95,7 @@ def _host_endian(udata_type: int) -> bytes:
 
 def elements(key: Key, items: Items, family: Family, prefix: str) -> Iterable[Element]:
     if key is Key.PREFIX:
-        return [(net.first, None) for net, _ in items]
+        return [(net.first, target and prefix + target) for net, target in items]
     return items if key is Key.ADDRESS else _elements(key, items, family, prefix)
 
 
@@ -119,8 +122,12 @@ def _exact(key: Key, element: Any) -> bytes:
     match key, element:
         case Key.ADDRESS_AND_PORT, (bytes(address), int(protocol), int(port)):
             return address + bytes([protocol, 0, 0, 0]) + port.to_bytes(2) + bytes(2)
+        case Key.SCRATCH_AND_PORT, (int(number), int(protocol), int(port)):
+            return native(number) + bytes([protocol, 0, 0, 0]) + port.to_bytes(2) + bytes(2)
         case Key.INTERFACE_AND_ADDRESS, (str(name), bytes(address)):
             return interface_name(name) + address
         case Key.INTERFACE, _:
             return interface_name(element)
+        case Key.PORT_PREFIX, int(port):
+            return port.to_bytes(2)
     return native(element)
