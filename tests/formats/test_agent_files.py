@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ripstop.agent.attach.kept_claims import KeptClaims
+from ripstop.agent.encryption.keys import Keys
 from ripstop.agent.sync.saved_state import SavedState
 from ripstop.agent.sync.state_folder import StateFolder
 from ripstop.host.failsafes import Failsafe
@@ -41,6 +42,11 @@ def test_the_state_of_version_1_gets_a_seal_and_a_second_copy(tmp_path):
 def test_the_saved_settings_open():
     settings = StateFolder(FILES / "1", FILES / "1").read_settings().dataplane
     assert settings.failsafe_inbound == (Failsafe("tcp", 9100, "10.0.0.0/8"),)
+
+
+def test_the_wireguard_keys_open():
+    keys = Keys(FILES / "1/agent.keys", read_only=True).keep([1, 2])
+    assert keys == {1: b"\x01" * 32, 2: b"\x02" * 32}
 
 
 def test_the_claims_open_unless_they_are_damaged(tmp_path):
