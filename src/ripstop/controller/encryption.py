@@ -261,6 +261,12 @@ class Encryption:
                 )
             elif not _accepted(record) - {CLEAR} <= {each.generation for each in published}:
                 wait.reason = "its key has yet to be published"
+            elif report.unlisted_in_use:
+                wait.is_stuck, wait.is_forced = True, record.force
+                wait.reason = (
+                    f"the cluster's connections with {', '.join(report.unlisted_in_use)} would "
+                    "end; list that in its expectedIPs, or give --force"
+                )
             elif unreached:
                 wait.reason = f"it has no tunnel to {', '.join(unreached)}; is udp/7644 open?"
                 wait.is_forced = record.force or is_rotating

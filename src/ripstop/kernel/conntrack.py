@@ -139,6 +139,14 @@ class Conntrack:
         ends = {_decode_tuple(found[CTA_TUPLE_REPLY]).source for found in entries}
         return {as_text[end] for end in ends & as_text.keys()}
 
+    def open_connections(self, addresses: Collection[bytes]) -> Iterator[Connection]:
+        """At least those with one of the packed addresses at either end."""
+        for _, found in self._entries(addresses):
+            if not has_ended(found):
+                yield Connection(
+                    *(_decode_tuple(found[t]) for t in (CTA_TUPLE_ORIG, CTA_TUPLE_REPLY))
+                )
+
     def clear_marks(self, family: int, value: int, mask: int, bits: int) -> None:
         """Clears `bits` in the marks that have `value` under `mask`."""
         request = NFGENMSG.pack(family, 0) + _encode_mark(value, mask)

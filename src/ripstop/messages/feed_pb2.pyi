@@ -333,6 +333,7 @@ class EncryptionReport(_message.Message):
     UNLISTED_ADDRS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     SEEN_FROM_FIELD_NUMBER: _builtins.int
+    UNLISTED_IN_USE_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     sends: _builtins.int
     is_required: _builtins.bool
@@ -351,6 +352,10 @@ class EncryptionReport(_message.Message):
     def unlisted_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """its own, which no other host's tunnel takes"""
 
+    @_builtins.property
+    def unlisted_in_use(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """while preparing: those with connections to the cluster"""
+
     def __init__(
         self,
         *,
@@ -363,10 +368,11 @@ class EncryptionReport(_message.Message):
         unlisted_addrs: _abc.Iterable[_builtins.str] | None = ...,
         problem: _builtins.str = ...,
         seen_from: _builtins.str = ...,
+        unlisted_in_use: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_ports", b"clear_ports", "is_required", b"is_required", "keys", b"keys", "problem", b"problem", "seen_from", b"seen_from", "sends", b"sends", "step", b"step", "unlisted_addrs", b"unlisted_addrs", "unreached", b"unreached"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_ports", b"clear_ports", "is_required", b"is_required", "keys", b"keys", "problem", b"problem", "seen_from", b"seen_from", "sends", b"sends", "step", b"step", "unlisted_addrs", b"unlisted_addrs", "unlisted_in_use", b"unlisted_in_use", "unreached", b"unreached"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -253,6 +253,18 @@ def test_the_host_keeps_its_source_address_and_a_borrowed_address_stays_here(sit
     assert passes(site.local, borrower)
 
 
+def test_a_connection_that_the_tunnel_would_not_carry_is_reported_beforehand(site):
+    used, other = (replace(site.here, v4=f"192.0.2.{number}") for number in (100, 101))
+    run(f"ip address add {used.v4} dev eth0; ip address add {other.v4} dev eth0")
+    site.start()
+    with Flow(site.remote, used), Flow(site.stranger, other), Flow(site.far, site.here):
+        site.host.send(phase(0, 1))
+    report = site.host.engine.encryption.report()
+    assert (report.unlisted_addrs, report.unlisted_in_use) == ([used.v4, other.v4], [used.v4])
+    site.host.send(member("here", site.here.v4, declared_addrs=[used.v4]))
+    assert not site.host.engine.encryption.report().unlisted_in_use
+
+
 def test_without_the_module_the_host_stays_as_it_was_and_then_closes(site, monkeypatch):
     def state():
         return run("nft -s list ruleset; ip rule; ip route show table all; ip -o link")

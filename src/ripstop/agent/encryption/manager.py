@@ -12,12 +12,20 @@ from dataclasses import replace
 from ipaddress import ip_interface
 
 from ripstop.agent.encryption.keys import Keys, public_key
-from ripstop.agent.encryption.plan import Plan, Surroundings, make_plan, route_rules, routes
+from ripstop.agent.encryption.plan import (
+    Plan,
+    Surroundings,
+    make_plan,
+    route_rules,
+    routes,
+    unlisted_in_use,
+)
 from ripstop.agent.endpoints.ipvs import SERVICE_INTERFACE
 from ripstop.agent.failsafes import KUBELET
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.overlay.manager import Overlay, OverlayManager
 from ripstop.agent.overlay.uplink import Interface
+from ripstop.host.addresses import pack
 from ripstop.host.encryption import WIREGUARD_DEVICE, ClearPort, Member, MemberUpdate, Phase
 from ripstop.host.failsafes import CONTROL_PLANE
 from ripstop.host.packets import is_interface
@@ -35,6 +43,7 @@ from ripstop.messages.feed_pb2 import EncryptionReport
 
 _WATCH_SECONDS, _LOOK_SECONDS = 30.0, 0.05
 """After a change of key, for how long and how often to look for the others' new keys."""
+_SCAN_SECONDS = 10.0
 
 
 class EncryptionManager(Manager):
@@ -55,7 +64,8 @@ class EncryptionManager(Manager):
         self._loosened: dict[str, int] = {}
         self._to_restore: set[str] = set()
         self._index = 0
-        self._watch_until = 0.0
+        self._watch_until = self._next_scan = 0.0
+        self._unlisted_in_use: list[str] = []
         self._is_due = False
         self._cannot_start = ""
         self._failure = ""
@@ -81,6 +91,7 @@ class EncryptionManager(Manager):
             report.problem = self._cannot_start or self._failure
             report.clear_ports.extend(sorted(self._planned_for[1].served))
             report.unlisted_addrs.extend(self._plan.unlisted)
+            report.unlisted_in_use.extend(self._unlisted_in_use)
             report.unreached.extend(self._kernel.wireguard.unreached)
             for generation, key in sorted(self._keys.held(self._phase.generations).items()):
                 report.keys.add(generation=generation, key=public_key(key))
@@ -121,6 +132,8 @@ class EncryptionManager(Manager):
         if not (self._plan and is_planned and self._planned_for == (overlay, here)):
             self._plan = make_plan(self._settings.node, self._phase, self._members, overlay, here)
             self._planned_for, is_planned = (overlay, here), False
+            self._next_scan = 0.0
+        self._scan_connections(self._plan)
         before = self._index
         self._index = self._start_device(self._plan, overlay)
         if not is_planned or self._index != before:
@@ -135,6 +148,14 @@ class EncryptionManager(Manager):
         self._failure = next((str(each) for each in ours if not each.link_is_going), "")
         while self._to_restore:
             reverse_path.restore(self._kernel.network.sysctls, self._to_restore.pop())
+
+    def _scan_connections(self, plan: Plan) -> None:
+        if self._phase.sends != CLEAR or not plan.unlisted:
+            self._unlisted_in_use = []
+        elif time.monotonic() >= self._next_scan:
+            found = self._kernel.conntrack.open_connections(list(map(pack, plan.unlisted)))
+            self._unlisted_in_use = unlisted_in_use(plan, found)
+            self._next_scan = time.monotonic() + _SCAN_SECONDS
 
     def _turn_off(self) -> None:
         self._forget_sysctls()

@@ -5,16 +5,17 @@ route keeps the source address that the usual way would give, so policy sees the
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 
 from ripstop.agent.overlay.manager import METRIC, Overlay
 from ripstop.agent.overlay.uplink import Interface
-from ripstop.host.addresses import Cidr, unpack
+from ripstop.host.addresses import Cidr, family_of, pack, unpack
 from ripstop.host.encryption import WIREGUARD_PORT, ClearPort, Encryption, Member, Phase
 from ripstop.host.packets import TCP, UDP
 from ripstop.host.settings import OVERLAY_DEVICE
+from ripstop.kernel.conntrack import Connection
 from ripstop.kernel.route_rules import RouteRule
 from ripstop.kernel.routes import RIPSTOP, Route
 from ripstop.kernel.wireguard_device import Peer
@@ -117,6 +118,26 @@ def route_rules(rules: Encryption) -> Iterator[RouteRule]:
                 yield replace(called, priority=_EXEMPT_BY_ADDRESS, destination=str(net))
         yield replace(any_source, priority=_TO_HOSTS, table=HOSTS_TABLE)
         yield replace(any_source, priority=_END)
+
+
+def unlisted_in_use(plan: Plan, connections: Iterable[Connection]) -> list[str]:
+    """The addresses outside the tunnel whose connections with the cluster encryption would end."""
+    remote = {net for net, _ in plan.sources}
+    lengths = {(net.family, net.length) for net in remote}
+    clear_ports = plan.rules.served | {each.port for each in plan.rules.called}
+
+    def is_remote(address: str) -> bool:
+        family = family_of(pack(address))
+        nets = (Cidr.parse(f"{address}/{length}") for each, length in lengths if each == family)
+        return not remote.isdisjoint(nets)
+
+    found = set()
+    for original, reply in connections:
+        if original.protocol != TCP or original.destination_port not in clear_ports:
+            for ends in (original, reply, original.inverse, reply.inverse):
+                if ends.source in plan.unlisted and is_remote(ends.destination):
+                    found.add(ends.source)
+    return sorted(found)
 
 
 def _owners(members: Mapping[str, Member]) -> dict[Cidr, set[str]]:

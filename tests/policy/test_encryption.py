@@ -1,0 +1,32 @@
+from ipaddress import ip_address
+
+import pytest
+
+from ripstop.policy import Cluster, explain
+from ripstop.policy.facts import Encrypted, HostFacts
+
+
+def host(number, **encrypted):
+    own, other = ip_address(f"192.0.2.{number}"), ip_address(f"10.1.0.{number}")
+    state = Encrypted(frozenset({other}), frozenset({7643}), **encrypted)
+    return HostFacts((), addresses=(own,), interfaces={own: "eth0", other: "eth1"}, encrypted=state)
+
+
+@pytest.mark.parametrize(
+    ("source", "destination", "port", "reason"),
+    [
+        ("192.0.2.1", "192.0.2.2", 80, ""),
+        ("10.1.0.1", "10.1.0.2", 80, ""),
+        ("203.0.113.9", "10.1.0.2", 80, ""),
+        ("192.0.2.1", "10.1.0.1", 80, ""),
+        ("192.0.2.1", "10.1.0.2", 80, "the tunnel does not carry 10.1.0.2"),
+        ("10.1.0.1", "192.0.2.2", 80, "the tunnel does not carry 10.1.0.1"),
+        ("192.0.2.1", "192.0.2.3", 80, "c has no WireGuard key"),
+        ("192.0.2.3", "192.0.2.1", 7643, ""),
+    ],
+)
+def test_what_the_tunnel_cannot_carry_is_denied(source, destination, port, reason):
+    cluster = Cluster((), facts={"a": host(1), "b": host(2), "c": host(3, has_key=False)})
+    verdict = explain(cluster, source, destination, "tcp", port)
+    assert verdict.allowed == (not reason)
+    assert not reason or reason in verdict.checks[0].reason
