@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from ripstop.manifests import Document, ManifestError, loads, stored
-from ripstop.manifests.stored import StoredReader
+from ripstop.manifests import Document, ManifestError, loads
+from ripstop.manifests.stored import StoredReader, policies, workloads
 from tests.support.documents import manifest, workload
 from tests.support.random_cluster import random_cluster, to_yaml
 
@@ -59,15 +59,38 @@ def test_variants_of_a_workload_are_read_as_in_full(base, choices):
     assert_read_alike(variant(rng, base, choices) for _ in range(200))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_clusters_are_read_as_in_full(seed):
-    documents = loads(to_yaml(random_cluster(seed, host_endpoints=True))).documents
-    assert_read_alike(document.to_json() for document in documents)
+    rng, manifests = random.Random(seed), random_cluster(seed, host_endpoints=True)
+    originals = [each for each in manifests if each["kind"] == "NetworkPolicy"]
+    # Copies in other namespaces, with the same rules in other places and other policies.
+    for number, body in enumerate(map(copy.deepcopy, originals * 3)):
+        body["metadata"] |= {"name": f"copy-{number}", "namespace": rng.choice(["a", "zz"])}
+        other = rng.choice([each for each in originals if each["apiVersion"] == body["apiVersion"]])
+        for way in ("ingress", "egress"):
+            rules = copy.deepcopy([*body["spec"].get(way, ()), *other["spec"].get(way, ())])
+            body["spec"][way] = rng.sample(rules, rng.randint(0, len(rules)))
+        manifests.append(body)
+    assert_read_alike(document.to_json() for document in loads(to_yaml(manifests)).documents)
+
+
+def test_a_policy_that_repeats_others_is_not_read_in_full(monkeypatch):
+    def text(namespace, *apps):
+        scope = "projectcalico.org/namespace == 'one'"
+        peers = ({"selector": f"app == '{app}' && {scope}"} for app in apps)
+        spec = {"ingress": [{"action": "Allow", "source": peer} for peer in peers]}
+        body = manifest("NetworkPolicy", "p", spec, namespace=namespace)
+        return Document.from_dict(body).to_json()
+
+    in_full, read = [], policies.object_from_json
+    monkeypatch.setattr(policies, "object_from_json", lambda *a: in_full.append(1) or read(*a))
+    assert_read_alike([text("one", "a"), text("two", "b"), text("three", "b", "a")])
+    assert len(in_full) == 2
 
 
 def test_replicas_are_read_in_full_once_and_share_their_labels(monkeypatch):
-    in_full, read = [], stored.object_from_json
-    monkeypatch.setattr(stored, "object_from_json", lambda text: in_full.append(1) or read(text))
+    in_full, read = [], workloads.object_from_json
+    monkeypatch.setattr(workloads, "object_from_json", lambda text: in_full.append(1) or read(text))
     replicas = [workload(f"web{n}", f"host{n}", f"10.0.0.{n}", app="web") for n in range(1, 9)]
     reader = StoredReader()
     objects = [reader.read(Document.from_dict(each).to_json()) for each in replicas]

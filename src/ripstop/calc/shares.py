@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from itertools import count, islice, takewhile
 from operator import attrgetter
 
-from pyroaring import BitMap
+from pyroaring import BitMap, FrozenBitMap
 
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from ripstop.messages.items import key_of, rank_of
@@ -24,6 +24,7 @@ from ripstop.messages.items import key_of, rank_of
 EVERY_HOST = ""
 
 _MAX_REMOVALS = 1024
+_NO_HOLDERS = FrozenBitMap()
 
 
 class Item:
@@ -41,8 +42,8 @@ class Item:
         self.key = key_of(message)
         self.rank = rank_of(message)
         self.needs = needs
-        self.holders = BitMap()
-        """The numbers of the shares that hold it."""
+        self.holders: BitMap | FrozenBitMap = _NO_HOLDERS
+        """The numbers of the shares that hold it. With one, as most have, it is that share's."""
         self._encoded = message.SerializeToString()
         self._rest = rest
 
@@ -65,7 +66,7 @@ class ItemGroup(Item):
         # No message begins with a zero byte.
         self.key = b"\0%d" % next(self._numbers)
         self.needs = needs
-        self.holders = BitMap()
+        self.holders = _NO_HOLDERS
 
 
 class Share:
@@ -74,20 +75,24 @@ class Share:
     def __init__(self, host: str, number: int) -> None:
         self.host = host
         self.number = number
-        self.items: dict[bytes, Item] = {}
-        self.further_references: dict[bytes, int] = {}
+        self.alone = FrozenBitMap([number])
+        self.roots: dict[Item, None] = {}
+        """What it was given. It also holds all that those need."""
+        self.size = 0
+        self.further_references: dict[Item, int] = {}
         """Beyond the first, which is the only one that most items have."""
-        # Key to (revision, rank, since when it is held), oldest first. A key that is not held
-        # stands for a removal.
-        self._changes: dict[bytes, tuple[int, int, int]] = {}
+        # Key to (revision, rank, since when it is held, item or None if removed), oldest first.
+        self._changes: dict[bytes, tuple[int, int, int, Item | None]] = {}
         self.last_change = 0
         self.oldest_revision = 0
 
     def note_change(self, item: Item, revision: int, *, is_new: bool = False) -> None:
-        _, _, since = self._changes.pop(item.key, (0, 0, 0))
-        self._changes[item.key] = (revision, item.rank, revision if is_new else since)
+        earlier = self._changes.pop(item.key, None)
+        since = revision if is_new else earlier[2] if earlier else 0
+        held = item if self.number in item.holders else None
+        self._changes[item.key] = (revision, item.rank, since, held)
         self.last_change = revision
-        if len(self._changes) > len(self.items) + 2 * _MAX_REMOVALS:
+        if len(self._changes) > self.size + 2 * _MAX_REMOVALS:
             self._forget(list(islice(self._changes, _MAX_REMOVALS)))
 
     def forget_changes(self, revision: int) -> None:
@@ -105,15 +110,17 @@ class Share:
             self._changes.clear()  # which gives its table back
 
     def snapshot(self) -> list[bytes]:
-        items = (item for item in self.items.values() if item.is_sent)
+        held, needs = dict(self.roots), list(self.roots)
+        while needs := [each for item in needs for each in item.needs if each not in held]:
+            held |= dict.fromkeys(needs)
+        items = (item for item in held if item.is_sent)
         return [item.encode_full() for item in sorted(items, key=attrgetter("rank"))]
 
     def updates_since(self, revision: int) -> list[bytes]:
         updates, removals = [], []
-        for key, (changed, rank, since) in reversed(self._changes.items()):
+        for key, (changed, rank, since, item) in reversed(self._changes.items()):
             if changed <= revision:
                 break
-            item = self.items.get(key)
             if item is None:
                 removals.append((rank, key))
             elif since > revision:
@@ -154,9 +161,11 @@ class Shares:
         del self._numbered[self._shares.pop(host).number]
 
     def add(self, host: str, item: Item) -> None:
+        self._shares[host].roots[item] = None
         self._incref(self._shares[host], item)
 
     def remove(self, host: str, item: Item) -> None:
+        del self._shares[host].roots[item]
         self._decref(self._shares[host], item)
 
     def rewrite(
@@ -220,24 +229,30 @@ class Shares:
             self._touched.add(share.host)
 
     def _incref(self, share: Share, item: Item) -> None:
-        key = item.key
-        if key in share.items:
-            share.further_references[key] = share.further_references.get(key, 0) + 1
+        holders = item.holders
+        if share.number in holders:
+            share.further_references[item] = share.further_references.get(item, 0) + 1
             return
-        share.items[key] = item
-        item.holders.add(share.number)
+        if isinstance(holders, BitMap):
+            holders.add(share.number)
+        else:
+            item.holders = BitMap([*holders, share.number]) if holders else share.alone
+        share.size += 1
         if share is not self._filling:
             self._note(share, item, is_new=True)
         for needed in item.needs:
             self._incref(share, needed)
 
     def _decref(self, share: Share, item: Item) -> None:
-        further = share.further_references.pop(item.key, 0)
+        further = share.further_references.pop(item, 0)
         if further > 1:
-            share.further_references[item.key] = further - 1
+            share.further_references[item] = further - 1
         elif not further:
-            del share.items[item.key]
-            item.holders.remove(share.number)
+            if isinstance(item.holders, BitMap):
+                item.holders.remove(share.number)
+            else:
+                item.holders = _NO_HOLDERS
+            share.size -= 1
             self._note(share, item)
             for needed in item.needs:
                 self._decref(share, needed)

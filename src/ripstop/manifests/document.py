@@ -71,19 +71,25 @@ class Document:
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
-def object_from_json(text: str, decoded: Any = None) -> Object:
-    """The object of `Document.from_json`, without the work of writing its body back."""
-    root = _stored_root(text, decoded)
+def object_from_json(text: str, namespace: str = "") -> Object:
+    """The object of `Document.from_json`, without the work of writing its body back.
+
+    `namespace` takes the place of its own.
+    """
+    root = _stored_root(text)
     kind = identify(root)
-    item = kind and _read_object(kind, root, "")
+    item = None
+    if kind:
+        key = _read_key(kind, root, "")
+        item = kind.read(key._replace(namespace=namespace) if namespace else key, root)
     if item is None or root.problems or isinstance(item, PolicyGroup):
         return Document.from_json(text).object  # which says what is wrong
     return item
 
 
-def _stored_root(text: str | bytes, decoded: Any = None) -> Field:
+def _stored_root(text: str | bytes) -> Field:
     try:
-        stored = decoded or json.loads(text)
+        stored = json.loads(text)
         if stored["version"] != FORMAT_VERSION:
             raise ValueError(f"its version is {stored['version']}, not {FORMAT_VERSION}")
         origin = Origin(shared(str(stored["origin"][0])), int(stored["origin"][1]))
@@ -132,14 +138,14 @@ def _read_one(root: Field) -> Document:
 
 def read_document(kind: Kind, root: Field, default_namespace: str = "") -> Document | None:
     """None if it adds nothing to the model, or has problems, which are in `root.problems`."""
-    item = _read_object(kind, root, default_namespace)
+    item = kind.read(_read_key(kind, root, default_namespace), root)
     resource_version = root["metadata"]["resourceVersion"].text() or None
     if root.problems or item is None:
         return None
     return Document(item.key, _body(item.key, root), item, resource_version)
 
 
-def _read_object(kind: Kind, root: Field, default_namespace: str) -> Object | None:
+def _read_key(kind: Kind, root: Field, default_namespace: str) -> Key:
     metadata = root["metadata"].fold_case(*_METADATA)
     if root["apiVersion"].text() == calico_metadata.STORED_VERSION:
         calico_metadata.restore(metadata)
@@ -150,7 +156,7 @@ def _read_object(kind: Kind, root: Field, default_namespace: str) -> Object | No
     namespace = ""
     if kind.namespaced:
         namespace = values.namespace(metadata["namespace"]) or default_namespace or "default"
-    return kind.read(Key(kind.name, namespace, _name(kind, root)), root)
+    return Key(kind.name, namespace, _name(kind, root))
 
 
 def _name(kind: Kind, root: Field) -> str:

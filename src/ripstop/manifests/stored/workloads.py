@@ -1,21 +1,19 @@
-"""Reads many stored documents quickly, as a controller does at its start.
+"""Workloads, which differ only in a few fields.
 
-Most are workloads, which differ only in a few fields. The first of each shape is read in full. For
-the others only those fields are read, and put into a copy of its object.
+The first of each shape is read in full. For the others only those fields are read, and put into a
+copy of its object.
 """
 
-import json
-import marshal
 import re
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any, NamedTuple
 
 from ripstop.manifests import calico_inventory, calico_metadata, pod_annotations, values
-from ripstop.manifests.document import MALFORMED, object_from_json
+from ripstop.manifests.document import object_from_json
 from ripstop.manifests.fields import Field
 from ripstop.manifests.problems import Problem
-from ripstop.manifests.tree import TreeError, from_data
+from ripstop.manifests.stored.shapes import attributes_of, frozen
+from ripstop.manifests.tree import from_data
 from ripstop.plumbing.sharing import shared
 from ripstop.policy.base import Key, Object, Origin
 
@@ -79,33 +77,24 @@ _VARYING: dict[str, dict[tuple[str, ...], dict[str, _Varying]]] = {
 _OVERRIDING = re.compile(f'"(?:{re.escape(calico_metadata.ANNOTATION)}|podIP)"')
 
 
-class StoredReader:
-    """It remembers what it has read, so keep it only for one batch."""
-
+class WorkloadReader:
     def __init__(self) -> None:
         self._shapes: dict[bytes, tuple[type[Object], dict[str, Any]]] = {}
         self._repeated: dict[tuple[str, object], object] = {}
         self._origins: dict[tuple[object, object], Origin] = {}
         self._problems: list[Problem] = []
 
-    def read(self, text: str) -> Object:
-        """For the text of `Document.to_json`, the same as `Document.from_json(text).object`."""
-        try:
-            stored = json.loads(text)
-            may_vary = stored["body"]["kind"] in _VARYING and not _OVERRIDING.search(text)
-            own = self._take_varying(stored) if may_vary else {}
-        except (*MALFORMED, TreeError):
-            return object_from_json(text)
-        if not may_vary:
-            return object_from_json(text, stored)
+    def read(self, text: str, stored: dict[str, Any]) -> Object | None:
+        if stored["body"]["kind"] not in _VARYING or _OVERRIDING.search(text):
+            return None
+        self._problems.clear()
+        own = self._take_varying(stored)
         if self._problems or "name" not in own:
-            self._problems.clear()
-            return object_from_json(text)
-        shape = _frozen(stored)
+            return None
+        shape = frozen(stored)
         if shape not in self._shapes:
             first = object_from_json(text)
-            attributes = {each.name: getattr(first, each.name) for each in fields(first)}
-            self._shapes[shape] = type(first), attributes
+            self._shapes[shape] = type(first), attributes_of(first)
             return first
         kind, attributes = self._shapes[shape]
         key = attributes["key"]
@@ -133,15 +122,10 @@ class StoredReader:
     def _read(self, varying: _Varying, value: object) -> object:
         if not varying.repeats:
             return varying.read(Field(from_data(value), "", self._problems))
-        key = varying.attribute, _frozen(value)
+        key = varying.attribute, frozen(value)
         if key not in self._repeated:
             found = varying.read(Field(from_data(value), "", self._problems))
             if self._problems:
                 return found
             self._repeated[key] = found
         return self._repeated[key]
-
-
-def _frozen(data: Any) -> bytes:
-    """Several times quicker than JSON. Version 2 writes equal data alike, whatever it shares."""
-    return marshal.dumps(data, 2)
