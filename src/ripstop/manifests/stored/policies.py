@@ -77,7 +77,7 @@ class PolicyReader:
         rules = []
         for number, each in enumerate(written, start=1):
             line = int(lines.get(str(number), origin.line))
-            place = {"number": number, "origin": Origin(origin.file, line)}
+            place: _Attributes = {"number": number, "origin": Origin(origin.file, line)}
             for attributes, peers in self._rules[each]:
                 moved = {side: Peer(**_moved(peer, namespace)) for side, peer in peers.items()}
                 rules.append(Rule(**attributes | place | moved))
