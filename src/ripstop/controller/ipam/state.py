@@ -3,7 +3,7 @@
 An address is in use exactly while a stored endpoint or a reservation names it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from ipaddress import ip_address, ip_network
 
 from ripstop.calc.shares import Broadcast
@@ -68,9 +68,7 @@ class IpamState:
         self._stale_routes.add(address)
 
     def in_use(self, network: Network) -> Iterator[Address]:
-        if network.num_addresses < len(self._holders):
-            return (address for address in network if address in self._holders)
-        return (address for address in self._holders if address in network)
+        return _within(network, self._holders)
 
     def blocks_of(self, node: str) -> list[Network]:
         blocks = self._blocks_by_node.get(node, ())
@@ -124,14 +122,15 @@ class IpamState:
         if block.num_addresses > 1:
             self._broadcast.put(block, _route(block, node))
         self._stale_routes.update(block if block.num_addresses == 1 else self.in_use(block))
-        self._stale_routes.update(address for address in self.reserved if address in block)
+        self._stale_routes.update(_within(block, self.reserved))
 
     def _update_routes(self, addresses: Iterable[Address]) -> None:
         for address in addresses:
             node, pool = self.node_of(address), self.pool_of(address)
             block = block_of(address, pool) if pool else None
             is_tunnel = tunnel_key(node) in self.holders(address)
-            is_covered = block and block.num_addresses > 1 and self.blocks.get(block) == node
+            is_wide = block and block.prefixlen < address.max_prefixlen
+            is_covered = block and is_wide and self.blocks.get(block) == node
             is_routed = block and (is_tunnel or not is_covered)
             route = _route(host_network(address), node, is_tunnel) if is_routed else None
             self._broadcast.put(address, route)
@@ -145,6 +144,12 @@ class IpamState:
             if isinstance(item, Workload | Attachment) and item.interface_name:
                 return item.node
         return self.reserved.get(address, "")
+
+
+def _within(network: Network, addresses: Collection[Address]) -> Iterator[Address]:
+    if network.num_addresses < len(addresses):
+        return (address for address in network if address in addresses)
+    return (address for address in addresses if address in network)
 
 
 def _freed(address: Address) -> pb.ToDataplane:

@@ -79,8 +79,10 @@ class PolicyReader:
             line = int(lines.get(str(number), origin.line))
             place: _Attributes = {"number": number, "origin": Origin(origin.file, line)}
             for attributes, peers in self._rules[each]:
-                moved = {side: Peer(**_moved(peer, namespace)) for side, peer in peers.items()}
-                rules.append(Rule(**attributes | place | moved))
+                own = attributes | place
+                for side, peer in peers.items():
+                    own[side] = Peer(**_moved(peer, namespace))
+                rules.append(Rule(**own))
         return rules
 
 
