@@ -120,8 +120,8 @@ class Docker(ExitStack):
         try:
             reply = api.call(self._driver, "POST", f"/NetworkDriver.{method}", request)
         except api.DockerError:
-            url = f"http://{str(self._driver).replace('/', '%2F')}/NetworkDriver.{method}"
-            raise StartFailed(f'Post "{url}": dial unix {self._driver}') from None
+            url = f"http://plugin.moby.localhost/NetworkDriver.{method}"
+            raise StartFailed(f'Post "{url}": dial unix {self._driver}: connect: no') from None
         if reply.get("Err"):
             raise StartFailed(f"remote: {reply['Err']}")
         return reply
@@ -130,7 +130,7 @@ class Docker(ExitStack):
         self.network = secrets.token_hex(32)
         given = {"com.docker.network.enable_ipv6": False, "com.docker.network.generic": options}
         given |= generic
-        subnets = [{"AddressSpace": "null", "Gateway": None, "Pool": pool}]
+        subnets = [{"AddressSpace": "null", "Pool": pool}]
         self.call(
             "CreateNetwork", NetworkID=self.network, Options=given, IPv4Data=subnets, IPv6Data=[]
         )
@@ -222,13 +222,15 @@ class Docker(ExitStack):
         container.save(Running=False)
 
     def _delete_endpoint(self, container):
+        self._store("endpoint/{NetworkID}/{EndpointID}".format(**container.endpoint), None)
         with suppress(StartFailed):
             self.call("DeleteEndpoint", **container.endpoint)
 
     def _store(self, key, record):
-        self._records[f"docker/network/v1.0/{key}/".encode()] = (
-            bytes(8) + json.dumps(record).encode()
-        )
+        key = f"docker/network/v1.0/{key}/".encode()
+        self._records[key] = bytes(8) + json.dumps(record).encode()
+        if record is None:
+            del self._records[key]
         replace_file(self.root / "network/files/local-kv.db", bolt_file(self._records))
 
     def _serve_api(self):

@@ -229,6 +229,21 @@ def test_the_agent_catches_up_with_what_happened_while_it_was_away(site):
     assert set(site.stored()) == {"default/web"}
 
 
+def test_a_start_goes_on_through_a_restart_of_the_agent(site):
+    db, web = site.docker.run("db", DB), site.docker.create("web", WEB)
+    site.docker.create_endpoint(web)
+    claims = site.agent.socket.with_name("agent.claims")
+    eventually(lambda: web.address.encode() in claims.read_bytes())
+    site.agent.stop()
+    site.agent.start()
+    other = site.docker.run("other")  # Its start sweeps.
+    site.docker.join(web)
+    clients = site.udp(web.namespace), site.udp(other.namespace)
+    site.expect_only(*clients, site.udp(db.namespace, port=7), (db.address, 7))
+    with pytest.raises(StartFailed, match="may be temporary"):
+        site.docker.call("Join")
+
+
 def test_with_no_controller_a_container_restarts_on_its_reserved_address(site, monkeypatch):
     docker = site.docker
     db, other = docker.run("db", DB), docker.run("other")

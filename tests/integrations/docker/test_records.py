@@ -1,8 +1,10 @@
 """What the driver reads: Docker's files, and its calls."""
 
 import asyncio
+import gzip
 import hashlib
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -13,8 +15,11 @@ from ripstop.integrations.docker import server
 from ripstop.integrations.docker.api import DockerError
 from ripstop.integrations.docker.images import image_labels
 from ripstop.integrations.docker.restarts import sharers, stranded
-from ripstop.integrations.docker.storage import Container
+from ripstop.integrations.docker.storage import Container, Storage
 from tests.support.docker import bolt_file
+
+NETWORK = "2169427830ede181ee3bb7915c990454f0af97ce21e62e61b3bc8bf45b8f161f"
+ENDPOINT = "0522284d26da969e4c5c106bd0f235f4260a7610deab87c9f10c88110ddde539"
 
 
 def blob(root, text):
@@ -49,6 +54,18 @@ def test_an_image_that_cannot_be_read_is_not_taken_to_have_no_labels(tmp_path, m
         image_labels(tmp_path, blob(tmp_path, manifest))
 
 
+def test_the_records_of_a_real_docker_are_read(tmp_path):
+    """Docker 20.10 wrote the file, for the compose file of the guests' test."""
+    content = gzip.decompress((Path(__file__).parent / "local-kv.db.gz").read_bytes())
+    (tmp_path / "network/files").mkdir(parents=True)
+    (tmp_path / "network/files/local-kv.db").write_bytes(content)
+    storage = Storage(tmp_path)
+    assert storage.network(NETWORK)["name"] == "ripstop"
+    endpoint = storage.endpoint(NETWORK, ENDPOINT)
+    assert endpoint["name"] == "shop_web_1" and "web" in endpoint["myAliases"]
+    assert not storage.has_endpoint(NETWORK, "0" * 64)
+
+
 def test_a_value_that_is_read_during_a_commit_is_read_again(tmp_path, monkeypatch):
     path, value = tmp_path / "db", bolt._Tree.value
     path.write_bytes(bolt_file({b"key": b"torn"}))
@@ -70,7 +87,11 @@ def test_only_containers_that_docker_meant_to_restart_are_started(tmp_path):
         record = {"Name": f"/{name}", "State": {"Error": error}, "HasBeenStartedBefore": has_run}
         return Container(tmp_path / name, record)
 
-    away = 'Post "http://%2Frun%2Fripstop%2Fagent.sock.docker/Plugin.Activate": dial unix'
+    away = (
+        'failed to create endpoint web on network ripstop: Post "http://plugin.moby.localhost/'
+        'NetworkDriver.CreateEndpoint": dial unix /run/ripstop/agent.sock.docker: connect: no such '
+        "file or directory"
+    )
     shares = "cannot join network of a non running container: away"
     containers = [
         container("away", away),
@@ -82,7 +103,7 @@ def test_only_containers_that_docker_meant_to_restart_are_started(tmp_path):
         container("sidecar", shares, mode="container:away"),
         container("another", shares, mode="container:stopped"),
     ]
-    assert stranded(containers, tmp_path / "agent.sock.docker") == containers[:2]
+    assert stranded(containers, Path("/run/ripstop/agent.sock.docker")) == containers[:2]
     assert [each.name for each in sharers(containers, containers[0])] == ["sidecar"]
 
 

@@ -29,7 +29,7 @@ RUNTIME = "docker"
 
 _PORTS = "com.docker.network.portmap"
 _NEXT_HOP, _CONNECTED = 0, 1
-_ENDPOINT_ID = re.compile(r"[0-9a-f]{12,64}")
+_ID = re.compile(r"[0-9a-z]{12,64}")
 # Docker starts a network's containers in turn, and its API only after all have had theirs.
 _OFFLINE_DEADLINE = 5.0
 _START_SECONDS = 300.0
@@ -80,7 +80,9 @@ class Driver:
         for claim in claims:
             known = self._endpoints.get(claim.id)
             is_starting = known and time.monotonic() < known.created + _START_SECONDS
-            if self._peer_name(claim.id) in links and not is_starting:
+            if is_starting or self._peer_name(claim.id) not in links:
+                continue
+            if not await asyncio.to_thread(self._storage().has_endpoint, *claim.id.split("/")[1:]):
                 log.info("releasing %s, whose container has ended", claim.key.name)
                 await self._detach(claim.id)
 
@@ -135,9 +137,7 @@ class Driver:
                 "the container is on a Ripstop network already, and one reaches all that policy "
                 "allows; leave out the second"
             )
-        if not (known := self._endpoints.get(attachment_id)):
-            raise AttachError("the agent restarted while the container did", temporary=True)
-        known.sandbox = sandbox
+        self._endpoints.setdefault(attachment_id, _Endpoint(time.monotonic())).sandbox = sandbox
         container, network, workload = await asyncio.to_thread(_look_up, self._storage(), request)
         _require_wanted_addresses(container, network, prepared)
         guessed = prepared.request.workload
@@ -212,9 +212,12 @@ async def _create_network(request: Json) -> Json:
 
 
 def _attachment_id(request: Json) -> str:
-    if not _ENDPOINT_ID.fullmatch(str(request.get("EndpointID"))):
+    if not request:  # Docker repeats a call that was cut off, but has used up its body.
+        raise AttachError("the agent restarted while the container did", temporary=True)
+    ids = str(request.get("NetworkID")), str(request.get("EndpointID"))
+    if not all(map(_ID.fullmatch, ids)):
         raise DockerError("the call names no endpoint")
-    return f"{RUNTIME}/{request['EndpointID']}"
+    return "/".join((RUNTIME, *ids))
 
 
 def _look_up(storage: Storage, request: Json) -> tuple[Container, Json, WorkloadSpec]:

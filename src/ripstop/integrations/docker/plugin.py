@@ -31,10 +31,10 @@ async def run_plugin(
         tasks.create_task(serve(listener, driver.methods()))
         while True:
             try:
-                await driver.sweep()
                 if plugin_file.exists():
                     installation = read_installation(plugin_file)
                     if installation.driver_socket.resolve() == path.resolve():
+                        await driver.sweep()
                         await _start_stranded(driver, installation)
             except (api.DockerError, OSError) as error:
                 log.debug("cannot look after Docker's containers: %s", error)

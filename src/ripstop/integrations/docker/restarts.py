@@ -12,7 +12,7 @@ _OWNER_IS_STOPPED = "of a non running container"
 
 def stranded(containers: Iterable[Container], driver_socket: Path) -> list[Container]:
     """Those that could not start again for want of the agent or a controller."""
-    marks = TEMPORARY, f"{driver_socket.name}/NetworkDriver.", f"{driver_socket.name}/Plugin."
+    marks = TEMPORARY, f"dial unix {driver_socket}:"
     return [each for each in containers if any(map(_error(each).__contains__, marks))]
 
 

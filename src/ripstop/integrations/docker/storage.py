@@ -49,12 +49,16 @@ class Storage:
 
     def __init__(self, root: Path) -> None:
         self._root = root
+        self._database = root / "network/files/local-kv.db"
 
     def network(self, network_id: str) -> Json:
         return self._record(f"network/{network_id}")
 
     def endpoint(self, network_id: str, endpoint_id: str) -> Json:
         return self._record(f"endpoint/{network_id}/{endpoint_id}")
+
+    def has_endpoint(self, network_id: str, endpoint_id: str) -> bool:
+        return bool(self._find(f"endpoint/{network_id}/{endpoint_id}"))
 
     def containers(self) -> Iterator[Container]:
         for path in self._root.glob("containers/*/config.v2.json"):
@@ -80,10 +84,14 @@ class Storage:
             raise DockerError(str(error)) from None
 
     def _record(self, key: str) -> Json:
-        path = self._root / "network/files/local-kv.db"
+        if record := self._find(key):
+            return record
+        raise DockerError(f"{self._database} has no record of the {key.partition('/')[0]}; {_CURE}")
+
+    def _find(self, key: str) -> Json | None:
+        keys = b"libnetwork", f"docker/network/v1.0/{key}/".encode()
         try:
-            if value := read_value(path, [b"libnetwork", f"docker/network/v1.0/{key}/".encode()]):
-                return dict(json.loads(value[_INDEX_SIZE:]))
+            value = read_value(self._database, keys)
+            return dict(json.loads(value[_INDEX_SIZE:])) if value else None
         except (OSError, ValueError) as error:
-            raise DockerError(f"cannot read {path}: {error}; {_CURE}") from error
-        raise DockerError(f"{path} has no record of the {key.partition('/')[0]}; {_CURE}")
+            raise DockerError(f"cannot read {self._database}: {error}; {_CURE}") from error
