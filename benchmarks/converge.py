@@ -8,11 +8,15 @@ the mode of Felix that is best at it.
 There are two clusters. In `spread`, about 25 of the policies select each local endpoint. In
 `stacked`, all of them select the only one, and its keys begin with `stacked_`. A cold start and
 `agent_rss_vs_felix` are of the agent alone; `with_controller_rss_vs_felix` adds the controller.
+
+Felix's nftables mode needs an nft on the PATH that can replace a rule that has a range in a list,
+as 1.1.3 can. On that, 1.0.6 aborts, and Felix then deletes its table and builds it again.
 """
 
 import argparse
 import random
 import statistics
+import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -31,6 +35,11 @@ from ripstop.lab.sandbox import run_sandboxed
 
 PAUSE_SECONDS = 0.1
 PROBE_SECONDS = 0.001
+SORTS = 4
+_REPLACING = (
+    "nft 'add table ip t; add chain ip t c; add rule ip t c counter'"
+    " && nft 'replace rule ip t c handle 2 udp dport { 1-5, 9 }'"
+)
 RATIOS = {
     "change_vs_felix": "change_p99_ms",
     "change_p50_vs_felix": "change_p50_ms",
@@ -86,11 +95,15 @@ def changes(shape: Cluster, contender: Contender) -> Iterator[Change]:
         yield Change("policy_add", flow, write(new), partial(contender.delete, new))
 
 
-def time_changes(shape: Cluster, contender: Contender, count: int) -> dict[str, float]:
+def time_changes(
+    shape: Cluster, contender: Contender, options: argparse.Namespace
+) -> dict[str, float]:
     times, source, jitter = defaultdict(list), changes(shape, contender), random.Random(0)
-    passes = contender.host.passes
+    passes, deadline = contender.host.passes, time.monotonic() + options.max_seconds
     with ThreadPoolExecutor(1) as writer:
-        for _ in range(count // 2):
+        for number in range(options.changes // 2):
+            if number and number % SORTS == 0 and time.monotonic() > deadline:
+                break
             sort, flow, opening, closing = next(source)
             for act, wanted in ((opening, True), (closing, False)):
                 time.sleep(PAUSE_SECONDS * jitter.uniform(1, 1.2))
@@ -103,6 +116,7 @@ def time_changes(shape: Cluster, contender: Contender, count: int) -> dict[str, 
                 written.result()
     every = [each for some in times.values() for each in some]
     return {
+        "changes": len(every),
         "change_p99_ms": statistics.quantiles(every, n=100, method="inclusive")[-1],
         "change_p50_ms": statistics.median(every),
         **{f"{sort}_p50_ms": statistics.median(some) for sort, some in times.items()},
@@ -120,7 +134,7 @@ def measure_one(
     contender.wait_until_enforcing(shape.local)
     figures = {"cold_start_s": time.perf_counter() - started}
     time.sleep(figures["cold_start_s"])  # Whatever is left to do after a start is no change's cost.
-    figures |= time_changes(shape, contender, options.changes)
+    figures |= time_changes(shape, contender, options)
     time.sleep(1)
     before = cpu_seconds(contender.pid)
     time.sleep(options.idle_seconds)
@@ -157,16 +171,29 @@ def measure(kind: Kind, options: argparse.Namespace, modes: list[str]) -> dict[s
     return {prefix + key: value for key, value in figures.items()}
 
 
+def usable_modes(options: argparse.Namespace) -> list[str]:
+    modes = felix_modes(options)
+    if "nftables" in modes:
+        tried = subprocess.run(["unshare", "--net", "sh", "-c", _REPLACING], capture_output=True)
+        if tried.returncode:
+            progress(f"Felix's nftables mode is left out; see --help.\n{tried.stderr.decode()}")
+            modes.remove("nftables")
+    return modes
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench converge", description=__doc__)
     add_options(parser)
     parser.add_argument("--local", type=int, default=250, help="endpoints on the host, if spread")
     parser.add_argument("--changes", type=int, default=200)
+    parser.add_argument(
+        "--max-seconds", type=float, default=120, help="after this a slow contender makes no more"
+    )
     parser.add_argument("--idle-seconds", type=float, default=6)
     kinds = [Kind.SPREAD, Kind.STACKED]
     parser.add_argument("--kinds", nargs="+", type=Kind, choices=list(Kind), default=kinds)
     options = parser.parse_args()
-    modes, figures = felix_modes(options), {}
+    modes, figures = usable_modes(options), {}
     for kind in options.kinds:
         figures |= run_sandboxed(partial(measure, kind, options, modes))
     report(figures, as_json=options.json)
