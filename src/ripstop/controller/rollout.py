@@ -196,6 +196,7 @@ class Rollout:
             return _response(earlier) if earlier else plan(txn)
 
         response = await self._replica.write(plan_unless_done)
+        await asyncio.sleep(0)  # The hosts' polls are answered first.
         if record := self._history.find_request(options.request_id):
             _log_change(record.entry)
         return response

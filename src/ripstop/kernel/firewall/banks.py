@@ -66,6 +66,7 @@ class Banks:
         self._pending: dict[str, Changes] = {bank: Changes() for bank in Bank}
         self._on: set[str] = set()
         self._layout: Layout | None = None
+        self._cheapest: Layout | None = None
         self._base = Ruleset(ruleset.family)
         self._base_pending = Changes()
         self._in_sync = False
@@ -84,6 +85,8 @@ class Banks:
     def add_changes(self, changes: Changes) -> None:
         for pending in self._pending.values():
             pending.extend(changes)
+        if not changes.items.issubset(STAMP.values()):
+            self._cheapest = None
 
     def invalidate(self) -> None:
         self._in_sync = False
@@ -176,7 +179,10 @@ class Banks:
             self._on ^= {switch}
 
     def _cheapest_layout(self) -> Layout:
-        return Layout.of(self._ruleset, self._marks, self._tables.is_nftables)
+        """It follows from the chains and `pins_packets`, so new members do not change it."""
+        if self._cheapest is None or self._cheapest.can_pin != self._ruleset.pins_packets:
+            self._cheapest = Layout.of(self._ruleset, self._marks, self._tables.is_nftables)
+        return self._cheapest
 
     def _lay_out(self, layout: Layout) -> None:
         if layout == self._layout:
