@@ -183,3 +183,15 @@ async def test_a_confirmed_trial_is_the_way_back_from_the_next(host, monkeypatch
     monkeypatch.setattr(host_state, "now_ms", lambda: 2**62)
     await host.reboot()
     assert (host.policies, await host.applied()) == (["kept", "old"], 3)
+
+
+async def test_a_save_does_not_start_the_log_anew(host):
+    """SQLite would wait for the disk to take the log's new header."""
+
+    def headers():
+        return [log.read_bytes()[:32] for log in sorted(host.path.glob("*-wal"))]
+
+    assert await host.applied() == 1
+    before = headers()
+    await host.take(2, policy("new"))
+    assert len(before) == 2 and headers() == before
