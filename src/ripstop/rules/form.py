@@ -46,6 +46,7 @@ class Hook(StrEnum):
     INPUT = "filter-input"
     FORWARD = "filter-forward"
     OUTPUT = "filter-output"
+    AFTER_IPVS = "mangle-input"  # only on nftables, where it can come that late
 
     @property
     def stage(self) -> Stage:

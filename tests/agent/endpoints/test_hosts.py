@@ -4,6 +4,7 @@ import socket
 
 from ripstop.host.failsafes import Failsafe
 from tests.support.host import TIMEOUT, Flow, Peer, delivered, dropped, passes, run
+from tests.support.ipvs import stand_in
 from tests.support.updates import (
     host_endpoint,
     policy,
@@ -170,6 +171,7 @@ def test_with_ipvs_a_service_address_is_not_the_host(any_host, monkeypatch):
     monkeypatch.setattr("ripstop.agent.endpoints.ipvs.virtual_services", lambda: services)
     host = any_host
     a = host.plumb("a", 1)
+    stand_in()
     host.start(a.update(), workload_to_host="drop")
     with host.itself.udp("0.0.0.0", 80) as server, a.udp(a.v4) as client:
         run("ip link add kube-ipvs0 type bridge && ip address add 10.96.0.1/32 dev kube-ipvs0")

@@ -7,6 +7,7 @@ import pytest
 from ripstop.host.addresses import pack
 from ripstop.kernel.ipvs import virtual_services
 from tests.support.host import SILENCE, TIMEOUT, Host, delivered, dropped, passes, run
+from tests.support.ipvs import stand_in
 from tests.support.peers import program
 from tests.support.updates import host_endpoint, policy, rule, tier
 
@@ -84,6 +85,7 @@ def test_the_kernels_list_of_services_is_read(ipvs):
 def test_only_a_port_that_ipvs_serves_skips_the_hosts_policy(any_host, ipvs):
     """A socket stands in for the service: its packets take the same way in."""
     host = any_host
+    stand_in()
     a = host.plumb("a", 1)
     run(f"ip link add kube-ipvs0 type bridge && ip address add {SERVICE}/32 dev kube-ipvs0")
     endpoint = host_endpoint("h", "eth0", tiers=[tier(ingress=["open"])])
@@ -108,3 +110,23 @@ def test_only_a_port_that_ipvs_serves_skips_the_hosts_policy(any_host, ipvs):
     ipvs()
     host.send(check=True)
     assert dropped(host.outside, host.itself, 31000)
+
+
+def test_a_backend_on_the_host_is_judged_where_ipvs_sent_the_packet(host, ipvs):
+    a = host.plumb("a", 1)
+    run(f"ip link add kube-ipvs0 type bridge && ip address add {SERVICE}/32 dev kube-ipvs0")
+    ipvs("UDP  0A600001:0050 rr  ")
+    ways = tier(ingress=["81"]), tier(egress=["81"])
+    host.start(
+        policy("81", [rule(udp=81)], [rule(udp=81)]),
+        host_endpoint("h", "eth0", tiers=ways[:1]),
+        a.update(tiers=ways[1:]),
+        workload_to_host="return",
+    )
+    host.send(check=True)
+    for port, is_allowed in ((81, True), (82, False)):
+        stand_in(f"udp dport 80 udp dport set {port}")
+        for peer in (a, host.outside):
+            with host.itself.udp("0.0.0.0", port) as server, peer.udp(peer.v4) as client:
+                seconds = TIMEOUT if is_allowed else SILENCE
+                assert bool(delivered(client, (SERVICE, 80), server, seconds)) == is_allowed

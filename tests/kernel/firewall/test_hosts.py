@@ -159,6 +159,7 @@ def test_ipvs_traffic_is_marked_on_input_and_judged_on_output(wire, desired, fir
         "nft -f -",
         f"""table ip ipvs {{ chain steal {{ type filter hook input priority 99;
             iifname cali1 meta mark {marks["cali1"]} udp dport != {{ 82, 30000 }} drop;
+            meta mark set 0;
         }}; }}""",
     )
     assert inbound(wire, "cali1", "10.0.0.1", "10.96.0.10") == [82]

@@ -62,7 +62,7 @@ class Connections:
 
     def __init__(self, ruleset: Ruleset, settings: DataplaneSettings, is_nftables: bool) -> None:
         self._ruleset = ruleset
-        self._is_nftables = is_nftables
+        self.is_nftables = is_nftables
         self.accept = Statement.RETURN if is_nftables else Statement.ACCEPT
         """For a hook's own chain, and those that it reaches by gotos alone."""
         self._prefixes = settings.interface_prefixes
@@ -73,7 +73,7 @@ class Connections:
 
     def accept_workloads(self, *sides: Side) -> Iterator[Rule]:
         """On nftables, to return from a hook is to accept."""
-        for side in () if self._is_nftables else sides:
+        for side in () if self.is_nftables else sides:
             for prefix in self._prefixes:
                 yield rule(Interface(side, prefix, is_prefix=True), Statement.ACCEPT)
 
@@ -100,7 +100,7 @@ class Connections:
 
     def _shortcut(self, stage: Stage, if_judged: tuple[Rule, ...]) -> Iterator[Rule]:
         is_current: Match = InSet(CURRENT, Key.CONNECTION_MARK)
-        if self._is_nftables:
+        if self.is_nftables:
             self._put(CURRENT)
         else:
             both = self._marks.verdict
@@ -111,7 +111,7 @@ class Connections:
             chain = Chain(stage, if_judged)
             action = Goto(self._ruleset.put(name_for("open", chain), chain))
         yield rule(Connection(State.KNOWN), is_current, action, note="judged already")
-        if not self._is_nftables:
+        if not self.is_nftables:
             yield if_judged[0]
 
     def stamp(self, stage: Stage, *matches: Match) -> Iterator[Rule]:

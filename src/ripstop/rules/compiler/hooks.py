@@ -117,6 +117,7 @@ class Hooks:
                 *self._mark_for_tunnel(),
             ],
             Hook.INPUT: list(self._input()),
+            Hook.AFTER_IPVS: list(self._after_ipvs()),
             Hook.FORWARD: list(self._forward()),
             Hook.OUTPUT: list(self._output()),
             Hook.MANGLE_POSTROUTING: [*self._bans.replies(), *self._postrouting()],
@@ -164,6 +165,15 @@ class Hooks:
         yield from self._forget_admission
         yield from self._stamp_on_input()
         yield from self._watch.answers()
+
+    def _after_ipvs(self) -> Iterator[Rule]:
+        if self._ipvs and self._connections.is_nftables:
+            to_host = self._chain("workload-to-host", *self._workload_to_host())
+            yield self._ipvs.local_rule(
+                *self._workloads(Side.SOURCE, Goto(to_host)),
+                *_call(self._hosts.normal(_IN, Stage.FILTER)),
+                *self._stamp(),
+            )
 
     def _workload_to_host(self) -> Iterator[Rule]:
         yield from self._neighbour_discovery()

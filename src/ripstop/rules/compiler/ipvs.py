@@ -5,6 +5,9 @@ which it arrived. So INPUT marks it with its endpoint, and OUTPUT judges it by t
 
 Only what goes to a virtual service that we know skips the host's policy. Any other marked packet
 may be for a program on the host or for a service that has just been made, so it meets both.
+
+For a backend on the host itself, IPVS rewrites the packet and lets it go on through INPUT. So what
+is still marked after IPVS is judged there, as a packet for the host.
 """
 
 from collections.abc import Iterator
@@ -96,6 +99,9 @@ class Ipvs:
         )
         by_mark = rule(Jump(self._ruleset.put("from-mark", dispatch)))
         return rule(self._is_marked, Goto(self._chain("ipvs-out", by_mark, *onwards, self.clear)))
+
+    def local_rule(self, *judge: Rule) -> Rule:
+        return rule(self._is_marked, Goto(self._chain("ipvs-local", self.clear, *judge)))
 
     def _check(self) -> Iterator[Rule]:
         """Marks what goes to a node port, or to a local address that is not the host's own."""

@@ -46,6 +46,10 @@ _PRIORITIES = {
     # Unusual, so that no other chain comes between ours and the shield's and overwrites the mark.
     Stage.FILTER: nf.NF_IP_PRI_FILTER - 7,
 }
+_LATE_PRIORITIES = {
+    Hook.NAT_POSTROUTING: nf.NF_IP_PRI_NAT_SRC,
+    Hook.AFTER_IPVS: nf.NF_IP_PRI_NAT_SRC + 1,
+}
 
 
 class BaseChain(NamedTuple):
@@ -56,7 +60,7 @@ class BaseChain(NamedTuple):
 
 
 def base_chain(hook: Hook) -> BaseChain:
-    priority = nf.NF_IP_PRI_NAT_SRC if hook is Hook.NAT_POSTROUTING else _PRIORITIES[hook.stage]
+    priority = _LATE_PRIORITIES.get(hook, _PRIORITIES[hook.stage])
     kind = "nat" if hook.stage is Stage.NAT else "filter"
     return BaseChain(kind, _HOOKNUMS[hook.point], priority)
 
