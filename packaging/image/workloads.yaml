@@ -96,7 +96,7 @@ spec:
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
         # No node is ready until it has joined.
-        - {key: node.kubernetes.io/not-ready, operator: Exists}
+        - {key: node.kubernetes.io/not-ready, effect: NoSchedule}
         - {key: node.kubernetes.io/unreachable, effect: NoExecute, tolerationSeconds: 15}
       containers:
         - name: controller

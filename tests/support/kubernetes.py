@@ -17,6 +17,16 @@ from tests.support.peers import CACHE, ROOT, missing
 DEPLOY = ROOT / "deploy/kubernetes"
 PORT = 6443
 _ADMIN_TOKEN = "admin-token"
+_ALONE = (
+    "--authorization-mode=RBAC",
+    "--endpoint-reconciler-type=none",
+    "--disable-admission-plugins=ServiceAccount",
+)
+_WITH_NODES = (
+    "--authorization-mode=Node,RBAC",
+    "--enable-admission-plugins=NodeRestriction",
+    "--kubelet-preferred-address-types=InternalIP",
+)
 
 
 def kubernetes_program(name):
@@ -80,10 +90,10 @@ class Kubernetes(ExitStack):
     namespace of its own (the `netns` fixture).
     """
 
-    def __init__(self, folder, *, manifests=DEPLOY, options=(), users=()):
-        """`options` override the server's. `users` are more lines of its file of tokens."""
+    def __init__(self, folder, *, manifests=DEPLOY, address="127.0.0.1", nodes=()):
+        """With `nodes` it is set up for their kubelets, whose names are also their tokens."""
         super().__init__()
-        self._manifests, self._options, self._users = manifests, options, users
+        self._manifests, self.address, self._nodes = manifests, address, nodes
         self.folder = folder
         self.ca = folder / "certificates/apiserver.crt"
         self.kubeconfig = folder / "controller.kubeconfig"
@@ -98,9 +108,9 @@ class Kubernetes(ExitStack):
             serialization.NoEncryption(),
         )
         (self.folder / "accounts.key").write_bytes(key)
-        (self.folder / "tokens.csv").write_text(
-            "\n".join([f"{_ADMIN_TOKEN},admin,1,system:masters", *self._users, ""])
-        )
+        users = [f"{_ADMIN_TOKEN},admin,1,system:masters", "kube-proxy,system:kube-proxy,2"]
+        users += [f"{name},system:node:{name},{name},system:nodes" for name in self._nodes]
+        (self.folder / "tokens.csv").write_text("\n".join([*users, ""]))
         with ExitStack() as stack:
             self.etcd = stack.enter_context(Etcd(self.folder))
             stack.callback(self.stop)
@@ -116,17 +126,17 @@ class Kubernetes(ExitStack):
         command = [
             kubernetes_program("kube-apiserver"),
             f"--etcd-servers={self.etcd.urls[0]}",
-            *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", f"--secure-port={PORT}"),
+            f"--bind-address={self.address}",
+            f"--advertise-address={self.address}",
+            f"--secure-port={PORT}",
             f"--cert-dir={self.ca.parent}",
             f"--token-auth-file={self.folder / 'tokens.csv'}",
             f"--service-account-key-file={self.folder / 'accounts.key'}",
             f"--service-account-signing-key-file={self.folder / 'accounts.key'}",
             f"--service-account-issuer=https://127.0.0.1:{PORT}",
             "--service-cluster-ip-range=10.96.0.0/16",
-            "--authorization-mode=RBAC",
-            "--endpoint-reconciler-type=none",
-            "--disable-admission-plugins=ServiceAccount",
-            *self._options,
+            "--allow-privileged",
+            *(_WITH_NODES if self._nodes else _ALONE),
         ]
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log)
@@ -152,7 +162,9 @@ class Kubernetes(ExitStack):
         tls = ssl.create_default_context(cafile=self.ca)
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
         headers = {"Authorization": f"Bearer {token}", "Content-Type": content}
-        with closing(http.client.HTTPSConnection("127.0.0.1", PORT, timeout=90, context=tls)) as to:
+        with closing(
+            http.client.HTTPSConnection(self.address, PORT, timeout=90, context=tls)
+        ) as to:
             data = body if isinstance(body, bytes) else body and json.dumps(body)
             to.request(method, path, data, headers)
             response = to.getresponse()
@@ -188,7 +200,10 @@ class Kubernetes(ExitStack):
         return self.call("POST", path, {"spec": secret if bound_to else {}})["status"]["token"]
 
     def write_kubeconfig(self, file, user):
-        cluster = {"server": f"https://127.0.0.1:{PORT}", "certificate-authority": str(self.ca)}
+        cluster = {
+            "server": f"https://{self.address}:{PORT}",
+            "certificate-authority": str(self.ca),
+        }
         config = {
             "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],

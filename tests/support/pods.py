@@ -49,11 +49,13 @@ class Node(ExitStack):
         super().__init__()
         self.k8s, self.image, self.name, self.address = k8s, image, name, address
         self.folder, self.root = folder, folder / "root"
-        for path in ("proc", "run/systemd/system", "etc/systemd/system", "etc/containerd"):
+        for path in ("proc", "run/systemd/system", "etc/systemd/system", "var/lib/kubelet/pods"):
             (self.root / path).mkdir(parents=True)
         listing = subprocess.check_output(["ldd", "/bin/sh"], text=True)
         files = ["/bin/sh", *re.findall(r"(/\S+) \(0x", listing)]
         subprocess.run(["cp", "-L", "--parents", *files, self.root], check=True)
+        (systemctl := self.root / "bin/systemctl").write_text("#!/bin/sh\nexit 1\n")
+        systemctl.chmod(0o755)
         self.namespace = self.enter_context(NetNamespace.create())
 
     def register(self):
@@ -67,7 +69,7 @@ class Node(ExitStack):
             return subprocess.run(
                 ["unshare", "--mount", "sh", "-ec", script, "sh", *command],
                 input=stdin,
-                env={"PATH": os.environ["PATH"], **variables},
+                env={"PATH": "/usr/sbin:/usr/bin:/bin", **variables},
                 capture_output=True,
                 text=True,
                 timeout=120,

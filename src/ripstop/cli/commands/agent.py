@@ -54,6 +54,9 @@ def command(
     if join_from:
         if controller or credentials:
             raise BadInput("--join-from gives the controller and the credentials; leave those out")
+        source = click.get_current_context().get_parameter_source("workload_to_host")
+        if source is click.core.ParameterSource.DEFAULT:
+            given["workload_to_host"] = "return"  # Kubernetes has pods reach their node.
         run_node_agent(read_agent_options(given), join_from, pick(MonitorOptions, given))
         return
     joined = given["data"] / NODE_CREDENTIALS

@@ -34,6 +34,7 @@ def command(root: Path, join_from: Path, name: str, data: Path) -> None:
         installer.require_no_other_network()
         with as_bad_input(DaemonError):
             Membership(join_from, name, data).join_if_new()
+        data.chmod(0o700)  # The kubelet made it, open to all.
         for step in installer.install():
             click.echo(step)
     except (NetworkClash, OSError) as error:
