@@ -11,9 +11,10 @@ from tests.support.peers import program
 
 KERNEL_NAME = re.compile(
     r"(CTA|IFA|IFF|IFLA|IP|IPCTNL|IPS|IPSET|MEMBARRIER|NDA|NETLINK|NF\w*|NLA|NLM\w*|NTF|NUD|RT\w*"
-    r"|SO|SOCK|SOL|TCP|VETH)_\w+|IFNAMSIZ"
+    r"|SO|SOCK|SOL|TCP|VETH|CTRL|FR|FRA|GENL|WG\w*)_\w+|IFNAMSIZ"
 )
 HEADERS = """if if_link membarrier netfilter netfilter_ipv4 netlink rtnetlink sock_diag veth
+    fib_rules genetlink wireguard
     netfilter/ipset/ip_set netfilter/nf_conntrack_common netfilter/nf_conntrack_tcp
     netfilter/nf_conntrack_tuple_common
     netfilter/nf_tables netfilter/nfnetlink netfilter/nfnetlink_conntrack netfilter/nfnetlink_log"""

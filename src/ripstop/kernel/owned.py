@@ -70,6 +70,8 @@ class OwnedEntries(Generic[Entry]):
         self._surplus: set[Entry] = set()
         self._missing: set[Hashable] = set()
         self._disturbed: set[Hashable] = set()
+        self.written: list[Entry] = []
+        """By the last `install`."""
 
     def set_desired(self, entry: Entry) -> None:
         key = _key(entry)
@@ -151,7 +153,7 @@ class OwnedEntries(Generic[Entry]):
         return failures
 
     def install(self, repairs: list[str]) -> list[Failure]:
-        failures = []
+        failures, self.written = [], []
         for key in list(self._missing):
             entry = self._desired[key]
             try:
@@ -161,6 +163,7 @@ class OwnedEntries(Generic[Entry]):
                 continue
             self._missing.remove(key)
             self._installed.add(entry)
+            self.written.append(entry)
             if key in self._disturbed:
                 self._disturbed.remove(key)
                 repairs.append(f"put back {_name(entry)}")

@@ -97,6 +97,7 @@ class Reconciler:
         failures += self.neighbours.install(self._repairs)
         failures += self.routes.install(self._repairs)
         failures += self.route_rules.install(self._repairs)
+        self.wireguard.reroute_sockets(self.routes.written, self.route_rules.written)
         return Outcome(closed, failures)
 
     def _delete_revoked_connections(self) -> None:

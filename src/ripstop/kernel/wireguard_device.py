@@ -6,8 +6,8 @@ find each other in whichever order they change keys, and need no controller for 
 """
 
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from ripstop.host.addresses import Cidr
@@ -16,6 +16,8 @@ from ripstop.kernel import wireguard
 from ripstop.kernel.links import Link
 from ripstop.kernel.network import Network
 from ripstop.kernel.owned import Failure
+from ripstop.kernel.route_rules import RouteRule
+from ripstop.kernel.routes import Route
 from ripstop.kernel.wireguard import DeviceState, Endpoint, PeerState
 
 KEEPALIVE_SECONDS = 25
@@ -24,6 +26,7 @@ SILENT_SECONDS = 180
 """A peer that is there makes a handshake every two minutes."""
 _SECONDS_PER_ENDPOINT = 8
 """The kernel tries a handshake every five."""
+_LOOPBACK_INDEX, _PASSING_ADDRESS = 1, "fe80::82"
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +107,19 @@ class OwnedWireguard:
             repairs.append(f"put back the WireGuard device {WIREGUARD_DEVICE}")
         self._is_dirty = self._was_removed = False
         return []
+
+    def reroute_sockets(self, routes: Iterable[Route], rules: Iterable[RouteRule]) -> None:
+        """After these were written. An IPv6 socket keeps its route until that one's table changes.
+
+        Deleting an address is what makes every socket look again.
+        """
+        if not self._desired:
+            return
+        is_routed = any(each.index == self._index and ":" in each.destination for each in routes)
+        if is_routed or any(":" in each.source for each in rules):
+            with suppress(PermissionError):  # IPv6 is off.
+                self._network.addresses.add(_LOOPBACK_INDEX, _PASSING_ADDRESS)
+                self._network.addresses.delete(_LOOPBACK_INDEX, _PASSING_ADDRESS)
 
     def _ensure_address(self, wanted: str) -> None:
         addresses = self._network.addresses

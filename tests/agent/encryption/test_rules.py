@@ -1,5 +1,6 @@
 """Real packets, with a veth pair where the tunnel is. The neighbour plays the other host."""
 
+import select
 import socket
 from dataclasses import replace
 
@@ -174,6 +175,27 @@ def test_a_flow_goes_on_whichever_host_takes_each_phase_first(site):
     assert rules() == before and not site.host.net.links.find(WIREGUARD_DEVICE)
     site.host.engine.rest()
     assert "wg-" not in run("nft list ruleset")
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_connected_socket_follows_its_route_into_the_tunnel(site, version):
+    def arrives():
+        client.send(b"secret")
+        return select.select([server], [], [], TIMEOUT)[0] and server.recv(100)
+
+    site.start(phase(0, 1))
+    address = site.far.address(version)
+    with site.far.udp(address) as server, site.here.udp(site.here.address(version)) as client:
+        client.connect(server.getsockname())
+        assert arrives()
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, FAR_END.encode())
+        site.host.send(phase(1))
+        assert arrives()
+        run(f"ip -{version} route del {address} table 4085")
+        with pytest.raises(PermissionError):
+            client.send(b"secret")
+        site.host.send()
+        assert arrives()
 
 
 def test_a_strict_reverse_path_filter_stays_strict_for_strangers(any_site):

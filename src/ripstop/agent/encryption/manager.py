@@ -112,7 +112,8 @@ class EncryptionManager(Manager):
             case InterfaceUpdate(name) if not name.startswith(self._settings.interface_prefixes):
                 self._is_due = True
                 # An address that went, if only for a moment, took the routes from it along.
-                if self._plan and not update.addresses.isdisjoint(self._plan.sources.values()):
+                sources = self._plan.sources.values() if self._plan and name != "lo" else ()
+                if not update.addresses.isdisjoint(sources):
                     self._kernel.routes.notice((), [self._index])
             case PeriodicCheck():
                 self._is_due = True
