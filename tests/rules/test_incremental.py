@@ -42,7 +42,7 @@ def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
     for module, name, value in (
         (tiers, "MIN_RULES", 9),
         (tiers, "MAX_SMALL_SET", 4),
-        (tiers, "MAX_LINEAR", 2),
+        (tiers, "MAX_SET_TESTS", 2),
     ):
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(index, "MAX_LINEAR", 2)

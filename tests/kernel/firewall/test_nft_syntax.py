@@ -74,7 +74,7 @@ def test_every_form_means_the_same_as_text(logged, family):
 def test_the_debug_log_of_random_edits_can_be_replayed(logged, seed, monkeypatch):
     for name, value in {
         "MIN_RULES": 4,
-        "MAX_LINEAR": 2,
+        "MAX_SET_TESTS": 2,
         "MAX_SMALL_SET": 4,
         "MAX_UNCACHED": 2,
     }.items():

@@ -68,8 +68,8 @@ def test_optimised(wire, start, backend, few, long_walk, monkeypatch):
     monkeypatch.setattr(tiers, "MAX_UNCACHED", long_walk)
     monkeypatch.setattr(tiers, "MIN_RULES", few)
     monkeypatch.setattr(tiers, "MAX_SMALL_SET", 4)
-    for module in (tiers, index):
-        monkeypatch.setattr(module, "MAX_LINEAR", few)
+    monkeypatch.setattr(tiers, "MAX_SET_TESTS", few)
+    monkeypatch.setattr(index, "MAX_LINEAR", few)
     check_rounds(wire, start, backend, RandomState(random.Random(few + long_walk), policies=20))
 
 
@@ -77,8 +77,8 @@ def test_optimised(wire, start, backend, few, long_walk, monkeypatch):
 def test_every_kind_of_lookup_on_rules_that_are_mostly_negated(wire, start, backend, monkeypatch):
     monkeypatch.setattr(tiers, "MAX_UNCACHED", 2)
     monkeypatch.setattr(tiers, "MIN_RULES", 1)
-    for module in (tiers, index):
-        monkeypatch.setattr(module, "MAX_LINEAR", 2)
+    monkeypatch.setattr(tiers, "MAX_SET_TESTS", 2)
+    monkeypatch.setattr(index, "MAX_LINEAR", 2)
     state = RandomState(random.Random(1), policies=20, negation=1.3)
     items = compiled(state)
     assert {"not", "block", "range", "rest", "class", "flows"} <= {n.split("-")[0] for n in items}
@@ -101,7 +101,7 @@ class Allowlists(RandomState):
 @pytest.mark.parametrize("backend", ["nftables"])
 def test_rules_of_one_set_and_one_port(wire, start, backend, monkeypatch):
     monkeypatch.setattr(tiers, "MIN_RULES", 1)
-    monkeypatch.setattr(tiers, "MAX_LINEAR", 1)
+    monkeypatch.setattr(tiers, "MAX_SET_TESTS", 1)
     monkeypatch.setattr(index.Index, "separable_by_port", lambda *_: [])
     state = Allowlists(random.Random(2), policies=40)
     items = compiled(state).values()

@@ -29,7 +29,7 @@ from ripstop.rules.ruleset import Ruleset
 
 IS_RANK = 1 << 31
 """Set in every rank, so that any other number in the scratch loses to them all."""
-MAX_LINEAR = 12
+MAX_LINEAR = 24
 """So many rules are walked as quickly as they are looked up."""
 _MAX_COPIES = 8
 """Overlapping ranges repeat their rules. Past this many times, on average, they are walked."""
@@ -39,7 +39,7 @@ _MAX_MAPPED = 16
 """Up to so many of a set's rules for one port become elements of a map."""
 _MAX_DEPTH = 2
 """Lookups nest no deeper than the kernel's stack allows."""
-_SPANS_A_BLOCK = 3
+_SPANS_A_BLOCK = 1.5
 """A hash's blocks are as wide as leaves no more different ports or networks in each, on average."""
 
 _Span = tuple[int, int]
@@ -115,14 +115,12 @@ class Index:
         self.longest = 0
         """The most rules that it has left to be tried one by one."""
 
-    def separable_by_port(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Those that name a port, if a lookup by port would always leave few of them."""
+    def separable_by_port(self, candidates: Sequence[Candidate], few: int) -> list[Candidate]:
+        """Those that name a port, if a lookup by port would always leave `few` or fewer."""
         spans = {c.rank: _span(match) for c in candidates if (match := self._port.find(c))}
         firsts, lasts = (sorted(span[end] for span in spans.values()) for end in (0, 1))
         overlaps = [bisect_right(firsts, port) - bisect_left(lasts, port) for port in firsts]
-        if max(overlaps, default=0) > 2 * MAX_LINEAR or 2 * sum(overlaps) > _MAX_COPIES * len(
-            overlaps
-        ):
+        if max(overlaps, default=0) > few or 2 * sum(overlaps) > _MAX_COPIES * len(overlaps):
             return []
         return [candidate for candidate in candidates if candidate.rank in spans]
 

@@ -41,7 +41,7 @@ from ripstop.rules.form import (
 )
 from ripstop.rules.names import name_for
 from ripstop.rules.optimiser.identities import Identities
-from ripstop.rules.optimiser.index import IS_RANK, MAX_LINEAR, Caching, Candidate, Groups, Index
+from ripstop.rules.optimiser.index import IS_RANK, Caching, Candidate, Groups, Index
 from ripstop.rules.ruleset import Ruleset
 
 MIN_RULES = 48
@@ -50,6 +50,8 @@ MAX_COST = 200_000
 """For all of a ruleset's searches together, in addresses and rules. Then tiers are walked."""
 MAX_SMALL_SET = 256
 """A set with more members is tested on its own, if there are few such, to keep the map small."""
+MAX_SET_TESTS = 8
+"""So many sets are tested as quickly as an identity is looked up."""
 MAX_UNCACHED = 48
 """A search that has to try more rules than this caches its result."""
 _RULE_COST = 10
@@ -111,9 +113,9 @@ class _Partition:
 
     def prefer_ports(self, index: Index, is_large: Mapping[str, bool]) -> None:
         """A lookup by port is the cheapest, to make and to keep. Failing all, try large sets."""
-        pairs = self.with_peer_set.values()
-        moved = index.separable_by_port([candidate for candidate, _ in pairs])
-        moved = moved or index.separable_by_port([c for c, one in pairs if is_large[one.name]])
+        pairs, few = self.with_peer_set.values(), 2 * MAX_SET_TESTS
+        moved = index.separable_by_port([candidate for candidate, _ in pairs], few)
+        moved = moved or index.separable_by_port([c for c, one in pairs if is_large[one.name]], few)
         for candidate in moved:
             del self.with_peer_set[candidate.rank]
         self.others = sorted(self.others + moved, key=lambda candidate: -candidate.rank)
@@ -162,8 +164,8 @@ class Optimiser:
         rules.prefer_ports(index, search.is_large)
         groups = rules.by_peer_set()
         large = {group for group in groups if search.is_large[group]}
-        mapped = groups.keys() - (large if len(large) <= 2 * MAX_LINEAR else ())
-        if len(mapped) <= MAX_LINEAR:
+        mapped = groups.keys() - (large if len(large) <= 2 * MAX_SET_TESTS else ())
+        if len(mapped) <= MAX_SET_TESTS:
             mapped = set()
         addresses = set().union(*map(self._ruleset.elements, mapped))
         search.cost = _RULE_COST * len(ranked) + len(addresses)
