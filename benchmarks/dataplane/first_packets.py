@@ -45,6 +45,8 @@ def candidate_flows(shape: Cluster, count: int) -> list[Flow]:
         if (rule["action"], rule.get("protocol")) == ("Allow", "UDP")
         and "selector" in rule["source"]
     ]
+    if not rules:
+        raise ValueError("no rule lets a client reach the first endpoint: give more --policies")
     members = _members({selector for selector, _ in rules}, labels)
     flows: dict[Flow, None] = {}
     for selector, ports in rng.choices(rules, k=count):
