@@ -10,7 +10,7 @@ There are two clusters. In `spread`, about 25 of the policies select each local 
 `agent_rss_vs_felix` are of the agent alone; `with_controller_rss_vs_felix` adds the controller.
 
 Felix's nftables mode needs an nft on the PATH that can replace a rule that has a range in a list,
-as 1.1.3 can. On that, 1.0.6 aborts, and Felix then deletes its table and builds it again.
+as 1.1.3 can. On that, 1.0.6 aborts, and Felix then builds its table anew, with empty IP sets.
 """
 
 import argparse

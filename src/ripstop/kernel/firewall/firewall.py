@@ -111,7 +111,8 @@ class Firewall:
         try:
             for family, compiler in self._compilers.items():
                 self._banks[family].add_changes(compiler.compile(dirty))
-                self._banks[family].closed_rules = closed_rules(self._desired, family)
+                if dirty.host or dirty.interfaces or dirty.policies:
+                    self._banks[family].closed_rules = closed_rules(self._desired, family)
         except BaseException:
             # A ruleset that is half edited must never reach the kernel.
             self._banks, self._compiled_for, self._may_have_leftovers = {}, None, False
