@@ -4,6 +4,8 @@ import pytest
 
 from ripstop.policy import Cluster, explain
 from ripstop.policy.facts import Encrypted, HostFacts
+from tests.support.documents import manifest
+from tests.support.lab import documents_of
 
 
 def host(number, **encrypted):
@@ -30,3 +32,14 @@ def test_what_the_tunnel_cannot_carry_is_denied(source, destination, port, reaso
     verdict = explain(cluster, source, destination, "tcp", port)
     assert verdict.allowed == (not reason)
     assert not reason or reason in verdict.checks[0].reason
+
+
+def test_a_floating_address_and_a_workload_in_no_pool_are_outside_the_tunnel():
+    spec = {"node": "b", "interfaceName": "cali1", "ipNetworks": ["10.1.0.2/32"]}
+    spec["ipNATs"] = [{"internalIP": "10.1.0.2", "externalIP": "203.0.113.2"}]
+    spec["profiles"] = ["projectcalico-default-allow"]
+    [document] = documents_of([manifest("WorkloadEndpoint", "w", spec)])
+    cluster = Cluster([document.object], facts={"a": host(1), "b": host(2)})
+    assert "it is in no pool" in explain(cluster, "host:a", "w", "tcp", 80).checks[0].reason
+    assert "no floating" in explain(cluster, "host:a", "203.0.113.2", "tcp", 80).checks[0].reason
+    assert explain(cluster, "198.51.100.1", "203.0.113.2", "tcp", 80).allowed

@@ -7,7 +7,6 @@ import copy
 import errno
 import os
 
-from ripstop.agent.encryption.keys import public_key
 from ripstop.kernel import wireguard
 from ripstop.kernel.wireguard import DeviceState, PeerState
 from ripstop.messages import dataplane_pb2 as pb
@@ -64,7 +63,7 @@ class StandIn:
         return copy.deepcopy(self.state)
 
     def set_key(self, private_key):
-        self.state.public_key = public_key(private_key)
+        self.state.private_key = wireguard.clamped(private_key)
 
     def set_port(self, port):
         self.state.port = port

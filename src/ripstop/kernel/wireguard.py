@@ -16,7 +16,7 @@ from ripstop.kernel.netlink.channel import Channel
 NETLINK_GENERIC, GENL_ID_CTRL, CTRL_CMD_GETFAMILY = 16, 16, 3
 CTRL_ATTR_FAMILY_ID, CTRL_ATTR_FAMILY_NAME = 1, 2
 WG_CMD_GET_DEVICE, WG_CMD_SET_DEVICE = 0, 1
-WGDEVICE_A_IFINDEX, WGDEVICE_A_PRIVATE_KEY, WGDEVICE_A_PUBLIC_KEY = 1, 3, 4
+WGDEVICE_A_IFINDEX, WGDEVICE_A_PRIVATE_KEY = 1, 3
 WGDEVICE_A_LISTEN_PORT, WGDEVICE_A_PEERS = 6, 8
 WGPEER_A_PUBLIC_KEY, WGPEER_A_FLAGS, WGPEER_A_ENDPOINT = 1, 3, 4
 WGPEER_A_PERSISTENT_KEEPALIVE_INTERVAL, WGPEER_A_LAST_HANDSHAKE_TIME = 5, 6
@@ -47,9 +47,14 @@ class PeerState:
 
 @dataclass(slots=True)
 class DeviceState:
-    public_key: bytes = b""
+    private_key: bytes = field(default=b"", repr=False)
     port: int = 0
     peers: dict[bytes, PeerState] = field(default_factory=dict)
+
+
+def clamped(private_key: bytes) -> bytes:
+    """As the kernel keeps it, with the bits that X25519 fixes."""
+    return bytes([private_key[0] & 248, *private_key[1:-1], private_key[-1] & 127 | 64])
 
 
 def add_device(links: Links, name: str) -> Link:
@@ -78,7 +83,7 @@ class Wireguard:
         state = DeviceState()
         for answer in self._channel.dump(self._family, _header(WG_CMD_GET_DEVICE) + self._device):
             found = codec.decode_attributes(answer.body, _GENLMSGHDR.size)
-            state.public_key = found.get(WGDEVICE_A_PUBLIC_KEY, state.public_key)
+            state.private_key = found.get(WGDEVICE_A_PRIVATE_KEY, state.private_key)
             if WGDEVICE_A_LISTEN_PORT in found:
                 state.port = _U16.unpack(found[WGDEVICE_A_LISTEN_PORT])[0]
             for peer in map(codec.decode_attributes, _list(found, WGDEVICE_A_PEERS)):

@@ -41,7 +41,6 @@ class Peer:
 @dataclass(frozen=True, slots=True)
 class Device:
     private_key: bytes = field(repr=False)
-    public_key: bytes
     peers: Mapping[str, Peer]
     address: str = ""
     """The host's own in IPv4, which masquerading takes from the interface that a packet leaves."""
@@ -134,7 +133,7 @@ class OwnedWireguard:
         self._note_heard(state)
         if state.port != WIREGUARD_PORT:
             device.set_port(WIREGUARD_PORT)
-        if is_rekeyed := state.public_key != desired.public_key:
+        if is_rekeyed := state.private_key != wireguard.clamped(desired.private_key):
             device.set_key(desired.private_key)
         allowed: dict[bytes, frozenset[Cidr]] = {}
         self.unreached, self.awaits_new_keys = [], False

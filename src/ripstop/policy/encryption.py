@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ripstop.policy.cluster import Cluster
 from ripstop.policy.facts import Encrypted, HostFacts
 from ripstop.policy.flow import End, Flow
 from ripstop.policy.network import TCP
@@ -22,7 +23,13 @@ def is_encrypted(facts: Mapping[str, HostFacts], flow: Flow) -> bool:
     return not (_is_unlisted(source, near, flow) and _is_unlisted(destination, far, flow))
 
 
-def why_not_carried(facts: Mapping[str, HostFacts], flow: Flow) -> str:
+def why_not_carried(cluster: Cluster, flow: Flow) -> str:
+    facts, source = cluster.facts, flow.source
+    sender = facts[source.node].encrypted if source.node in facts else None
+    if sender and not _is_unlisted(source, sender, flow):
+        floating = cluster.routing.floating(flow)
+        if floating and floating[0].node != source.node:
+            return "the cluster is encrypted, and the tunnel carries no floating address"
     if not is_encrypted(facts, flow):
         return ""
     for end, other in ((flow.source, flow.destination), (flow.destination, flow.source)):
@@ -30,14 +37,15 @@ def why_not_carried(facts: Mapping[str, HostFacts], flow: Flow) -> str:
         if own is None or not own.has_key:
             return f"the cluster is encrypted, and {end.node} has no WireGuard key"
         if _is_unlisted(end, own, flow):
-            return (
-                "the cluster is encrypted, and the tunnel does not carry "
-                f"{end.address(flow.version)}; list it in the expectedIPs of {end.node} alone"
+            address = end.address(flow.version)
+            cure = (
+                f"list it in the expectedIPs of {end.node}" if end.is_host else "it is in no pool"
             )
+            return f"the cluster is encrypted, and the tunnel does not carry {address}; {cure}"
         if other.node in own.unreached:
             return f"the cluster is encrypted, and {end.node} has no tunnel to {other.node}"
     return ""
 
 
 def _is_unlisted(end: End, host: Encrypted | None, flow: Flow) -> bool:
-    return host is not None and end.is_host and end.address(flow.version) in host.unlisted
+    return host is not None and end.address(flow.version) in host.unlisted

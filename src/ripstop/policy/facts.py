@@ -44,7 +44,7 @@ class Encrypted(NamedTuple):
     """Of a host that takes the other hosts' packets only from WireGuard."""
 
     unlisted: frozenset[Address] = frozenset()
-    """Its addresses that the tunnel does not carry."""
+    """The addresses, its own or its workloads', that the tunnel does not carry."""
     clear_ports: frozenset[int] = frozenset()
     """The TCP ports at which the others call it outside the tunnel."""
     unreached: frozenset[str] = frozenset()

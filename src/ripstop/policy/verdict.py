@@ -75,7 +75,7 @@ def _explain(cluster: Cluster, flow: Flow, port: int | None) -> Verdict:
 
 def verdict(cluster: Cluster, flow: Flow) -> Verdict:
     judged = _by_policy(cluster, flow)
-    if reason := why_not_carried(cluster.facts, flow):
+    if reason := why_not_carried(cluster, flow):
         check = _by_the_host(flow.destination, Stage.UNTRACKED, Action.DENY, reason)
         return replace(judged, allowed=False, checks=(check, *judged.checks))
     if ban := _banned(cluster, flow):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from ripstop.agent.encryption.keys import Keys
+from ripstop.agent.encryption.keys import Keys, public_key
 from ripstop.host.encryption import WIREGUARD_PORT
 from ripstop.kernel.wireguard import Endpoint
 from ripstop.plumbing.files import write_checksummed
@@ -44,10 +44,10 @@ def test_a_peer_is_looked_for_at_its_nat_too_and_then_followed(host, device, mon
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_peers_addresses_move_when_its_new_key_is_heard(host, device, is_first):
     device.hear(OLD, mapped := Endpoint(PUBLIC, 40000))
-    first_key = device.state.public_key
+    first_key = public_key(device.state.private_key)
     host.send(phase(1, 2), member("far", PRIVATE, keys={1: OLD, 2: NEW}))
     keys = [each.key for each in host.engine.encryption.report().keys]
-    assert keys[0] == first_key == device.state.public_key != keys[1]
+    assert keys[0] == first_key == public_key(device.state.private_key) != keys[1]
     if is_first:
         host.send(phase(2, 1))
         assert device.state.peers[NEW].endpoint == mapped and device.state.peers[NEW].keepalive
@@ -56,7 +56,7 @@ def test_a_peers_addresses_move_when_its_new_key_is_heard(host, device, is_first
     host.send(check=not is_first)
     assert (device.allowed(OLD), device.allowed(NEW)) == (set(), {f"{PRIVATE}/32"})
     host.send(phase(2))
-    assert (list(device.state.peers), device.state.public_key) == ([NEW], keys[1])
+    assert (list(device.state.peers), public_key(device.state.private_key)) == ([NEW], keys[1])
 
 
 def test_a_revoked_host_is_no_peer_and_an_address_of_two_hosts_is_nobodys(host, device):

@@ -136,6 +136,25 @@ def test_with_no_agent_and_no_way_into_the_tunnel_nothing_leaves_in_clear(any_si
     assert all(site.arrives_by(FAR_END, *pair) for pair in site.pairs())
 
 
+def test_neither_dnat_nor_an_address_outside_the_pools_is_a_way_in(any_site):
+    site, floating, service = any_site, "198.51.100.5", "198.51.100.6"
+    unpooled = replace(site.host.plumb("odd", 1), v4="10.0.1.1")
+    unpooled.run(f"ip address add {unpooled.v4} dev eth0")
+    nat = [{"external": floating, "internal": site.local.v4}]
+    site.start(phase(0, 1), site.local.update(ipv4_nat=nat), unpooled.update())
+    run(
+        "nft 'add table ip proxy; add chain ip proxy in { type nat hook prerouting priority -90; };"
+        f"add rule ip proxy in ip daddr {service} dnat to {site.here.v4}'"
+    )
+    ways = [(site.local, floating), (site.here, service), (unpooled, unpooled.v4)]
+    forgeries = [(far, near, (to, 80)) for near, to in ways for far in (site.far, site.remote)]
+    assert all(passes(far, near, to=to) for far, near, to in forgeries)
+    site.host.send(phase(1))
+    assert all(dropped(far, near, to=to) for far, near, to in forgeries)
+    assert all(passes(site.stranger, near, to=(to, 80)) for near, to in ways)
+    assert site.host.engine.encryption.report().unlisted_addrs == [unpooled.v4]
+
+
 def test_a_deleted_device_is_put_back(site):
     site.start(phase(1))
     run(f"ip link del {WIREGUARD_DEVICE}")

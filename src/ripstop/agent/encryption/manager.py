@@ -25,7 +25,7 @@ from ripstop.agent.failsafes import KUBELET
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.overlay.manager import Overlay, OverlayManager
 from ripstop.agent.overlay.uplink import Interface
-from ripstop.host.addresses import pack
+from ripstop.host.addresses import Cidr, pack
 from ripstop.host.encryption import WIREGUARD_DEVICE, ClearPort, Member, MemberUpdate, Phase
 from ripstop.host.failsafes import CONTROL_PLANE
 from ripstop.host.packets import is_interface
@@ -129,7 +129,7 @@ class EncryptionManager(Manager):
         is_planned = self._plan and self._planned_for and self._planned_for[0] is overlay
         if is_planned and not self._is_due:
             return
-        here = self._surroundings()
+        here = self._surroundings(overlay)
         if not (self._plan and is_planned and self._planned_for == (overlay, here)):
             self._plan = make_plan(self._settings.node, self._phase, self._members, overlay, here)
             self._planned_for, is_planned = (overlay, here), False
@@ -190,7 +190,7 @@ class EncryptionManager(Manager):
             kernel.wireguard.set_desired(None)
             return 0
         address = str(overlay.uplinks[4].address.ip) if 4 in overlay.uplinks else ""
-        device = Device(key, public_key(key), plan.peers, address, own == generations[-1])
+        device = Device(key, plan.peers, address, own == generations[-1])
         kernel.wireguard.set_desired(device)
         # For a while, a host may send by the tunnel and be answered outside it.
         kernel.sysctls.set_desired(link.index, {reverse_path.path(WIREGUARD_DEVICE): "2"})
@@ -219,7 +219,7 @@ class EncryptionManager(Manager):
                 self._loosened[name] = link.index
         self._to_restore |= before.keys() - self._loosened.keys()
 
-    def _surroundings(self) -> Surroundings:
+    def _surroundings(self, overlay: Overlay) -> Surroundings:
         known, settings = self._kernel.rules.interfaces, self._settings
         inner = {SERVICE_INTERFACE, *known.container_bridges}
         addresses: dict[Interface, str] = {}
@@ -232,8 +232,17 @@ class EncryptionManager(Manager):
         # A node's agent is a pod, which cannot start after a reboot until these answer.
         is_node = os.path.lexists(KUBELET)
         links = settings.controller_links
+        pools = [Cidr.parse(pool.cidr) for pool in overlay.cluster.pools.values()]
+        spans = [(pool.first, pool.last) for pool in pools]
+        unpooled = (
+            address
+            for workload in self._kernel.rules.workloads.values()
+            for address in workload.addresses
+            if not any(len(a) == len(address) and a <= address <= b for a, b in spans)
+        )
         return Surroundings(
             addresses,
+            frozenset(unpooled),
             frozenset(served.union(CONTROL_PLANE if is_node else ())),
             frozenset(ClearPort(each.port, each.net) for each in links),
             # What kube-proxy forwards to another host gets this one's address.

@@ -32,6 +32,8 @@ class Surroundings:
 
     addresses: Mapping[Interface, str]
     """Each with its interface, except those of containers' bridges and of workloads."""
+    unpooled: frozenset[bytes]
+    """The addresses of its workloads that are in no pool."""
     served: frozenset[int]
     controllers: frozenset[ClearPort]
     routes_for_others: bool
@@ -47,7 +49,7 @@ class Plan:
     interfaces: set[str] = field(default_factory=set)
     """Those that have an address by which the cluster knows this host."""
     unlisted: list[str] = field(default_factory=list)
-    """This host's other addresses."""
+    """This host's other addresses, and those of its workloads that are in no pool."""
 
 
 def make_plan(
@@ -65,6 +67,7 @@ def make_plan(
     plan = Plan(Encryption(), interfaces=set(listed.values()))
     plan.own_blocks = [str(net) for net, name in blocks.items() if name == node]
     plan.unlisted = sorted(str(each.ip) for each in real.keys() - listed.keys())
+    plan.unlisted += sorted(map(unpack, here.unpooled))
     allowed: dict[str, set[Cidr]] = defaultdict(set)
     ways: dict[str, set[Cidr]] = defaultdict(set)
     for table, destinations in ((HOSTS_TABLE, hosts), (BLOCKS_TABLE, remote)):

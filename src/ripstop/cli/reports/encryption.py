@@ -56,7 +56,7 @@ def details(status: StatusResponse) -> Iterator[str]:
         due = timestamp(found.keyed_ms + found.rotate_every_ms)
         yield f"the keys are from {timestamp(found.keyed_ms)}, and rotate at {due}"
     if unlisted := _unlisted(status):
-        yield "these addresses are outside the tunnel, until a host's own expectedIPs list them:"
+        yield "the tunnel leaves out these addresses, which are in no pool and no expectedIPs:"
         yield from (printable(f"  {host}: {some_of(each)}") for host, each in unlisted.items())
 
 

@@ -46,6 +46,7 @@ from ripstop.rules.names import name_for
 from ripstop.rules.ruleset import Ruleset
 
 _FROM, _TO, _PASS = Side.SOURCE, Side.DESTINATION, Statement.RETURN
+_TURNED_ASIDE = Connection(State.DNAT), Connection(State.REPLY, negated=True)
 _NEIGHBOUR_DISCOVERY = range(133, 138)
 
 
@@ -111,6 +112,7 @@ class _Guards:
         self._ruleset = ruleset
         self._encryption = encryption
         self._prefixes = desired.settings.interface_prefixes
+        self._bridges = desired.interfaces.container_bridges
         self._outcomes = Outcomes(ruleset, desired.settings)
 
     def rules(self) -> dict[Hook, list[Rule]]:
@@ -119,8 +121,8 @@ class _Guards:
         return {
             Hook.RAW_PREROUTING: [*self._reverse_path(), self._incoming()],
             Hook.MANGLE_PREROUTING: list(self._false_replies()),
-            Hook.INPUT: [self._broadcasts()],
-            Hook.FORWARD: [self._forwarded()],
+            Hook.INPUT: [self._to_host()],
+            Hook.FORWARD: [self._forwarded_in(), self._forwarded_out()],
             Hook.MANGLE_POSTROUTING: [self._outgoing()],
         }
 
@@ -155,14 +157,27 @@ class _Guards:
                 self._jump("clear-reply", Stage.MANGLE, *rules),
             )
 
-    def _broadcasts(self) -> Rule:
-        """Only here can a broadcast be told from what the host routes for others."""
-        local = (rule(Local(side), _PASS) for side in Side)
-        rules = *self._inside(_FROM), *local, rule(self._drop(Stage.FILTER))
-        jump = self._jump("clear-broadcast", Stage.FILTER, *rules)
-        return rule(Protocol(UDP), self._cluster(_FROM), jump)
+    def _to_host(self) -> Rule:
+        """What passed for transit before routing: a broadcast, or what DNAT has turned aside."""
+        drop = self._drop(Stage.FILTER)
+        rules = (
+            *self._inside(_FROM),
+            *self._exempt(_FROM),
+            rule(*_TURNED_ASIDE, drop),
+            *(rule(Local(side), _PASS) for side in Side),
+            rule(Protocol(UDP), drop),
+        )
+        return rule(self._cluster(_FROM), self._jump("clear-input", Stage.FILTER, *rules))
 
-    def _forwarded(self) -> Rule:
+    def _forwarded_in(self) -> Rule:
+        """Likewise for a Service's or a floating address, and for whatever runs here."""
+        drop = self._drop(Stage.FILTER)
+        ways = [Interface(_TO, name) for name in (WIREGUARD_DEVICE, *self._bridges)]
+        ways += (Interface(_TO, start, is_prefix=True) for start in self._prefixes)
+        rules = *self._inside(_FROM), rule(*_TURNED_ASIDE, drop), *(rule(way, drop) for way in ways)
+        return rule(self._cluster(_FROM), self._jump("clear-transit", Stage.FILTER, *rules))
+
+    def _forwarded_out(self) -> Rule:
         """Such as Docker's containers, which have yet to get the host's address."""
         jump = self._jump(
             "clear-forward", Stage.FILTER, *self._transit(), rule(self._drop(Stage.FILTER))
