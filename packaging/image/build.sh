@@ -21,6 +21,7 @@ printf '#!/usr/bin/python%s -I\nfrom ripstop.cli.main import main\nmain()\n' "$p
     >"$layer/usr/local/bin/ripstop"
 chmod 755 "$layer/usr/local/bin/ripstop"
 sed -e 's|/opt/ripstop/current/bin|/opt/ripstop-node|; s|/opt/ripstop$|&-node|' \
+    -e 's|nft -f|/opt/ripstop-node/&|' \
     -e '/rolled back/d; /^ConditionPathExists=/d' "$checkout/packaging/systemd/ripstop-rules.service" \
     >"$share/ripstop-node-rules.service"
 in_base "$base" "$base/usr/bin/python$python" -IBS "$here/node_files.py" "$base" "$layer" \

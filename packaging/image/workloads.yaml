@@ -90,6 +90,13 @@ spec:
       hostNetwork: true
       enableServiceLinks: false
       nodeSelector: {kubernetes.io/os: linux}
+      # The kubelet beside it could read the CA's key.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
       tolerations:
         - {key: CriticalAddonsOnly, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}

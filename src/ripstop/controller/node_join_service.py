@@ -18,11 +18,10 @@ from ripstop.messages import trust_pb2 as pb
 from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.policy.base import Key
 from ripstop.protocols.errors import NotYet, Refused
-from ripstop.protocols.trust.identity import KubernetesNode
 
 log = logging.getLogger(__name__)
 
-_ISSUER = "Kubernetes, for the Node "
+_ISSUER = "Kubernetes"
 _MAX_TOKEN = 16 << 10
 # Anybody may call, and each call costs one at the API server.
 _MAX_REVIEWS = 4
@@ -32,10 +31,10 @@ _SWEEP_SECONDS = 2.0
 class NodeDirectory(Protocol):
     """Either method raises OSError if the API server does not answer."""
 
-    async def identify(self, token: str) -> KubernetesNode:
-        """Raises Refused."""
+    async def identify(self, token: str) -> str:
+        """The name of the node that the token is from. Raises Refused."""
 
-    async def find(self, name: str) -> KubernetesNode | None: ...
+    async def exists(self, name: str) -> bool: ...
 
 
 class NodeJoinService:
@@ -68,36 +67,36 @@ class NodeJoinService:
                 node = await self._directory.identify(request.token)
         except OSError as error:
             raise NotYet(f"the controller cannot have the token checked: {error}") from error
-        if node.name != request.name:
-            raise Refused(f"the token is of the node {node.name}, not {request.name[:80]!r}")
+        if node != request.name:
+            raise Refused(f"the token is of the node {node}, not {request.name[:80]!r}")
         with self._replica.standby_if_unavailable():
             issued = await self._replica.write(
                 lambda txn: self._admit(txn, node, request.public_key)
             )
-        log.info("node %s joined from %s", node.name, rpc.current_caller().peer.address)
+        log.info("node %s joined from %s", node, rpc.current_caller().peer.address)
         return issued
 
-    def _admit(self, txn: Transaction, node: KubernetesNode, key: bytes) -> pb.Issued:
-        host = read_principal(Role.NODE, node.name)
+    def _admit(self, txn: Transaction, node: str, key: bytes) -> pb.Issued:
+        host = read_principal(Role.NODE, node)
         if earlier := self._issuer.reissue(host, key):
             return earlier
         held = self._credentials.find(host)
         if held and held.revoked_ms:
-            # No kubelet may delete its Node, so a new one is an admin's doing.
-            if held.issued_by == _ISSUER + node.uid or node.created_ms <= held.revoked_ms:
-                raise Refused(
-                    f"{host} has been revoked; to let it back in, delete its Node and restart "
-                    "its kubelet"
-                )
-        elif (held or node.name in self._nodes.members) and not _is_of_kubernetes(held):
-            raise Refused(
-                f"the name {node.name} is taken by a host that joined by hand; if this is that "
-                f"host, run `ripstop remove-host {node.name}`, delete its Node and restart its "
-                "kubelet"
-            )
-        if node.name not in self._nodes.members:
-            self._nodes.put(txn, node.name, NodeRecord())
-        return self._issuer.grant(txn, host, key, _ISSUER + node.uid)
+            # Nothing in Kubernetes will do: a kubelet registers a deleted Node again by itself.
+            self._spend_invitation(txn, node, held.revoked_ms, f"{host} has been revoked")
+        elif (held or node in self._nodes.members) and not _is_of_kubernetes(held):
+            self._spend_invitation(txn, node, 0, f"a host that joined by hand is named {node}")
+        if node not in self._nodes.members:
+            self._nodes.put(txn, node, NodeRecord())
+        return self._issuer.grant(txn, host, key, _ISSUER)
+
+    def _spend_invitation(self, txn: Transaction, node: str, after_ms: int, obstacle: str) -> None:
+        """It is the admin's consent. The node has proved its name, so needs no secret."""
+        for token in filter(None, map(self._credentials.live_token, self._credentials.tokens)):
+            if token.name == node and not token.used and token.created_ms > after_ms:
+                self._credentials.delete_token(txn, token.id)
+                return
+        raise Refused(f"{obstacle}; to let this node in, run `ripstop invite --name {node}`")
 
     async def remove_deleted(self) -> None:
         """Deleting a Node is how an operator, or an autoscaler, says that it is gone for good."""
@@ -105,7 +104,7 @@ class NodeJoinService:
             await asyncio.sleep(_SWEEP_SECONDS)
             for name in list(filter(self._seems_deleted, self._nodes.members)):
                 try:
-                    if not await self._directory.find(name) and self._seems_deleted(name):
+                    if not await self._directory.exists(name) and self._seems_deleted(name):
                         await self._removal.forget("Kubernetes", name)
                         log.info("removed the host %s, whose Node was deleted", name)
                 except (OSError, Unavailable, Refused) as error:
@@ -120,4 +119,4 @@ class NodeJoinService:
 
 
 def _is_of_kubernetes(record: pb.CredentialRecord | None) -> bool:
-    return bool(record and record.issued_by.startswith(_ISSUER))
+    return bool(record and record.issued_by == _ISSUER)

@@ -211,19 +211,13 @@ def test_a_revoked_node_stays_out_and_a_deleted_one_is_forgotten(cluster):
     token = cluster.agents["three"].token(audiences=["ripstop"])
     cluster.join(token, "three")
     cluster.controller.ripstop("credentials", "revoke", "node", "three")
-    with pytest.raises(Refused, match="has been revoked"):
+    k8s.delete(manifest("Node", "three"))
+    node.register()
+    with pytest.raises(Refused, match=r"has been revoked.*invite --name three"):
         cluster.join(token, "three")
+    cluster.controller.ripstop("invite", "--name=three")
+    cluster.join(token, "three")
 
-    def is_admitted_anew():
-        k8s.delete(manifest("Node", "three"))
-        node.register()
-        try:
-            cluster.join(token, "three")
-        except Refused:  # A Node's time has whole seconds.
-            return False
-        return True
-
-    eventually(is_admitted_anew)
     k8s.delete(manifest("Node", "three"))
     eventually(lambda: "removed the host three" in cluster.controller.log())
     with pytest.raises(Refused, match="has no Node three"):
@@ -293,6 +287,10 @@ def test_host_policy_is_back_at_boot_and_cleanup_removes_all(cluster):
         assert "in force again" in node.run(*command.split()).stdout
         assert not connects(cluster.network, node.address, patience=0.3)
         assert connects(cluster.network, node.address, 6443)
+        assert "table ip ripstop" in node.run("/opt/ripstop-node/nft", "list", "tables").stdout
+        rule = "*raw\n-A OUTPUT -p udp --dport 9 -m comment --comment works\nCOMMIT\n"
+        assert not node.run("/opt/ripstop-node/iptables-nft-restore", stdin=rule).stderr
+        assert list(node.root.glob("opt/ripstop-node/newer/usr/local/lib/*/*/cryptography"))
         done = node.run("/opt/ripstop-node/ripstop", "cleanup")
         assert not done.returncode, done.stderr
         assert connects(cluster.network, node.address)

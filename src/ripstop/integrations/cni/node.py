@@ -50,6 +50,8 @@ class NodeInstaller:
     def install(self) -> Iterator[str]:
         """The network comes last, since the node takes pods as soon as it has one."""
         self._copy_files()
+        for program in map(Path, self._listed["programs"]):
+            self._write_script(HOME / program.name, self._copy / program)
         yield self._write_launcher(HOME / "ripstop", "ripstop.cli.main")
         if self._at(_SYSTEMD_RUNS).is_dir():
             replace_file(self._at(_UNITS / UNIT), (_SHARE / UNIT).read_bytes(), 0o644)
@@ -85,15 +87,24 @@ class NodeInstaller:
         copy.touch()
 
     def _write_launcher(self, path: Path, module: str) -> str:
-        loader, python, packages = (
-            self._copy / self._listed[name] for name in ("loader", "python", "packages")
-        )
+        python, packages = (self._copy / self._listed[name] for name in ("python", "packages"))
         code = f"import sys; sys.path.append({str(packages)!r}); from {module} import main; main()"
-        words = map(str, (loader, "--library-path", loader.parent, python, "-IS", "-c", code))
-        text = f'#!/bin/sh\n# Written by `ripstop install-node`.\nexec {shlex.join(words)} "$@"\n'
+        self._write_script(path, python, "-IS", "-c", code)
+        return f"wrote {path}"
+
+    def _write_script(self, path: Path, *command: str | Path) -> None:
+        """It runs a program of the copy with the copy's libraries. The node's `nft` comes first."""
+        loader = self._copy / self._listed["loader"]
+        words = shlex.join(map(str, (loader, "--library-path", loader.parent, *command)))
+        extensions = (
+            f"export XTABLES_LIBDIR={loader.parent}/xtables\n" if "tables" in path.name else ""
+        )
+        text = (
+            f"#!/bin/sh\n# Written by `ripstop install-node`.\n{extensions}"
+            f'export PATH="$PATH:{HOME}"\nexec {words} "$@"\n'
+        )
         self._at(path).parent.mkdir(parents=True, exist_ok=True)
         replace_file(self._at(path), text.encode(), 0o755)
-        return f"wrote {path}"
 
 
 def _run(*command: str | Path) -> None:

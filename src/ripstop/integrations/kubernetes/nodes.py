@@ -1,13 +1,11 @@
 """Asks the API server which node a token is from, and whether a node still exists."""
 
-from datetime import datetime
 from http import HTTPStatus
 
 from ripstop.integrations.kubernetes.api import Api
 from ripstop.integrations.kubernetes.errors import KubernetesError
 from ripstop.integrations.kubernetes.resources import NODES, Resource
 from ripstop.protocols.errors import Refused
-from ripstop.protocols.trust.identity import KubernetesNode
 
 AUDIENCE = "ripstop"
 """A token for this audience is of no use at the API server, nor one for that here."""
@@ -24,7 +22,7 @@ class NodeDirectory:
         self._api = api
         self._account = f"system:serviceaccount:{namespace}:{AGENT_ACCOUNT}"
 
-    async def identify(self, token: str) -> KubernetesNode:
+    async def identify(self, token: str) -> str:
         review = {"spec": {"token": token, "audiences": [AUDIENCE]}}
         try:
             status = (await self._api.request("POST", _REVIEWS, _REVIEWS.path, review))["status"]
@@ -44,12 +42,9 @@ class NodeDirectory:
             raise Refused(
                 "the token names no node; it must be a pod's, on Kubernetes 1.30 or later"
             )
-        if node := await self.find(names[0]):
-            return node
-        raise Refused(f"Kubernetes has no Node {names[0]}")
+        if not await self.exists(names[0]):
+            raise Refused(f"Kubernetes has no Node {names[0]}")
+        return str(names[0])
 
-    async def find(self, name: str) -> KubernetesNode | None:
-        if (node := await self._api.find(NODES, name)) is None:
-            return None
-        created = datetime.fromisoformat(node["metadata"]["creationTimestamp"])
-        return KubernetesNode(name, node["metadata"]["uid"], int(created.timestamp() * 1000))
+    async def exists(self, name: str) -> bool:
+        return bool(await self._api.find(NODES, name))

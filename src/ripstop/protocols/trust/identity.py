@@ -29,13 +29,6 @@ class Principal:
 
 
 @dataclass(frozen=True)
-class KubernetesNode:
-    name: str
-    uid: str
-    created_ms: int
-
-
-@dataclass(frozen=True)
 class Identity:
     principal: Principal
     grant: str = ""
