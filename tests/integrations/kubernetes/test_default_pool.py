@@ -10,6 +10,7 @@ from ripstop.messages.hosts_pb2 import ClaimRequest, WorkloadSpec
 from ripstop.protocols.errors import NotYet, Refused
 from ripstop.protocols.hosts import HostsProtocol
 from tests.support.controller import eventually
+from tests.support.documents import texts
 from tests.support.kubernetes import manifest
 
 pytestmark = pytest.mark.heavy
@@ -72,6 +73,21 @@ def test_without_one_it_spans_the_nodes_ranges_but_never_a_node(k8s, follow):
     k8s.patch(nodes[0], {"status": {"addresses": None}}, "/status")
     eventually(lambda: not site.document("Node", "n0").object.addresses)
     assert pool_of(site) == "10.42.0.0/22"
+    k8s.create(manifest("Node", "n4", spec={"podCIDRs": ["10.42.4.0/24"]}))
+    eventually(lambda: site.controller.default_pool.cluster_cidr == ip_network("10.42.0.0/21"))
+    assert claim(site, "db") in ip_network("10.42.0.0/26")
+    assert str(site.document("IPPool", DEFAULT_POOL.name).object.cidr) == "10.42.0.0/21"
+
+
+def test_status_names_any_pool_that_reaches_outside(k8s, follow):
+    configure(k8s, "10.244.0.0/16")
+    cidrs = {"inside": "10.244.0.0/20", "outside": "10.9.0.0/16", "six": "fd00:9::/112"}
+    pool = {"apiVersion": "projectcalico.org/v3", "kind": "IPPool"}
+    pools = (pool | {"metadata": {"name": n}, "spec": {"cidr": c}} for n, c in cidrs.items())
+    site = follow()
+    site.admin.apply(texts(*pools))
+    site.until_reported("(10.9.0.0/16) reaches outside")
+    assert len(site.status().problems) == 1
 
 
 def test_an_existing_pool_stays_and_status_says_that_it_lies_outside(k8s, follow):

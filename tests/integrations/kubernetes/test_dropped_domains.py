@@ -108,6 +108,7 @@ def test_a_rule_that_may_have_lost_them_closes_until_somebody_vouches_for_it(
 
     site.stop()
     redefine("ports", "nets", "domains")
+    k8s.patch(policy("lost"), {"spec": {"selector": "has(other)"}})
     site = follow()
     assert actions(site, "lost") == actions(site, "plain") == [Action.DENY]
     k8s.patch(policy("plain"), {"metadata": {"annotations": {"ripstop/no-domains": "true"}}})
@@ -140,10 +141,14 @@ def test_a_replaced_definition_opens_no_stored_rule(k8s, redefine, follow):
     site.stop()
     redefine("ports")
     eventually(lambda: "example.com" not in json.dumps(k8s.call("GET", RESOURCE.path)))
-    for _ in ("while the policy is stored", "while its stand-in is"):
+    for edit in ("has(app)", "has(app)", "has(other)"):
+        k8s.patch(policy("lost"), {"spec": {"selector": edit}})
         site = follow()
         assert (actions(site, "lost"), actions(site, "widened")) == ([Action.DENY], [Action.ALLOW])
         site.stop()
+    redefine("ports", "domains")
+    k8s.patch(policy("lost"), {"spec": {"selector": "has(app)"}})
+    assert actions(follow(), "lost") == [Action.DENY]
 
 
 def test_the_shipped_definitions_keep_domains(k8s):

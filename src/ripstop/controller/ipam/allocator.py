@@ -44,7 +44,7 @@ class Allocator:
 
         `own` are those that were reserved for the workload.
         """
-        pools = list(self._ipam.pools.values()) or [self._default_pool.create(txn)]
+        pools = self._default_pool.pools(txn)
         addresses = [self._fixed(text, pools, key, own) for text in workload.addresses]
         usable = self._usable(pools, node, workload)
         for version in {pool.cidr.version for pool in usable} - {a.version for a in addresses}:

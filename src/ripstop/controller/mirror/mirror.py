@@ -118,8 +118,12 @@ class Mirror:
     def lacks_pool(self) -> bool:
         return self._default_pool.is_needed
 
-    def set_cluster_cidr(self, cidr: IPv4Network | None) -> None:
+    def pool_may_grow(self) -> bool:
+        return self._default_pool.may_grow
+
+    def set_cluster_cidr(self, cidr: IPv4Network | None, is_whole: bool) -> None:
         self._default_pool.cluster_cidr = cidr
+        self._default_pool.is_whole_range = is_whole
         self._default_pool.awaits_kubernetes = False
 
     def _on_objects(self, revision: int, changes: ObjectChanges) -> None:

@@ -10,13 +10,13 @@ from ripstop.integrations.kubernetes.errors import KubernetesError
 from ripstop.integrations.kubernetes.resources import NODES
 
 
-async def cluster_cidr(api: Api) -> IPv4Network | None:
-    """kube-proxy's own setting, or else as much of the range as the nodes have been given."""
+async def cluster_cidr(api: Api) -> tuple[IPv4Network | None, bool]:
+    """kube-proxy's own setting, and True; or else as much of the range as the nodes have got."""
     settings = await api.config_map("kube-system", "kube-proxy")
     try:
         config = yaml.safe_load(settings.get("config.conf", "")) or {}
         if stated := _ipv4((config.get("clusterCIDR") or "").split(",")):
-            return stated[0]
+            return stated[0], True
     except (yaml.YAMLError, AttributeError, ValueError) as error:
         raise KubernetesError(
             f"cannot read clusterCIDR in the ConfigMap kube-system/kube-proxy ({error}); "
@@ -29,11 +29,11 @@ async def cluster_cidr(api: Api) -> IPv4Network | None:
         for net in _ipv4(node.get("spec", {}).get("podCIDRs") or ())
     ]
     if not given:
-        return None
+        return None, False
     around = given[0]
     while not all(net.subnet_of(around) for net in given):
         around = around.supernet()
-    return around
+    return around, False
 
 
 def _ipv4(texts: Iterable[str]) -> list[IPv4Network]:

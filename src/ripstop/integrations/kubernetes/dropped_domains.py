@@ -20,15 +20,18 @@ KINDS = (
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 DROPPED = "ripstop/domains-dropped"
 NO_DOMAINS = "ripstop/no-domains"
-"""The author's word that the policy was written with none."""
+"""The author's word that the policy is meant to have none."""
 HAD_DOMAINS = "ripstop/had-domains"
-"""The uid and generation of a policy that was seen with domains. An edit makes a new generation."""
+"""The uid and generation of a policy that was seen with domains. An edit makes a new generation.
+
+Once they are lost it is the uid alone, since an edit of something else restores nothing.
+"""
 IN_DOUBT = "ripstop/domains-in-doubt"
-"""The same, for one closed under a definition that drops them: a better one restores nothing."""
+"""The uid of one that was closed under a definition that drops them."""
 
 _LOST = (
     "the API server has dropped a rule's `domains`, so that it would allow every address; "
-    "install a definition that keeps the field, and apply the policy again"
+    "install a definition that keeps the field, and apply the policy again with its domains"
 )
 _MAY_BE_LOST = (
     "an egress rule names no address, and the definition of this kind drops `domains`; "
@@ -48,18 +51,26 @@ def check_last_applied(body: Json, last_applied: str) -> Json:
 def check(body: Json, item: Json, stored: Mapping[str, str], definition_drops: bool) -> Json:
     """`stored` are the annotations that this returned for the policy before."""
     metadata = item["metadata"]
-    generation = f"{metadata['uid']}/{metadata.get('generation')}"
-    is_closed = DROPPED in body["metadata"].get("annotations", {})
+    uid, had = metadata["uid"], stored.get(HAD_DOMAINS, "")
+    generation = f"{uid}/{metadata.get('generation')}"
+    if DROPPED in body["metadata"].get("annotations", {}):
+        return body
+    if _has_domains(body):
+        return _annotated(body, HAD_DOMAINS, generation)
+    if _get(metadata, "annotations", NO_DOMAINS) == "true":
+        return body
     # A definition that is replaced takes the field from stored objects too, as they are read.
-    if stored.get(HAD_DOMAINS) == generation or (_has_domains(body) and not is_closed):
-        return _annotated(_closed(body, _LOST, lambda _: True), HAD_DOMAINS, generation)
-    if (definition_drops or stored.get(IN_DOUBT) == generation) and not _is_whole(metadata):
+    if had in (generation, uid) or (definition_drops and had.startswith(uid)):
+        memory, closed = HAD_DOMAINS, _closed(body, _LOST, lambda _: True)
+    elif (definition_drops or stored.get(IN_DOUBT) == uid) and not _is_whole(metadata):
         is_unrecorded = _not_in(_parsed(_get(metadata, "annotations", LAST_APPLIED) or "{}"))
+        memory = IN_DOUBT
         closed = _closed(
             body, _MAY_BE_LOST, lambda rule: "destination" in rule and is_unrecorded(rule), "egress"
         )
-        return body if closed is body else _annotated(closed, IN_DOUBT, generation)
-    return body
+    else:
+        return body
+    return body if closed is body else _annotated(closed, memory, uid)
 
 
 def drops_domains(definition: Json, version: str) -> bool:
@@ -78,14 +89,9 @@ def drops_domains(definition: Json, version: str) -> bool:
 def _is_whole(metadata: Json) -> bool:
     """Whether it was stored as it was sent: by Calico, which has no such field to send, or by a
     server-side apply, which refuses an unknown one."""
-    annotations = metadata.get("annotations") or {}
-    return (
-        annotations.get(NO_DOMAINS) == "true"
-        or calico_metadata.ANNOTATION in annotations
-        or any(
-            entry.get("operation") == "Apply" and "f:egress" in (_get(entry, *_OWNED) or ())
-            for entry in metadata.get("managedFields") or ()
-        )
+    return calico_metadata.ANNOTATION in (metadata.get("annotations") or {}) or any(
+        entry.get("operation") == "Apply" and "f:egress" in (_get(entry, *_OWNED) or ())
+        for entry in metadata.get("managedFields") or ()
     )
 
 

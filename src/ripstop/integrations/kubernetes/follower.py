@@ -6,6 +6,7 @@ the API server has confirmed that no policy or namespace is missing.
 """
 
 import asyncio
+from itertools import cycle
 
 from ripstop.integrations.kubernetes.api import Api
 from ripstop.integrations.kubernetes.cluster_cidr import cluster_cidr
@@ -17,6 +18,7 @@ from ripstop.integrations.kubernetes.resources import PODS, RESOURCES
 # policies that never stand still.
 _MAX_CHECKS = 3
 CIDR_SECONDS = 5.0
+_ROUNDS_BETWEEN_NODE_LISTS = 12
 
 
 class Follower:
@@ -45,13 +47,14 @@ class Follower:
                 await self._changed.wait()
 
     async def _follow_cluster_cidr(self) -> None:
-        """Once there is a pool, one answer is enough, and to get none is no trouble."""
+        """Once there is a pool, to get no answer is no trouble."""
         is_known = False
-        while True:
+        for number in cycle(range(_ROUNDS_BETWEEN_NODE_LISTS)):
             trouble = ""
-            if self._sink.lacks_pool() or not is_known:
+            is_due = number == 0 and self._sink.pool_may_grow()
+            if is_due or self._sink.lacks_pool() or not is_known:
                 try:
-                    self._sink.set_cluster_cidr(await cluster_cidr(self._api))
+                    self._sink.set_cluster_cidr(*await cluster_cidr(self._api))
                     is_known = True
                 except KubernetesError as error:
                     trouble = str(error) if self._sink.lacks_pool() else ""

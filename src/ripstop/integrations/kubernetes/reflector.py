@@ -73,8 +73,11 @@ class Sink(Protocol):
     def lacks_pool(self) -> bool:
         """Whether the default pool is yet to be made."""
 
-    def set_cluster_cidr(self, cidr: IPv4Network | None) -> None:
-        """The range for pods; None if the cluster states none."""
+    def set_cluster_cidr(self, cidr: IPv4Network | None, is_whole: bool) -> None:
+        """The range for pods, or the part of it that the nodes have."""
+
+    def pool_may_grow(self) -> bool:
+        """Whether the default pool follows the nodes' ranges."""
 
 
 class Reflector:
