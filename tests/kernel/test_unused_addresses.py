@@ -34,25 +34,26 @@ def has_connections(address):
     return f"dst={address} " in run("conntrack -L -p udp")
 
 
-def test_one_walk_clears_the_addresses_of_later_workloads(host, monkeypatch):
+def test_one_walk_serves_the_later_workloads_whose_addresses_had_no_connections(host, monkeypatch):
     walks, walk = [], Conntrack.delete_addresses
     monkeypatch.setattr(Conntrack, "delete_addresses", lambda *a: walks.append(a) or walk(*a))
-    leave_a_connection("10.0.0.2")
+    leave_a_connection("10.0.0.3")
     start(host, 1)
-    assert not has_connections("10.0.0.2")
     assert passes(host.outside, start(host, 2))
     assert len(walks) == 1
+    start(host, 3)
+    assert not has_connections("10.0.0.3")
 
 
-def test_it_spares_a_borrowed_address_and_a_workload_whose_link_is_down(host):
+def test_it_spares_the_connections_of_every_other_address(host):
     down = start(host, 3)
     with Flow(host.outside, down):
         run(f"ip link set {down.interface} down")
         host.notice(down.name, "down")
-    host.send(ToDataplane(route_update={"dst": "10.0.0.4/32", "dst_node_name": "far"}))
-    leave_a_connection("10.0.0.4")
-    start(host, 63)
-    assert has_connections("10.0.0.3") and has_connections("10.0.0.4")
+    # As a tunnel's address has, or a borrowed one that the operator routes.
+    leave_a_connection("10.0.0.2")
+    start(host, 1)
+    assert has_connections("10.0.0.2") and has_connections("10.0.0.3")
 
 
 @pytest.mark.parametrize("route", ["lent", "no blackhole"])

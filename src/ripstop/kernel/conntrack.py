@@ -119,11 +119,21 @@ class Conntrack:
     def __init__(self) -> None:
         self._channel = Channel(NETLINK_NETFILTER)
 
-    def delete_addresses(self, addresses: Collection[str]) -> None:
-        """Delete every connection with one of these at either end, before or after NAT."""
-        packed = {socket.inet_pton(codec.family_of(address), address) for address in addresses}
-        as_text = {codec.decode_ip(address) for address in packed}
-        self._delete(lambda found: not as_text.isdisjoint(found.addresses), packed)
+    def delete_addresses(self, addresses: Collection[str], seek: Collection[str] = ()) -> set[str]:
+        """Delete every connection with one of these at either end, before or after NAT.
+
+        Returns those in `seek` that no connection has, which takes no second walk.
+        """
+        packed = {a: socket.inet_pton(codec.family_of(a), a) for a in (*addresses, *seek)}
+        as_text = {codec.decode_ip(packed[address]) for address in addresses}
+        seen: set[str] = set()
+
+        def is_doomed(found: Connection) -> bool:
+            seen.update(found.addresses)
+            return not as_text.isdisjoint(found.addresses)
+
+        self._delete(is_doomed, packed.values())
+        return {address for address in seek if codec.decode_ip(packed[address]) not in seen}
 
     def delete_to_ports(self, ports: Collection[int], test: Callable[[Connection], bool]) -> None:
         """Delete the connections that were made to one of these ports and pass the test."""

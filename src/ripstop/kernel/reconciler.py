@@ -1,6 +1,6 @@
 """What the agent wants of the kernel, and the one safe order in which to bring it about."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from ripstop.kernel.monitor import InterfaceMonitor, InterfaceUpdate
 from ripstop.kernel.network import Network
 from ripstop.kernel.owned import Failure, OwnedEntries, OwnedSysctls
 from ripstop.kernel.tunnel import OwnedTunnel
-from ripstop.kernel.unused_addresses import UnusedAddresses, unused_near
+from ripstop.kernel.unused_addresses import UnusedAddresses, next_in_block
 from ripstop.kernel.wireguard_device import OwnedWireguard
 
 
@@ -44,7 +44,7 @@ class Reconciler:
         self.sysctls = OwnedSysctls(self.network.sysctls)
         self._revoked_addresses: set[str] = set()
         self._unused = UnusedAddresses()
-        self._given: dict[str, Container[bytes]] = {}
+        self._given: set[str] = set()
         self._revoked_ports: dict[int, Callable[[Connection], bool]] = {}
         self._repairs: list[str] = []
         self._stale = True
@@ -75,9 +75,9 @@ class Reconciler:
         """Have the next `apply` delete the connections from and to this address."""
         self._revoked_addresses.add(address)
 
-    def give_address(self, address: str, held: Container[bytes]) -> None:
-        """As `revoke_address`, for one that had no holder. `held` are those that workloads have."""
-        self._given[address] = held
+    def give_address(self, address: str) -> None:
+        """As `revoke_address`, for one that had no holder here, and so seldom has connections."""
+        self._given.add(address)
 
     def revoke_port(self, port: int, test: Callable[[Connection], bool]) -> None:
         """Have the next `apply` delete the connections to this port that pass the test."""
@@ -102,10 +102,12 @@ class Reconciler:
 
     def _delete_revoked_connections(self) -> None:
         unknown = [address for address in self._given if address not in self._unused]
-        ahead = unused_near(unknown[0], self.routes, self._given[unknown[0]]) if unknown else []
-        if addresses := self._revoked_addresses.union(unknown, ahead):
-            self.conntrack.delete_addresses(addresses)
-        self._unused.update(ahead, without=self._given)
+        if addresses := self._revoked_addresses.union(unknown):
+            ahead = next_in_block(unknown[0], self.routes.installed) if unknown else []
+            self._unused.update(self.conntrack.delete_addresses(addresses, ahead))
+        # Those that are being routed just now may have connections from here on.
+        self._unused.discard(self._given)
+        self._unused.on_routes(self.routes.changing, ())
         self._revoked_addresses.clear()
         self._given.clear()
         if tests := self._revoked_ports:

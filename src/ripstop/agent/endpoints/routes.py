@@ -81,7 +81,7 @@ class WorkloadRoutes:
             # Connections outlive a restart and a link that flaps, but never a change of holder.
             adopted = new and new.route and new.route == inherited.pop(address, None)
             if new and not old and not adopted:
-                self._kernel.give_address(unpack(address), self._assignments)
+                self._kernel.give_address(unpack(address))
             elif (old and old.holder) != (new and new.holder) and not adopted:
                 self._kernel.revoke_address(unpack(address))
             self._replace(old, new)
