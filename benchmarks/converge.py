@@ -134,8 +134,10 @@ def measure_one(
     contender.wait_until_enforcing(shape.local)
     figures = {"cold_start_s": time.perf_counter() - started}
     time.sleep(figures["cold_start_s"])  # Whatever is left to do after a start is no change's cost.
+    contender.wait_until_idle()
     figures |= time_changes(shape, contender, options)
-    time.sleep(1 + figures["change_p99_ms"] / 1000)  # The last change may have as much left to do.
+    time.sleep(1)
+    contender.wait_until_idle()
     before = cpu_seconds(contender.pid)
     time.sleep(options.idle_seconds)
     figures["idle_cpu"] = (cpu_seconds(contender.pid) - before) / options.idle_seconds

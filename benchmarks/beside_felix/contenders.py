@@ -68,6 +68,12 @@ class Contender(ABC):
                 raise TimeoutError(f"{self.name} did not get there in {TIMEOUT} seconds")
             time.sleep(pause)
 
+    def wait_until_idle(self) -> None:
+        busy = 0.0
+        while (now := cpu_seconds(self.pid)) > busy + _QUIET_SECONDS / 10:
+            busy = now
+            time.sleep(_QUIET_SECONDS)
+
     def wait_until_enforcing(self, workloads: int) -> None:
         """Until each workload takes what it should, and refuses what it should."""
         for number in reversed(range(workloads)):
@@ -121,10 +127,7 @@ class Ripstop(Contender):
         revision = self._admin.apply([Document.from_dict(document).to_json()]).revision
         if self._admin.wait(revision, TIMEOUT, [HOSTNAME]):
             raise TimeoutError(f"the agent did not reach revision {revision}")
-        busy = 0.0
-        while (now := cpu_seconds(self.pid)) > busy + _QUIET_SECONDS / 10:
-            busy = now
-            time.sleep(_QUIET_SECONDS)
+        self.wait_until_idle()
 
     def delete(self, document: Manifest) -> None:
         self._admin.apply(
