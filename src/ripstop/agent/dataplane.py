@@ -34,8 +34,8 @@ __all__ = ["Dataplane", "DataplaneError", "Health"]
 _FIRST_RETRY, _MAX_RETRY = 0.05, 5.0
 _BETWEEN_REPAIRS = 0.1
 """So that a program which undoes each repair cannot keep the loop spinning."""
-_LONG_TURN = 0.2
-"""In seconds of CPU. Such a turn leaves much freed memory behind."""
+_BETWEEN_TRIMS = 0.2
+"""In seconds of CPU. A large change leaves much freed memory behind."""
 
 Listener = Callable[[list[object]], object]
 
@@ -90,10 +90,9 @@ class _Worker:
         with closing(_open_engine(self._settings, self._answers, self._keys)) as engine:
             next_check = time.monotonic() + self._settings.check_interval
             last_check, backoff = 0.0, Backoff(_FIRST_RETRY, _MAX_RETRY, jitter=False)
-            failsafes = None
+            failsafes, trimmed_at = None, 0.0
             while not self._stopping:
                 batches, check = len(self._batches), time.monotonic() >= next_check
-                busy_since = time.thread_time()
                 turn = engine.turn(self._take(batches, announce), check=check)
                 facts = failsafe_facts(engine.kernel.rules) if turn.enforced else None
                 if facts:
@@ -109,8 +108,9 @@ class _Worker:
                     next_check = last_check + self._settings.check_interval
                 if turn.enforced and not self._batches:
                     engine.rest()
-                    if time.thread_time() - busy_since > _LONG_TURN:
+                    if check and time.thread_time() - trimmed_at > _BETWEEN_TRIMS:
                         libc.trim_heap()
+                        trimmed_at = time.thread_time()
                 if engine.kernel.firewall.needs_repair():
                     next_check = min(next_check, last_check + _BETWEEN_REPAIRS)
                 timeout = min(next_check - time.monotonic(), engine.bans.seconds_to_next_end)
