@@ -1,7 +1,6 @@
 """Endpoints as dataplane messages. They are the roots of each host's share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from ripstop.calc.ip_sets import IpSet, IpSets
 from ripstop.calc.names import WorkloadNames
@@ -20,11 +19,24 @@ from ripstop.policy.profiles import DEFAULT_ALLOW, namespace_profile
 ORCHESTRATOR_ID = "ripstop"
 
 
-@dataclass(frozen=True, slots=True)
-class _Active:
-    node: str
-    profiles: tuple[str, ...]
-    item: Item
+class _EndpointItem(Item):
+    """Only one host gets it, so it is encoded when it is sent, and not kept."""
+
+    __slots__ = ("endpoint", "tiers")
+
+    def __init__(
+        self, endpoint: Workload | HostEndpoint, tiers: bytes, needs: tuple[Item, ...]
+    ) -> None:
+        super().__init__(_naming_message(endpoint), needs)
+        self._encoded = b""
+        self.endpoint = endpoint
+        self.tiers = tiers
+
+    def encode_full(self) -> bytes:
+        endpoint = self.endpoint
+        if isinstance(endpoint, HostEndpoint):
+            return _host_message(endpoint).SerializeToString() + self.tiers
+        return _workload_message(endpoint).SerializeToString() + self.tiers
 
 
 class Endpoints:
@@ -36,7 +48,7 @@ class Endpoints:
         self._profiles = profiles
         self._shares = shares
         self._on_node: dict[str, set[Key]] = {}
-        self._active: dict[Key, _Active] = {}
+        self._active: dict[Key, _EndpointItem] = {}
 
     def move(self, key: Key, old: Entity | None, new: Entity | None) -> None:
         """Notes which host an entity is on."""
@@ -70,35 +82,38 @@ class Endpoints:
     ) -> None:
         old = self._active.pop(key, None)
         if old:
-            self._profiles.release(old.profiles)
-            self._sets.release(need for need in old.item.needs if isinstance(need, IpSet))
+            self._profiles.release(old.endpoint.profiles)
+            self._sets.release(need for need in old.needs if isinstance(need, IpSet))
         if endpoint is None:
             if old:
-                self._shares.remove(old.node, old.item)
+                self._shares.remove(old.endpoint.node, old)
             return
-        message, needs = self._translate(endpoint)
+        needs = self._acquire_needs(endpoint)
         needs, tiers = ((ordered, *needs), ordered.encoded) if ordered else (needs, b"")
-        if old and old.node == endpoint.node:
-            item = old.item
-            self._shares.rewrite(item, message, needs, tiers)
-        else:
-            item = Item(message, needs, tiers)
-            self._shares.add(endpoint.node, item)
-            if old:
-                self._shares.remove(old.node, old.item)
-        self._active[key] = _Active(endpoint.node, endpoint.profiles, item)
+        if old and old.endpoint.node == endpoint.node:
+            self._active[key] = old
+            self._rewrite(old, endpoint, tiers)
+            self._shares.set_needs(old, needs)
+            return
+        self._active[key] = _EndpointItem(endpoint, tiers, needs)
+        self._shares.add(endpoint.node, self._active[key])
+        if old:
+            self._shares.remove(old.endpoint.node, old)
 
-    def _translate(
-        self, endpoint: Workload | HostEndpoint
-    ) -> tuple[pb.ToDataplane, tuple[Item, ...]]:
-        if isinstance(endpoint, Workload):
-            message = _workload_message(endpoint)
-        else:
-            message = _host_message(endpoint)
+    def _rewrite(
+        self, item: _EndpointItem, endpoint: Workload | HostEndpoint, tiers: bytes
+    ) -> None:
+        is_changed = tiers != item.tiers
+        before = None if is_changed or endpoint is item.endpoint else item.encode_full()
+        item.endpoint, item.tiers = endpoint, tiers
+        if is_changed or (before and before != item.encode_full()):
+            self._shares.note_change(item)
+
+    def _acquire_needs(self, endpoint: Workload | HostEndpoint) -> tuple[Item, ...]:
         profiles = map(self._profiles.acquire, endpoint.profiles)
         is_named = isinstance(endpoint, Workload) and endpoint.names
         names = [self._sets.acquire(WorkloadNames())] if is_named else []
-        return message, (*profiles, *names)
+        return *profiles, *names
 
 
 def _node_of(entity: Entity | None) -> str:
@@ -144,12 +159,19 @@ def workload_fingerprint(workload: Workload) -> str:
     return fingerprint(workload.orchestrator, namespace, labels, ports, is_named)
 
 
+def _naming_message(endpoint: Workload | HostEndpoint) -> pb.ToDataplane:
+    """It has only the id."""
+    key, message = endpoint.key, pb.ToDataplane()
+    if isinstance(endpoint, HostEndpoint):
+        message.host_endpoint_update.id.endpoint_id = key.name
+    else:
+        name = message.workload_endpoint_update.id
+        name.orchestrator_id, name.workload_id = ORCHESTRATOR_ID, key.path
+        name.endpoint_id = key.kind
+    return message
+
+
 def _workload_message(workload: Workload) -> pb.ToDataplane:
-    endpoint_id = pb.WorkloadEndpointID(
-        orchestrator_id=ORCHESTRATOR_ID,
-        workload_id=workload.key.path,
-        endpoint_id=workload.key.kind,
-    )
     endpoint = pb.WorkloadEndpoint(
         state=RESERVED if workload.key.kind == RESERVATION else "active",
         name=workload.interface_name,
@@ -165,8 +187,9 @@ def _workload_message(workload: Workload) -> pb.ToDataplane:
         fingerprint=workload_fingerprint(workload),
         names_namespace=workload.key.namespace.lower() if workload.names else "",
     )
-    update = pb.WorkloadEndpointUpdate(id=endpoint_id, endpoint=endpoint)
-    return pb.ToDataplane(workload_endpoint_update=update)
+    message = _naming_message(workload)
+    message.workload_endpoint_update.endpoint.CopyFrom(endpoint)
+    return message
 
 
 def _host_message(host: HostEndpoint) -> pb.ToDataplane:
@@ -182,7 +205,6 @@ def _host_message(host: HostEndpoint) -> pb.ToDataplane:
             if protocol == TCP
         ],
     )
-    update = pb.HostEndpointUpdate(
-        id=pb.HostEndpointID(endpoint_id=host.key.name), endpoint=endpoint
-    )
-    return pb.ToDataplane(host_endpoint_update=update)
+    message = _naming_message(host)
+    message.host_endpoint_update.endpoint.CopyFrom(endpoint)
+    return message

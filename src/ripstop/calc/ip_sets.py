@@ -16,6 +16,7 @@ from ripstop.policy.entities import Entity
 from ripstop.policy.network import protocol_name
 from ripstop.policy.selector import Selector
 
+_MIN_MEMBERS_KEPT_ENCODED = 100
 _MAX_DELTAS = 256
 _MAX_DELTA_MEMBERS = 1024
 # In the deltas of all sets together. A host that needs an older one is sent that set whole.
@@ -159,9 +160,11 @@ class IpSet(Item):
         self._oldest_revision = max(self._oldest_revision, revision)
 
     def encode_full(self) -> bytes:
-        if not self._encoded:
-            self._encoded = self._as_update().SerializeToString()
-        return self._encoded
+        encoded = self._encoded or self._as_update().SerializeToString()
+        # Small sets are many, and quick to encode again.
+        if len(self._counts) >= _MIN_MEMBERS_KEPT_ENCODED:
+            self._encoded = encoded
+        return encoded
 
     def encode_delta(self, revision: int) -> bytes:
         if revision < self._oldest_revision:

@@ -28,27 +28,21 @@ _NO_HOLDERS = FrozenBitMap()
 
 
 class Item:
-    """One dataplane message. It is encoded once for all the hosts that get it.
+    """One dataplane message. It is encoded once for all the hosts that get it."""
 
-    `rest` is a further part of the message, encoded already, which many items may share.
-    """
-
-    __slots__ = ("_encoded", "_rest", "holders", "key", "needs", "rank")
+    __slots__ = ("_encoded", "holders", "key", "needs", "rank")
     is_sent = True
 
-    def __init__(
-        self, message: ToDataplane, needs: tuple["Item", ...] = (), rest: bytes = b""
-    ) -> None:
+    def __init__(self, message: ToDataplane, needs: tuple["Item", ...] = ()) -> None:
         self.key = key_of(message)
         self.rank = rank_of(message)
         self.needs = needs
         self.holders: BitMap | FrozenBitMap = _NO_HOLDERS
         """The numbers of the shares that hold it. With one, as most have, it is that share's."""
         self._encoded = message.SerializeToString()
-        self._rest = rest
 
     def encode_full(self) -> bytes:
-        return self._encoded + self._rest
+        return self._encoded
 
     def encode_delta(self, revision: int) -> bytes:
         """What brings a host that had this item at that revision up to date."""
@@ -168,13 +162,14 @@ class Shares:
         del self._shares[host].roots[item]
         self._decref(self._shares[host], item)
 
-    def rewrite(
-        self, item: Item, message: ToDataplane, needs: tuple[Item, ...] = (), rest: bytes = b""
-    ) -> None:
+    def rewrite(self, item: Item, message: ToDataplane, needs: tuple[Item, ...] = ()) -> None:
         encoded = message.SerializeToString()
-        if (encoded, rest) != (item._encoded, item._rest):
+        if encoded != item._encoded:
             self.note_change(item)
-        item._encoded, item._rest = encoded, rest
+            item._encoded = encoded
+        self.set_needs(item, needs)
+
+    def set_needs(self, item: Item, needs: tuple[Item, ...]) -> None:
         if needs != item.needs:
             needed_before, item.needs = item.needs, needs
             # Hold first, so that what both versions need is not dropped and sent again.
