@@ -46,7 +46,7 @@ def documents(admin):
     return {Document.from_json(each.document) for each in admin.get().objects}
 
 
-words = st.lists(st.sampled_from(["a", "bb", ",", ",", "\\n", "\\", '"', "é", "x" * 70]))
+words = st.lists(st.sampled_from(["a", "bb", ",", ",", "\\n", "\\", '"', "é", "x" * 70, '"body":']))
 
 
 @settings(max_examples=200)
@@ -141,12 +141,21 @@ async def test_a_deletion_without_a_record_loses_no_version(tmp_path):
         assert controller.history.documents_at(1) == {store_key(earlier.key): earlier.to_json()}
 
 
-async def test_a_version_that_an_earlier_release_spoilt_is_refused(tmp_path):
+async def rewrite_as_0_1_0(controller, document):
+    record = ObjectRecord(document=document.to_json()).SerializeToString()
+    await controller.replica.store.commit(Batch(3, {store_key(document.key): record}))
+    await controller.replica.catch_up()
+
+
+async def test_a_move_by_an_earlier_release_loses_no_version(tmp_path):
     async with two_versions(tmp_path) as (controller, earlier):
-        moved = ObjectRecord(document=network_set(range(501), "elsewhere.yaml").to_json())
-        changes = {store_key(earlier.key): moved.SerializeToString()}
-        await controller.replica.store.commit(Batch(3, changes))
-        await controller.replica.catch_up()
+        await rewrite_as_0_1_0(controller, network_set(range(501), "elsewhere.yaml"))
+        assert controller.history.documents_at(1) == {store_key(earlier.key): earlier.to_json()}
+
+
+async def test_a_version_that_an_earlier_release_spoilt_is_refused(tmp_path):
+    async with two_versions(tmp_path) as (controller, _):
+        await rewrite_as_0_1_0(controller, network_set(range(1, 501)))
         with pytest.raises(Refused, match=r"GlobalNetworkSet partners.*apply your files"):
             controller.history.documents_at(1)
 

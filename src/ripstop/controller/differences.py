@@ -1,7 +1,8 @@
 """An earlier version of a document, kept as its difference from the next one.
 
 A difference is a list of pieces. Each is new text, or the start and end of a stretch of the later
-version. It knows nothing of kinds, and gives the earlier text back exactly.
+version's body. It knows nothing of kinds, and gives the earlier text back exactly. It does not rest
+on the later one's file and lines, which 0.1.0 rewrites with no record.
 """
 
 import hashlib
@@ -24,12 +25,14 @@ def as_difference(earlier: str, later: str) -> str:
     """What stands for the earlier one. That is itself, unless a difference saves half."""
     if len(earlier) < MIN_DOCUMENT_SIZE or not later:
         return earlier
-    most = min(len(earlier), len(later))
-    head = _longest(most, lambda size: earlier.startswith(later[:size]))
-    tail = _longest(most - head, lambda size: earlier.endswith(later[len(later) - size :]))
-    end = len(later) - tail
-    middle = _pieces(earlier[head : len(earlier) - tail], later[head:end], head)
-    stored = {"difference": [[0, head], *middle, [end, len(later)]], "sha256": _digest(earlier)}
+    (place, old), (_, new) = _split(earlier), _split(later)
+    most = min(len(old), len(new))
+    head = _longest(most, lambda size: old.startswith(new[:size]))
+    tail = _longest(most - head, lambda size: old.endswith(new[len(new) - size :]))
+    end = len(new) - tail
+    middle = _pieces(old[head : len(old) - tail], new[head:end], head)
+    pieces = [place, [0, head], *middle, [end, len(new)]]
+    stored = {"difference": pieces, "sha256": _digest(earlier)}
     text = json.dumps(stored, separators=(",", ":"))
     return text if len(text) < len(earlier) // 2 else earlier
 
@@ -43,10 +46,17 @@ def restored(later: str, differences: Sequence[str]) -> str:
     stored = None
     for stored in map(json.loads, differences):
         pieces: list[_Piece] = stored["difference"]
-        later = "".join([p if isinstance(p, str) else later[p[0] : p[1]] for p in pieces])
+        _, body = _split(later)
+        later = "".join([p if isinstance(p, str) else body[p[0] : p[1]] for p in pieces])
     if stored and stored["sha256"] != _digest(later):
         raise ValueError("the difference is from another version")
     return later
+
+
+def _split(document: str) -> tuple[str, str]:
+    """Where it was written, and its body."""
+    start = max(0, document.find('"body":'))
+    return document[:start], document[start:]
 
 
 def _longest(most: int, is_shared: Callable[[int], bool]) -> int:

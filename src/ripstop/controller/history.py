@@ -2,7 +2,7 @@
 
 A previous document may be kept as its difference from the next version, which is the previous
 document in the next record that has its key, or else the present one. So a write that changes a
-document and leaves no record, as when it only moves in its file, must renew that difference.
+document and leaves no record, as when Kubernetes takes it over, must renew that difference.
 """
 
 import asyncio

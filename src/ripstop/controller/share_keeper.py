@@ -53,6 +53,8 @@ class ShareKeeper:
             with suppress(Unavailable):
                 for host in list(self._nodes.members):
                     await self.work_out(host)
-                    if shares.remembers_changes(host):
+                    if host not in self._nodes.members:  # it was removed meanwhile
+                        self._calculation.drop(host)
+                    elif shares.remembers_changes(host):
                         shares.forget_until(host, self._nodes.applied_revision(host))
             await wait_at_most(self._has_new_members, _TRIM_SECONDS)
