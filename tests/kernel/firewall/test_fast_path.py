@@ -4,15 +4,18 @@ import re
 
 import pytest
 
+from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.rules import fast_path
 from ripstop.rules.compiler.compiler import Compiler
-from ripstop.rules.form import Chain, Statement
+from ripstop.rules.form import Chain, Stage, Statement
+from ripstop.rules.render import nftables
 from tests.kernel.firewall.test_nesting import with_every_feature
 from tests.support import desired as say
 from tests.support.wire import UDP, Packet, run
 
 REQUEST = Packet("10.9.0.1", "10.0.0.1", UDP, 80, 4000)
+PLAIN = ["filter-forward", "filter-input", "filter-output", "raw-prerouting"]
 
 
 @pytest.fixture
@@ -84,15 +87,14 @@ def test_sources_that_the_copy_has_no_room_for_are_checked_in_the_bank(wire, fir
 
 
 def test_only_hooks_with_work_are_registered(wire, desired, firewall):
-    plain = ["filter-forward", "filter-input", "filter-output", "raw-prerouting"]
     enforce(firewall)
-    assert hooked() == plain
+    assert hooked() == PLAIN
     say.put_host_endpoint(desired, "eth0", pb.HostEndpoint(pre_dnat_tiers=[say.tier(["web"])]))
     enforce(firewall)
-    assert set(hooked()) >= {*plain, "raw-output", "mangle-prerouting"}
+    assert set(hooked()) >= {*PLAIN, "raw-output", "mangle-prerouting"}
     desired.remove_host_endpoint("eth0")
     enforce(firewall)
-    assert hooked() == plain
+    assert hooked() == PLAIN
 
 
 def test_a_flush_would_unhook_the_witness_first_also_after_a_repair(wire, firewall):
@@ -100,6 +102,23 @@ def test_a_flush_would_unhook_the_witness_first_also_after_a_repair(wire, firewa
     run("nft delete chain ip ripstop filter-forward")
     assert firewall.repair()
     assert hooked()[-1] == "raw-prerouting"
+
+
+def test_chains_that_move_in_an_upgrade_are_covered_meanwhile(wire, desired, start, monkeypatch):
+    with monkeypatch.context() as released:
+        released.setitem(nftables._PRIORITIES, Stage.FILTER, 0)
+        enforce(old := start(desired))
+        old.close()
+    covered = set()
+
+    def wait(grace):
+        covered.update(name.removesuffix(".cover") for name in hooked() if ".cover" in name)
+        assert wire.forward("eth0", REQUEST._replace(source_port=0), "cali1")
+        assert not wire.forward("eth0", REQUEST._replace(source="10.9.0.2"), "cali1")
+
+    monkeypatch.setattr(GracePeriod, "wait", wait)
+    enforce(start(desired))
+    assert hooked() == PLAIN and covered == set(PLAIN)
 
 
 def test_another_programs_mark_opens_nothing(wire, desired, firewall):

@@ -8,7 +8,7 @@ from ripstop.kernel.firewall.nftables.session import Command
 from ripstop.kernel.firewall.tables import comment
 from ripstop.kernel.netlink import codec
 from ripstop.kernel.netlink.codec import NLA_F_NESTED, NLATTR
-from ripstop.rules.form import Action, Chain, Dispatch, Match, Rule
+from ripstop.rules.form import Action, Chain, Dispatch, Hook, Match, Rule
 from ripstop.rules.render import nft_syntax
 from ripstop.rules.render import nftables as render
 from ripstop.rules.render import uapi as nf
@@ -94,6 +94,14 @@ def base_chain(base: render.BaseChain) -> bytes:
     return encode(
         {nf.NFTA_CHAIN_HOOK: hook, nf.NFTA_CHAIN_POLICY: base.policy, nf.NFTA_CHAIN_TYPE: base.type}
     )
+
+
+def add_chain_after(name: str, hook: Hook, distance: int) -> Command:
+    """A base chain whose priority is that much later than our own at this hook."""
+    own = render.base_chain(hook)
+    base = own._replace(priority=own.priority + distance)
+    text = f"{{ type filter hook {hook.point} priority {base.priority}; policy accept; }}"
+    return Command("add chain", name, base_chain(base), lambda: text)
 
 
 def rule_attributes(expressions: bytes, comment: str) -> bytes:

@@ -17,7 +17,7 @@ from ripstop.kernel.firewall.nftables import encoding, witness
 from ripstop.kernel.firewall.nftables.session import Command, Session
 from ripstop.kernel.firewall.nftables.watch import Watch
 from ripstop.rules.compiler.closed import ClosedRules
-from ripstop.rules.form import Chain, Goto, Hook, Mark, Rule, SetMark, Stage, rule
+from ripstop.rules.form import Chain, Goto, Mark, Rule, SetMark, Stage, rule
 from ripstop.rules.render import nft_syntax
 from ripstop.rules.render import nftables as render
 from ripstop.rules.render import uapi as nf
@@ -64,7 +64,7 @@ class Shield:
             if is_new:
                 yield from (
                     Command("add chain", target),
-                    _add_base_chain(base, hook),
+                    encoding.add_chain_after(base, hook, 1),
                 )
             else:
                 yield from (Command("flush chain", name) for name in (base, target))
@@ -76,13 +76,6 @@ class Shield:
         if self._session:
             self._session.close()
             self._session = None
-
-
-def _add_base_chain(name: str, hook: Hook) -> Command:
-    policy = render.base_chain(hook)
-    base = policy._replace(priority=policy.priority + 1)
-    text = f"{{ type filter hook {hook.point} priority {base.priority}; policy accept; }}"
-    return Command("add chain", name, encoding.base_chain(base), lambda: text)
 
 
 def _add_rules(name: str, rules: tuple[Rule, ...], family: Family) -> Iterator[Command]:

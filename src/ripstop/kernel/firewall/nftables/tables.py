@@ -1,8 +1,8 @@
 """Our nftables table of one family."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from ripstop.host.addresses import Family
@@ -26,6 +26,8 @@ from ripstop.rules.ruleset import Changes, Ruleset
 
 CHAIN = "chain"
 _BEFORE_FILTER = Hook.RAW_PREROUTING, Hook.RAW_OUTPUT, Hook.MANGLE_PREROUTING
+_COVER_DISTANCE = 8
+"""In priority. That is past 0, where 0.1.0 had its filter chains."""
 _OURS = TABLE.encode() + b"\0"
 
 
@@ -114,7 +116,28 @@ class Nftables(Tables):
         self.write_together(Write(prefix, ruleset, changes))
 
     def write_together(self, *writes: Write) -> None:
-        self._run(command for each in writes for command in self._commands(*each))
+        covers = [command for each in writes for command in self._covers(*each)]
+        commands = (command for each in writes for command in self._commands(*each))
+        self._run(itertools.chain(commands, covers))
+        if covers:
+            grace = GracePeriod()
+            grace.start()
+            grace.wait()
+            self._run([Command("delete chain", c.name) for c in covers if c.verb == "add chain"])
+
+    def _covers(self, prefix: str, ruleset: Ruleset, changes: Changes) -> Iterator[Command]:
+        """Later copies of the base chains that are to be hooked anew, for that moment only.
+
+        A packet could cross the new chain before the commit fills it, and come to the old one after
+        that is unhooked. It then meets the copy.
+        """
+        for hook in () if prefix else changes.items.intersection(Hook):
+            item, base = ruleset.items.get(hook), render.base_chain(Hook(hook))
+            is_moved = hook in self.present and self._base_chains.get(hook) != base
+            if is_moved and isinstance(item, Chain) and item.stage is not Stage.NAT:
+                name = f"{hook}.cover"
+                yield encoding.add_chain_after(name, Hook(hook), _COVER_DISTANCE)
+                yield from encoding.add_rules(name, item, self.family, prefix)
 
     def shield(self, closed: ClosedRules, marks: Marks, grace: GracePeriod) -> bool:
         is_wrong = False
@@ -196,11 +219,11 @@ class Nftables(Tables):
         count = encoding.MAX_ELEMENTS // (2 if key in RANGED else 1)  # A range takes two.
 
         def text(start: int) -> str:  # Keeping each message's elements for this would be slow.
-            some = list(islice(elements.items(), start, start + count))
+            some = list(itertools.islice(elements.items(), start, start + count))
             return nft_syntax.elements(key, some, self.family, prefix)
 
         for start in range(0, len(elements), count):
-            some = list(islice(remaining, count))
+            some = list(itertools.islice(remaining, count))
             encoded = encoding.element_list(nftables_sets.elements(key, some, self.family, prefix))
             yield Command(verb, prefix + name, encoded, partial(text, start))
 
