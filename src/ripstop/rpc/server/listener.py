@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import logging
+import os
 import socket
 import ssl
 import stat
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from ripstop.plumbing.sockets import peer_credentials
 from ripstop.rpc.server.metrics import Counters
@@ -24,6 +26,17 @@ _BACKLOG = 4096
 _MAX_ACCEPTS_PER_TURN = 64
 _ACCEPT_PAUSE = 0.05
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+_sockets: WeakSet[socket.socket] = WeakSet()
+
+
+def _close_inherited() -> None:
+    """Else a forked worker would keep a dead server's port open, and its clients waiting."""
+    for sock in _sockets:
+        sock.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +69,7 @@ class Listener:
         except OSError as error:
             reason = error.strerror or str(error)
             raise OSError(error.errno, f"cannot listen on {address}: {reason}") from error
+        _sockets.add(self._socket)
         self._socket.setblocking(False)
         self._watch()
 
@@ -80,6 +94,7 @@ class Listener:
                 if error.errno in _OUT_OF_RESOURCES:
                     self._make_room(error)
                 return
+            _sockets.add(sock)
             try:
                 peer = self._prepare(sock, remote)
             except OSError:  # It has gone again already.

@@ -8,6 +8,7 @@
 import asyncio
 import copy
 import itertools
+import os
 import signal
 import threading
 from collections.abc import Callable
@@ -64,6 +65,7 @@ class Server:
         self._own_thread: LoopThread | None = None
         self._stopping = threading.Lock()
         self._stopped = threading.Event()
+        self._pid = 0
 
     @property
     def addresses(self) -> list[Address]:
@@ -88,6 +90,8 @@ class Server:
 
     def stop(self, grace: float = _DEFAULT_GRACE) -> None:
         """Like `stop_async`, for a server that was begun with `start`."""
+        if self._is_inherited:
+            return
         if self._own_thread and self._own_thread.is_current:
             raise RuntimeError("stop() would block the server's own loop: call it from a thread")
         with self._stopping:
@@ -118,7 +122,7 @@ class Server:
         """Starts in the running loop, where async and inline handlers will run too."""
         if self._context is not None:
             raise RuntimeError("a server runs only once: build another")
-        config = self._config
+        config, self._pid = self._config, os.getpid()
         loop = asyncio.get_running_loop()
         context = self._context = self._assemble(loop)
         self._reader_threads = [
@@ -142,6 +146,8 @@ class Server:
 
         Calls that come meanwhile get a StandbyError, which sends their clients to another server.
         """
+        if self._is_inherited:
+            return
         if self._own_thread and not self._own_thread.is_current:
             await asyncio.to_thread(self.stop, grace)
             return
@@ -188,6 +194,11 @@ class Server:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.stop_async()
+
+    @property
+    def _is_inherited(self) -> bool:
+        """In a forked child there is nothing to stop."""
+        return self._pid not in (0, os.getpid())
 
     def _assemble(self, loop: asyncio.AbstractEventLoop) -> ServerContext:
         config = self._config
