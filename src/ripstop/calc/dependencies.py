@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from itertools import chain
 from typing import Generic, TypeVar
 
 from ripstop.policy.base import Key
@@ -15,22 +16,34 @@ class Dependencies(Generic[Reader]):
 
     def __init__(self) -> None:
         self._read_by: dict[Reader, tuple[Key, ...]] = {}
-        self._readers: dict[Key, set[Reader]] = {}
+        # Most readers look up the same as many others, and are listed once for all those keys.
+        self._readers: dict[tuple[Key, ...], set[Reader]] = {}
+        self._among: dict[Key, set[tuple[Key, ...]]] = {}
 
     def record(self, reader: Reader, keys: tuple[Key, ...]) -> None:
-        for key in set(self._read_by.pop(reader, ())):
-            self._readers[key].remove(reader)
-            if not self._readers[key]:
-                del self._readers[key]
-        if keys:
-            self._read_by[reader] = keys
-        for key in keys:
-            if key not in self._readers:
-                self._readers[key] = set()
-            self._readers[key].add(reader)
+        if earlier := self._read_by.pop(reader, ()):
+            self._readers[earlier].remove(reader)
+            if not self._readers[earlier]:
+                self._forget(earlier)
+        if not keys:
+            return
+        self._read_by[reader] = keys
+        if keys not in self._readers:
+            self._readers[keys] = set()
+            for key in keys:
+                self._among.setdefault(key, set()).add(keys)
+        self._readers[keys].add(reader)
+
+    def _forget(self, keys: tuple[Key, ...]) -> None:
+        del self._readers[keys]
+        for key in set(keys):
+            self._among[key].remove(keys)
+            if not self._among[key]:
+                del self._among[key]
 
     def readers_of(self, keys: Iterable[Key]) -> set[Reader]:
-        return set().union(*filter(None, map(self._readers.get, keys)))
+        groups = chain.from_iterable(filter(None, map(self._among.get, keys)))
+        return set().union(*map(self._readers.__getitem__, groups))
 
 
 class RefCounter(Generic[T]):

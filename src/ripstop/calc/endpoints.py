@@ -9,6 +9,7 @@ from ripstop.calc.policy_sorter import OrderedPolicies, PolicySorter
 from ripstop.calc.profiles import Profiles
 from ripstop.calc.shares import Item, Shares
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.messages.items import key_of
 from ripstop.messages.reservations import RESERVATION, RESERVED, fingerprint
 from ripstop.policy.base import Key
 from ripstop.policy.entities import Entity
@@ -28,9 +29,13 @@ class _EndpointItem(Item):
         self, endpoint: Workload | HostEndpoint, tiers: bytes, needs: tuple[Item, ...]
     ) -> None:
         super().__init__(_naming_message(endpoint), needs)
-        self._encoded = b""
+        self._key = self._encoded = b""
         self.endpoint = endpoint
         self.tiers = tiers
+
+    @property
+    def key(self) -> bytes:
+        return key_of(_naming_message(self.endpoint))
 
     def encode_full(self) -> bytes:
         endpoint = self.endpoint

@@ -92,18 +92,18 @@ class IpSet(Item):
     """Keeps its recent changes, so that a host that has it is sent only the difference."""
 
     __slots__ = (
-        *("_changed", "_counts", "_encodings", "_history", "_oldest_revision", "_was_member"),
+        *("_changed", "_counts", "_encodings", "_history", "_oldest_revision"),
         *("id", "spec"),
     )
 
-    def __init__(self, spec: IpSetSpec, changed: set["IpSet"]) -> None:
+    def __init__(self, spec: IpSetSpec, changed: dict["IpSet", dict[str, bool]]) -> None:
         self.spec = spec
         self.id = spec.id
         self._changed = changed
+        """For this batch, of all sets: whether each touched member was in before."""
         # Two entities may bring the same member.
         self._counts: dict[str, int] = {}
-        # For this batch, and then by revision: whether each touched member was in before.
-        self._was_member: dict[str, bool] = {}
+        # The same, by revision.
         self._history: list[tuple[int, dict[str, bool]]] = []
         self._oldest_revision = 0
         # By the number of missed changes.
@@ -128,19 +128,18 @@ class IpSet(Item):
         self._count(removed, -1)
 
     def _count(self, members: Iterable[str], step: int) -> None:
+        was_member = self._changed.setdefault(self, {})
         for member in members:
             before = self._counts.get(member, 0)
             if before + step:
                 self._counts[member] = before + step
             else:
                 del self._counts[member]
-            self._was_member.setdefault(member, before > 0)
-            self._changed.add(self)
+            was_member.setdefault(member, before > 0)
 
     def end_batch(self, revision: int) -> int:
         """How many members the batch added or removed."""
-        delta = self._net_changes(self._was_member)
-        self._was_member = {}
+        delta = self._net_changes(self._changed[self])
         if not delta:
             return 0
         self._encoded = b""
@@ -199,7 +198,7 @@ class IpSets:
         self._index = index
         self._shares = shares
         self._sets: dict[IpSetSpec, IpSet] = {}
-        self._changed: set[IpSet] = set()
+        self._changed: dict[IpSet, dict[str, bool]] = {}
         self._users = RefCounter[Item]()
         # Each delta's revision, set and size, oldest first.
         self._deltas: deque[tuple[int, IpSet, int]] = deque()

@@ -15,6 +15,7 @@ from ripstop.policy.selector import All, And, Has, In, Not, Or, Selector, Substr
 Term = tuple[str, str | None]
 _EVERY_ENTITY: Term = ("", None)
 _EMPTY = FrozenBitMap()
+_VACANT = Entity(Key("", "", ""), reserved.NO_LABELS)
 
 # How many entities to expect, beyond those that exist yet, since policies often come first.
 _EXPECTED = {"": 2_000_000, reserved.ORCHESTRATOR: 1_000_000}
@@ -43,7 +44,7 @@ class LabelIndex:
 
     def __init__(self) -> None:
         self._numbers: dict[Key, int] = {}
-        self._entities: dict[int, Entity] = {}
+        self._entities: list[Entity] = []
         self._free_numbers: list[int] = []
         self._holders: dict[str, dict[str | None, BitMap]] = {}
         self._queries: dict[Selector, _Query] = {}
@@ -51,38 +52,40 @@ class LabelIndex:
         self._anchored: dict[str | None, dict[Term, set[_Query]]] = {}
 
     def get(self, key: Key) -> Entity | None:
-        return self._entities.get(self._numbers.get(key, -1))
+        number = self._numbers.get(key)
+        return None if number is None else self._entities[number]
 
     def put(self, key: Key, new: Entity | None) -> None:
         old = self.get(key)
         if old is None and new is None:
             return
         if old is None:
-            free = self._free_numbers
-            self._numbers[key] = free.pop() if free else len(self._numbers)
+            if not self._free_numbers:
+                self._free_numbers.append(len(self._entities))
+                self._entities.append(_VACANT)
+            self._numbers[key] = self._free_numbers.pop()
         number = self._numbers[key]
         old_terms = set(_terms(old.labels)) if old else set()
         new_terms = set(_terms(new.labels)) if new else set()
         self._leave(number, old_terms - new_terms)
         self._join([number], new_terms - old_terms)
-        if new:
-            self._entities[number] = new
-        else:
-            del self._entities[number], self._numbers[key]
+        self._entities[number] = new or _VACANT
+        if not new:
+            del self._numbers[key]
             self._free_numbers.append(number)
         for query in self._candidates(old) | self._candidates(new):
             self._reevaluate(query, number, old, new)
 
     def put_all(self, entities: Mapping[Key, Entity | None]) -> None:
         """An empty index takes all those that share their labels in one step."""
-        if self._queries or self._numbers or self._free_numbers:
+        if self._queries or self._entities:
             for key, entity in entities.items():
                 self.put(key, entity)
             return
         alike: dict[int, list[int]] = {}
         for number, entity in enumerate(filter(None, entities.values())):
             self._numbers[entity.key] = number
-            self._entities[number] = entity
+            self._entities.append(entity)
             alike.setdefault(id(entity.labels), []).append(number)
         holders: dict[Term, list[int]] = {}
         for numbers in alike.values():

@@ -30,16 +30,20 @@ _NO_HOLDERS = FrozenBitMap()
 class Item:
     """One dataplane message. It is encoded once for all the hosts that get it."""
 
-    __slots__ = ("_encoded", "holders", "key", "needs", "rank")
+    __slots__ = ("_encoded", "_key", "holders", "needs", "rank")
     is_sent = True
 
     def __init__(self, message: ToDataplane, needs: tuple["Item", ...] = ()) -> None:
-        self.key = key_of(message)
+        self._key = key_of(message)
         self.rank = rank_of(message)
         self.needs = needs
         self.holders: BitMap | FrozenBitMap = _NO_HOLDERS
         """The numbers of the shares that hold it. With one, as most have, it is that share's."""
         self._encoded = message.SerializeToString()
+
+    @property
+    def key(self) -> bytes:
+        return self._key
 
     def encode_full(self) -> bytes:
         return self._encoded
@@ -58,7 +62,7 @@ class ItemGroup(Item):
 
     def __init__(self, needs: tuple[Item, ...]) -> None:
         # No message begins with a zero byte.
-        self.key = b"\0%d" % next(self._numbers)
+        self._key = b"\0%d" % next(self._numbers)
         self.needs = needs
         self.holders = _NO_HOLDERS
 
@@ -81,10 +85,11 @@ class Share:
         self.oldest_revision = 0
 
     def note_change(self, item: Item, revision: int, *, is_new: bool = False) -> None:
-        earlier = self._changes.pop(item.key, None)
+        key = item.key
+        earlier = self._changes.pop(key, None)
         since = revision if is_new else earlier[2] if earlier else 0
         held = item if self.number in item.holders else None
-        self._changes[item.key] = (revision, item.rank, since, held)
+        self._changes[key] = (revision, item.rank, since, held)
         self.last_change = revision
         if len(self._changes) > self.size + 2 * _MAX_REMOVALS:
             self._forget(list(islice(self._changes, _MAX_REMOVALS)))

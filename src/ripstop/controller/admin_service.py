@@ -95,11 +95,10 @@ class AdminService:
     def _find(self, pattern: Key, page: str) -> list[Key]:
         if all(pattern):
             return [pattern]
-        objects = self._catalog.objects
         first = object_key(page) if page.count("/") >= len(pattern) else Key("", "", "")
         return sorted(
             key
-            for key in (self._catalog.by_kind.get(pattern.kind, ()) if pattern.kind else objects)
+            for key in self._catalog.by_kind.get(pattern.kind, self._catalog.objects)
             if key >= first
             and all(want in ("", got) for want, got in zip(pattern, key, strict=True))
         )

@@ -1,6 +1,7 @@
 """The manifests in the store, as model objects."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -12,14 +13,23 @@ from ripstop.manifests.stored import StoredReader
 from ripstop.messages import admin_pb2
 from ripstop.messages.records_pb2 import ObjectRecord
 from ripstop.policy.base import Key, Object
+from ripstop.policy.inventory import WORKLOAD_KINDS
 
 PREFIX = "objects/"
 # The owner of what people apply. Other owners, such as a host, maintain their objects themselves.
 APPLIED = ""
 # How the owner of a copy from Kubernetes starts. The name of its resource follows.
 MIRRORED = "kubernetes:"
+PLACED_KINDS = frozenset({*WORKLOAD_KINDS, "Attachment"})
 
 ObjectChanges = Mapping[Key, Object | None]
+
+
+def _put(objects: dict[Key, Object], key: Key, item: Object | None) -> None:
+    if item is None:
+        del objects[key]
+    else:
+        objects[key] = item
 
 
 def store_key(key: Key) -> str:
@@ -65,6 +75,8 @@ class Catalog:
         self._replica = replica
         self.objects: dict[Key, Object] = {}
         self.by_kind: dict[str, dict[Key, Object]] = {}
+        """Without `PLACED_KINDS`, which are most objects."""
+        self._counts = Counter[str]()
         self._listeners: list[Callable[[int, ObjectChanges], None]] = []
         # This controller's own writes come back through the store; they need no second parsing.
         self._pending: dict[str, Parsed] = {}
@@ -78,10 +90,11 @@ class Catalog:
         return None if value is None else ObjectRecord.FromString(value)
 
     def of_kinds(self, *kinds: str) -> Iterator[Object]:
+        assert PLACED_KINDS.isdisjoint(kinds)
         return chain.from_iterable(self.by_kind.get(kind, {}).values() for kind in kinds)
 
     def counts(self) -> dict[str, int]:
-        return {kind: len(objects) for kind, objects in self.by_kind.items() if objects}
+        return +self._counts
 
     def is_mirrored(self, key: Key) -> bool:
         record = self.record(key)
@@ -125,10 +138,10 @@ class Catalog:
     def on_batch(self, batch: Batch, *, reloaded: bool) -> None:
         changes = self.pending(batch)
         for key, item in changes.items():
-            if item is None:
-                del self.objects[key], self.by_kind[key.kind][key]
-            else:
-                self.objects[key] = self.by_kind.setdefault(key.kind, {})[key] = item
+            self._counts[key.kind] += (item is not None) - (key in self.objects)
+            _put(self.objects, key, item)
+            if key.kind not in PLACED_KINDS:
+                _put(self.by_kind.setdefault(key.kind, {}), key, item)
         self._pending.clear()
         for listener in self._listeners:
             listener(batch.revision, changes)

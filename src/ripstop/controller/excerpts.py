@@ -3,16 +3,14 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from ripstop.controller.catalog import Catalog, ObjectChanges
+from ripstop.controller.catalog import PLACED_KINDS, Catalog, ObjectChanges
 from ripstop.controller.edits import Edit
 from ripstop.controller.ipam.state import IpamState, addresses_of
 from ripstop.policy.base import Key, Object
-from ripstop.policy.inventory import WORKLOAD_KINDS, HostEndpoint, Workload
+from ripstop.policy.inventory import HostEndpoint, Workload
 from ripstop.policy.labels import NAMESPACE
 from ripstop.policy.network import Address
 from ripstop.policy.policies import Policy, Profile
-
-_PLACED_KINDS = frozenset({*WORKLOAD_KINDS, "Attachment"})
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Excerpt:
         return any(map(self._has, versions))
 
     def before(self) -> list[Object]:
-        others = self.catalog.of_kinds(*self.catalog.by_kind.keys() - _PLACED_KINDS)
+        others = self.catalog.of_kinds(*self.catalog.by_kind)
         workloads = filter(None, map(self.catalog.objects.get, self.workloads))
         return [*filter(self._has, others), *workloads]
 
@@ -42,7 +40,7 @@ class Excerpt:
         if isinstance(item, Policy) and item.key.namespace:
             return item.key.namespace in self.namespaces
         return item is not None and (
-            item.key.kind not in _PLACED_KINDS or item.key in self.workloads
+            item.key.kind not in PLACED_KINDS or item.key in self.workloads
         )
 
 
@@ -67,7 +65,7 @@ class Excerpts:
             if any(each in addresses for each in (*addresses_of(item), *_borrowed_by(item))):
                 keys.append(key)
             namespaces.add(_namespace_label(item))
-        workloads = {key._replace(kind=kind) for key in keys for kind in _PLACED_KINDS}
+        workloads = {key._replace(kind=kind) for key in keys for kind in PLACED_KINDS}
         return Excerpt(self._catalog, edit, workloads, namespaces | {key.namespace for key in keys})
 
     def _on_objects(self, revision: int, changes: ObjectChanges) -> None:

@@ -19,7 +19,6 @@ from ripstop.manifests import Document, ManifestError
 from ripstop.manifests.hosts import UNPROTECT
 from ripstop.messages.records_pb2 import ObjectRecord
 from ripstop.policy.base import Key, Object
-from ripstop.policy.inventory import WORKLOAD_KINDS
 from ripstop.policy.protection import Loss, losses, may_open
 
 EVERY_HOST = "*"
@@ -50,8 +49,8 @@ class Protection:
         if not (renamed or is_suspect) or not catalog.by_kind.get("HostEndpoint"):
             return []
         present: dict[Key, Object] = {}
-        for kind in catalog.by_kind.keys() - {*WORKLOAD_KINDS, "Attachment"}:
-            present |= catalog.by_kind[kind]
+        for of_kind in catalog.by_kind.values():
+            present |= of_kind
         hosts = {name: name for name in self._members} | dict(renamed or {})
         return losses(present, objects, _without(hosts, {*meant, *self._annotated(changes)}))
 

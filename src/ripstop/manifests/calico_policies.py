@@ -9,7 +9,7 @@ from ripstop.manifests.fields import Field
 from ripstop.manifests.scoping import DIRECTIONS, governing, in_namespace
 from ripstop.policy import labels
 from ripstop.policy.base import Key
-from ripstop.policy.labels import Labels
+from ripstop.policy.labels import shared_labels
 from ripstop.policy.policies import (
     BUILT_IN_TIERS,
     DEFAULT_TIER,
@@ -46,7 +46,9 @@ def policy(key: Key, document: Field) -> Policy:
         do_not_track=spec["doNotTrack"].boolean(),
         pre_dnat=spec["preDNAT"].boolean(),
         apply_on_forward=spec["applyOnForward"].boolean(),
-        written=Labels(written(spec, "selector", "namespaceSelector", "serviceAccountSelector")),
+        written=shared_labels(
+            written(spec, "selector", "namespaceSelector", "serviceAccountSelector")
+        ),
         origin=document.origin,
     )
     types = {item.choice(DIRECTIONS, Direction.INGRESS) for item in spec["types"].items()}

@@ -13,7 +13,7 @@ from ripstop.manifests.scoping import endpoints_and_sets, in_namespace
 from ripstop.policy import labels
 from ripstop.policy.base import Key
 from ripstop.policy.entities import BACKEND_PORT
-from ripstop.policy.labels import Labels
+from ripstop.policy.labels import Labels, shared_labels
 from ripstop.policy.network import (
     ICMP_VERSIONS,
     MAX_PORT,
@@ -191,10 +191,10 @@ def _selectors(field: Field, namespace: str) -> dict[str, Any]:
         scope = in_namespace(namespace)
         texts["in namespace"] = namespace
     if excluded and not scope and not any(conditions):
-        return {"not_selector": endpoints_and_sets(excluded), "written": Labels(texts)}
+        return {"not_selector": endpoints_and_sets(excluded), "written": shared_labels(texts)}
     conditions += [scope, excluded and negate(excluded)]
     joined = endpoints_and_sets(all_of(*filter(None, conditions)))
-    return {"selector": joined, "written": Labels(texts)}
+    return {"selector": joined, "written": shared_labels(texts)}
 
 
 def _namespace_selector(field: Field) -> Selector | None:

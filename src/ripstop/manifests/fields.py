@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from ripstop.manifests.problems import Problem, quoted, unrendered
 from ripstop.manifests.tree import Node
+from ripstop.plumbing.sharing import shared
 from ripstop.policy.base import Origin
 from ripstop.policy.spelling import did_you_mean
 
@@ -57,7 +58,7 @@ class Field:
     def origin(self) -> Origin:
         if self.node is None and self.parent is not None:
             return self.parent.origin
-        return Origin(self.file, self.node.line if self.node else 0)
+        return shared(Origin(self.file, self.node.line if self.node else 0))
 
     @property
     def path(self) -> str:
