@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -242,6 +243,8 @@ def test_a_start_goes_on_through_a_restart_of_the_agent(site):
     site.expect_only(*clients, site.udp(db.namespace, port=7), (db.address, 7))
     with pytest.raises(StartFailed, match="may be temporary"):
         site.docker.call("Join")
+    with pytest.raises(StartFailed, match="on a Ripstop network already"):
+        site.docker.start(db)
 
 
 def test_with_no_controller_a_container_restarts_on_its_reserved_address(site, monkeypatch):
@@ -288,3 +291,6 @@ def test_doctor_lists_the_containers_that_policy_does_not_cover(site):
     eventually(lambda: {each.text for each in check_docker(docker.plugin_file)} == expected)
     docker.socket.with_name("docker.pid").unlink()
     assert "Docker is not running" in check_docker(docker.plugin_file)[0].text
+    (dockerd := docker.root / "dockerd").symlink_to(sys.executable)
+    site.enter_context(subprocess.Popen([dockerd, "-"], stdin=subprocess.PIPE))
+    eventually(lambda: {each.text for each in check_docker(docker.plugin_file)} == expected)

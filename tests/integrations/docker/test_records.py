@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop.integrations.containers import bolt
+from ripstop.integrations.containers.labels import identity_of
 from ripstop.integrations.docker import server
 from ripstop.integrations.docker.api import DockerError
 from ripstop.integrations.docker.images import image_labels
@@ -52,6 +53,14 @@ def test_an_images_labels_are_found_in_containerds_store(tmp_path, manifest):
 def test_an_image_that_cannot_be_read_is_not_taken_to_have_no_labels(tmp_path, manifest):
     with pytest.raises(DockerError, match="labels"):
         image_labels(tmp_path, blob(tmp_path, manifest))
+
+
+def test_composes_names_count_only_if_compose_made_the_container():
+    built = {"com.docker.compose.project": "shop", "com.docker.compose.service": "db"}
+    made = built | {"com.docker.compose.config-hash": "1234"}
+    assert identity_of("c", made, built.items()).labels == made
+    assert identity_of("c", built, built.items()).labels == {}
+    assert identity_of("c", made, made.items()).labels == {}
 
 
 def test_the_records_of_a_real_docker_are_read(tmp_path):
@@ -103,6 +112,8 @@ def test_only_containers_that_docker_meant_to_restart_are_started(tmp_path):
         container("sidecar", shares, mode="container:away"),
         container("another", shares, mode="container:stopped"),
     ]
+    containers.append(container("damaged", away))
+    (tmp_path / "damaged/hostconfig.json").write_text("{")
     assert stranded(containers, Path("/run/ripstop/agent.sock.docker")) == containers[:2]
     assert [each.name for each in sharers(containers, containers[0])] == ["sidecar"]
 

@@ -12,6 +12,9 @@ NAMESPACE_LABEL, KEEP_LABEL = "ripstop/namespace", "ripstop/keep"
 IGNORED = "ripstop/ignored-labels"
 UNUSABLE = "unusable-value"
 
+# Compose sets the first two on every container, and the same on the images that it builds.
+_COMPOSE_NAMES = ("com.docker.compose.project", "com.docker.compose.service")
+_COMPOSE_MARKS = ("com.docker.compose.config-hash", "com.docker.compose.container-number")
 _KEY = re.compile(r"[A-Za-z0-9_./-]{1,512}")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,253}")
 _TEMPLATE = re.compile(r"\{[{%]|\$")
@@ -66,7 +69,9 @@ def identity_of(
     # Left out like the others, one of ours could be cancelled by an image that repeats it.
     if doubtful := [key for key in labels if key.startswith(_OURS) and key not in own]:
         raise ReservedLabel(doubtful[0])
-    kept = (key.strip() for key in own.get(KEEP_LABEL, "").split(","))
+    kept = [key.strip() for key in own.get(KEEP_LABEL, "").split(",")]
+    if own.keys() & _COMPOSE_MARKS:
+        kept += _COMPOSE_NAMES
     own |= {key: labels[key] for key in kept if key in labels}
     return Identity(name, usable(own), sorted(usable(labels).keys() - own.keys()))
 

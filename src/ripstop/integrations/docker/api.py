@@ -3,7 +3,7 @@
 import http.client
 import json
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,19 @@ class DockerError(Exception):
 
 def is_running(path: Path) -> bool:
     """Asked first, since a call would have systemd start a Docker that somebody has stopped."""
+    with suppress(OSError, ValueError):
+        if Path(f"/proc/{int(path.with_name('docker.pid').read_text())}").exists():
+            return True
+    # Its pid file may be elsewhere.
+    return path.exists() and any(map(_is_dockerd, Path("/proc").glob("[0-9]*")))
+
+
+def _is_dockerd(process: Path) -> bool:
+    """A rootless one is in another network namespace."""
     try:
-        return Path(f"/proc/{int(path.with_name('docker.pid').read_text())}").exists()
-    except (OSError, ValueError):
+        is_named = (process / "comm").read_bytes() == b"dockerd\n"
+        return is_named and (process / "ns/net").samefile("/proc/thread-self/ns/net")
+    except OSError:
         return False
 
 

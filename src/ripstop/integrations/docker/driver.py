@@ -132,7 +132,8 @@ class Driver:
     async def _join(self, request: Json) -> Json:
         attachment_id, sandbox = _attachment_id(request), request["SandboxKey"]
         prepared = self._attacher.claim_of(attachment_id)
-        if any(e.sandbox == sandbox for key, e in self._endpoints.items() if key != attachment_id):
+        joined = {each.sandbox for key, each in self._endpoints.items() if key != attachment_id}
+        if sandbox in joined or await asyncio.to_thread(_has_our_gateway, sandbox):
             raise DockerError(
                 "the container is on a Ripstop network already, and one reaches all that policy "
                 "allows; leave out the second"
@@ -279,6 +280,15 @@ def _routes(gateways: dict[int, str], pools: Iterable[str]) -> list[Json]:
 def _link_names() -> set[str]:
     with Network() as host:
         return {link.name for link in host.links.all()}
+
+
+def _has_our_gateway(sandbox: str) -> bool:
+    """Before Docker 28, a container that is starting has no namespace yet."""
+    try:
+        with NetNamespace(sandbox) as namespace, Network(namespace) as network:
+            return any(route.gateway == GATEWAYS[4] for route in network.routes.all())
+    except OSError:
+        return False
 
 
 def _try_gateway_neighbours(claim: Claim, sandbox: str) -> bool:

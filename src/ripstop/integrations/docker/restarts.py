@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from ripstop.integrations.docker.api import DockerError
 from ripstop.integrations.docker.server import TEMPORARY
 from ripstop.integrations.docker.storage import Container
 
@@ -28,6 +29,9 @@ def _error(container: Container) -> str:
     state = container.record["State"]
     if not state.get("Error") or state.get("Running"):
         return ""
-    policy = container.host_config().get("RestartPolicy") or {}
+    try:
+        policy = container.host_config().get("RestartPolicy") or {}
+    except DockerError:
+        return ""  # It must not keep the others from starting.
     is_due = container.record.get("HasBeenStartedBefore") and policy.get("Name") in _POLICIES
     return state["Error"] if is_due else ""
