@@ -12,7 +12,7 @@ async def test_a_simulated_host_follows_a_controller(tmp_path):
     store = SqliteStore(tmp_path / "store.db")
     try:
         async with serving(store) as (_, address), asyncio.timeout(60):
-            host = SimulatedHost("a", address)
+            host = SimulatedHost("a", address, has_login=True)
             running = asyncio.create_task(host.run())
             while host.needs_snapshot and not running.done():
                 await asyncio.sleep(0.02)

@@ -136,7 +136,9 @@ def test_a_rotation_replaces_every_key_and_off_forgets_them(encrypted):
     site, before = encrypted, {*encrypted.a.members["b"].keys}
     site.begin("rotate")
     site.reach("on")
-    assert site.a.members["b"].keys == (*site.b.keys.items(),) and len(site.b.keys) == 1
+    # The old key is withdrawn only after its host has reported the last phase.
+    eventually(lambda: site.turn() or site.a.members["b"].keys == (*site.b.keys.items(),))
+    assert len(site.b.keys) == 1
     assert not before & {*site.b.keys.items()}
     assert "the keys are from" in site.ask("encryption status")
     site.begin("off")

@@ -53,21 +53,36 @@ def _change_options(function: Callable[..., None]) -> Callable[..., None]:
 )
 @_change_options
 def on(rotate_every: float | None, **options: Any) -> None:
-    """Turn encryption on. The exit status is 1 if some host holds that up."""
+    """Turn encryption on. The exit status is 1 if some host holds that up.
+
+    \b
+    Example:
+      ripstop encryption on --rotate-every 7d
+    """
     _change("on", rotate_every=rotate_every or 0, **options)
 
 
 @command.command()
 @_change_options
 def off(**options: Any) -> None:
-    """Turn encryption off. The exit status is 1 if some host holds that up."""
+    """Turn encryption off. The exit status is 1 if some host holds that up.
+
+    \b
+    Example:
+      ripstop encryption off
+    """
     _change("off", **options)
 
 
 @command.command()
 @_change_options
 def rotate(**options: Any) -> None:
-    """Have every host make a new key now. The exit status is 1 if some host holds that up."""
+    """Have every host make a new key now. The exit status is 1 if some host holds that up.
+
+    \b
+    Example:
+      ripstop encryption rotate
+    """
     _change("rotate", **options)
 
 
@@ -75,7 +90,12 @@ def rotate(**options: Any) -> None:
 @controller_options
 @json_option
 def status(controller: ControllerTarget, as_json: bool) -> None:
-    """Show the setting, and the hosts that do not keep to it. With any, the exit status is 1."""
+    """Show the setting, and the hosts that do not keep to it. With any, the exit status is 1.
+
+    \b
+    Example:
+      ripstop encryption status --json
+    """
     with connect(controller) as client:
         found = client.status()
     _show(found, as_json, is_good=report.is_settled(found))
