@@ -36,10 +36,14 @@ def test_a_missing_module_is_named_and_the_host_stays_as_it_was(box):
     before = state()
     told = box.admin("encryption on", address, status=1)
     assert "box: this kernel has no WireGuard; install its `wireguard` module" in told
-    assert "this host cannot encrypt: this kernel has no WireGuard" in box.run("doctor", 1)
+    assert "`ripstop encryption off` calls it off" in told
+    found = box.run("doctor")
+    assert "this host cannot encrypt: this kernel has no WireGuard" in found
+    assert "only encryption needs it, but this kernel has no WireGuard" in found
+    assert box.status(address)["state"] == "healthy"
     assert state() == before and not (box.of_unit / "agent.keys").exists()
     assert box.admin("encryption off", address) == "encryption is off\n"
-    eventually(lambda: box.status(address)["state"] == "healthy")
+    eventually(lambda: "encrypt" not in box.status(address)["note"])
 
 
 def test_an_encrypted_host_stays_closed_through_a_new_controller_and_a_lost_state(box):

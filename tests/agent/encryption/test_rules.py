@@ -315,8 +315,9 @@ def test_without_the_module_the_host_stays_as_it_was_and_then_closes(site, monke
     site.start()
     site.host.engine.rest()
     before = state()
-    problem = site.host.send(phase(0, 1)).health.problem
-    assert problem.startswith("this host cannot encrypt: this kernel has no WireGuard; install")
+    assert site.host.send(phase(0, 1)).health.healthy
+    problem = site.host.engine.encryption.report().problem
+    assert problem.startswith("this kernel has no WireGuard; install")
     assert state() == before and not site.host.engine.encryption.report().keys
     assert "so it is closed to the other hosts" in site.host.send(phase(1)).health.problem
     for near, far, version in site.pairs():

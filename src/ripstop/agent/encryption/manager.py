@@ -72,10 +72,11 @@ class EncryptionManager(Manager):
 
     @property
     def problem(self) -> str:
-        if not self._cannot_start:
-            return self._failure
-        effect = ", so it is closed to the other hosts" * self._phase.is_required
-        return f"this host cannot encrypt{effect}: {self._cannot_start}"
+        """A host that only holds up the turning on enforces all that it did, and has none."""
+        if self._cannot_start and self._phase.is_required:
+            effect = "" if self._index else ", so it is closed to the other hosts"
+            return f"this host cannot encrypt{effect}: {self._cannot_start}"
+        return self._failure
 
     @property
     def seconds_to_next_look(self) -> float:

@@ -96,7 +96,7 @@ class Agent:
             self._takeover.notice,
             self._takeover.workloads.notice,
             self._takeover.encryption.notice,
-            self._unreached,
+            self._encryption_notice,
             lambda: self.other_firewalls.notice,
             lambda: self._follower.notice,
         ]
@@ -130,8 +130,11 @@ class Agent:
             facts.problem = HOLDS_POLICY
         return facts
 
-    def _unreached(self) -> str:
-        hosts = self.dataplane.facts.encryption.unreached if self.dataplane.facts else []
+    def _encryption_notice(self) -> str:
+        report = (self.dataplane.facts or HostFacts()).encryption
+        if report.problem and not report.is_required:
+            return f"this host cannot encrypt: {report.problem}"
+        hosts = report.unreached
         others = f" and {len(hosts) - 1} more" * (len(hosts) > 1)
         return f"no WireGuard tunnel to {hosts[0]}{others}" if hosts else ""
 

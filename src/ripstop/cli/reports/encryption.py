@@ -51,7 +51,8 @@ def summary(status: StatusResponse) -> Iterator[str]:
 def details(status: StatusResponse) -> Iterator[str]:
     found = status.encryption
     if found.phase and found.waiting:
-        yield "the change goes on by itself once that is mended"
+        back = "; `ripstop encryption off` calls it off" * (state(status) == "turning on")
+        yield f"the change goes on by itself once that is mended{back}"
     if state(status) == "on":
         due = timestamp(found.keyed_ms + found.rotate_every_ms)
         yield f"the keys are from {timestamp(found.keyed_ms)}, and rotate at {due}"

@@ -9,6 +9,7 @@ from ripstop.host.addresses import pack
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
 from ripstop.host.workloads import Workload, WorkloadID
+from ripstop.kernel import wireguard
 from ripstop.kernel.conntrack import Conntrack
 from ripstop.kernel.diagnosis.finding import Finding, Level
 from ripstop.kernel.firewall import open_firewall
@@ -45,6 +46,7 @@ def check_features(backend: str, settings: DataplaneSettings) -> list[Finding]:
             _attempt("firewall", lambda: _try_firewall(backend, settings), firewall_cure),
             _attempt("conntrack", _try_conntrack, "run: modprobe nf_conntrack_netlink"),
             _attempt("veth", _try_veth, "run: modprobe veth"),
+            _check_wireguard(),
         ]
 
 
@@ -76,6 +78,16 @@ def _try_veth() -> str:
     with Network() as network:
         network.links.add_veth("near", "far")
     return "workloads can be given interfaces"
+
+
+def _check_wireguard() -> Finding:
+    """Its lack is no problem by itself. The agent says when it is one."""
+    try:
+        with Network() as network:
+            wireguard.add_device(network.links, "trial")
+    except OSError as error:
+        return Finding("wireguard", Level.OK, f"only encryption needs it, but {error.strerror}")
+    return Finding("wireguard", Level.OK, "this host can encrypt")
 
 
 def check_sysctls() -> Iterator[Finding]:
