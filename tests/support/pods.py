@@ -172,18 +172,20 @@ class Pod(ExitStack):
                 **options,
             )
 
-    def _to_end(self, container, arguments=None):
-        process = self._spawn(container, arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-        output = process.communicate(timeout=180)
+    def _to_end(self, container, arguments=None, stdin=""):
+        process = self._spawn(
+            container, arguments, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        )
+        output = process.communicate(stdin, timeout=180)
         return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
     def init(self):
         [container] = self.spec["initContainers"]
         return self._to_end(container)
 
-    def ripstop(self, *arguments):
+    def ripstop(self, *arguments, stdin=""):
         """As `kubectl exec`."""
-        done = self._to_end(self.spec["containers"][0], arguments)
+        done = self._to_end(self.spec["containers"][0], arguments, stdin)
         assert done.returncode < 2, done.stderr
         return done.stdout
 

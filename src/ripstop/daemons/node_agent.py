@@ -7,8 +7,8 @@ from pathlib import Path
 from ripstop import rpc
 from ripstop.agent.sync.agent import Agent
 from ripstop.daemons.agent import AGENT_ERRORS, AgentOptions, running_agent
-from ripstop.daemons.membership import Membership
 from ripstop.daemons.monitor.monitor import Monitor
+from ripstop.daemons.node_join import NodeJoin
 from ripstop.daemons.process import MonitorOptions, run_daemon
 from ripstop.host.failsafes import Failsafe, on_ports
 from ripstop.host.settings import DataplaneSettings
@@ -20,32 +20,30 @@ _LOOK_SECONDS = 0.2
 
 
 def run_node_agent(options: AgentOptions, folder: Path, monitoring: MonitorOptions) -> None:
-    membership = Membership(folder, options.name, options.data)
-    options = replace(options, dataplane=_for_node(options.dataplane, membership))
-    membership.join_if_new()
+    join = NodeJoin(folder, options.name, options.data)
+    options = replace(options, dataplane=_for_node(options.dataplane, join))
+    join.join_if_new()
 
     async def main(monitor: Monitor) -> None:
-        target = Target.secured([membership.controller], membership.credentials)
-        await membership.join_if_refused(target)
+        target = Target.secured([join.controller], join.credentials)
+        await join.join_if_refused(target)
         async with running_agent(options, target) as agent:
-            readiness = _Readiness(agent, membership)
+            readiness = _Readiness(agent, join)
             with monitor.watching(agent=agent, target=target), monitor.awaiting(readiness.why_not):
-                await asyncio.gather(
-                    readiness.run(), membership.keep(target, lambda: agent.is_connected)
-                )
+                await asyncio.gather(readiness.run(), join.keep(target, lambda: agent.is_connected))
 
     run_daemon(main, AGENT_ERRORS, monitoring)
 
 
-def _for_node(settings: DataplaneSettings, membership: Membership) -> DataplaneSettings:
+def _for_node(settings: DataplaneSettings, join: NodeJoin) -> DataplaneSettings:
     both = tuple(Failsafe("tcp", port, "127.0.0.1") for port in _PROBED_PORTS)
     # Policy sees the address behind the Service, and the controller may move to any node.
-    controller = on_ports("tcp", rpc.Address.parse(membership.controller).port)
+    controller = on_ports("tcp", rpc.Address.parse(join.controller).port)
     return replace(
         settings,
         failsafe_inbound=settings.failsafe_inbound + both,
         failsafe_outbound=settings.failsafe_outbound + both + controller,
-        cluster_dns=settings.cluster_dns or membership.cluster_dns,
+        cluster_dns=settings.cluster_dns or join.cluster_dns,
     )
 
 
@@ -55,9 +53,9 @@ class _Readiness:
     Losing it later does not count: Kubernetes would replace all unready agents at once.
     """
 
-    def __init__(self, agent: Agent, membership: Membership) -> None:
+    def __init__(self, agent: Agent, join: NodeJoin) -> None:
         self._agent = agent
-        self._membership = membership
+        self._join = join
         self._has_connected = False
 
     async def run(self) -> None:
@@ -66,9 +64,9 @@ class _Readiness:
         self._has_connected = True
 
     def why_not(self) -> str:
-        if self._membership.problem:
-            return self._membership.problem
+        if self._join.problem:
+            return self._join.problem
         if not self._has_connected:
-            return f"the controller at {self._membership.controller} has not answered yet"
+            return f"the controller at {self._join.controller} has not answered yet"
         health = self._agent.health()
         return "" if health.healthy else health.report

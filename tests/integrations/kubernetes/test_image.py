@@ -153,6 +153,15 @@ def test_nodes_without_python_join_and_enforce(cluster):
     assert not connects(cluster.stranger.namespace, cluster.db.address, patience=0.3)
 
 
+def test_the_default_pool_changes_to_vxlan_while_pods_run(cluster):
+    pool = cluster.controller.ripstop("get", "ippools", "-oyaml").replace("CrossSubnet", "Always")
+    cluster.controller.ripstop("apply", "-f", "-", "--wait", stdin=pool)
+    for node, far in (("two", cluster.db), ("one", cluster.web)):
+        route = f"ip route get {far.address}"
+        eventually(lambda n=node, r=route: "ripstop.vx" in shell(cluster.nodes[n].namespace, r))
+    assert connects(cluster.web.namespace, cluster.db.address)
+
+
 def test_a_token_admits_only_the_node_of_its_pod(cluster):
     agent, k8s = cluster.agents["one"], cluster.k8s
     unbound = {"spec": {"audiences": ["ripstop"]}}

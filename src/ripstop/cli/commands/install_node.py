@@ -8,7 +8,7 @@ from ripstop.cli.options.daemon import data_option
 from ripstop.cli.options.host import host_name
 from ripstop.cli.output import BadInput, as_bad_input
 from ripstop.daemons.errors import DaemonError
-from ripstop.daemons.membership import Membership
+from ripstop.daemons.node_join import NodeJoin
 from ripstop.integrations.cni.install import NetworkClash
 from ripstop.integrations.cni.node import NodeInstaller
 
@@ -33,7 +33,7 @@ def command(root: Path, join_from: Path, name: str, data: Path) -> None:
         installer = NodeInstaller(root)
         installer.require_no_other_network()
         with as_bad_input(DaemonError):
-            Membership(join_from, name, data).join_if_new()
+            NodeJoin(join_from, name, data).join_if_new()
         data.chmod(0o700)  # The kubelet made it, open to all.
         for step in installer.install():
             click.echo(step)

@@ -27,7 +27,7 @@ _LOOK_SECONDS = 2.0
 _ONCE = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
 
 
-class Membership:
+class NodeJoin:
     """Its methods raise DaemonError."""
 
     def __init__(self, folder: Path, name: str, data: Path) -> None:
