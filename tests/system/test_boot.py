@@ -145,6 +145,17 @@ def test_an_agent_without_its_state_closes_the_host_when_the_rules_vanish(box):
     box.expect()
 
 
+def test_doctor_says_when_the_policy_is_no_longer_kept_up_to_date(box):
+    stop(protect(box))
+    box.start(f"agent --controller unix:{box.folder}/absent")
+
+    def fails():
+        with suppress(AssertionError):
+            return "so its policy may be out of date" in box.run("doctor", 1)
+
+    eventually(fails)
+
+
 @pytest.mark.heavy
 def test_cleanup_ends_protection_across_reboots(box):
     up = protect(box)

@@ -86,7 +86,7 @@ def _local_verbs(agent: Agent) -> dict[str, Verb]:
         if agent.other_firewalls.problem:  # `doctor` asks, and may just have cured it.
             await agent.other_firewalls.look()
         found = agent.health()
-        answer = {"healthy": found.healthy, "report": found.report}
+        answer = {"healthy": found.healthy, "report": found.report, "feed": agent.feed_failure}
         return json.dumps(answer | {"protected": agent.is_protected()}).encode()
 
     return {

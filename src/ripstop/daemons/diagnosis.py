@@ -46,6 +46,10 @@ def _ask_agent(agent_socket: Path) -> list[Finding]:
     findings = [Finding(_CHECK, Level.OK, f"the agent {does} this host's own traffic")]
     if not health["healthy"]:
         return [Finding(_CHECK, Level.PROBLEM, f"the agent is unhealthy: {health['report']}")]
+    if failure := health.get("feed"):
+        text = f"no controller answers the agent, so its policy may be out of date: {failure}"
+        cure = "start a controller; if it refuses this host, join again with a new `ripstop invite`"
+        findings.append(Finding("controller", Level.PROBLEM, text, cure))
     if health["report"]:
         findings.append(Finding(_CHECK, Level.WARNING, health["report"]))
     return findings

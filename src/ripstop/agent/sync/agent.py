@@ -121,6 +121,10 @@ class Agent:
         return self._follower.is_connected
 
     @property
+    def feed_failure(self) -> str:
+        return self._follower.failure
+
+    @property
     def endpoints(self) -> Iterable[EndpointReport]:
         return self._reporter.endpoints.values()
 

@@ -42,6 +42,8 @@ class FeedFollower:
         self._min_timeout = self._timeout = 1.5 if can_fail_over else 10.0
         self.notice = ""
         self.is_connected = False
+        self.failure = ""
+        """Why no controller answers, once that has lasted longer than a failover."""
         self.on_connection: Callable[[], None] = lambda: None
         """Called when `is_connected` has changed."""
         self.has_failed = asyncio.Event()
@@ -55,6 +57,7 @@ class FeedFollower:
                 self._set_connected(False)
                 self.has_failed.set()
                 has_warned, pause = backoff.is_at_longest, backoff.next_pause()
+                self.failure = str(error) if backoff.is_at_longest else ""
                 if backoff.is_at_longest and not has_warned:
                     log.warning("no controller answers; the rules stay in force: %s", error)
                 if isinstance(error, rpc.DeadlineExceededError):
@@ -74,6 +77,7 @@ class FeedFollower:
     async def _take_next_batch(self) -> None:
         batch, response = await self._next_batch()
         self._set_connected(True)
+        self.failure = ""
         await self._takeover.take(batch, response)
         # Polling at once would take the interpreter's lock from the dataplane's thread.
         await self._state.wait_for_dataplane(_HEAD_START_SECONDS)

@@ -163,10 +163,13 @@ def replace_ca(finish: bool, force: bool, controller: ControllerTarget, as_json:
         raise BadInput("--force needs --finish")
     request = ReplaceAuthorityRequest(options=write_options(), finish=finish, force=force)
     with connect_for_credentials(controller) as client:
-        waiting = list(client.replace_authority(request).waiting)
+        response = client.replace_authority(request)
+    waiting = list(response.waiting)
     if as_json:
         print_json({"finished": finish, "without_new_certificate": waiting})
         return
+    if response.has_begun:
+        click.echo("made a new CA")
     click.echo("the old CA is no longer trusted" if finish else "both CAs are trusted")
     for holder in waiting:
         click.echo(f"  {holder} {'is shut out' if finish else 'has yet to change over'}")

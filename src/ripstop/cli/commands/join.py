@@ -95,12 +95,13 @@ def command(
     if as_json:
         print_json({"name": name, "new": not member, "staged": is_staged, "started": started})
         return
-    stop = "stop `ripstop up`, and " if not member and running_agent() else ""
+    stop = "stop the running agent or `ripstop up`, and " if not member and running_agent() else ""
     click.echo(f"already a member as {name}; nothing changed" if member else f"joined as {name}")
     click.echo(f"{units.AGENT} runs" if started else f"now {stop}run: ripstop agent --data {data}")
     if is_staged:
         click.echo(
-            f"its HostEndpoint is staged; next, as an admin: ripstop enforce {name} --dry-run"
+            f"its HostEndpoint is staged; if none is in force, as an admin: ripstop enforce {name} "
+            "--dry-run"
         )
 
 

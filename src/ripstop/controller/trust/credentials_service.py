@@ -146,6 +146,7 @@ class CredentialsService:
                 self._record(txn, admin, request.options, "finish replacing the CA")
             elif not record.HasField("next"):
                 self._authority.begin_replacement(txn)
+                response.has_begun = True
                 self._record(txn, admin, request.options, "begin replacing the CA")
             return response
 
