@@ -58,6 +58,8 @@ class Peer:
         with self.namespace.entered():
             made = socket.socket(family, socket.SOCK_DGRAM)
         made.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
+        # A child that the agent is starting may hold the last probe's socket until its exec.
+        made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         made.bind((address, port or next(_source_ports)))
         return made
 

@@ -95,7 +95,9 @@ def command(
     if as_json:
         print_json({"name": name, "new": not member, "staged": is_staged, "started": started})
         return
-    stop = "stop the running agent or `ripstop up`, and " if not member and running_agent() else ""
+    stop = (
+        "stop `ripstop up` or the agent that runs, and " if not member and running_agent() else ""
+    )
     click.echo(f"already a member as {name}; nothing changed" if member else f"joined as {name}")
     click.echo(f"{units.AGENT} runs" if started else f"now {stop}run: ripstop agent --data {data}")
     if is_staged:
