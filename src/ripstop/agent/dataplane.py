@@ -34,6 +34,8 @@ __all__ = ["Dataplane", "DataplaneError", "Health"]
 _FIRST_RETRY, _MAX_RETRY = 0.05, 5.0
 _BETWEEN_REPAIRS = 0.1
 """So that a program which undoes each repair cannot keep the loop spinning."""
+_BEFORE_REST = 0.015
+"""An attachment asks for a second turn just after its first, and resting waits for the kernel."""
 _BETWEEN_TRIMS = 0.2
 """In seconds of CPU. A large change leaves much freed memory behind."""
 
@@ -107,6 +109,9 @@ class _Worker:
                     last_check = time.monotonic()
                     next_check = last_check + self._settings.check_interval
                 if turn.enforced and not self._batches:
+                    is_due = engine.kernel.firewall.unsettled
+                    if is_due and self._sleep(_BEFORE_REST, engine.resolver):
+                        continue
                     engine.rest()
                     if check and time.thread_time() - trimmed_at > _BETWEEN_TRIMS:
                         libc.trim_heap()
@@ -130,8 +135,8 @@ class _Worker:
             announce(updates)
         return updates
 
-    def _sleep(self, seconds: float, resolver: ResolverProcess, *news: int | None) -> None:
-        """The resolver is served meanwhile, a little at a time, which takes no turn."""
+    def _sleep(self, seconds: float, resolver: ResolverProcess, *news: int | None) -> bool:
+        """True if it was woken. The resolver is served meanwhile, which takes no turn."""
         waiting = select.poll()
         for descriptor in (self._wakeup, resolver.fileno(), *news):
             if descriptor is not None:
@@ -145,6 +150,7 @@ class _Worker:
                 break
         if self._wakeup in ready:
             os.eventfd_read(self._wakeup)
+        return bool(ready)
 
 
 class Dataplane:
