@@ -25,7 +25,6 @@ class PodNamer:
     """A pod also speaks for those with more labels, but for the exceptions that are named."""
 
     def __init__(self, pods: Collection[PossiblePod]) -> None:
-        self._pods = pods
         self._namespaces = {pod.namespace for pod in pods if not pod.labels}
         self._places: dict[object, set[str]] = defaultdict(set)
         by_namespace = defaultdict(list)
@@ -33,15 +32,18 @@ class PodNamer:
             by_namespace[pod.namespace].append(pod)
             self._places[pod.labels].add(pod.namespace)
         self._parents: dict[PossiblePod, set[PossiblePod]] = {}
+        self._children: dict[PossiblePod, set[PossiblePod]] = defaultdict(set)
         for pod in pods:
             wider = [each for each in by_namespace[pod.namespace] if _is_wider(each, pod)]
             self._parents[pod] = {a for a in wider if not any(_is_wider(a, b) for b in wider)}
+            for parent in self._parents[pod]:
+                self._children[parent].add(pod)
 
     def words(self, pods: Iterable[PossiblePod]) -> list[str]:
         chosen = set(pods)
         parents = self._parents
         named = [pod for pod in chosen if not parents[pod] or not parents[pod] <= chosen]
-        missing = [pod for pod in self._pods if pod not in chosen and parents[pod] & chosen]
+        missing = list({child for pod in chosen for child in self._children[pod]} - chosen)
         words = [f"any pod {each}" for each in self._phrases(named, chosen)]
         if missing:
             exceptions = first_few(self._phrases(missing, set(missing)), _MAX_EXCEPTIONS)
