@@ -42,11 +42,9 @@ def remove_everything(interface_prefixes: tuple[str, ...]) -> list[str]:
             if neighbour.protocol == RIPSTOP:
                 network.neighbours.delete(neighbour)
                 removed.append(f"the neighbour entry for {neighbour.ip}")
-        if tunnel := network.links.find(OVERLAY_DEVICE):
-            network.links.delete(tunnel.index)
+        if network.links.delete_if_present(OVERLAY_DEVICE):
             removed.append(f"the VXLAN device {OVERLAY_DEVICE}")
-        if tunnel := network.links.find(WIREGUARD_DEVICE):
-            network.links.delete(tunnel.index)
+        if network.links.delete_if_present(WIREGUARD_DEVICE):
             removed.append(f"the WireGuard device {WIREGUARD_DEVICE}")
         routed = {route.index for route in routes if not route.gateway}
         for link in network.links.all():

@@ -177,3 +177,8 @@ class Links:
 
     def delete(self, index: int) -> None:
         self._channel.request(RTM_DELLINK, _encode(index))
+
+    def delete_if_present(self, name: str) -> bool:
+        if link := self.find(name):
+            self.delete(link.index)
+        return link is not None

@@ -46,8 +46,7 @@ class OwnedTunnel:
         if self._desired or not self._is_dirty:
             return []
         try:
-            if link := self._network.links.find(OVERLAY_DEVICE):
-                self._network.links.delete(link.index)
+            self._network.links.delete_if_present(OVERLAY_DEVICE)
         except OSError as error:
             return [Failure(0, f"cannot remove {OVERLAY_DEVICE}", error)]
         self._is_dirty = False

@@ -48,8 +48,7 @@ def create_veth(
     """
     ips = [ip_interface(address).ip for address in addresses]
     versions = {ip.version for ip in ips}
-    if stale := host.links.find(name):
-        host.links.delete(stale.index)
+    host.links.delete_if_present(name)
     outer = host.links.add_veth(
         name, inner_name, peer_namespace=namespace, mtu=mtu, mac=HOST_MAC, peer_mac=mac
     )

@@ -85,8 +85,7 @@ class OwnedWireguard:
         if self._desired or not self._is_dirty:
             return []
         try:
-            if link := self._network.links.find(WIREGUARD_DEVICE):
-                self._network.links.delete(link.index)
+            self._network.links.delete_if_present(WIREGUARD_DEVICE)
         except OSError as error:
             return [Failure(0, f"cannot remove {WIREGUARD_DEVICE}", error)]
         self._is_dirty, self._index, self._heard = False, 0, {}
