@@ -85,7 +85,7 @@ class Controller:
         excerpts = Excerpts(catalog, ipam)
         lock_outs = LockOutGuard(excerpts, nodes)
         self.rollout = rollout = Rollout(replica, catalog, history, trials, protection, lock_outs)
-        self.default_pool = default_pool = DefaultPool(catalog)
+        self.default_pool = default_pool = DefaultPool(catalog, ipam)
         self.mirror = mirror = Mirror(replica, catalog, trials, protection, default_pool)
         rollout.add_check(mirror.check_edit)
         rollout.add_check(partial(idle_bans, excerpts, nodes))

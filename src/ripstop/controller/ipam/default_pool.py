@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from ipaddress import IPv4Network
 
-from ripstop.controller.catalog import Catalog, ObjectChanges, Parsed
+from ripstop.controller.catalog import Catalog, Parsed
+from ripstop.controller.ipam.state import IpamState
 from ripstop.controller.replica import Transaction
 from ripstop.manifests import Document
 from ripstop.policy.base import Key
@@ -18,21 +19,13 @@ _OWNER = "controller"
 
 
 class DefaultPool:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, ipam: IpamState) -> None:
         self._catalog = catalog
         self.awaits_kubernetes = False
         self.cluster_cidr: IPv4Network | None = None
         self.is_whole_range = True
         """Else `cluster_cidr` is only as much of it as the nodes have been given so far."""
-        self._pools: dict[Key, IPPool] = {}
-        catalog.add_listener(self._on_objects)
-
-    def _on_objects(self, revision: int, changes: ObjectChanges) -> None:
-        for key, item in changes.items():
-            if isinstance(item, IPPool):
-                self._pools[key] = item
-            else:
-                self._pools.pop(key, None)
+        self._pools = ipam.pools
 
     @property
     def is_needed(self) -> bool:
@@ -83,8 +76,9 @@ class DefaultPool:
     def problems(self) -> Iterator[str]:
         """A pool is never moved: its workloads would lose their addresses."""
         cidr = self.cluster_cidr
-        for pool in self._pools.values() if cidr else ():
-            assert cidr
+        if cidr is None:
+            return
+        for pool in self._pools.values():
             is_used = pool.cidr.version == 4 and "Workload" in pool.allowed_uses
             fits = _is_within(pool, cidr) if self.is_whole_range else cidr.overlaps(pool.cidr)
             if is_used and not pool.disabled and not fits:
