@@ -1,5 +1,7 @@
 """Telling a slow server from a frozen one, and a busy one from a dead one."""
 
+import asyncio
+import gc
 import pickle
 import socket
 import threading
@@ -9,9 +11,10 @@ import pytest
 
 from ripstop import rpc
 from ripstop.rpc import errors
+from ripstop.rpc.client.asynchronous import AsyncConnection
 from ripstop.rpc.client.background import background
 from ripstop.rpc.security import ServerSecurity, TokenIssuer
-from tests.support.rpc_demo import TIMEOUT, Demo, builder, text, until, unused_address
+from tests.support.rpc_demo import TIMEOUT, Demo, builder, text, until, until_async, unused_address
 
 HEDGED = rpc.RetryPolicy(attempts=None, delay=0.001, max_delay=0.01, hedge_after=0.1)
 
@@ -79,6 +82,76 @@ def test_a_blocking_call_that_is_answered_in_time_needs_no_other_thread(start, m
         with pytest.raises(rpc.AccessControlError):
             proxy.read(text())
         assert proxy.read(text()) == text("second")
+
+
+def waiting_calls(proxy):
+    connections = [each for channel in proxy._invoker._channels for each in channel._open]
+    return [call for each in connections for call in (*each._calls, *each._overdue_at)]
+
+
+async def test_an_asyncio_call_that_is_answered_in_time_needs_no_task_or_timer(start, monkeypatch):
+    addresses = [start(builder()).address, unused_address()]
+    async with rpc.get_proxy(Demo, addresses, retry=rpc.RetryPolicy(hedge_after=TIMEOUT)) as proxy:
+        await proxy.echo.aio(text())
+        with monkeypatch.context() as patch:
+            for name in "create_task", "call_at":
+                patch.setattr(asyncio.get_running_loop(), name, None)
+            assert await proxy.echo.aio(text()) == text()
+        assert not waiting_calls(proxy)
+
+
+async def test_each_asyncio_call_on_a_connection_becomes_overdue(start, service):
+    class Standby:
+        def read(self, request):
+            asked.add(request.value)
+            raise rpc.StandbyError("not me")
+
+    asked, calls = set(), {}
+    addresses = [start(builder(each)).address for each in (service, Standby())]
+    async with rpc.get_proxy(Demo, addresses, retry=HEDGED) as proxy:
+        for name in "abc":
+            calls[name] = asyncio.create_task(proxy.read.aio(text(name)))
+            await until_async(lambda name=name: name in service.deferred)
+        await until_async(lambda: asked == set(calls))
+        for name, call in calls.items():
+            service.deferred[name].set_result(text(name))
+            assert await call == text(name)
+        await until_async(lambda: not waiting_calls(proxy))
+    assert service.seen == list(calls)
+
+
+@pytest.mark.parametrize("when", ["before", "as", "after"])
+@pytest.mark.parametrize("stop", [False, True])
+async def test_a_call_cancelled_around_its_hedge_leaves_nothing(
+    start, service, monkeypatch, caplog, when, stop
+):
+    def cancel():
+        call.cancel()
+        if stop:
+            rpc.stop_proxy(proxy)
+
+    def report_and_cancel(connection, call_id):
+        if when == "before":
+            cancel()
+        report(connection, call_id)
+        if when == "as":
+            cancel()
+        if when == "after":
+            asyncio.get_running_loop().call_soon(cancel)
+
+    report = AsyncConnection._report_overdue
+    addresses = [start(builder(service)).address, unused_address()]
+    async with rpc.get_proxy(Demo, addresses, retry=rpc.RetryPolicy(hedge_after=TIMEOUT)) as proxy:
+        await proxy.echo.aio(text())
+        [connection] = proxy._invoker._channels[0]._open
+        monkeypatch.setattr(AsyncConnection, "_report_overdue", report_and_cancel)
+        call = asyncio.create_task(proxy.read.with_options(retry=HEDGED).aio(text()))
+        await asyncio.wait([call], timeout=TIMEOUT)
+        assert call.cancelled()
+        await until_async(lambda: not connection._calls and not connection._overdue_at)
+    call = None
+    gc.collect()
+    assert not [each for each in caplog.records if each.name == "asyncio"]
 
 
 @pytest.mark.parametrize("size", [1, 20_000_000])

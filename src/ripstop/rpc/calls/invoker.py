@@ -11,10 +11,9 @@ from typing import Any
 from ripstop.plumbing.backoff import Backoff
 from ripstop.rpc.calls.retry import RetryAction, RetryPolicy
 from ripstop.rpc.client.background import background
-from ripstop.rpc.client.blocking import Overdue
 from ripstop.rpc.client.channel import Channel
 from ripstop.rpc.client.client import Client
-from ripstop.rpc.client.connection import Call
+from ripstop.rpc.client.connection import Call, FutureReply, Overdue
 from ripstop.rpc.client.dial import ConnectionId
 from ripstop.rpc.errors import (
     AuthenticationError,
@@ -85,7 +84,7 @@ class Invoker:
 
     async def invoke_async(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
         if call.hedge_after < math.inf and policy.hedges(call.method):
-            return await self._invoke_hedged(call, stub, policy)
+            return await self._invoke_hedged_async(call, stub, policy)
         while True:
             channel = self._current
             try:
@@ -102,7 +101,7 @@ class Invoker:
     def _invoke_hedged_blocking(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
         """A blocking caller can read only one socket, so the futures' thread asks the others."""
         channel = self._current
-        first: Future[bytes]
+        first: FutureReply
         try:
             return stub.decode(channel.call(call, time.monotonic() + call.hedge_after))
         except Overdue as overdue:
@@ -112,7 +111,7 @@ class Invoker:
                 raise
             first = Future()
             first.set_exception(error)
-        attempts = self._invoke_hedged(call, stub, policy, (first, channel))
+        attempts = self._hedge(call, stub, policy, first, channel)
         future = asyncio.run_coroutine_threadsafe(attempts, background.future_loop())
         try:
             return future.result()
@@ -120,23 +119,33 @@ class Invoker:
             future.cancel()
             first.cancel()
 
-    async def _invoke_hedged(
-        self,
-        call: Call,
-        stub: Stub,
-        policy: RetryPolicy,
-        begun: tuple[Future[bytes], Channel] | None = None,
+    async def _invoke_hedged_async(self, call: Call, stub: Stub, policy: RetryPolicy) -> Any:
+        """The first attempt has no task and no timer of its own, which cost more than a call."""
+        channel = self._current
+        first: FutureReply
+        try:
+            body = await channel.call_async(call, time.monotonic() + call.hedge_after)
+            result = stub.decode(body)
+        except Overdue as overdue:
+            first = overdue.reply
+        except RpcError as error:
+            first = asyncio.Future()
+            first.set_exception(error)
+        else:
+            self._current = channel
+            return result
+        # A copy, so that later attempts do not move the deadline of the first.
+        return await self._hedge(replace(call), stub, policy, first, channel)
+
+    async def _hedge(
+        self, call: Call, stub: Stub, policy: RetryPolicy, first: FutureReply, turn: Channel
     ) -> Any:
         """A slow server looks like a frozen one, so it is waited for while the others are asked.
 
         Only one of them is active, and a server never has two attempts of the call at once.
         """
-        waiting: dict[asyncio.Future[bytes], Channel] = {}
-        turn, resume = self._current, 0.0
-        if begun:
-            first, turn = begun
-            waiting[asyncio.wrap_future(first)] = turn
-            resume = math.inf if first.done() else 0.0
+        waiting = {asyncio.wrap_future(first): turn}
+        resume = math.inf if first.done() else 0.0
         try:
             while True:
                 if call.failures and (self._closed or self._client.closed):

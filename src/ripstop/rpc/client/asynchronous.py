@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from time import monotonic
 
-from ripstop.rpc.client.connection import Call, Connection
+from ripstop.rpc.client.connection import Call, Connection, Overdue
 from ripstop.rpc.client.dial import Settings
 from ripstop.rpc.errors import RpcError
 from ripstop.rpc.transport.address import Address
@@ -30,13 +30,17 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
         self._loop = loop
         self._batch: list[bytes] = []
         self._watching = False
-        # One timer serves all calls: it is set for the earliest deadline, and left when that call
-        # is answered.
+        self._overdue_at: dict[int, float] = {}
+        # One timer serves all calls: it is set for the earliest that will be overdue or reach its
+        # deadline, and left when that call is answered.
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
 
-    def start(self, call: Call) -> asyncio.Future[bytes]:
-        """Sends the call. However the future ends, `finish` must follow."""
+    def start(self, call: Call, overdue_at: float = math.inf) -> asyncio.Future[bytes]:
+        """Sends the call. With no reply at `overdue_at`, the future ends in Overdue.
+
+        However the call ends, `finish` must follow.
+        """
         frame = self._frame(call)
         now = call.sent_at = monotonic()
         alone = not self._calls
@@ -55,12 +59,17 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
             self._flush()
         elif len(self._batch) == 1:
             self._loop.call_soon(self._flush)
-        if call.attempt_deadline < self._timer_due:
-            self._set_timer(call.attempt_deadline)
+        due = call.attempt_deadline
+        if overdue_at < due:
+            due = self._overdue_at[call.id] = overdue_at
+        if due < self._timer_due:
+            self._set_timer(due)
         return reply
 
     def finish(self, call: Call) -> None:
         del self._calls[call.id]
+        if self._overdue_at:
+            self._overdue_at.pop(call.id, None)
         if not self.usable and not self._calls:
             self._fail(self._closed_here())
 
@@ -114,7 +123,10 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
 
     def _expire(self) -> None:
         now = monotonic()
-        self._timer_due = earliest = math.inf
+        self._timer_due = math.inf
+        for call_id in [each for each, due in self._overdue_at.items() if due <= now]:
+            self._report_overdue(call_id)
+        earliest = min(self._overdue_at.values(), default=math.inf)
         for call, reply in self._calls.values():
             if call.attempt_deadline > now:
                 earliest = min(earliest, call.attempt_deadline)
@@ -122,6 +134,16 @@ class AsyncConnection(Connection[asyncio.Future[bytes]]):
                 reply.set_exception(self._timed_out(call))
         if earliest < math.inf:
             self._set_timer(earliest)
+
+    def _report_overdue(self, call_id: int) -> None:
+        del self._overdue_at[call_id]
+        call, reply = self._calls[call_id]
+        if not reply.done():
+            later = self._loop.create_future()
+            # A caller that is cancelled just now never sees it, and asyncio would log its error.
+            later.add_done_callback(lambda _: later.cancelled() or later.exception())
+            self._calls[call_id] = call, later
+            reply.set_exception(Overdue(later))
 
     def _deliver(self, waiter: asyncio.Future[bytes], outcome: bytes | RpcError) -> None:
         if waiter.done():

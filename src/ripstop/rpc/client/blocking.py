@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from time import monotonic
 
-from ripstop.rpc.client.connection import Call, Connection
+from ripstop.rpc.client.connection import Call, Connection, Overdue
 from ripstop.rpc.client.dial import Settings
 from ripstop.rpc.errors import RpcError
 from ripstop.rpc.transport.address import Address
@@ -25,13 +25,6 @@ Mailbox = SimpleQueue[bytes | RpcError | None]
 _MAX_POLL = 3600.0
 # How soon the thread of an overdue call notices that nobody wants its reply any more.
 _CHECK_INTERVAL = 0.25
-
-
-class Overdue(Exception):
-    """The caller waits no longer. The call goes on, until `reply` ends or is cancelled."""
-
-    def __init__(self, reply: Future[bytes]) -> None:
-        self.reply = reply
 
 
 class BlockingConnection(Connection[Mailbox]):

@@ -11,7 +11,7 @@ from typing import Any, cast
 from ripstop.rpc.client.asynchronous import AsyncConnection
 from ripstop.rpc.client.background import background
 from ripstop.rpc.client.blocking import BlockingConnection
-from ripstop.rpc.client.connection import Call, Connection, StaleConnectionError
+from ripstop.rpc.client.connection import Call, Connection, Overdue, StaleConnectionError
 from ripstop.rpc.client.dial import ConnectionId, Settings, dial
 from ripstop.rpc.errors import ConnectError, DeadlineExceededError
 
@@ -51,26 +51,33 @@ class Channel:
                 pass
         return self.connect(call.dial_deadline()).call(call, overdue_at)
 
-    async def call_async(self, call: Call) -> bytes:
-        connection, reply = self.start(call) or await self.dial_and_start(call)
+    async def call_async(self, call: Call, overdue_at: float = math.inf) -> bytes:
+        started = self.start(call, overdue_at) or await self.dial_and_start(call, overdue_at)
+        connection, reply = started
         try:
-            return await reply
-        finally:
+            body = await reply
+        except Overdue as overdue:
+            overdue.reply.add_done_callback(lambda _: connection.finish(call))
+            raise
+        except BaseException:
             connection.finish(call)
+            raise
+        connection.finish(call)
+        return body
 
-    def start(self, call: Call) -> Started | None:
+    def start(self, call: Call, overdue_at: float = math.inf) -> Started | None:
         """Sends the call on the running loop's connection, if it has one."""
         connection: AsyncConnection | None = self._current.get(asyncio.get_running_loop())
         try:
             if connection and connection.usable:
-                return connection, connection.start(call)
+                return connection, connection.start(call, overdue_at)
         except StaleConnectionError:
             pass
         return None
 
-    async def dial_and_start(self, call: Call) -> Started:
+    async def dial_and_start(self, call: Call, overdue_at: float = math.inf) -> Started:
         connection = await self._connect_async(asyncio.get_running_loop(), call.dial_deadline())
-        return connection, connection.start(call)
+        return connection, connection.start(call, overdue_at)
 
     def connect(self, deadline: float) -> BlockingConnection:
         try:

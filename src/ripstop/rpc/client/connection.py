@@ -9,10 +9,12 @@ subclasses in `blocking` and `asynchronous` differ only in how a caller waits.
 - The first error closes it, and goes to every call that still waits.
 """
 
+import asyncio
 import math
 import select
 import socket
 from abc import ABC, abstractmethod
+from concurrent.futures import Future
 from dataclasses import dataclass
 from time import monotonic
 from typing import Generic, TypeVar
@@ -36,6 +38,7 @@ from ripstop.rpc.transport.headers import RpcKind, call_request
 from ripstop.rpc.transport.send_buffer import SendBuffer
 
 Waiter = TypeVar("Waiter")
+FutureReply = Future[bytes] | asyncio.Future[bytes]
 
 # Replies that nobody waits for any more may lie before the end of the stream.
 _MAX_LATE_READS = 16
@@ -71,6 +74,13 @@ class Call:
 
 class StaleConnectionError(ConnectError):
     """The connection had ended before the call was sent, so a new one may take it."""
+
+
+class Overdue(Exception):
+    """The caller waits no longer. The call goes on, until `reply` ends or is cancelled."""
+
+    def __init__(self, reply: FutureReply) -> None:
+        self.reply = reply
 
 
 class Connection(ABC, Generic[Waiter]):
