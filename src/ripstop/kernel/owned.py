@@ -1,16 +1,18 @@
-"""The routes, neighbours and sysctls that we want, and the work of making the kernel agree.
+"""The routes, neighbours, devices and sysctls that we want, and making the kernel agree.
 
 An update, a retry and a repair are all the same step: a key is marked, and the next `withdraw`
 and `install` make the kernel's entry for it right. What fails stays marked.
 """
 
 import errno
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from ripstop.kernel.neighbours import Neighbour
+from ripstop.kernel.network import Network
 from ripstop.kernel.route_rules import RouteRule
 from ripstop.kernel.routes import RIPSTOP, Route
 from ripstop.kernel.sysctls import Sysctls
@@ -176,6 +178,58 @@ def exchange(owned: OwnedEntries[Entry], old: set[Entry], new: set[Entry]) -> se
     for entry in new - old:
         owned.set_desired(entry)
     return new
+
+
+Settings = TypeVar("Settings")
+
+
+class OwnedDevice(ABC, Generic[Settings]):
+    """A tunnel's device. It is looked at as a whole, after a change and after each `check`."""
+
+    def __init__(self, network: Network, name: str, description: str) -> None:
+        self._network = network
+        self._name = name
+        self._description = description
+        self._desired: Settings | None = None
+        self._is_dirty = True
+
+    def set_desired(self, settings: Settings | None) -> None:
+        if settings != self._desired:
+            self._desired, self._is_dirty = settings, True
+
+    def check(self) -> None:
+        self._is_dirty |= self._desired is not None
+
+    def withdraw(self) -> list[Failure]:
+        """Before the firewall forgets the device and its port."""
+        if self._desired or not self._is_dirty:
+            return []
+        try:
+            self._network.links.delete_if_present(self._name)
+        except OSError as error:
+            return [Failure(0, f"cannot remove {self._name}", error)]
+        self._is_dirty = False
+        self._on_removed()
+        return []
+
+    def install(self, repairs: list[str]) -> list[Failure]:
+        """After the firewall has its rules for them."""
+        if not self._desired or not self._is_dirty:
+            return []
+        try:
+            if self._set_up(self._desired):
+                repairs.append(f"put back {self._description}")
+        except OSError as error:
+            return [Failure(0, f"cannot set up {self._description}", error)]
+        self._is_dirty = False
+        return []
+
+    @abstractmethod
+    def _set_up(self, desired: Settings) -> bool:
+        """Returns whether that undid what another program had done."""
+
+    @abstractmethod
+    def _on_removed(self) -> None: ...
 
 
 class OwnedSysctls:

@@ -7,7 +7,7 @@ from ipaddress import ip_address
 from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.kernel.links import Link, Vxlan
 from ripstop.kernel.network import Network
-from ripstop.kernel.owned import Failure
+from ripstop.kernel.owned import OwnedDevice
 
 NETWORK_ID = 4082
 
@@ -27,48 +27,23 @@ class Tunnel:
     """The device's own, from which this host reaches other hosts' workloads."""
 
 
-class OwnedTunnel:
+class OwnedTunnel(OwnedDevice[Tunnel]):
     def __init__(self, network: Network) -> None:
-        self._network = network
-        self._desired: Tunnel | None = None
-        self._is_dirty = True
-        self._was_in_sync = False
+        super().__init__(network, OVERLAY_DEVICE, f"the VXLAN device {OVERLAY_DEVICE}")
+        self._installed: Tunnel | None = None
 
-    def set_desired(self, tunnel: Tunnel | None) -> None:
-        if tunnel != self._desired:
-            self._desired, self._is_dirty, self._was_in_sync = tunnel, True, False
+    def _set_up(self, desired: Tunnel) -> bool:
+        link, remade = self._ensure_device(desired)
+        changes = [
+            remade,
+            self._ensure_addresses(link.index, desired.addresses),
+            self._ensure_peers(link.index, desired.peers),
+        ]
+        before, self._installed = self._installed, desired
+        return any(changes) and before is desired
 
-    def check(self) -> None:
-        self._is_dirty |= self._desired is not None
-
-    def withdraw(self) -> list[Failure]:
-        """Before the firewall lets go of the port."""
-        if self._desired or not self._is_dirty:
-            return []
-        try:
-            self._network.links.delete_if_present(OVERLAY_DEVICE)
-        except OSError as error:
-            return [Failure(0, f"cannot remove {OVERLAY_DEVICE}", error)]
-        self._is_dirty = False
-        return []
-
-    def install(self, repairs: list[str]) -> list[Failure]:
-        """After the firewall has closed the port to all but our hosts."""
-        if not self._desired or not self._is_dirty:
-            return []
-        try:
-            link, remade = self._ensure_device(self._desired)
-            changes = [
-                remade,
-                self._ensure_addresses(link.index, self._desired.addresses),
-                self._ensure_peers(link.index, self._desired.peers),
-            ]
-        except OSError as error:
-            return [Failure(0, f"cannot set up the VXLAN device {OVERLAY_DEVICE}", error)]
-        if any(changes) and self._was_in_sync:
-            repairs.append(f"put back the VXLAN device {OVERLAY_DEVICE}")
-        self._is_dirty, self._was_in_sync = False, True
-        return []
+    def _on_removed(self) -> None:
+        self._installed = None
 
     def _ensure_device(self, desired: Tunnel) -> tuple[Link, bool]:
         links, mac = self._network.links, mac_of(desired.local)

@@ -15,7 +15,7 @@ from ripstop.host.encryption import WIREGUARD_DEVICE, WIREGUARD_PORT
 from ripstop.kernel import wireguard
 from ripstop.kernel.links import Link
 from ripstop.kernel.network import Network
-from ripstop.kernel.owned import Failure
+from ripstop.kernel.owned import OwnedDevice
 from ripstop.kernel.route_rules import RouteRule
 from ripstop.kernel.routes import Route
 from ripstop.kernel.wireguard import DeviceState, Endpoint, PeerState
@@ -48,12 +48,13 @@ class Device:
     """If not, the others' newest keys are only listened for."""
 
 
-class OwnedWireguard:
+class OwnedWireguard(OwnedDevice[Device]):
+    """`create` comes before `set_desired`."""
+
     def __init__(self, network: Network) -> None:
-        self._network = network
-        self._desired: Device | None = None
+        description = f"the WireGuard device {WIREGUARD_DEVICE} on udp/{WIREGUARD_PORT}"
+        super().__init__(network, WIREGUARD_DEVICE, description)
         self._index = 0
-        self._is_dirty = True
         self._heard: dict[bytes, tuple[int, float]] = {}
         """By key: the bytes received, and when they last grew."""
         self._was_removed = False
@@ -72,39 +73,16 @@ class OwnedWireguard:
             self._index, self._is_dirty = link.index, True
         return link
 
-    def set_desired(self, device: Device | None) -> None:
-        """After `create`."""
-        if device != self._desired:
-            self._desired, self._is_dirty = device, True
+    def _set_up(self, desired: Device) -> bool:
+        self._ensure_address(desired.address)
+        with closing(wireguard.Wireguard(self._index)) as device:
+            self._configure(device, desired)
+        was_removed, self._was_removed = self._was_removed, False
+        return was_removed
 
-    def check(self) -> None:
-        self._is_dirty |= self._desired is not None
-
-    def withdraw(self) -> list[Failure]:
-        """Before the firewall forgets the device."""
-        if self._desired or not self._is_dirty:
-            return []
-        try:
-            self._network.links.delete_if_present(WIREGUARD_DEVICE)
-        except OSError as error:
-            return [Failure(0, f"cannot remove {WIREGUARD_DEVICE}", error)]
-        self._is_dirty, self._index, self._heard = False, 0, {}
+    def _on_removed(self) -> None:
+        self._index, self._heard = 0, {}
         self.unreached, self.awaits_new_keys = [], False
-        return []
-
-    def install(self, repairs: list[str]) -> list[Failure]:
-        if not self._desired or not self._is_dirty:
-            return []
-        try:
-            self._ensure_address(self._desired.address)
-            with closing(wireguard.Wireguard(self._index)) as device:
-                self._configure(device, self._desired)
-        except OSError as error:
-            return [Failure(0, f"cannot set up {WIREGUARD_DEVICE} on udp/{WIREGUARD_PORT}", error)]
-        if self._was_removed:
-            repairs.append(f"put back the WireGuard device {WIREGUARD_DEVICE}")
-        self._is_dirty = self._was_removed = False
-        return []
 
     def reroute_sockets(self, routes: Iterable[Route], rules: Iterable[RouteRule]) -> None:
         """After these were written. An IPv6 socket keeps its route until that one's table changes.
