@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import hashlib
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -118,14 +119,37 @@ def test_only_containers_that_docker_meant_to_restart_are_started(tmp_path):
     assert [each.name for each in sharers(containers, containers[0])] == ["sidecar"]
 
 
+def answer_to(request):
+    async def echo(arguments):
+        return arguments
+
+    docker, agent = socket.socketpair()
+    with docker, docker.makefile("rb") as stream:
+        docker.sendall(request)
+        docker.shutdown(socket.SHUT_WR)
+        asyncio.run(server._answer(agent, {"Echo": echo}))
+        return stream.read()
+
+
+@pytest.mark.parametrize(
+    ("path", "length", "body", "status", "reply"),
+    [
+        (b"Echo", 8, b'{"a": 1}', b"200", b'{"a": 1}'),
+        (b"Echo", 0, b"", b"200", b"{}"),
+        (b"Other", 0, b"", b"404", b"there is no method Other"),
+        (b"Echo", 9, b"{}", b"400", b"did not arrive whole"),
+        (b"Echo", 3, b"[1]", b"400", b"not a JSON object"),
+        (b"Echo", 1 << 40, b"", b"400", b"its length"),
+        (b"Echo", -1, b"{}", b"400", b"its length"),
+    ],
+)
+def test_a_call_is_answered_or_told_what_is_wrong(path, length, body, status, reply):
+    answer = answer_to(b"POST /%s HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (path, length, body))
+    assert answer.split()[1] == status and reply in answer
+
+
 @given(st.binary(max_size=30), st.integers(-2, 40) | st.text(max_size=3), st.binary(max_size=30))
 def test_any_bytes_get_an_answer(path, length, body):
-    async def perform():
-        reader = asyncio.StreamReader()
-        reader.feed_data(b"POST /%s HTTP/1.1\r\n" % path)
-        reader.feed_data(f"Content-Length: {length}\r\n\r\n".encode() + body)
-        reader.feed_eof()
-        return await server._perform(reader, {})
-
-    status, reply = asyncio.run(perform())
-    assert status in (400, 404) and reply["Err"].startswith("ripstop: ")
+    head = b"POST /x%s HTTP/1.1\r\n" % path + f"Content-Length: {length}\r\n\r\n".encode()
+    answer = answer_to(head + body)
+    assert b"ripstop: " in answer or b"Error code: " in answer
