@@ -7,11 +7,11 @@ import pytest
 from ripstop import rpc
 from ripstop.controller import nodes
 from ripstop.controller.replica import Replica
-from ripstop.controller.store import Unavailable
+from ripstop.controller.store import StoreError, Unavailable
 from ripstop.controller.store.sqlite import SqliteStore
 from ripstop.hadoop import NodeId, RegisterNodeManagerRequest, RMProxy
 from ripstop.messages.feed_pb2 import NodeReport, PollRequest
-from ripstop.messages.hosts_pb2 import ClaimRequest, ReleaseRequest, WorkloadSpec
+from ripstop.messages.hosts_pb2 import AnnounceRequest, ClaimRequest, ReleaseRequest, WorkloadSpec
 from ripstop.protocols.errors import NotYet, Refused
 from ripstop.protocols.feed import FeedProtocol
 from ripstop.protocols.hosts import HostsProtocol
@@ -66,6 +66,22 @@ async def test_a_controller_without_its_store_sends_polls_and_heartbeats_away(pa
             await poll
     with pytest.raises(rpc.StandbyError):
         await register(address, "a")
+
+
+async def test_a_call_that_finds_the_store_ruined_is_sent_away_with_the_cause(pair, caplog):
+    (controller, address), _ = pair
+
+    async def ruined(batch):
+        raise StoreError("the store was deleted")
+
+    controller.replica.store.commit = ruined
+    with (
+        rpc.get_proxy(HostsProtocol, address, retry=rpc.NO_RETRY, timeout=50) as hosts,
+        pytest.raises(rpc.StandbyError, match="the store was deleted"),
+    ):
+        await hosts.announce.aio(AnnounceRequest(node="a", ipv4_address="192.0.2.1"))
+    [logged] = [each for each in caplog.records if each.levelname == "ERROR"]
+    assert (logged.message, logged.exc_info) == ("the store was deleted", None)
 
 
 async def test_a_quarantine_waits_for_the_hosts_of_other_controllers(pair, monkeypatch):

@@ -112,6 +112,10 @@ class Replica:
             yield
         except Unavailable as error:
             raise rpc.StandbyError(str(error)) from error
+        except StoreError as error:
+            # A call may meet it before `follow` does, or in a part that `follow` never reads.
+            log.error("%s", error)
+            raise rpc.StandbyError(str(error)) from error
 
     async def follow(self) -> None:
         while not self._broken:
