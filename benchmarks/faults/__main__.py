@@ -27,8 +27,8 @@ from ripstop.lab.sandbox import SCRATCH, run_sandboxed
 
 SAFETY = ("lost_writes", "wrong_verdicts", "lost_probes", "duplicate_addresses")
 _EFFORT = (
-    *("faults", "probes", "attaches", "failed_attaches", "reused_addresses"),
-    "failed_saves",
+    *("faults", "probes", "attaches", "failed_attaches", "attaches_lost_to_faults"),
+    *("reused_addresses", "failed_saves"),
 )
 _CHURNERS = 2
 

@@ -38,7 +38,6 @@ class Faults:
         self._probes = probes
         self._seed = seed
         self._chance = random.Random(seed)
-        self._disturbed_until = dict.fromkeys(cluster.hosts, 0.0)
         self.sabotage: Sequence[str] = ()
         self.longest_hold = math.inf
 
@@ -105,7 +104,7 @@ class Faults:
         ledger.write_now.set()
 
         def is_enforced() -> bool:
-            hosts = [host for host, end in self._disturbed_until.items() if end < since]
+            hosts = [h for h in self._cluster.hosts if ledger.disturbed_until[h.name] < since]
             is_written = ledger.revision_after(since) is not None
             return is_written and all(ledger.enforces_since(host.name, since) for host in hosts)
 
@@ -142,22 +141,28 @@ class Faults:
 
     async def _kill_all_controllers(self) -> None:
         self._ledger.say("kill all controllers")
-        with killed(*self._cluster.controllers):
-            await asyncio.sleep(self._hold())
-        await self._control_plane_whole()
+        async with self._outage():
+            with killed(*self._cluster.controllers):
+                await asyncio.sleep(self._hold())
 
     async def _break_quorum(self) -> None:
         self._ledger.say("kill two etcd members")
-        with killed(*self._chance.sample(self._cluster.members, 2)):
-            await asyncio.sleep(self._hold())
-        await self._control_plane_whole()
+        async with self._outage():
+            with killed(*self._chance.sample(self._cluster.members, 2)):
+                await asyncio.sleep(self._hold())
 
     async def _reboot_without_controllers(self) -> None:
-        async with self._a_host("reboot, with no controller in reach,") as host:
+        async with self._outage(), self._a_host("reboot, with no controller in reach,") as host:
             with severed(self._cluster.router, self._cluster.controllers, self._cluster.hosts):
                 await self._reboot(host)
                 await asyncio.sleep(1)
+
+    @asynccontextmanager
+    async def _outage(self) -> AsyncIterator[None]:
+        self._ledger.outage_until = math.inf
+        yield
         await self._control_plane_whole()
+        self._ledger.outage_until = time.monotonic()
 
     async def _control_plane_whole(self) -> None:
         cluster = self._cluster
@@ -175,14 +180,14 @@ class Faults:
     @asynccontextmanager
     async def _a_host(self, name: str) -> AsyncIterator[Host]:
         """One that has no fault yet. It is given back once it has caught up."""
-        ends = self._disturbed_until
-        host = self._chance.choice([host for host in ends if ends[host] < math.inf])
-        ends[host] = math.inf
+        ends = self._ledger.disturbed_until
+        host = self._chance.choice([h for h in self._cluster.hosts if ends[h.name] < math.inf])
+        ends[host.name] = math.inf
         self._ledger.say(f"{name} {host.name}")
         yield host
         caught_up = partial(self._ledger.enforces_since, host.name, time.monotonic())
         await self.until(f"{host.name} to catch up", caught_up)
-        ends[host] = time.monotonic()
+        ends[host.name] = time.monotonic()
 
     async def _strike_host(self, name: str, strike: Strike) -> None:
         async with self._a_host(name) as host:

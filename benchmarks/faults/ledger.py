@@ -24,6 +24,10 @@ class Ledger:
     """By host: the highest revision that any controller has said it enforces."""
     counts: Counter[str] = field(default_factory=Counter)
     failovers: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    disturbed_until: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """By host: when it had caught up after a fault of its own. Infinite until then."""
+    outage_until: float = 0.0
+    """The same for a fault that leaves no controller able to write."""
     first_controller: int = 0
     """Where the next write is sent first."""
     write_now: threading.Event = field(default_factory=threading.Event)
@@ -42,6 +46,10 @@ class Ledger:
     def enforces_since(self, host: str, moment: float) -> bool:
         revision = self.revision_after(moment)
         return revision is not None and self.applied[host] >= revision
+
+    def was_servable(self, host: str, since: float) -> bool:
+        """Whether the host has had no fault, and some controller could write, all that time."""
+        return max(self.disturbed_until[host], self.outage_until) < since
 
     def say(self, text: str) -> None:
         progress(f"{time.strftime('%H:%M:%S')} {text}")

@@ -60,11 +60,16 @@ class Workloads:
     def _attach(self, host: Host, team: str) -> None:
         name, boot, namespace = f"visitor-{next(self._numbers)}", host.boots, NetNamespace.create()
         spec = {"id": name, "runtime": "drill", "namespace": "default", "name": name}
+        began = time.monotonic()
         try:
             labels = {"drill": "visitor", "team": team}
             lease = AgentClient(host.socket).attach(namespace.fd, spec | {"labels": labels})
-        except AgentError:
-            self._ledger.counts["failed_attaches"] += 1
+        except AgentError as error:
+            if self._ledger.was_servable(host.name, began):
+                self._ledger.violation("failed_attaches", f"{name} on {host.name}: {error}")
+            else:
+                self._ledger.counts["attaches_lost_to_faults"] += 1
+                self._ledger.say(f"  cannot attach on {host.name}: {error}")
             namespace.close()
             return
         address = IPv4Address(lease.addresses[0])
