@@ -137,7 +137,9 @@ def test_a_rotation_replaces_every_key_and_off_forgets_them(encrypted):
     site.begin("rotate")
     site.reach("on")
     # The old key is withdrawn only after its host has reported the last phase.
-    eventually(lambda: site.turn() or site.a.members["b"].keys == (*site.b.keys.items(),))
+    for host in site.hosts:
+        own = (*host.keys.items(),)
+        eventually(lambda h=host, own=own: site.turn() or site.a.members[h.name].keys == own)
     assert len(site.b.keys) == 1
     assert not before & {*site.b.keys.items()}
     assert "the keys are from" in site.ask("encryption status")
