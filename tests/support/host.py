@@ -153,7 +153,7 @@ class Host(ExitStack):
         peer = Peer(
             namespace, f"10.0.0.{number}", f"fd00::{number}", name, interface or f"cali{name}"
         )
-        peer.mac = create_veth(self.net, namespace, peer.interface, [peer.v4, peer.v6]).mac
+        peer.mac = create_veth(self.net, namespace, peer.interface, [peer.v4, peer.v6]).peer.mac
         return peer
 
     def start(self, *messages, in_sync=True, **settings):

@@ -50,7 +50,7 @@ def strict_hosts_and_a_router(monkeypatch):
 def add_machine_behind(topology, node):
     host, outside = topology.hosts[node], topology.outside.network
     namespace = topology.enter_context(NetNamespace.create())
-    mac = create_veth(host.network, namespace, "back0", BEHIND[node]).mac
+    mac = create_veth(host.network, namespace, "back0", BEHIND[node]).peer.mac
     index, uplink = (host.network.links.get(name) for name in ("back0", "eth0"))
     for address in BEHIND[node]:
         for network, link, to in (

@@ -179,6 +179,11 @@ class Links:
         self._channel.request(RTM_DELLINK, _encode(index))
 
     def delete_if_present(self, name: str) -> bool:
-        if link := self.find(name):
-            self.delete(link.index)
-        return link is not None
+        try:
+            self.delete(self.get(name).index)
+        except OSError as error:
+            # It may also go between the two calls, as a veth does with its peer's namespace.
+            if error.errno != errno.ENODEV:
+                raise
+            return False
+        return True

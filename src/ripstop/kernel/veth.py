@@ -1,8 +1,8 @@
 """Joins a workload's namespace to its host the way Calico does: a routed veth pair, no bridge."""
 
 import hashlib
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import ip_interface
 
@@ -22,8 +22,8 @@ _MAX_NAME = 15
 class Veth:
     link: Link
     """The host's end."""
-    mac: str
-    """The MAC address of the workload's end."""
+    peer: Link
+    """The workload's end."""
 
 
 def interface_name(namespace: str, workload: str, prefix: str = "cali") -> str:
@@ -42,37 +42,44 @@ def create_veth(
     inner_name: str = "eth0",
     mac: str | None = None,
 ) -> Veth:
-    """Give the workload its interface, addresses and default routes, or on failure nothing.
+    """Give the workload its interface, addresses and default routes, or on failure nothing."""
+    veth = add_pair(host, namespace, name, mtu=mtu, inner_name=inner_name, mac=mac)
+    with _deleted_on_failure(host, veth.link):
+        return bring_up(host, namespace, veth, addresses)
 
-    The host gets no route to the workload here: the agent adds that once the rules are in.
-    """
-    ips = [ip_interface(address).ip for address in addresses]
-    versions = {ip.version for ip in ips}
+
+def add_pair(
+    host: Network, namespace: NetNamespace, name: str, *, mtu: int, inner_name: str, mac: str | None
+) -> Veth:
+    """The half that needs no addresses. The host's end is down, so nothing passes yet."""
     host.links.delete_if_present(name)
     outer = host.links.add_veth(
         name, inner_name, peer_namespace=namespace, mtu=mtu, mac=HOST_MAC, peer_mac=mac
     )
-    try:
-        with Network(namespace) as workload:
-            inner = workload.links.get(inner_name)
-            _prepare_ipv6(host, name, enable=6 in versions)
-            _prepare_ipv6(workload, inner_name, enable=6 in versions)
-            workload.links.change(workload.links.get("lo").index, up=True)
-            workload.links.change(inner.index, up=True)
-            host.links.change(outer.index, up=True)
-            if 6 in versions:
-                host.addresses.add(outer.index, f"{GATEWAYS[6]}/64")
-            for ip in ips:
-                workload.addresses.add(inner.index, str(ip))
-            for version in versions:
-                _add_default_route(workload, inner.index, version)
-            # Asking for a link makes the kernel act on its new carrier now, not within a second.
-            workload.links.get(inner_name)
-            return Veth(host.links.get(name), inner.mac)
-    except BaseException:
-        with suppress(OSError):
-            host.links.delete(outer.index)
-        raise
+    with _deleted_on_failure(host, outer), Network(namespace) as workload:
+        inner = workload.links.get(inner_name)
+        _disable_ra_and_dad(host, name)
+        _disable_ra_and_dad(workload, inner_name)
+        workload.links.change(workload.links.get("lo").index, up=True)
+        workload.links.change(inner.index, up=True)
+    return Veth(outer, inner)
+
+
+def bring_up(host: Network, namespace: NetNamespace, veth: Veth, addresses: Iterable[str]) -> Veth:
+    """The host gets no route to the workload here: the agent adds that once the rules are in."""
+    ips = [ip_interface(address).ip for address in addresses]
+    versions = {ip.version for ip in ips}
+    with Network(namespace) as workload:
+        if 6 in versions:
+            _enable_ipv6(workload, veth.peer.name)
+        _bring_up_host_end(host, veth.link, has_ipv6=6 in versions)
+        for ip in ips:
+            workload.addresses.add(veth.peer.index, str(ip))
+        for version in versions:
+            _add_default_route(workload, veth.peer.index, version)
+        # Asking for a link makes the kernel act on its new carrier now, not within a second.
+        peer = workload.links.get(veth.peer.name)
+    return Veth(host.links.get(veth.link.name), peer)
 
 
 def create_loose_veth(
@@ -81,15 +88,9 @@ def create_loose_veth(
     """For a runtime that moves the peer itself. Until it does, that is down and on the host."""
     has_ipv6 = any(":" in address for address in addresses)
     outer = host.links.add_veth(name, peer_name, mtu=mtu, mac=HOST_MAC, peer_mac=mac)
-    try:
-        _prepare_ipv6(host, name, enable=has_ipv6)
-        host.links.change(outer.index, up=True)
-        if has_ipv6:
-            host.addresses.add(outer.index, f"{GATEWAYS[6]}/64")
-    except BaseException:
-        with suppress(OSError):
-            host.links.delete(outer.index)
-        raise
+    with _deleted_on_failure(host, outer):
+        _disable_ra_and_dad(host, name)
+        _bring_up_host_end(host, outer, has_ipv6=has_ipv6)
 
 
 def add_gateway_neighbours(namespace: NetNamespace, mac: str, addresses: Iterable[str]) -> None:
@@ -101,15 +102,32 @@ def add_gateway_neighbours(namespace: NetNamespace, mac: str, addresses: Iterabl
                 workload.neighbours.replace(Neighbour(link.index, gateway, HOST_MAC))
 
 
-def _prepare_ipv6(network: Network, name: str, *, enable: bool) -> None:
+@contextmanager
+def _deleted_on_failure(host: Network, link: Link) -> Iterator[None]:
     try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            host.links.delete(link.index)
+        raise
+
+
+def _bring_up_host_end(host: Network, link: Link, *, has_ipv6: bool) -> None:
+    if has_ipv6:
+        _enable_ipv6(host, link.name)
+    host.links.change(link.index, up=True)
+    if has_ipv6:
+        host.addresses.add(link.index, f"{GATEWAYS[6]}/64")
+
+
+def _disable_ra_and_dad(network: Network, name: str) -> None:
+    with suppress(FileNotFoundError):  # the kernel, or a link with a small MTU, may have no IPv6
         network.sysctls.write(f"ipv6/conf/{name}/accept_ra", "0")
         network.sysctls.write(f"ipv6/conf/{name}/accept_dad", "0")
-        if enable:
-            network.sysctls.ensure(f"ipv6/conf/{name}/disable_ipv6", "0")
-    except FileNotFoundError:
-        if enable:
-            raise
+
+
+def _enable_ipv6(network: Network, name: str) -> None:
+    network.sysctls.ensure(f"ipv6/conf/{name}/disable_ipv6", "0")
 
 
 def _add_default_route(workload: Network, index: int, version: int) -> None:

@@ -82,6 +82,19 @@ async def test_no_link_is_made_before_the_host_has_rules(site, monkeypatch):
     assert failure.value.temporary
 
 
+async def test_a_link_is_down_until_its_claim_is_granted(site):
+    await site.attach("web")
+    site.server.stop()
+    attaching = asyncio.create_task(site.attach("db", app="db"))
+    name = site.attacher.interface_for("db")
+    with Network() as host:
+        await asyncio.to_thread(eventually, lambda: host.links.find(name))
+        assert not host.links.get(name).up
+        site.server.start()
+        await attaching
+        assert host.links.get(name).up
+
+
 async def test_a_repeat_gives_the_same_answer_and_a_detach_leaves_nothing(site):
     # Less than the 10 s for which a poll with no news is held.
     first, again = await site.attach("web"), await site.attach("web", deadline=8)

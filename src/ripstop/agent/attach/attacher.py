@@ -21,6 +21,7 @@ from ripstop.agent.attach.offline import CannotStart, OfflineEndpoints
 from ripstop.agent.attach.owners import OwnerProcesses, owner_alias
 from ripstop.agent.endpoints.status import link_down
 from ripstop.kernel.netns import NetNamespace
+from ripstop.kernel.veth import Veth
 from ripstop.messages import hosts_pb2 as pb
 from ripstop.messages.dataplane_pb2 import EndpointStatus, FromDataplane
 from ripstop.messages.names import NAMES_ANNOTATION
@@ -126,20 +127,11 @@ class Attacher:
                     if not is_repeat:
                         on_failure.push_async_callback(self._tear_down, interface)
                     ends = asyncio.get_running_loop().time() + deadline
-                    claim = await self._claim(request, ends, is_repeat)
-                    async with _enforcement_deadline(ends):
-                        # Also if one is given: a running workload could use a link with no rules.
-                        usual_mtu = await self._mtu()
-                    mtu = mtu or usual_mtu
-                    if not is_repeat:
-                        await self._links.create(
-                            namespace,
-                            interface,
-                            claim.addresses,
-                            inner_name=inner_name,
-                            mac=mac,
-                            mtu=mtu,
-                        )
+                    if is_repeat:
+                        claim = await self._claim(request, ends, is_repeat)
+                        mtu = await self._mtu_once_guarded(mtu, ends)
+                    else:
+                        claim, mtu = await self._connect(namespace, request, inner_name, mtu, ends)
                     if owner:
                         await self._links.set_alias(interface, owner_alias(owner))
                         self._owners.watch(interface, owner_alias(owner))
@@ -171,12 +163,11 @@ class Attacher:
             on_failure.push_async_callback(self._tear_down, interface)
             ends = asyncio.get_running_loop().time() + deadline
             claim = await self._claim(request, ends, is_repeat=False)
-            async with _enforcement_deadline(ends):
-                usual_mtu = await self._mtu()
+            mtu = await self._mtu_once_guarded(mtu, ends)
             try:
                 await self._links.delete(interface)
                 await self._links.create_loose(
-                    interface, peer_name, claim.addresses, mac=mac, mtu=mtu or usual_mtu
+                    interface, peer_name, claim.addresses, mac=mac, mtu=mtu
                 )
             except OSError as error:
                 raise AttachError(f"cannot make the workload's link: {error}") from error
@@ -318,6 +309,39 @@ class Attacher:
                 f"the workload already has an interface {inner_name}; choose another name"
             )
         return bool(end and end.is_complete)
+
+    async def _connect(
+        self,
+        namespace: NetNamespace,
+        request: pb.ClaimRequest,
+        inner_name: str,
+        mtu: int,
+        ends: float,
+    ) -> tuple[pb.Claim, int]:
+        """Makes the pair while the controller commits the claim. Also returns the pair's MTU."""
+
+        async def add_pair() -> Veth:
+            size, name = await self._mtu_once_guarded(mtu, ends), request.interface
+            return await self._links.add_pair(
+                namespace, name, inner_name=inner_name, mac=request.mac, mtu=size
+            )
+
+        adding = asyncio.create_task(add_pair())
+        try:
+            claim = await self._claim(request, ends, is_repeat=False)
+            veth = await adding
+        finally:
+            # Whoever cleans up must come after it, and a refused claim is the better message.
+            adding.cancel()
+            await asyncio.gather(adding, return_exceptions=True)
+        await self._links.bring_up(namespace, veth, claim.addresses)
+        return claim, veth.link.mtu
+
+    async def _mtu_once_guarded(self, asked: int, ends: float) -> int:
+        """Waits also if one is asked for: a running workload could use a link with no rules."""
+        async with _enforcement_deadline(ends):
+            usual = await self._mtu()
+        return asked or usual
 
     async def _claim(self, request: pb.ClaimRequest, ends: float, is_repeat: bool) -> pb.Claim:
         """The claim is kept at once, so that no other attach takes its addresses."""

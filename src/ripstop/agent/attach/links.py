@@ -1,7 +1,6 @@
 """The kernel side of attaching, off the event loop."""
 
 import asyncio
-import errno
 import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -9,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from ripstop.kernel.links import Link
 from ripstop.kernel.netns import NetNamespace
 from ripstop.kernel.network import Network
-from ripstop.kernel.veth import GATEWAYS, create_loose_veth, create_veth
+from ripstop.kernel.veth import GATEWAYS, Veth, add_pair, bring_up, create_loose_veth
 
 T = TypeVar("T")
 
@@ -17,7 +16,7 @@ T = TypeVar("T")
 class WorkloadVeth(NamedTuple):
     mac: str
     is_complete: bool
-    """It has its default route, which `create` adds last."""
+    """It has its default route, which `bring_up` adds last."""
     addresses: frozenset[str]
 
 
@@ -62,21 +61,15 @@ class WorkloadLinks:
 
         return await self._run(look)
 
-    async def create(
-        self,
-        namespace: NetNamespace,
-        name: str,
-        addresses: Sequence[str],
-        *,
-        inner_name: str,
-        mac: str,
-        mtu: int,
-    ) -> None:
-        await self._run(
-            lambda host: create_veth(
-                host, namespace, name, addresses, mtu=mtu, inner_name=inner_name, mac=mac
-            )
+    async def add_pair(
+        self, namespace: NetNamespace, name: str, *, inner_name: str, mac: str, mtu: int
+    ) -> Veth:
+        return await self._run(
+            lambda host: add_pair(host, namespace, name, mtu=mtu, inner_name=inner_name, mac=mac)
         )
+
+    async def bring_up(self, namespace: NetNamespace, veth: Veth, addresses: Sequence[str]) -> None:
+        await self._run(lambda host: bring_up(host, namespace, veth, addresses))
 
     async def create_loose(
         self, name: str, peer_name: str, addresses: Sequence[str], *, mac: str, mtu: int
@@ -86,14 +79,7 @@ class WorkloadLinks:
         )
 
     async def delete(self, name: str) -> None:
-        def delete(host: Network) -> None:
-            try:
-                host.links.delete(host.links.get(name).index)
-            except OSError as error:
-                if error.errno != errno.ENODEV:
-                    raise
-
-        await self._run(delete)
+        await self._run(lambda host: host.links.delete_if_present(name))
 
     async def _run(self, work: Callable[[Network], T]) -> T:
         def in_host() -> T:
