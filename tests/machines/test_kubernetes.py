@@ -1,12 +1,14 @@
 """ripstop.yaml on two real kubelets, with CoreDNS and each mode of kube-proxy.
 
-The tests of one release share a cluster, which takes minutes to start.
+The tests of one release share a cluster, which takes minutes to start. Each can also run alone.
 """
 
+import functools
 import json
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -17,6 +19,7 @@ from tests.support.guests import images
 from tests.support.guests.guest import OFFICE, STRANGER, Machines
 from tests.support.guests.kubernetes import CLUSTER_DNS, NODES, Cluster, busybox_pod
 from tests.support.guests.probes import ANSWERED, DROPPED, REFUSED
+from tests.support.image import NEXT_VERSION
 from tests.support.kubernetes import allow_from, manifest, path_of
 from tests.support.peers import SHARED, missing, program
 
@@ -24,11 +27,8 @@ ONE, TWO = NODES
 DB, WEB, STRAY, NEAR = (f"default/{name}" for name in ("db", "web", "stranger", "neighbour"))
 DB_SERVICE, EMPTY_SERVICE, HOST_SERVICE = "10.96.0.20", "10.96.0.21", "10.96.0.22"
 NODE_PORT, HOST_NODE_PORT, OWN_PORT, BACKEND_PORT = 30080, 30081, 31000, 8081
-CASES = {
-    "iptables": "k8s-namespace-and-pod",
-    "nftables": "anp-blog-demo",
-    "ipvs": "calico-global-ports",
-}
+MODES = ("iptables", "nftables", "ipvs")
+CASES = ("k8s-namespace-and-pod", "anp-blog-demo", "calico-global-ports")
 MAX_PODS, MAX_ROWS = 4, 60
 
 
@@ -60,7 +60,7 @@ def cluster(machines, tmp_path_factory):
         yield cluster
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(scope="module", params=MODES)
 def mode(request, cluster):
     cluster.use_mode(request.param)
     return request.param
@@ -89,7 +89,7 @@ def populate(cluster):
     k8s.create(service("empty", EMPTY_SERVICE, [{"port": 80}], selector={"app": "none"}))
 
     # A backend on the first node's own network.
-    cluster.guests[ONE].listen(OWN_PORT, BACKEND_PORT)
+    cluster.on_each(lambda guest: guest.listen(OWN_PORT, BACKEND_PORT))
     k8s.create(service("host", HOST_SERVICE, [{"port": 80, "nodePort": HOST_NODE_PORT}], **outside))
     labels = {"kubernetes.io/service-name": "host"}
     backend = {
@@ -129,22 +129,124 @@ def only_the_office_reaches(guest, port):
     guest.wait_for(port, DROPPED, source=STRANGER)
 
 
+def status_is_healthy(cluster):
+    def is_healthy():
+        command = ("-nripstop-system", "exec", "deploy/ripstop-controller", "--", "ripstop")
+        status = json.loads(cluster.k8s.kubectl(*command, "status", "--json", check=False) or "{}")
+        print(status)
+        hosts = [(h["name"], h["state"], h["protected"]) for h in status.get("hosts", ())]
+        return hosts == [(n, "healthy", True) for n in NODES] and status["kubernetes"]["in_sync"]
+
+    cluster.until(is_healthy, "healthy status")
+
+
+def nodes_are_policed(cluster):
+    cluster.on_each(lambda guest: only_the_office_reaches(guest, OWN_PORT))
+
+
+def names_resolve(cluster):
+    for node, pod in ((ONE, NEAR), (TWO, WEB)):
+        name = "db.default.svc.cluster.local"
+        assert cluster.in_pods(node, "look_up", pod, CLUSTER_DNS, name) == DB_SERVICE
+
+
+@contextmanager
+def closed_to_strangers(cluster, interval):
+    """Throughout the block, neither node's own port nor the database's node port lets one in."""
+    options = {"source": STRANGER, "interval": interval}
+    with ExitStack() as stack:
+        own = [stack.enter_context(g.watch(OWN_PORT, **options)) for g in cluster.guests.values()]
+        database = stack.enter_context(cluster.guests[ONE].watch(NODE_PORT, **options))
+        yield
+    print("strangers' probes:", *(dict(watch.counts) for watch in (*own, database)))
+    assert [watch.passed for watch in own] == [[], []]
+    assert not database.counts[ANSWERED]  # kube-proxy refuses while the database is away.
+
+
+@contextmanager
+def counted_datagrams(cluster):
+    """Throughout the block, the database gets all of the web server's, and none of a stranger's."""
+
+    def start(node, *call):
+        running = threads.submit(cluster.in_pods, node, *call, ready, ended, timeout=1500)
+        stack.callback(running.exception)
+        stack.callback(cluster.guests[node].write, ended, "")
+        cluster.guests[node].run(f"until [ -e {ready} ]; do sleep 1; done")
+        return running
+
+    ready, ended = "/run/ready", "/run/ended"
+    with ThreadPoolExecutor() as threads, ExitStack() as stack:
+        received = start(ONE, "receive", DB, 5000)
+        sent = start(TWO, "send", [WEB, STRAY], DB_SERVICE, 5000)
+        yield
+    print(f"sent {sent.result()}, received {received.result()}")
+    assert received.result() == {WEB: sent.result()}
+
+
+def containers(cluster):
+    """The running ones. A pod that is not running yet has None."""
+    return {
+        status.get("containerID") if "running" in status.get("state", ()) else None
+        for pod in cluster.pods()
+        for status in pod["status"].get("containerStatuses", [{}])
+    }
+
+
 def test_one_apply_gives_a_healthy_cluster(cluster):
-    command = ("-nripstop-system", "exec", "deploy/ripstop-controller", "--", "ripstop")
-    status = json.loads(cluster.k8s.kubectl(*command, "status", "--json"))
-    assert [(h["name"], h["healthy"], h["protected"]) for h in status["hosts"]] == [
-        (name, True, True) for name in NODES
-    ]
+    nodes_are_policed(cluster)
+    status_is_healthy(cluster)
     assert address_of(cluster, DB).startswith("10.244.")
+
+
+def test_kubectl_exec_works_under_a_host_endpoint(cluster):
+    """The kubelet reaches the runtime's stream on a port of the node's loopback."""
+    nodes_are_policed(cluster)
+    for pod in (NEAR, WEB):
+        command = "exec", pod.removeprefix("default/"), "--", "/bin/busybox", "env"
+        assert f"POD={pod}" in cluster.k8s.kubectl(*command).split()
+
+
+def test_an_update_to_another_image_drops_no_packet(cluster):
+    k8s, manifests = cluster.k8s, cluster.import_next_image()
+    cluster.use_mode("iptables")
+    nodes_are_policed(cluster)
+    only_the_web_server_reaches_the_database(cluster)
+    before = {pod["metadata"]["uid"] for pod in cluster.pods("ripstop-system")}
+    with counted_datagrams(cluster), closed_to_strangers(cluster, interval=0.2):
+        k8s.kubectl("apply", "-f", manifests)
+        cluster.until(
+            lambda: before.isdisjoint(pod["metadata"]["uid"] for pod in cluster.pods()),
+            "update",
+            900,
+        )
+        cluster.until_ready()
+    status_is_healthy(cluster)
+    versions = "/opt/ripstop-node/ripstop --version; curl -s 127.0.0.1:9643/metrics | grep _build"
+    for done in cluster.on_each(lambda guest: guest.run(versions)):
+        assert done.stdout.count(NEXT_VERSION) == 2, done.stdout
+
+
+def test_a_reboot_of_both_nodes_opens_nothing_and_pods_come_back(cluster):
+    cluster.use_mode("iptables")
+    nodes_are_policed(cluster)
+    only_the_web_server_reaches_the_database(cluster)
+    gone = containers(cluster) | {None}
+    with closed_to_strangers(cluster, interval=0.05):
+        states = cluster.on_each(lambda guest: guest.reboot())
+        cluster.until(lambda: gone.isdisjoint(containers(cluster)), "new containers", 900)
+        cluster.until_ready()
+    only_the_web_server_reaches_the_database(cluster)
+    only_the_office_reaches(cluster.guests[ONE], NODE_PORT)
+    names_resolve(cluster)
+    status_is_healthy(cluster)
+    assert states == ["running"] * 2
 
 
 def test_pods_services_and_names(cluster, mode):
     only_the_web_server_reaches_the_database(cluster)
     only_the_office_reaches(cluster.guests[ONE], NODE_PORT)
     cluster.expect({(pod, EMPTY_SERVICE, 80): REFUSED for pod in (WEB, NEAR)})
-    for node, pod in ((ONE, NEAR), (TWO, WEB)):
-        name = "db.default.svc.cluster.local"
-        assert cluster.in_pods(node, "look_up", pod, CLUSTER_DNS, name) == DB_SERVICE
+    names_resolve(cluster)
 
 
 def test_the_nodes_own_programs_obey_policy(cluster, mode):
@@ -170,34 +272,24 @@ def test_the_nodes_own_programs_obey_policy(cluster, mode):
             k8s.delete(policy)
 
 
-def test_a_sample_of_the_corpus(cluster, mode):
+@pytest.mark.parametrize("name", CASES)
+def test_a_sample_of_the_corpus(cluster, mode, name):
     """Each row is tried at the pod's address and through a Service."""
-    case = SHARED / "corpus/verdicts" / CASES[mode]
+    case = SHARED / "corpus/verdicts" / name
     if not case.exists():
         pytest.skip("no ../shared/corpus")
-    k8s, (pods, rows) = cluster.k8s, sample_of(case)
-    made = apply_case(cluster, case, pods)
-    try:
-        services = {}
-        for pod in pods:
-            ports = [{"name": f"p{n}", "port": n} for n in {r[2] for r in rows if r[1] == pod}]
-            if ports:
-                namespace, name = pod.split("/")
-                spec = {"selector": {"probed": name}, "ports": ports}
-                made.append(k8s.create(manifest("Service", f"to-{name}", namespace, spec)))
-                services[pod] = made[-1]["spec"]["clusterIP"]
-        cluster.until_ready()
-        addresses = {pod: address_of(cluster, pod) for pod in pods}
-        with cluster.listening({(destination, port) for _, destination, port, _ in rows}):
-            cluster.expect(
-                {
-                    (source, way[destination], port): ANSWERED if is_allowed else DROPPED
-                    for source, destination, port, is_allowed in rows
-                    for way in (addresses, services)
-                }
-            )
-    finally:
-        k8s.delete(*made)
+    pods, rows = sample_of(case)
+    services = start_pods(cluster, case)
+    addresses = {pod: address_of(cluster, pod) for pod in pods}
+    ends = {(destination, port) for _, destination, port, _ in rows}
+    with cluster.listening(ends), policies_applied(cluster.k8s, case):
+        cluster.expect(
+            {
+                (source, way[destination], port): ANSWERED if is_allowed else DROPPED
+                for source, destination, port, is_allowed in rows
+                for way in (addresses, services)
+            }
+        )
 
 
 def sample_of(case):
@@ -218,71 +310,50 @@ def sample_of(case):
     return sorted(pods), [row for kind in kinds for row in kind[: MAX_ROWS // 2]]
 
 
-def apply_case(cluster, case, pods):
-    k8s, made = cluster.k8s, []
-    documents = load(case / "input", skip_unsupported=True).documents
+def documents_of(case):
+    return load(case / "input", skip_unsupported=True).documents
+
+
+@functools.cache
+def start_pods(cluster, case):
+    """Returns the address of each one's Service. They stay for the other modes."""
+    k8s, (pods, rows), documents = cluster.k8s, sample_of(case), documents_of(case)
     labels = {
         d.key.name: d.body["metadata"].get("labels") for d in documents if d.key.kind == "Namespace"
     }
     for name in {*labels, *(d.key.namespace for d in documents)} - {""}:
         k8s.request("POST", "/api/v1/namespaces", manifest("Namespace", name))
         k8s.patch(manifest("Namespace", name), {"metadata": {"labels": labels.get(name) or {}}})
+    services = {}
     for document in documents:
         key, body = document.key, document.body
-        if key.kind.endswith("Policy"):
-            resource = next(each for each in RESOURCES if each.kind == key.kind)
-            if k8s.request("GET", resource.path)[0] == 404:
-                k8s.define(resource)
-            made.append(
-                k8s.create(manifest(key.kind, key.name.lower(), key.namespace, body["spec"]))
-            )
-        elif (name := f"{key.namespace}/{key.name}") in pods and key.kind != "Service":
-            template = body["spec"].get("template", body)
-            ports = [p for each in template["spec"]["containers"] for p in each.get("ports") or ()]
-            own = template["metadata"].get("labels", {}) | {"probed": key.name}
-            account = f"/api/v1/namespaces/{key.namespace}/serviceaccounts/default"
-            cluster.until(lambda path=account: k8s.request("GET", path)[0] == 200, "account")
-            node = NODES[pods.index(name) % len(NODES)]
-            made.append(k8s.create(busybox_pod(key.name, node, key.namespace, own, ports=ports)))
-    return made
+        pod = f"{key.namespace}/{key.name}"
+        if pod not in pods or key.kind.endswith(("Policy", "Service")):
+            continue
+        template = body["spec"].get("template", body)
+        ports = [p for each in template["spec"]["containers"] for p in each.get("ports") or ()]
+        own = template["metadata"].get("labels", {}) | {"probed": key.name}
+        account = f"/api/v1/namespaces/{key.namespace}/serviceaccounts/default"
+        cluster.until(lambda path=account: k8s.request("GET", path)[0] == 200, "account")
+        node = NODES[pods.index(pod) % len(NODES)]
+        k8s.create(busybox_pod(key.name, node, key.namespace, own, ports=ports))
+        if ports := [{"name": f"p{n}", "port": n} for n in {r[2] for r in rows if r[1] == pod}]:
+            spec = {"selector": {"probed": key.name}, "ports": ports}
+            made = k8s.create(manifest("Service", f"to-{key.name}", key.namespace, spec))
+            services[pod] = made["spec"]["clusterIP"]
+    cluster.until_ready()
+    return services
 
 
-def test_a_rolling_update_drops_no_packet(cluster):
-    k8s, receiver = cluster.k8s, cluster.guests[ONE]
-    only_the_web_server_reaches_the_database(cluster)
-    before = {pod["metadata"]["uid"] for pod in cluster.pods("ripstop-system")}
-    with (
-        ThreadPoolExecutor() as threads,
-        receiver.watch(OWN_PORT, source=STRANGER, interval=0.2) as closed,
-    ):
-        arguments = DB, 5000, "/run/ready", "/run/ended"
-        received = threads.submit(cluster.in_pods, ONE, "receive", *arguments, timeout=1500)
-        try:
-            receiver.run("until [ -e /run/ready ]; do sleep 1; done")
-            arguments = [WEB, STRAY], DB_SERVICE, 5000, "/run/ended"
-            sent = threads.submit(cluster.in_pods, TWO, "send", *arguments, timeout=1500)
-            k8s.kubectl("-nripstop-system", "rollout", "restart", "deployment,daemonset")
-            cluster.until(
-                lambda: before.isdisjoint(p["metadata"]["uid"] for p in cluster.pods()),
-                "update",
-                900,
-            )
-            cluster.until_ready()
-        finally:
-            for node in (TWO, ONE):
-                cluster.guests[node].run("touch /run/ended; sleep 2")
-    print(f"sent {sent.result()}, received {received.result()}")
-    assert received.result() == {WEB: sent.result()}
-    assert not closed.passed
-
-
-def test_a_reboot_opens_nothing_and_pods_come_back(cluster):
-    guest = cluster.guests[ONE]
-    guest.run("sync")
-    with guest.watch(OWN_PORT, source=STRANGER, interval=0.05) as closed:
-        guest.reboot()
-        guest.wait_for(OWN_PORT, ANSWERED, source=OFFICE)
-        guest.wait_for(NODE_PORT, ANSWERED, source=OFFICE, timeout=900)
-        cluster.until_ready()
-    assert not closed.passed
-    only_the_web_server_reaches_the_database(cluster)
+@contextmanager
+def policies_applied(k8s, case):
+    with ExitStack() as stack:
+        for document in documents_of(case):
+            key = document.key
+            if key.kind.endswith("Policy"):
+                resource = next(each for each in RESOURCES if each.kind == key.kind)
+                if k8s.request("GET", resource.path)[0] == 404:
+                    k8s.define(resource)
+                body = manifest(key.kind, key.name.lower(), key.namespace, document.body["spec"])
+                stack.callback(k8s.delete, k8s.create(body))
+        yield

@@ -213,7 +213,7 @@ class Kubernetes(ExitStack):
         file.write_text(json.dumps(config))
         return file
 
-    def kubectl(self, *arguments):
+    def kubectl(self, *arguments, check=True):
         own = [f"--kubeconfig={self.admin_kubeconfig}", f"--cache-dir={self.folder / 'cache'}"]
         done = subprocess.run(
             [kubernetes_program("kubectl"), *own, *arguments],
@@ -221,5 +221,5 @@ class Kubernetes(ExitStack):
             text=True,
             timeout=180,
         )
-        assert done.returncode == 0, done.stderr
+        assert not (check and done.returncode), done.stderr
         return done.stdout

@@ -41,6 +41,7 @@ _KUBELET = {
     "localStorageCapacityIsolation": False,
     "volumeStatsAggPeriod": "-1s",
 }
+_IMPORT = "ctr -n k8s.io images import"
 _COREFILE = ".:53 {\n    errors\n    kubernetes cluster.local\n}\n"
 _SERVICES = {
     "containerd": "/usr/bin/containerd",
@@ -51,9 +52,9 @@ _SERVICES = {
 
 
 def _disk(debian):
-    """The node's programs, Ripstop's image, and one that sleeps unless it is told otherwise."""
+    """The node's programs, Ripstop's two images, and one that by default sleeps."""
     programs = [kubernetes_program(name) for name in ("kubelet", "kube-proxy", "coredns")]
-    built = image.built()
+    built, built_next = image.built(), image.built_next()
 
     def build(folder):
         files, root = folder / "files", folder / "busybox"
@@ -65,11 +66,12 @@ def _disk(debian):
         write_image(files / "busybox.tar", BUSYBOX, [root], sleep, is_exact_name=True)
         for file in (*programs, built / "ripstop-image.tar"):
             shutil.copy(file, files)
+        shutil.copy(built_next / "ripstop-image.tar", files / "next-image.tar")
         options = ["-q", "-t", "ext4", "-E", "lazy_itable_init=0", "-d", files]
         subprocess.run(["mke2fs", *options, folder / "disk.img", "2G"], check=True)
         shutil.rmtree(files)
 
-    return images.cached("kubernetes-node", [built.name, *programs], build) / "disk.img"
+    return images.cached("kubernetes-node", [built_next.name, *programs], build) / "disk.img"
 
 
 def _kube_proxy(mode):
@@ -152,7 +154,7 @@ class Cluster(ExitStack):
             f"""echo /dev/vdb /srv ext4 ro >>/etc/fstab; mount /srv
             echo 1 >/proc/sys/net/ipv4/ip_forward
             systemctl enable {" ".join(_SERVICES)}; systemctl start containerd
-            for each in /srv/*.tar; do ctr -n k8s.io images import $each; done""",
+            for each in busybox ripstop-image; do {_IMPORT} /srv/$each.tar; done""",
             timeout=900,
         )
 
@@ -189,6 +191,11 @@ class Cluster(ExitStack):
             "volumes": [{"name": n, "hostPath": {"path": path}} for n, path in folders.items()],
         }
         k8s.create(body)
+
+    def import_next_image(self):
+        """Returns the manifest that installs it."""
+        self.on_each(lambda guest: guest.run(f"{_IMPORT} /srv/next-image.tar", timeout=900))
+        return image.built_next() / "ripstop.yaml"
 
     def use_mode(self, mode):
         def switch(guest):

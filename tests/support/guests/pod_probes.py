@@ -45,6 +45,7 @@ def connect(flows, patience):
 def listen(ends, until):
     servers = [socket_in(pod, socket.SOCK_STREAM) for pod, _ in ends]
     for server, (_, port) in zip(servers, ends, strict=True):
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         server.bind(("", port))
         server.listen(4096)
     while not Path(until).exists():
@@ -65,7 +66,7 @@ def look_up(pod, server, name):
     return None
 
 
-def send(pods, address, port, until):
+def send(pods, address, port, ready, until):
     """Datagrams that name their pod, each from a new port. Returns how many each pod sent."""
     count = 0
     while not Path(until).exists():
@@ -73,6 +74,8 @@ def send(pods, address, port, until):
             with socket_in(pod, socket.SOCK_DGRAM) as client:
                 client.sendto(pod.encode(), (address, port))
         count += 1
+        if count == 1:
+            Path(ready).touch()
         time.sleep(0.1)
     return count
 
