@@ -2,6 +2,14 @@
 
 from tests.support.host import run
 
+TAKEN = "meta mark set meta mark | 1"
+"""Ends a rule of the stand-in whose packets count as having been given a backend."""
+
+
+def stand_in_for_the_match(monkeypatch):
+    """A kernel without IPVS has no iptables match for it either."""
+    monkeypatch.setattr("ripstop.rules.render.iptables._FROM_IPVS", "-m mark --mark 1/1")
+
 
 def stand_in(rule="meta mark set 0"):
     """By default, a packet that arrives unmarked stands for one that IPVS took."""

@@ -71,12 +71,13 @@ class Engine:
         self.encryption = EncryptionManager(kernel, self._overlay, settings, keys or Keys())
         self._names = NamesManager(kernel, callbacks, settings, answers or RecentAnswers())
         self.resolver = self._names.resolver
+        self._ipvs = IpvsManager(kernel.rules, kernel.firewall.backend)
         # Deferred work is done in this order: a manager comes after those that it listens to.
         self._managers: list[Manager] = [
             PolicyManager(kernel.rules, callbacks),
             self.bans,
             EndpointManager(kernel, callbacks, self._reporter),
-            IpvsManager(kernel.rules),
+            self._ipvs,
             ForwardingManager(kernel, callbacks, settings),
             PublishedPortManager(kernel, callbacks),
             ConnectionManager(kernel),
@@ -116,7 +117,8 @@ class Engine:
                 enforced = True
         except OSError as error:
             problems.insert(0, f"cannot program the kernel: {error}")
-        self._update_health(enforced, problems)
+        # Only the operator can cure IPVS's, so it is no reason for another turn.
+        self._update_health(enforced, problems[0] if problems else self._ipvs.problem)
         statuses = self._reporter.take_changes()
         return Turn(
             enforced,
@@ -150,9 +152,8 @@ class Engine:
         problems += filter(None, (self._names.problem, self.encryption.problem))
         return bool(outcome.failures)
 
-    def _update_health(self, enforced: bool, problems: list[str]) -> None:
+    def _update_health(self, enforced: bool, problem: str) -> None:
         health = self._health
-        problem = problems[0] if problems else ""
         if problem != health.problem:
             log.log(logging.ERROR if problem else logging.INFO, "%s", problem or "healthy again")
         for repair in self.kernel.take_repairs():

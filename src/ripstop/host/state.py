@@ -38,6 +38,10 @@ class ReverseIndex(Generic[Used, User]):
             self._users.setdefault(thing, set()).add(user)
 
 
+VirtualService = tuple[bytes, int, int]
+"""One of IPVS: its address, protocol and port."""
+
+
 @dataclass
 class Dirty:
     """What has to be compiled again."""
@@ -69,7 +73,8 @@ class DesiredState:
         self.vxlan_peers: frozenset[bytes] | None = None
         self.encryption: Encryption | None = None
         self.ipvs_host_addresses: frozenset[bytes] | None = None
-        self.ipvs_services: frozenset[tuple[bytes, int, int]] = frozenset()
+        self.ipvs_services: frozenset[VirtualService] = frozenset()
+        self.ipvs_local_services: frozenset[VirtualService] | None = None
         self.has_resolver = False
         self.name_servers: frozenset[bytes] = frozenset()
         self.logged_name_servers: frozenset[bytes] = frozenset()
@@ -138,15 +143,22 @@ class DesiredState:
         self._put_endpoint(self.hosts, interface, None)
 
     def set_ipvs(
-        self, host_addresses: Iterable[str] | None, services: Iterable[tuple[bytes, int, int]] = ()
+        self,
+        host_addresses: Iterable[str] | None,
+        services: Iterable[VirtualService] = (),
+        local: frozenset[VirtualService] | None = None,
     ) -> None:
-        """The host's own addresses, without those of IPVS services; None if IPVS is not in use."""
+        """The host's own addresses, without those of IPVS services; None if IPVS is not in use.
+
+        `local` are the services with a backend at one of them; None if the kernel has no IPVS.
+        """
         addresses = None if host_addresses is None else frozenset(map(pack, host_addresses))
         if (addresses is None) != (self.ipvs_host_addresses is None):
             self._dirty.interfaces.update(self.workloads, self.hosts)
-        known = frozenset(services)
-        self._dirty.host |= (addresses, known) != (self.ipvs_host_addresses, self.ipvs_services)
-        self.ipvs_host_addresses, self.ipvs_services = addresses, known
+        new = addresses, frozenset(services), local
+        old = self.ipvs_host_addresses, self.ipvs_services, self.ipvs_local_services
+        self._dirty.host |= new != old
+        self.ipvs_host_addresses, self.ipvs_services, self.ipvs_local_services = new
 
     def set_interfaces(self, interfaces: HostInterfaces) -> None:
         self._dirty.host |= interfaces != self.interfaces

@@ -4,15 +4,24 @@ import re
 from pathlib import Path
 
 from ripstop.host.packets import PORT_PROTOCOLS
+from ripstop.host.state import VirtualService
 
 SERVICES = Path("/proc/thread-self/net/ip_vs")
 
-_SERVICE = re.compile(r"^(TCP|UDP|SCTP) +\[?([0-9A-Fa-f:]+)\]?:([0-9A-F]{4}) ", re.MULTILINE)
+_END = r"\[?([0-9A-Fa-f:]+)\]?:([0-9A-F]{4}) "
+_SERVICE = re.compile(rf"^(TCP|UDP|SCTP) +{_END}.*((?:\n  -> .*)*)", re.MULTILINE)
+_BACKEND = re.compile(f"-> {_END}")
 
 
-def virtual_services() -> frozenset[tuple[bytes, int, int]]:
-    """Each as its packed address, protocol and port. Raises OSError."""
-    return frozenset(
-        (bytes.fromhex(address.replace(":", "")), PORT_PROTOCOLS[protocol.lower()], int(port, 16))
-        for protocol, address, port in _SERVICE.findall(SERVICES.read_text())
-    )
+def virtual_services() -> dict[VirtualService, set[bytes]]:
+    """Each with its backends' addresses. Raises OSError; FileNotFoundError if there is no IPVS."""
+    return {
+        (_packed(address), PORT_PROTOCOLS[protocol.lower()], int(port, 16)): {
+            _packed(backend) for backend, _ in _BACKEND.findall(backends)
+        }
+        for protocol, address, port, backends in _SERVICE.findall(SERVICES.read_text())
+    }
+
+
+def _packed(address: str) -> bytes:
+    return bytes.fromhex(address.replace(":", ""))

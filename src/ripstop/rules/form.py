@@ -41,6 +41,7 @@ class Hook(StrEnum):
     MANGLE_PREROUTING = "mangle-prerouting"
     MANGLE_POSTROUTING = "mangle-postrouting"
     NAT_PREROUTING = "nat-prerouting"
+    NAT_INPUT = "nat-input"  # the only one of iptables that comes after IPVS
     NAT_OUTPUT = "nat-output"
     NAT_POSTROUTING = "nat-postrouting"
     INPUT = "filter-input"
@@ -215,6 +216,11 @@ class Local:
 
 
 @dataclass(frozen=True, slots=True)
+class FromIpvs:
+    """IPVS has chosen its backend. Only on iptables, and in a kernel that has IPVS."""
+
+
+@dataclass(frozen=True, slots=True)
 class NoReversePath:
     """A strict `rp_filter` would drop it. Only before routing."""
 
@@ -268,6 +274,7 @@ Match = (
     | OriginalPorts
     | Syn
     | Local
+    | FromIpvs
     | NoReversePath
     | ScratchAbove
     | ScratchBits

@@ -4,7 +4,7 @@ import socket
 
 from ripstop.host.failsafes import Failsafe
 from tests.support.host import TIMEOUT, Flow, Peer, delivered, dropped, passes, run
-from tests.support.ipvs import stand_in
+from tests.support.ipvs import stand_in, stand_in_for_the_match
 from tests.support.updates import (
     host_endpoint,
     policy,
@@ -167,7 +167,8 @@ def test_a_bad_host_endpoint_closes_its_interface_but_for_failsafes(host):
 
 def test_with_ipvs_a_service_address_is_not_the_host(any_host, monkeypatch):
     """IPVS itself is not needed: a socket on the service address takes the same way in."""
-    services = {(socket.inet_aton("10.96.0.1"), socket.IPPROTO_UDP, 80)}
+    services = {(socket.inet_aton("10.96.0.1"), socket.IPPROTO_UDP, 80): set()}
+    stand_in_for_the_match(monkeypatch)
     monkeypatch.setattr("ripstop.agent.endpoints.ipvs.virtual_services", lambda: services)
     host = any_host
     a = host.plumb("a", 1)

@@ -7,7 +7,7 @@ import pytest
 from ripstop.host.addresses import pack
 from ripstop.kernel.ipvs import virtual_services
 from tests.support.host import SILENCE, TIMEOUT, Host, delivered, dropped, passes, run
-from tests.support.ipvs import stand_in
+from tests.support.ipvs import TAKEN, stand_in, stand_in_for_the_match
 from tests.support.peers import program
 from tests.support.updates import host_endpoint, policy, rule, tier
 
@@ -32,6 +32,7 @@ Prot LocalAddress:Port Scheduler Flags
 @pytest.fixture
 def ipvs(tmp_path, monkeypatch):
     monkeypatch.setattr("ripstop.kernel.ipvs.SERVICES", file := tmp_path / "ip_vs")
+    stand_in_for_the_match(monkeypatch)
     return lambda *lines: file.write_text(HEADER + "".join(f"{line}\n" for line in lines))
 
 
@@ -45,12 +46,14 @@ def is_refused(peer, target, seconds):
     return caught.type is ConnectionRefusedError
 
 
-@pytest.mark.parametrize(
-    "backend", ["iptables-nft", pytest.param("iptables-legacy", marks=pytest.mark.heavy)]
-)
-def test_a_service_with_no_endpoints_is_rejected(netns, backend):
-    program(f"{backend}-restore")
+@pytest.fixture(params=["iptables-nft", pytest.param("iptables-legacy", marks=pytest.mark.heavy)])
+def backend(request, netns):
+    program(f"{request.param}-restore")
     program("ipset")
+    return request.param
+
+
+def test_a_service_with_no_endpoints_is_rejected(backend):
     with Host(backend) as host:
         a, closed = host.plumb("a", 1), host.plumb("closed", 2)
         host.start(a.update(), closed.update(profile_ids=[]))
@@ -74,11 +77,16 @@ def test_the_kernels_list_of_services_is_read(ipvs):
         "TCP  0A600001:01BB rr  persistent 10800 FFFFFFFF",
         "  -> C0000201:192B      Masq    1      0          0",
         "SCTP  [fd00:0000:0000:0000:0000:0000:0000:000a]:7918 rr ",
+        "  -> [fd00:0000:0000:0000:0000:0000:0000:000b]:0050      Masq    1      0          0",
+        "  -> [fd00:0000:0000:0000:0000:0000:0000:000c]:0050      Masq    0      0          0",
+        "UDP  0A600001:0035 rr ",
         "FWM  00000001 rr ",
+        "  -> C0000202:192B      Masq    1      0          0",
     )
     assert virtual_services() == {
-        (pack(SERVICE), socket.IPPROTO_TCP, 443),
-        (pack("fd00::a"), socket.IPPROTO_SCTP, 31000),
+        (pack(SERVICE), socket.IPPROTO_TCP, 443): {pack("192.0.2.1")},
+        (pack("fd00::a"), socket.IPPROTO_SCTP, 31000): {pack("fd00::b"), pack("fd00::c")},
+        (pack(SERVICE), socket.IPPROTO_UDP, 53): set(),
     }
 
 
@@ -130,3 +138,50 @@ def test_a_backend_on_the_host_is_judged_where_ipvs_sent_the_packet(host, ipvs):
             with host.itself.udp("0.0.0.0", port) as server, peer.udp(peer.v4) as client:
                 seconds = TIMEOUT if is_allowed else SILENCE
                 assert bool(delivered(client, (SERVICE, 80), server, seconds)) == is_allowed
+
+
+def test_a_service_at_the_hosts_own_address_is_marked_for_output(any_host, ipvs):
+    """As one with an external IP, or with a node port outside the usual range."""
+    host = any_host
+    stand_in("meta mark & 0x07ff0000 == 0 udp dport 80 drop; meta mark set 0")
+    a = host.plumb("a", 1)
+    run("ip link add kube-ipvs0 type bridge")
+    ipvs("UDP  C0000201:0050 rr  ")
+    host.start(a.update())
+    host.send(check=True)
+    assert passes(a, host.itself, 80) and passes(host.outside, host.itself, 80)
+
+
+def test_iptables_closes_a_service_with_a_backend_on_the_host_and_says_so(backend, ipvs):
+    def reaches(port, seconds):
+        with host.itself.udp("0.0.0.0", port) as server, a.udp(a.v4) as client:
+            return delivered(client, (SERVICE, port), server, seconds)
+
+    remote, local = (f"  -> {each}:0051      Masq    1  0  0" for each in ("0A000009", "C0000201"))
+    with Host(backend) as host:
+        a = host.plumb("a", 1)
+        run(f"ip link add kube-ipvs0 type bridge && ip address add {SERVICE}/32 dev kube-ipvs0")
+        ipvs("UDP  0A600001:0050 rr  ", remote, "UDP  0A600001:0052 rr  ", remote)
+        host.start(a.update())
+        assert host.send(check=True).health.healthy
+
+        # The agent does not know of this backend yet.
+        stand_in(f"meta mark set 0; udp dport 80 {TAKEN}")
+        assert reaches(82, TIMEOUT) and not reaches(80, SILENCE)
+
+        # Nor that this service is gone, so that its packets stay on the host.
+        stand_in("udp dport 82 meta mark set 0")
+        assert reaches(82, TIMEOUT) and not reaches(80, SILENCE)
+
+        stand_in()
+        assert reaches(80, TIMEOUT)
+        ipvs("UDP  0A600001:0050 rr  ", remote, local, "UDP  0A600001:0052 rr  ", remote)
+        turn = host.send(check=True)
+        assert reaches(82, TIMEOUT) and not reaches(80, SILENCE)
+        assert f"{SERVICE} port 80 are dropped" in turn.health.problem
+        assert 'backend = "nftables"' in turn.health.problem
+        assert turn.enforced and not turn.unfinished
+
+        ipvs("UDP  0A600001:0050 rr  ", remote)
+        assert host.send(check=True).health.healthy
+        assert reaches(80, TIMEOUT)

@@ -55,7 +55,8 @@ def write(ruleset):
 def test_the_sample_has_every_form():
     ruleset = every_form(4)
     used = {type(p) for rule in ruleset.items["forms"].rules for p in (*rule.matches, rule.action)}
-    assert used == {*get_args(form.Match), *get_args(form.Action)}
+    only_on_iptables = {form.FromIpvs}
+    assert used == {*get_args(form.Match), *get_args(form.Action)} - only_on_iptables
     keys = {item.key for item in ruleset.items.values() if not isinstance(item, form.Chain)}
     assert keys | {form.Key.EXPIRING, form.Key.METER} == set(form.Key)
 

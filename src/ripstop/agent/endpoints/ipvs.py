@@ -8,7 +8,9 @@ addresses and the virtual services to tell those packets from the ones that are 
 import logging
 
 from ripstop.agent.manager import Manager, PeriodicCheck
-from ripstop.host.state import DesiredState
+from ripstop.host.addresses import pack, unpack
+from ripstop.host.state import DesiredState, VirtualService
+from ripstop.kernel.firewall.backends import NFTABLES
 from ripstop.kernel.ipvs import virtual_services
 from ripstop.kernel.monitor import InterfaceUpdate
 
@@ -18,10 +20,24 @@ SERVICE_INTERFACE = "kube-ipvs0"
 
 
 class IpvsManager(Manager):
-    def __init__(self, rules: DesiredState) -> None:
+    def __init__(self, rules: DesiredState, backend: str) -> None:
         self._rules = rules
+        self._backend = backend
         self._addresses: dict[str, frozenset[str]] = {}
         self._dirty = self._is_unreadable = False
+
+    @property
+    def problem(self) -> str:
+        local = self._rules.ipvs_local_services
+        if not local or self._backend == NFTABLES:
+            return ""
+        address, _, port = min(local)
+        others = f" and {len(local) - 1} more" if len(local) > 1 else ""
+        return (
+            f"calls to the IPVS service at {unpack(address)} port {port}{others} are dropped: "
+            f"{self._backend} cannot judge a call to a backend on this host's own network; "
+            'set backend = "nftables", or run kube-proxy in another mode'
+        )
 
     def on_update(self, update: object) -> None:
         self._dirty |= isinstance(update, PeriodicCheck) and SERVICE_INTERFACE in self._addresses
@@ -37,19 +53,29 @@ class IpvsManager(Manager):
         if not self._dirty:
             return
         if SERVICE_INTERFACE in self._addresses:
-            own = (found for name, found in self._addresses.items() if name != SERVICE_INTERFACE)
-            self._rules.set_ipvs(sorted(frozenset[str]().union(*own)), self._services())
+            self._follow_services()
         else:
             self._rules.set_ipvs(None)
         self._dirty = False
 
-    def _services(self) -> frozenset[tuple[bytes, int, int]]:
+    def _follow_services(self) -> None:
+        found = (found for name, found in self._addresses.items() if name != SERVICE_INTERFACE)
+        own = frozenset[str]().union(*found)
+        if (services := self._services()) is None:
+            self._rules.set_ipvs(own)
+            return
+        packed = set(map(pack, own))
+        local = frozenset(service for service, backends in services.items() if backends & packed)
+        self._rules.set_ipvs(own, services, local)
+
+    def _services(self) -> dict[VirtualService, set[bytes]] | None:
+        """None if the kernel has no IPVS."""
         try:
             services = virtual_services()
         except OSError as error:
             if not self._is_unreadable:
                 log.warning("IPVS's services cannot be listed, so count as the host's: %s", error)
             self._is_unreadable = True
-            return frozenset()
+            return None if isinstance(error, FileNotFoundError) else {}
         self._is_unreadable = False
         return services

@@ -84,7 +84,9 @@ class Hooks:
         self._resolver = ResolverRules(ruleset, desired)
         self._watch = WatchRules(ruleset, desired)
         self._copy_answers = list(copy_answers(ruleset, desired))
-        self._ipvs = None if desired.ipvs_host_addresses is None else Ipvs(ruleset, desired, hosts)
+        self._ipvs = None
+        if desired.ipvs_host_addresses is not None:
+            self._ipvs = Ipvs(ruleset, desired, hosts, connections.is_nftables)
         self._untracked = {direction: hosts.untracked(direction) for direction in Direction}
         self._pre_dnat = hosts.pre_dnat()
 
@@ -118,6 +120,7 @@ class Hooks:
             ],
             Hook.INPUT: list(self._input()),
             Hook.AFTER_IPVS: list(self._after_ipvs()),
+            Hook.NAT_INPUT: list(self._ipvs.nat_input_rules()) if self._ipvs else [],
             Hook.FORWARD: list(self._forward()),
             Hook.OUTPUT: list(self._output()),
             Hook.MANGLE_POSTROUTING: [*self._bans.replies(), *self._postrouting()],

@@ -7,16 +7,18 @@ Only what goes to a virtual service that we know skips the host's policy. Any ot
 may be for a program on the host or for a service that has just been made, so it meets both.
 
 For a backend on the host itself, IPVS rewrites the packet and lets it go on through INPUT. So what
-is still marked after IPVS is judged there, as a packet for the host.
+is still marked after IPVS is judged there, as a packet for the host. iptables has no filter that
+late, so there a service that has such a backend is closed. Until we know of the backend, the nat
+table, which sees only a connection's first packet, drops what IPVS gives it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ripstop.host.addresses import family_of
 from ripstop.host.host_endpoints import ANY_INTERFACE
 from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction
-from ripstop.host.state import DesiredState
+from ripstop.host.state import DesiredState, VirtualService
 from ripstop.rules.compiler.hosts import Hosts
 from ripstop.rules.compiler.outcomes import Outcomes
 from ripstop.rules.compiler.workloads import FROM_WORKLOAD, LINK_LOCAL, LOOPBACK, NOTHING
@@ -25,6 +27,7 @@ from ripstop.rules.form import (
     Chain,
     Connection,
     Dispatch,
+    FromIpvs,
     Goto,
     InSet,
     Interface,
@@ -51,14 +54,18 @@ _NODE_PORTS = Ports(Side.DESTINATION, 30000, 32767)
 
 
 class Ipvs:
-    def __init__(self, ruleset: Ruleset, desired: DesiredState, hosts: Hosts) -> None:
+    def __init__(
+        self, ruleset: Ruleset, desired: DesiredState, hosts: Hosts, is_nftables: bool
+    ) -> None:
         self._ruleset = ruleset
+        self._unjudged = None if is_nftables else desired.ipvs_local_services
         self._drop = Outcomes(ruleset, desired.settings).drop
         self._desired = desired
         self._marks = Marks(desired.settings.mark_mask)
         self._is_marked = Mark(0, self._marks.endpoint, negated=True)
         self.is_unmarked = Mark(0, self._marks.endpoint)
         self.clear = rule(SetMark(0, self._marks.endpoint))
+        self._is_service = self._is_one_of("ipvs-services", desired.ipvs_services)
 
         workloads = ruleset.elements(FROM_WORKLOAD)
         nothing = self._chain(NOTHING)
@@ -81,11 +88,16 @@ class Ipvs:
         if self._desired.settings.cut_established:
             is_open = Connection(State.KNOWN), Connection(State.REPLY, negated=True)
             yield rule(*is_open, Local(Side.DESTINATION), Jump(check))
-        family = self._ruleset.family
-        known = sorted(each for each in self._desired.ipvs_services if family_of(each[0]) == family)
-        name = self._ruleset.put("ipvs-services", Set(Key.ADDRESS_AND_PORT, dict.fromkeys(known)))
-        is_service = InSet(name, Key.ADDRESS_AND_PORT, Side.DESTINATION)
-        yield rule(self._is_marked, is_service, Statement.RETURN, note="for IPVS: judged on output")
+        if self._unjudged:
+            is_unjudged = self._is_one_of("ipvs-unjudged", self._unjudged)
+            yield rule(self._is_marked, is_unjudged, self._drop(Reason.CLOSED))
+        is_for_ipvs = self._is_marked, self._is_service
+        yield rule(*is_for_ipvs, Statement.RETURN, note="for IPVS: judged on output")
+
+    def nat_input_rules(self) -> Iterator[Rule]:
+        if self._unjudged is not None:
+            yield rule(FromIpvs(), Statement.DISCARD, note="no policy can judge it")
+            yield rule(self._is_marked, self._is_service, Statement.DISCARD, note="service deleted")
 
     def output_rule(self, onwards: list[Rule]) -> Rule:
         """`onwards` judges the packet by where it is going."""
@@ -103,12 +115,18 @@ class Ipvs:
     def local_rule(self, *judge: Rule) -> Rule:
         return rule(self._is_marked, Goto(self._chain("ipvs-local", self.clear, *judge)))
 
+    def _is_one_of(self, name: str, services: Iterable[VirtualService]) -> InSet:
+        ours = sorted(each for each in services if family_of(each[0]) == self._ruleset.family)
+        self._ruleset.put(name, Set(Key.ADDRESS_AND_PORT, dict.fromkeys(ours)))
+        return InSet(name, Key.ADDRESS_AND_PORT, Side.DESTINATION)
+
     def _check(self) -> Iterator[Rule]:
-        """Marks what goes to a node port, or to a local address that is not the host's own."""
+        """Marks what goes to a service, a node port, or a local address that is not the host's."""
         family = self._ruleset.family
         for net in (LOOPBACK[family], *([LINK_LOCAL] if family == 6 else [])):
             yield rule(Net(Side.DESTINATION, net), Statement.RETURN)
         mark = Goto(self._marking())
+        yield rule(self._is_service, mark)
         for protocol in PORT_PROTOCOLS.values():
             yield rule(Protocol(protocol), _NODE_PORTS, mark)
         addresses = [a for a in self._desired.ipvs_host_addresses or () if family_of(a) == family]

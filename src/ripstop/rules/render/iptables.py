@@ -11,6 +11,9 @@ from ripstop.rules.form import Chain, Dispatch, Goto, Key, Reason, Rule, Side, S
 from ripstop.rules.names import digest
 
 CHAIN_PREFIX = "RS-"
+NAT_DISCARD = "-j NFQUEUE --queue-num 21075"
+"""The nat table has no DROP, but the kernel drops what is sent to a queue that nobody reads."""
+_FROM_IPVS = "-m ipvs --ipvs"
 _TREE_LEAF, _TREE_DEPTH = 8, 2
 """A deeper tree would not leave the policy enough of the 15 levels that iptables-nft allows."""
 _SHARED_DROPS = {Reason.POLICY, Reason.CLOSED, Reason.SPOOFED, Reason.INVALID, Reason.TUNNEL}
@@ -135,6 +138,8 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
             return f"-m limit --limit {per_second}/second --limit-burst {per_second}"
         case form.OverRate():
             return _over_rate(match, family)
+        case form.FromIpvs():
+            return _FROM_IPVS
         case form.NoReversePath():
             return "-m rpfilter --invert"
         case form.Local(side):

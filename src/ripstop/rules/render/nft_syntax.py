@@ -186,6 +186,8 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
         case form.OverRate(meter, limit):
             over = f" limit rate over {limit.count}/{limit.unit} burst {limit.burst} packets"
             return _update(meter, limit.refill_seconds, family, over)
+        case form.FromIpvs():
+            raise TypeError("nftables has no match for IPVS")
         case form.NoReversePath():
             return "fib saddr . iif oif 0"
         case form.Local(side):

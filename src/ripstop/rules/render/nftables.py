@@ -47,6 +47,7 @@ _PRIORITIES = {
     Stage.FILTER: nf.NF_IP_PRI_FILTER - 7,
 }
 _LATE_PRIORITIES = {
+    Hook.NAT_INPUT: nf.NF_IP_PRI_NAT_SRC,
     Hook.NAT_POSTROUTING: nf.NF_IP_PRI_NAT_SRC,
     Hook.AFTER_IPVS: nf.NF_IP_PRI_NAT_SRC + 1,
 }
@@ -239,6 +240,8 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:  
             }
             each: Attributes = {nf.NFTA_EXPR_NAME: "limit", nf.NFTA_EXPR_DATA: over}
             return _update(meter, limit.refill_seconds, family, {nf.NFTA_DYNSET_EXPR: each})
+        case form.FromIpvs():
+            raise TypeError("nftables has no match for IPVS")
         case form.NoReversePath():
             ends = nf.NFTA_FIB_F_SADDR | nf.NFTA_FIB_F_IIF
             fib = {nf.NFTA_FIB_DREG: _REG, nf.NFTA_FIB_RESULT: nf.NFT_FIB_RESULT_OIF}

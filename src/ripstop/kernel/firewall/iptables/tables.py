@@ -156,6 +156,8 @@ class Iptables(Tables):
         matches, target = render.rule(rule, self.family, prefix)
         if rule.action is Statement.ACCEPT and stage is Stage.FILTER:
             target = f"-g {CHAIN_PREFIX}{prefix}{_ACCEPT}"
+        elif rule.action is Statement.DISCARD and stage is Stage.NAT:
+            target = render.NAT_DISCARD
         return matches, target
 
     def prepare(self) -> bool:
