@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import gc
 import importlib
 import os
 import pkgutil
@@ -74,4 +75,6 @@ def cli(context: click.Context) -> None:
 
 
 def main() -> None:
+    # Our objects mostly live long; by default the collector would walk them far too often.
+    gc.set_threshold(20_000, 20, 100)
     cli(prog_name="ripstop")

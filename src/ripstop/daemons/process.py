@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import signal
@@ -31,8 +30,6 @@ class MonitorOptions:
 def run_daemon(main: Main, expected: tuple[type[Exception], ...], options: MonitorOptions) -> None:
     """Run until SIGTERM or SIGINT. An `expected` error ends it with a message, not a trace."""
     set_up_logging(options.log_format, options.log_level)
-    # A daemon's objects mostly live long; by default the collector would walk them far too often.
-    gc.set_threshold(20_000, 20, 100)
     try:
         asyncio.run(_until_signalled(main, Monitor(options.metrics)))
     except Exception as error:

@@ -1,6 +1,7 @@
 """Pods that show what the policies mean for workloads that are not in the files."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 
 from ripstop.analysis.bitsets import LabelIndex, members
@@ -91,6 +92,7 @@ def _named(condition: Selector) -> set[str]:
     }
 
 
+@lru_cache(maxsize=4096)
 def _is_name(text: str) -> bool:
     return PossiblePod.parse(f"{text}/{{}}") == PossiblePod(text)
 

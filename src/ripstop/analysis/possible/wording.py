@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 
 from ripstop.analysis.wording import first_few
 from ripstop.policy import labels
+from ripstop.policy.labels import Labels
 from ripstop.policy.possible import ADDRESS, OTHER, PORT_PREFIX, PossiblePod
 
 _SPELLINGS = {
@@ -26,11 +27,10 @@ class PodNamer:
 
     def __init__(self, pods: Collection[PossiblePod]) -> None:
         self._namespaces = {pod.namespace for pod in pods if not pod.labels}
-        self._places: dict[object, set[str]] = defaultdict(set)
+        self._places = _namespaces_by_labels(pods)
         by_namespace = defaultdict(list)
         for pod in pods:
             by_namespace[pod.namespace].append(pod)
-            self._places[pod.labels].add(pod.namespace)
         self._parents: dict[PossiblePod, set[PossiblePod]] = {}
         self._children: dict[PossiblePod, set[PossiblePod]] = defaultdict(set)
         for pod in pods:
@@ -54,11 +54,10 @@ class PodNamer:
 
     def _phrases(self, pods: list[PossiblePod], among: set[PossiblePod]) -> list[str]:
         phrases = []
+        listed, having = _namespaces_by_labels(pods), _namespaces_by_labels(among)
         for pod in {pod.labels: pod for pod in pods}.values():
-            having = {each.namespace for each in among if each.labels == pod.labels}
-            listed = {each.namespace for each in pods if each.labels == pod.labels}
             own = ", ".join(map(_spell, filter(None, pod.own_labels.split(","))))
-            place = self._place(pod, listed, having)
+            place = self._place(pod, listed[pod.labels], having[pod.labels])
             phrases.append(f"with {own} in {place}" if own else f"in {place}")
         return sorted(phrases)
 
@@ -72,6 +71,13 @@ class PodNamer:
         if OTHER in having and is_shorter:
             return "any namespace" + (f" but {' or '.join(sorted(lacking))}" if lacking else "")
         return " or ".join([*known, *["any other namespace"] * (OTHER in listed)])
+
+
+def _namespaces_by_labels(pods: Iterable[PossiblePod]) -> dict[Labels, set[str]]:
+    namespaces = defaultdict(set)
+    for pod in pods:
+        namespaces[pod.labels].add(pod.namespace)
+    return namespaces
 
 
 def _is_wider(pod: PossiblePod, other: PossiblePod) -> bool:
