@@ -198,6 +198,32 @@ def test_a_connection_that_would_end_holds_it_up(site):
     eventually(lambda: site.turn() or site.a.phase.is_required)
 
 
+def test_so_does_one_that_a_host_passes_on_for_another_machine(site):
+    site.a.says = {"routed_in_use": ["10.1.0.9"]}
+    site.begin("on")
+    reason = "10.1.0.9 and the cluster would end; give those another way, or give --force"
+    site.stay("turning on", f"a: the connections that it passes on between {reason}")
+    site.a.says = {}
+    site.reach("on")
+
+
+def test_forcing_past_a_connection_does_not_pass_over_a_missing_module(site):
+    site.a.says = {"nat_in_use": ["b"], "problem": "no module"}
+    site.begin("on --force")
+    site.stay("turning on", "a: no module")
+
+
+def test_a_connection_across_a_nat_holds_up_both_on_and_off(site):
+    reason = "a: its connections with b cross a NAT, and would end; close them, or give --force"
+    for change in ("on", "off"):
+        site.a.says = {"nat_in_use": ["b"]}
+        site.begin(change)
+        site.stay(f"turning {change}", reason)
+        assert bool(site.a.phase.sends) == (change == "off")
+        site.begin(f"{change} --force")
+        site.reach(change)
+
+
 @pytest.mark.parametrize(("change", "meanwhile"), [("rotate", "rotating"), ("off", "turning off")])
 def test_a_silent_host_is_waited_for_unless_forced_and_then_catches_up(
     encrypted, change, meanwhile

@@ -1,4 +1,4 @@
-"""The kernel's WireGuard between two guests, watched from the wire between them."""
+"""The kernel's WireGuard between guests, watched from the wire between them."""
 
 import json
 import socket
@@ -44,8 +44,8 @@ spec:
       destination: {{ports: [{COLLECTOR}]}}
   egress: [{{action: Allow}}]
 """
-# Echoes TCP, and notes the datagrams that it gets. For each address in NAME.call it keeps one
-# connection, over which it sends more than an MTU at a time, and counts the answers.
+# Echoes TCP, and notes the datagrams that it gets. For each ADDRESS[@PORT][#NOTE] in NAME.call it
+# keeps one connection, over which it sends more than an MTU at a time, and counts the answers.
 TALKER = f"""\
 import json, os, socket, sys, threading, time
 name, counts = "/run/" + sys.argv[1], {{"udp": []}}
@@ -62,7 +62,8 @@ def collect(server):
         counts["udp"].append(server.recv(100).decode())
 def call(address):
     try:
-        peer, message = socket.create_connection((address, {ECHO})), {SECRET!r} * 200
+        host, _, port = address.partition("#")[0].partition("@")
+        peer, message = socket.create_connection((host, int(port or {ECHO}))), {SECRET!r} * 200
         while True:
             peer.sendall(message)
             assert peer.recv(len(message), socket.MSG_WAITALL) == message
@@ -83,6 +84,49 @@ while True:
         json.dump(counts, file)
     os.replace(name + ".new", name + ".json")
     time.sleep(0.5)
+"""
+SERVICE, VIRTUAL_SERVICE, NODE_PORT, PUBLISHED = "203.0.113.1", "203.0.113.2", 30080, 7443
+# What kube-proxy and Docker do: a Service by DNAT and one by IPVS, a node port, and a bridge with a
+# container. All are masqueraded, with random ports so that a lost entry cannot come back the same.
+MASQUERADING = f"""\
+modprobe -a ip_vs ip_vs_rr dummy
+sysctl -w net.ipv4.vs.conntrack=1
+ip netns add box
+ip -batch - <<<'link add kube-ipvs0 type dummy
+address add {VIRTUAL_SERVICE}/32 dev kube-ipvs0
+link add docker0 up type bridge
+address add 172.17.0.1/16 dev docker0
+link add veth1234567 up master docker0 type veth peer name eth0 netns box'
+ip -n box -batch - <<<'link set eth0 up
+address add 172.17.0.2/16 dev eth0
+route add default via 172.17.0.1'
+python3 - <<EOF
+import socket, struct
+def end(address): return socket.inet_aton(address), ({ECHO}).to_bytes(2)
+ADD_SERVICE, ADD_SERVER = 1154, 1159
+service = struct.pack("=H2x4s2s2xI16sIII", 6, *end("{VIRTUAL_SERVICE}"), 0, b"rr", 0, 0, 2**32 - 1)
+server = struct.pack("=4s2s2xIiII", *end("$backend"), 0, 1, 0, 0)
+ipvs = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)
+ipvs.setsockopt(socket.SOL_IP, ADD_SERVICE, service)
+ipvs.setsockopt(socket.SOL_IP, ADD_SERVER, service + server)
+EOF
+nft -f - <<EOF
+table ip proxy {{
+    chain services {{
+        ip daddr {SERVICE} dnat to $backend
+        tcp dport {NODE_PORT} dnat to $backend:{ECHO}
+    }}
+    chain in {{ type nat hook prerouting priority -90; jump services; }}
+    chain own {{ type nat hook output priority -90; jump services; }}
+    chain out {{
+        type nat hook postrouting priority 90;
+        ct status dnat masquerade fully-random
+        ct original ip daddr {VIRTUAL_SERVICE} masquerade fully-random
+        ip saddr 172.17.0.0/16 masquerade fully-random
+    }}
+}}
+EOF
+systemd-run ip netns exec box python3 /root/talker.py box
 """
 
 
@@ -174,7 +218,13 @@ def _state_at_the_end(machines):
     yield
     for guest in machines.guests:
         listing = "wg; ip rule; ip route show table 4084; ip route show table 4085; cat /run/*.json"
+        listing += "; conntrack -L -p tcp; journalctl -u ripstop-agent -n 30 -o cat"
         print(guest.run(f"set +e; {listing}; nft list counters | xargs", check=False).stdout)
+
+
+def call(guest, **called):
+    for name, addresses in called.items():
+        guest.write(f"/run/{name}.call", " ".join(addresses))
 
 
 def key_of(guest):
@@ -197,40 +247,58 @@ def test_open_connections_go_through_on_rotation_and_off_unread_and_unforged(mac
         texts = (text for name in ("host", "app") for text in counts(b, name)["udp"])
         return {text for text in texts if text.startswith(word)}
 
-    a, b = machines.start("a"), machines.start("b")
+    def open_translated(note):
+        services = [SERVICE, VIRTUAL_SERVICE, f"{b.address}@{PUBLISHED}"]
+        for name, addresses in {"host": services, "app": services, "box": b_all[::2]}.items():
+            from_a[name] += (f"{each}#{note}" for each in addresses)
+        from_c.extend([f"{a.address}@{NODE_PORT}#{note}", f"{b.address}#{note}"])
+        call(a, **from_a)
+        call(c, host=from_c)
+
+    def all_go_on():
+        go_on(a, **from_a)
+        go_on(c, host=from_c)
+
+    a, b, c = (machines.start(name) for name in "abc")
     a.run("sysctl -w net.ipv4.conf.all.rp_filter=1")
     with controller_outside() as admin:
         admin("apply -f -", stdin=f"{POOLS}---\n{ONLY_THE_CLUSTER}")
-        for guest in (a, b):
+        for guest, flags in ((a, ""), (b, f"-p {PUBLISHED}:{ECHO}")):
             join(admin, guest)
-            guest.run("systemd-run ripstop run --name app-$HOSTNAME -- python3 /root/talker.py app")
-        admin("enforce a b --wait --confirm-within 300s")
+            app = "--name app-$HOSTNAME -- python3 /root/talker.py app"
+            guest.run(f"systemd-run ripstop run {flags} {app}")
+        join(admin, c)
+        admin("enforce a b c --wait --confirm-within 300s")
         admin("confirm")
         eventually(lambda: counts(a, "app") and counts(b, "app"), 120)
         a_all, b_all = ([g.address, g.address6, *workload_of(g)] for g in (a, b))
         ip(f"route add {b_all[2]} via {b.address}", f"route add {b_all[3]} via {b.address6}")
-        for name in ("host", "app"):
-            a.write(f"/run/{name}.call", " ".join(b_all))
+        a.run(f"backend={b_all[2]}\n{MASQUERADING}")
+        from_a, from_c = {"host": [*b_all], "app": [*b_all], "box": []}, []
+        open_translated("clear")
         with Capture("lan11") as wire:
-            go_on(a, host=b_all, app=b_all)
+            all_go_on()
         assert wire.readable and not wire.encrypted
         eventually(lambda: forge_all("before") or len(arrived("before")) == 8)
 
         assert "encryption is on\n" in admin("encryption on")
         with Capture("lan11") as wire:
-            go_on(a, host=b_all, app=b_all)
+            all_go_on()
             keys = key_of(a), key_of(b)
             assert "encryption is on\n" in admin("encryption rotate")
             assert not {*keys} & {key_of(a), key_of(b)}
-            go_on(a, host=b_all, app=b_all)
-            assert len(a.run("wg show ripstop.wg peers").stdout.split()) == 1
+            all_go_on()
+            assert len(a.run("wg show ripstop.wg peers").stdout.split()) == 2
 
             a.run("kill -STOP $(systemctl show -P MainPID ripstop-agent); ip link del ripstop.wg")
             time.sleep(3)
             a.run("kill -CONT $(systemctl show -P MainPID ripstop-agent)")
-            go_on(a, host=b_all, app=b_all)
+            all_go_on()
+            open_translated("encrypted")
+            all_go_on()
         print(f"{wire.encrypted} WireGuard packets among {len(wire.frames)} frames")
-        assert wire.encrypted > 100 and not wire.readable and not wire.between(*a_all, *b_all)
+        assert wire.encrypted > 100 and not wire.readable
+        assert not wire.between(*a_all, *b_all, c.address)
         forge_all("after")
         a.run(f"echo -n true >/dev/udp/{b.address}/{COLLECTOR}")
         eventually(lambda: arrived("true"))
@@ -239,7 +307,7 @@ def test_open_connections_go_through_on_rotation_and_off_unread_and_unforged(mac
 
         assert admin("encryption off") == "encryption is off\n"
         with Capture("lan11") as wire:
-            go_on(a, host=b_all, app=b_all)
+            all_go_on()
         assert wire.readable and not wire.encrypted
         left = a.run("ip link; ls /var/lib/ripstop; sysctl net.ipv4.conf.eth0.rp_filter").stdout
         assert "ripstop.wg" not in left and "agent.keys" not in left and "= 82" not in left
@@ -297,5 +365,9 @@ def test_a_host_behind_nat_joins_an_encrypted_cluster_and_the_other_reboots(mach
         assert failed_units(a) == []
 
         a.run("systemctl start ripstop-agent")
+        told = admin("encryption off", status=1)
+        assert "a: its connections with b cross a NAT, and would end" in told
+        go_on(b, host=[a.address])
+        admin("encryption on")
         admin("credentials revoke node b")
         eventually(lambda: not a.run("wg show ripstop.wg peers").stdout, 60)

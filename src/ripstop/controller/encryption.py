@@ -233,6 +233,7 @@ class Encryption:
 
     def _waiting(self, record: EncryptionRecord) -> Iterator[pb.EncryptionWait]:
         revision = max([record.step, *(held.revision for held in self._hosts.values())])
+        is_switch_next = record.HasField("also") and record.also == record.target
         is_rotating = CLEAR not in _accepted(record) and record.HasField("also")
         holders = {k.key: name for name, held in self._hosts.items() for k in held.host.keys}
         for name in sorted(self._nodes.members.keys() - set(self._revoked)):
@@ -241,6 +242,7 @@ class Encryption:
             published = self._hosts.get(name, WireguardRecord()).host.keys
             unreached = list(filter(self._nodes.is_live, report.unreached))
             is_current = self._nodes.applied_revision(name) >= revision
+            ending = _ending(report) if is_switch_next and report.step == record.step else ""
             if not self._nodes.is_live(name):
                 if is_current and not record.HasField("also"):
                     continue
@@ -248,7 +250,9 @@ class Encryption:
             elif not is_current:
                 wait.reason = "it has yet to apply the change"
             elif record.target == CLEAR:
-                continue
+                if not ending:
+                    continue
+                wait.reason, wait.is_stuck, wait.is_forced = ending, True, record.force
             elif report.step != record.step:
                 wait.reason, wait.is_stuck = "its agent is too old to encrypt; upgrade it", True
             elif report.problem:
@@ -261,12 +265,8 @@ class Encryption:
                 )
             elif not _accepted(record) - {CLEAR} <= {each.generation for each in published}:
                 wait.reason = "its key has yet to be published"
-            elif report.unlisted_in_use:
-                wait.is_stuck, wait.is_forced = True, record.force
-                wait.reason = (
-                    f"the cluster's connections with {', '.join(report.unlisted_in_use)} would "
-                    "end; list that in its expectedIPs, or give --force"
-                )
+            elif ending:
+                wait.reason, wait.is_stuck, wait.is_forced = ending, True, record.force
             elif unreached:
                 wait.reason = f"it has no tunnel to {', '.join(unreached)}; is udp/7644 open?"
                 wait.is_forced = record.force or is_rotating
@@ -275,6 +275,26 @@ class Encryption:
             # A host that has never had a key is cut off already, and loses nothing by a rotation.
             wait.is_forced |= is_rotating and not published
             yield wait
+
+
+def _ending(report: EncryptionReport) -> str:
+    """Which of the host's connections the next phase would end, and what to do about it."""
+    if report.unlisted_in_use:
+        return (
+            f"the cluster's connections with {', '.join(report.unlisted_in_use)} would "
+            "end; list that in its expectedIPs, or give --force"
+        )
+    if report.routed_in_use:
+        return (
+            f"the connections that it passes on between {', '.join(report.routed_in_use)} and "
+            "the cluster would end; give those another way, or give --force"
+        )
+    if report.nat_in_use:
+        return (
+            f"its connections with {', '.join(report.nat_in_use)} cross a NAT, and would end; "
+            "close them, or give --force"
+        )
+    return ""
 
 
 def caller_address() -> str:

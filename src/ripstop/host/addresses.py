@@ -67,6 +67,27 @@ class Cidr(NamedTuple):
         return f"{unpack(self.first)}/{self.length}"
 
 
+class Networks:
+    """Networks of either family, in which to look addresses up."""
+
+    def __init__(self, nets: Iterable[Cidr]) -> None:
+        self._nets = frozenset(nets)
+        self._shapes = sorted({(net.family, net.length) for net in self._nets}, reverse=True)
+
+    def find(self, address: bytes) -> Cidr | None:
+        """The smallest that holds it."""
+        for family, length in self._shapes:
+            if family == family_of(address):
+                spare = len(address) * 8 - length
+                first = (int.from_bytes(address) >> spare << spare).to_bytes(len(address))
+                if (net := Cidr(first, length)) in self._nets:
+                    return net
+        return None
+
+    def __contains__(self, address: bytes) -> bool:
+        return self.find(address) is not None
+
+
 def parse_address(text: str, family: Family) -> bytes:
     """One address of this family. A /32 or /128 may follow it."""
     try:

@@ -12,6 +12,10 @@ from ripstop.kernel.netlink.codec import NFGENMSG
 NFNL_SUBSYS_CTNETLINK, IPCTNL_MSG_CT_NEW, IPCTNL_MSG_CT_GET, IPCTNL_MSG_CT_DELETE = 1, 0, 1, 2
 CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_PROTOINFO, CTA_ID, CTA_ZONE = 1, 2, 4, 12, 18
 CTA_TIMEOUT, CTA_MARK, CTA_MARK_MASK = 7, 8, 21
+CTA_STATUS, CTA_HELP, CTA_NAT_SRC, CTA_NAT_DST, CTA_TUPLE_MASTER = 3, 5, 6, 13, 14
+CTA_SEQ_ADJ_ORIG, CTA_SEQ_ADJ_REPLY, CTA_SYNPROXY = 15, 16, 24
+CTA_NAT_V4_MINIP, CTA_NAT_PROTO, CTA_NAT_V6_MINIP, CTA_PROTONAT_PORT_MIN = 1, 3, 4, 1
+IPS_SRC_NAT, IPS_DST_NAT = 16, 32
 CTA_TUPLE_IP, CTA_TUPLE_PROTO = 1, 2
 CTA_IP_V4_SRC, CTA_IP_V4_DST, CTA_IP_V6_SRC, CTA_IP_V6_DST = 1, 2, 3, 4
 CTA_PROTO_NUM, CTA_PROTO_SRC_PORT, CTA_PROTO_DST_PORT = 1, 2, 3
@@ -88,17 +92,48 @@ def _encode_mark(value: int, mask: int) -> bytes:
     return mark + codec.attribute(CTA_MARK_MASK, mask.to_bytes(4))
 
 
-def _encode_picked_up() -> bytes:
-    """The state that conntrack itself gives a TCP connection which it finds in the middle."""
+def _encode_tcp(state: int) -> bytes:
+    """With the flags that conntrack itself gives a connection which it finds in the middle."""
     flags = bytes([IP_CT_TCP_FLAG_SACK_PERM | IP_CT_TCP_FLAG_BE_LIBERAL] * 2)  # and their mask
     tcp = codec.nested(
         CTA_PROTOINFO_TCP,
-        codec.attribute(CTA_PROTOINFO_TCP_STATE, bytes([TCP_CONNTRACK_ESTABLISHED])),
+        codec.attribute(CTA_PROTOINFO_TCP_STATE, bytes([state])),
         codec.attribute(CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, flags),
         codec.attribute(CTA_PROTOINFO_TCP_FLAGS_REPLY, flags),
     )
+    return codec.nested(CTA_PROTOINFO, tcp)
+
+
+def _encode_picked_up() -> bytes:
     timeout = codec.attribute(CTA_TIMEOUT, _ESTABLISHED_SECONDS.to_bytes(4))
-    return timeout + codec.nested(CTA_PROTOINFO, tcp)
+    return timeout + _encode_tcp(TCP_CONNTRACK_ESTABLISHED)
+
+
+def _encode_nat(kind: int, address: str, port: int) -> bytes:
+    ports = codec.nested(CTA_NAT_PROTO, codec.attribute(CTA_PROTONAT_PORT_MIN, port.to_bytes(2)))
+    first = CTA_NAT_V6_MINIP if ":" in address else CTA_NAT_V4_MINIP
+    return codec.nested(kind, codec.ip(first, address), ports)
+
+
+def _encode_copy(entry: dict[int, bytes]) -> bytes:
+    """The kernel takes the reply as it was before NAT, which IPVS changes without NAT's help."""
+    original, reply = (_decode_tuple(entry[kind]) for kind in (CTA_TUPLE_ORIG, CTA_TUPLE_REPLY))
+    status, body = int.from_bytes(entry[CTA_STATUS]), b""
+    if status & IPS_DST_NAT:
+        body += _encode_nat(CTA_NAT_DST, reply.source, reply.source_port)
+        reply = reply._replace(source=original.destination, source_port=original.destination_port)
+    if status & IPS_SRC_NAT:
+        body += _encode_nat(CTA_NAT_SRC, reply.destination, reply.destination_port)
+        reply = reply._replace(destination=original.source, destination_port=original.source_port)
+    body += _encode_tuple(CTA_TUPLE_ORIG, original) + _encode_tuple(CTA_TUPLE_REPLY, reply)
+    nested = [CTA_HELP, CTA_SEQ_ADJ_ORIG, CTA_SEQ_ADJ_REPLY, CTA_SYNPROXY]
+    if (state := _tcp_state(entry)) is None:
+        nested.append(CTA_PROTOINFO)
+    else:
+        body += _encode_tcp(state)
+    body += b"".join(codec.nested(kind, entry[kind]) for kind in nested if kind in entry)
+    plain = CTA_STATUS, CTA_TIMEOUT, CTA_MARK
+    return body + b"".join(codec.attribute(kind, entry[kind]) for kind in plain if kind in entry)
 
 
 def _was_picked_up(entry: dict[int, bytes]) -> bool:
@@ -106,11 +141,13 @@ def _was_picked_up(entry: dict[int, bytes]) -> bool:
     return bool(tcp[CTA_PROTOINFO_TCP_FLAGS_ORIGINAL][0] & IP_CT_TCP_FLAG_BE_LIBERAL)
 
 
-def has_ended(entry: dict[int, bytes]) -> bool:
+def _tcp_state(entry: dict[int, bytes]) -> int | None:
     tcp = codec.decode_attributes(entry.get(CTA_PROTOINFO, b"")).get(CTA_PROTOINFO_TCP)
-    return (
-        tcp is not None and codec.decode_attributes(tcp)[CTA_PROTOINFO_TCP_STATE][0] in _TCP_ENDED
-    )
+    return None if tcp is None else codec.decode_attributes(tcp)[CTA_PROTOINFO_TCP_STATE][0]
+
+
+def has_ended(entry: dict[int, bytes]) -> bool:
+    return _tcp_state(entry) in _TCP_ENDED
 
 
 class Conntrack:
@@ -150,7 +187,7 @@ class Conntrack:
         return {as_text[end] for end in ends & as_text.keys()}
 
     def open_connections(self, addresses: Collection[bytes]) -> Iterator[Connection]:
-        """At least those with one of the packed addresses at either end."""
+        """At least those with one of the packed addresses at either end; with none, all."""
         for _, found in self._entries(addresses):
             if not has_ended(found):
                 yield Connection(
@@ -179,6 +216,21 @@ class Conntrack:
                 is_reversed = _decode_tuple(found[CTA_TUPLE_ORIG]) == original.inverse
                 mark = _encode_mark(reversed_bit * is_reversed, reversed_bit)
                 self._request(CT_NEW, family, found, mark)
+
+    def replace_with_copy(self, original: Tuple) -> None:
+        """The copy is tied to no interface. No packet of the connection may pass meanwhile."""
+        family = codec.family_of(original.source)
+        header = NFGENMSG.pack(family, 0)
+        with suppress(FileNotFoundError):
+            (answer,) = self._channel.request(
+                CT_GET, header + _encode_tuple(CTA_TUPLE_ORIG, original)
+            )
+            found = codec.decode_attributes(answer.body, NFGENMSG.size)
+            # One that a helper expected has no tie, and one that is offloaded has no timeout.
+            if CTA_TUPLE_MASTER not in found and CTA_TIMEOUT in found:
+                copy = header + _encode_copy(found)
+                self._request(CT_DELETE, family, found)
+                self._channel.request(CT_NEW, copy, codec.NLM_F_CREATE | codec.NLM_F_EXCL)
 
     def _delete(self, test: Callable[[Connection], bool], filters: Collection[bytes]) -> None:
         for family, found in self._entries(filters):

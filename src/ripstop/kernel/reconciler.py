@@ -1,13 +1,15 @@
 """What the agent wants of the kernel, and the one safe order in which to bring it about."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
+from ripstop.host.addresses import Cidr
 from ripstop.host.state import DesiredState
 from ripstop.kernel.conntrack import Connection, Conntrack
 from ripstop.kernel.firewall import open_firewall
 from ripstop.kernel.lock import agent_lock
+from ripstop.kernel.masquerade import keeping_connections
 from ripstop.kernel.monitor import InterfaceMonitor, InterfaceUpdate
 from ripstop.kernel.network import Network
 from ripstop.kernel.owned import Failure, OwnedEntries, OwnedSysctls
@@ -46,6 +48,7 @@ class Reconciler:
         self._unused = UnusedAddresses()
         self._given: set[str] = set()
         self._revoked_ports: dict[int, Callable[[Connection], bool]] = {}
+        self._rerouted: set[Cidr] = set()
         self._repairs: list[str] = []
         self._stale = True
 
@@ -83,8 +86,20 @@ class Reconciler:
         """Have the next `apply` delete the connections to this port that pass the test."""
         self._revoked_ports[port] = test
 
+    def reroute(self, destinations: Iterable[Cidr]) -> None:
+        """Have the connections to these outlive the next `apply`, and a change of interface."""
+        self._rerouted.update(destinations)
+
     def apply(self) -> Outcome:
         """Raises OSError if the firewall or conntrack fails; then no route has been added."""
+        if not self._rerouted:
+            return self._apply()
+        with keeping_connections(self.conntrack, self.network.addresses, self._rerouted):
+            outcome = self._apply()
+        self._rerouted.clear()
+        return outcome
+
+    def _apply(self) -> Outcome:
         self._unused.on_routes(self.routes.changing, self._given)
         # Routes come out before their rules and go in after them. Connections are deleted in
         # between, when the old holder of an address can make no more and the new one has made none.

@@ -60,6 +60,8 @@ class OwnedWireguard(OwnedDevice[Device]):
         self._was_removed = False
         self.unreached: list[str] = []
         """The peers with which there is no session."""
+        self.heard_at: dict[str, str] = {}
+        """For the others, the address that their packets come from."""
         self.awaits_new_keys = False
 
     def create(self, mtu: int) -> Link:
@@ -82,7 +84,7 @@ class OwnedWireguard(OwnedDevice[Device]):
 
     def _on_removed(self) -> None:
         self._index, self._heard = 0, {}
-        self.unreached, self.awaits_new_keys = [], False
+        self.unreached, self.heard_at, self.awaits_new_keys = [], {}, False
 
     def reroute_sockets(self, routes: Iterable[Route], rules: Iterable[RouteRule]) -> None:
         """After these were written. An IPv6 socket keeps its route until that one's table changes.
@@ -113,12 +115,14 @@ class OwnedWireguard(OwnedDevice[Device]):
         if is_rekeyed := state.private_key != wireguard.clamped(desired.private_key):
             device.set_key(desired.private_key)
         allowed: dict[bytes, frozenset[Cidr]] = {}
-        self.unreached, self.awaits_new_keys = [], False
+        self.unreached, self.heard_at, self.awaits_new_keys = [], {}, False
         for name, peer in sorted(desired.peers.items()):
             found = {key: state.peers.get(key, PeerState()) for key in peer.keys}
             in_use = next((k for k in reversed(found) if found[k].has_handshake), peer.keys[0])
             if not (found[in_use].has_handshake and self._is_heard(in_use)):
                 self.unreached.append(name)
+            elif endpoint := found[in_use].endpoint:
+                self.heard_at[name] = endpoint.address
             self.awaits_new_keys |= desired.has_newest_key and in_use != peer.keys[-1]
             for key, was in found.items():
                 allowed[key] = peer.allowed if key == in_use else frozenset()

@@ -334,6 +334,8 @@ class EncryptionReport(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     SEEN_FROM_FIELD_NUMBER: _builtins.int
     UNLISTED_IN_USE_FIELD_NUMBER: _builtins.int
+    ROUTED_IN_USE_FIELD_NUMBER: _builtins.int
+    NAT_IN_USE_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     sends: _builtins.int
     is_required: _builtins.bool
@@ -356,6 +358,14 @@ class EncryptionReport(_message.Message):
     def unlisted_in_use(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """while preparing: those with connections to the cluster"""
 
+    @_builtins.property
+    def routed_in_use(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Likewise, some of the other machines whose connections with the cluster pass through this host."""
+
+    @_builtins.property
+    def nat_in_use(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """some of the hosts with which it has connections across a NAT"""
+
     def __init__(
         self,
         *,
@@ -369,10 +379,12 @@ class EncryptionReport(_message.Message):
         problem: _builtins.str = ...,
         seen_from: _builtins.str = ...,
         unlisted_in_use: _abc.Iterable[_builtins.str] | None = ...,
+        routed_in_use: _abc.Iterable[_builtins.str] | None = ...,
+        nat_in_use: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_ports", b"clear_ports", "is_required", b"is_required", "keys", b"keys", "problem", b"problem", "seen_from", b"seen_from", "sends", b"sends", "step", b"step", "unlisted_addrs", b"unlisted_addrs", "unlisted_in_use", b"unlisted_in_use", "unreached", b"unreached"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_ports", b"clear_ports", "is_required", b"is_required", "keys", b"keys", "nat_in_use", b"nat_in_use", "problem", b"problem", "routed_in_use", b"routed_in_use", "seen_from", b"seen_from", "sends", b"sends", "step", b"step", "unlisted_addrs", b"unlisted_addrs", "unlisted_in_use", b"unlisted_in_use", "unreached", b"unreached"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

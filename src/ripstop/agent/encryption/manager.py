@@ -8,24 +8,27 @@ and is then closed to the other hosts.
 import math
 import os
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from ipaddress import ip_interface
 
+from ripstop.agent.encryption.connections import InUse, in_use, nat_addresses
 from ripstop.agent.encryption.keys import Keys, public_key
 from ripstop.agent.encryption.plan import (
+    BLOCKS_TABLE,
+    HOSTS_TABLE,
     Plan,
     Surroundings,
     make_plan,
     route_rules,
     routes,
-    unlisted_in_use,
 )
 from ripstop.agent.endpoints.ipvs import SERVICE_INTERFACE
 from ripstop.agent.failsafes import KUBELET
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.overlay.manager import Overlay, OverlayManager
 from ripstop.agent.overlay.uplink import Interface
-from ripstop.host.addresses import Cidr, pack
+from ripstop.host.addresses import Cidr
 from ripstop.host.encryption import WIREGUARD_DEVICE, ClearPort, Member, MemberUpdate, Phase
 from ripstop.host.failsafes import CONTROL_PLANE
 from ripstop.host.packets import is_interface
@@ -44,6 +47,7 @@ from ripstop.messages.feed_pb2 import EncryptionReport
 _WATCH_SECONDS, _LOOK_SECONDS = 30.0, 0.05
 """After a change of key, for how long and how often to look for the others' new keys."""
 _SCAN_SECONDS = 10.0
+_MAX_NAMED = 8
 
 
 class EncryptionManager(Manager):
@@ -65,7 +69,9 @@ class EncryptionManager(Manager):
         self._to_restore: set[str] = set()
         self._index = 0
         self._watch_until = self._next_scan = 0.0
-        self._unlisted_in_use: list[str] = []
+        self._nat: dict[Cidr, str] = {}
+        self._in_use = InUse()
+        self._was_required = False
         self._is_due = False
         self._cannot_start = ""
         self._failure = ""
@@ -92,7 +98,9 @@ class EncryptionManager(Manager):
             report.problem = self._cannot_start or self._failure
             report.clear_ports.extend(sorted(self._planned_for[1].served))
             report.unlisted_addrs.extend(self._plan.unlisted)
-            report.unlisted_in_use.extend(self._unlisted_in_use)
+            report.unlisted_in_use.extend(sorted(self._in_use.unlisted))
+            report.routed_in_use.extend(sorted(self._in_use.routed)[:_MAX_NAMED])
+            report.nat_in_use.extend(sorted(self._in_use.behind_nat)[:_MAX_NAMED])
             report.unreached.extend(self._kernel.wireguard.unreached)
             for generation, key in sorted(self._keys.held(self._phase.generations).items()):
                 report.keys.add(generation=generation, key=public_key(key))
@@ -135,7 +143,6 @@ class EncryptionManager(Manager):
             self._plan = make_plan(self._settings.node, self._phase, self._members, overlay, here)
             self._planned_for, is_planned = (overlay, here), False
             self._next_scan = 0.0
-        self._scan_connections(self._plan)
         before = self._index
         self._index = self._start_device(self._plan, overlay)
         if not is_planned or self._index != before:
@@ -150,13 +157,18 @@ class EncryptionManager(Manager):
         self._failure = next((str(each) for each in ours if not each.link_is_going), "")
         while self._to_restore:
             reverse_path.restore(self._kernel.network.sysctls, self._to_restore.pop())
+        self._scan_connections()
 
-    def _scan_connections(self, plan: Plan) -> None:
-        if self._phase.sends != CLEAR or not plan.unlisted:
-            self._unlisted_in_use = []
-        elif time.monotonic() >= self._next_scan:
-            found = self._kernel.conntrack.open_connections(list(map(pack, plan.unlisted)))
-            self._unlisted_in_use = unlisted_in_use(plan, found)
+    def _scan_connections(self) -> None:
+        """After the device is read, so that no report has a peer's handshake without its NAT."""
+        plan, sends = self._plan, self._phase.sends != CLEAR
+        if not plan or self._phase.is_required:
+            self._in_use = InUse()
+            return
+        nat = nat_addresses(plan, self._kernel.wireguard.heard_at, sends=sends)
+        if nat != self._nat or time.monotonic() >= self._next_scan:
+            found = self._kernel.conntrack.open_connections(()) if nat or not sends else ()
+            self._nat, self._in_use = nat, in_use(plan, nat, found, sends=sends)
             self._next_scan = time.monotonic() + _SCAN_SECONDS
 
     def _turn_off(self) -> None:
@@ -204,6 +216,11 @@ class EncryptionManager(Manager):
     def _route(self, plan: Plan | None) -> None:
         kernel, sends = self._kernel, self._phase.sends != CLEAR
         wanted = set(routes(plan, self._index, sends=sends) if plan else ())
+        before, after = _into_tunnel(kernel.routes.installed), _into_tunnel(wanted)
+        # What it passes on for another host moves too, when that one leaves the tunnel.
+        if bool(before) != bool(after) or (self._was_required and not self._phase.is_required):
+            kernel.reroute(Cidr.parse(each.destination) for each in before + after)
+        self._was_required = self._phase.is_required
         self._routes = exchange(kernel.routes, self._routes, wanted)
         rules = set(route_rules(plan.rules) if plan else ())
         self._route_rules = exchange(kernel.route_rules, self._route_rules, rules)
@@ -224,10 +241,13 @@ class EncryptionManager(Manager):
         known, settings = self._kernel.rules.interfaces, self._settings
         inner = {SERVICE_INTERFACE, *known.container_bridges}
         addresses: dict[Interface, str] = {}
+        inner_nets = set()
         for found in self._kernel.network.addresses.all():
             address = ip_interface(f"{found.ip}/{found.prefix_length}")
             name = known.addresses.get(address.ip.packed, "")
-            if is_interface(name) and name not in inner and not address.is_loopback:
+            if name in inner or address.is_loopback:
+                inner_nets.add(Cidr.parse(str(address)))
+            elif is_interface(name):
                 addresses[address] = name
         served = {port for way, port in self._controller_ports.current() if way == "in"}
         # A node's agent is a pod, which cannot start after a reboot until these answer.
@@ -243,9 +263,14 @@ class EncryptionManager(Manager):
         )
         return Surroundings(
             addresses,
+            frozenset(inner_nets),
             frozenset(unpooled),
             frozenset(served.union(CONTROL_PLANE if is_node else ())),
             frozenset(ClearPort(each.port, each.net) for each in links),
             # What kube-proxy forwards to another host gets this one's address.
             routes_for_others=not is_node,
         )
+
+
+def _into_tunnel(found: Iterable[Route]) -> list[Route]:
+    return [each for each in found if each.table in (BLOCKS_TABLE, HOSTS_TABLE) and not each.throw]

@@ -5,17 +5,16 @@ route keeps the source address that the usual way would give, so policy sees the
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 
 from ripstop.agent.overlay.manager import METRIC, Overlay
 from ripstop.agent.overlay.uplink import Interface
-from ripstop.host.addresses import Cidr, family_of, pack, unpack
+from ripstop.host.addresses import Cidr, unpack
 from ripstop.host.encryption import WIREGUARD_PORT, ClearPort, Encryption, Member, Phase
 from ripstop.host.packets import TCP, UDP
 from ripstop.host.settings import OVERLAY_DEVICE
-from ripstop.kernel.conntrack import Connection
 from ripstop.kernel.route_rules import RouteRule
 from ripstop.kernel.routes import RIPSTOP, Route
 from ripstop.kernel.wireguard_device import Peer
@@ -32,6 +31,8 @@ class Surroundings:
 
     addresses: Mapping[Interface, str]
     """Each with its interface, except those of containers' bridges and of workloads."""
+    inner: frozenset[Cidr]
+    """The networks of those bridges, and of loopback."""
     unpooled: frozenset[bytes]
     """The addresses of its workloads that are in no pool."""
     served: frozenset[int]
@@ -42,6 +43,7 @@ class Surroundings:
 @dataclass
 class Plan:
     rules: Encryption
+    inner: frozenset[Cidr]
     peers: dict[str, Peer] = field(default_factory=dict)
     sources: dict[tuple[Cidr, int], str] = field(default_factory=dict)
     """For each destination and its table."""
@@ -64,7 +66,7 @@ def make_plan(
     real = {each: name for each, name in here.addresses.items() if name != OVERLAY_DEVICE}
     listed = {each: name for each, name in real.items() if Cidr.of(each.ip.packed) in own}
 
-    plan = Plan(Encryption(), interfaces=set(listed.values()))
+    plan = Plan(Encryption(), here.inner, interfaces=set(listed.values()))
     plan.own_blocks = [str(net) for net, name in blocks.items() if name == node]
     plan.unlisted = sorted(str(each.ip) for each in real.keys() - listed.keys())
     plan.unlisted += sorted(map(unpack, here.unpooled))
@@ -121,26 +123,6 @@ def route_rules(rules: Encryption) -> Iterator[RouteRule]:
                 yield replace(called, priority=_EXEMPT_BY_ADDRESS, destination=str(net))
         yield replace(any_source, priority=_TO_HOSTS, table=HOSTS_TABLE)
         yield replace(any_source, priority=_END)
-
-
-def unlisted_in_use(plan: Plan, connections: Iterable[Connection]) -> list[str]:
-    """The addresses outside the tunnel whose connections with the cluster encryption would end."""
-    remote = {net for net, _ in plan.sources}
-    lengths = {(net.family, net.length) for net in remote}
-    clear_ports = plan.rules.served | {each.port for each in plan.rules.called}
-
-    def is_remote(address: str) -> bool:
-        family = family_of(pack(address))
-        nets = (Cidr.parse(f"{address}/{length}") for each, length in lengths if each == family)
-        return not remote.isdisjoint(nets)
-
-    found = set()
-    for original, reply in connections:
-        if original.protocol != TCP or original.destination_port not in clear_ports:
-            for ends in (original, reply, original.inverse, reply.inverse):
-                if ends.source in plan.unlisted and is_remote(ends.destination):
-                    found.add(ends.source)
-    return sorted(found)
 
 
 def _owners(members: Mapping[str, Member]) -> dict[Cidr, set[str]]:

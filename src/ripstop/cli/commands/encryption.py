@@ -31,7 +31,7 @@ def _change_options(function: Callable[..., None]) -> Callable[..., None]:
     force = click.option(
         "--force",
         is_flag=True,
-        help="Go on without silent hosts and tunnels that do not work, which cuts those off.",
+        help="Go on even if that cuts off silent hosts, broken tunnels or open connections.",
     )
     timeout = click.option(
         "--timeout",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.diagnosis.blockages import CHECK, check_blockages
 from ripstop.kernel.diagnosis.finding import Finding, Level
+from ripstop.kernel.firewall.nftables.pause import PAUSE_TABLE
 from ripstop.kernel.firewall.nftables.shield import SHIELD_TABLE
 from ripstop.kernel.other_firewalls.listing import legacy_programs, run
 from ripstop.rules.render.nft_syntax import TABLE
@@ -31,7 +32,7 @@ def check_other_firewalls(settings: DataplaneSettings) -> list[Finding]:
 def _check_nftables(settings: DataplaneSettings) -> Iterator[Finding]:
     for table in _TABLE.finditer(run("nft", "--terse", "list", "ruleset")):
         text, family, name = table[0], table[1], table[2]
-        if name in (TABLE, SHIELD_TABLE) or family not in ("ip", "ip6", "inet"):
+        if name in (TABLE, SHIELD_TABLE, PAUSE_TABLE) or family not in ("ip", "ip6", "inet"):
             continue
         chains = [found for found in _CHAIN.findall(text) if not found[0].startswith("RS-")]
         if name == "calico" or any(chain.startswith("cali-") for chain, _ in chains):

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ripstop.kernel import failsafe_table
+from ripstop.kernel.firewall.nftables.pause import PAUSE_TABLE
 from ripstop.kernel.firewall.nftables.shield import SHIELD_TABLE
 from ripstop.kernel.netlink import codec
 from ripstop.kernel.netlink.channel import NETLINK_NETFILTER, Channel
@@ -20,7 +21,7 @@ from ripstop.rules.render.nft_syntax import TABLE
 IPTABLES = {"ip": "iptables", "ip6": "ip6tables"}
 
 _FAMILIES = {1: "inet", nf.NFPROTO_IPV4: "ip", nf.NFPROTO_IPV6: "ip6"}
-_OURS = (TABLE, SHIELD_TABLE, failsafe_table.TABLE.split()[1])
+_OURS = (TABLE, SHIELD_TABLE, PAUSE_TABLE, failsafe_table.TABLE.split()[1])
 # kube-proxy's can be huge, and the last exists only while firewalld reloads.
 _HARMLESS = ("nat", "raw", "mangle", "kube-proxy", "firewalld_policy_drop")
 _DORMANT = 1
