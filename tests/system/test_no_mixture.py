@@ -135,21 +135,23 @@ def test_a_packet_that_straddles_one_nft_transaction_is_caught(netns):
         chain forward {
             type filter hook forward priority 0
             ip saddr @early drop
+            OTHER_RULES
             ip saddr @late drop
         }
     }
-    """
+    """.replace("OTHER_RULES", "".join(f"udp dport {100 + n} drop;" for n in range(500)))
     move = "delete element ip naive {} {{ 100.96.0.3 }}; add element ip naive {} {{ 100.96.0.3 }}"
+    # Each line is a transaction. A busy machine seldom runs both sides at once, so it takes many.
+    moves = f"{move.format('early', 'late')}\n{move.format('late', 'early')}\n" * 100
+    on_another_cpu = ["taskset", "--cpu-list", str(CPUS[0]), "nft", "--interactive"]
     row = ALWAYS_DENIED["a label moves between two denied sets"]
     with LabNetwork(plan_lab(seesaw(Switches()))) as site, site.hosts["near"].entered():
         route_workloads(site.topology, site.plan.workloads)
         subprocess.run(["nft", "-f", "-"], input=table, text=True, check=True)
         probes = {(row, 4): probes_for(site, [row])[row, 4]}
         with steady_probes(probes, CPUS[-1]) as stream:
-            for sets in itertools.cycle((("early", "late"), ("late", "early"))):
-                on_another_cpu = ["taskset", "--cpu-list", str(CPUS[0])]
-                subprocess.run([*on_another_cpu, "nft", move.format(*sets)], check=True)
-                if wrong_verdicts(stream):
-                    break
+            while not wrong_verdicts(stream):
+                subprocess.run(on_another_cpu, input=moves, text=True, check=True)
     tally = stream.tallies()[row, 4]
+    print(f"{tally.arrived} of {tally.sent} probes leaked")
     assert 0 < tally.arrived < tally.sent / 10
