@@ -1,6 +1,7 @@
 """One host whose real dataplane loop runs, with dnsmasq and a small internet outside."""
 
 import asyncio
+import os
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -16,9 +17,10 @@ from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import DOMAIN
 from ripstop.rules.dns import RESOLVER
 from tests.support import updates
-from tests.support.dnsmasq import Dnsmasq, addresses, ask, client_socket
+from tests.support.dnsmasq import Dnsmasq, addresses, ask
 from tests.support.host import Host, dropped, passes
 from tests.support.peers import program
+from tests.support.processes import descendants
 
 SERVERS = {4: "192.0.2.2", 6: "2001:db8::2"}
 INTERNET = "198.18.0.0/15", "2001:db8:99::/64"
@@ -112,11 +114,10 @@ class NameHost(Host):
 
     def resolver_pid(self):
         """None unless it runs."""
-        lists = Path("/proc/self/task").glob("*/children")
-        for pid in (pid for path in lists for pid in path.read_text().split()):
+        for pid in descendants(os.getpid()):
             with suppress(OSError):
                 if b"names.resolver" in Path(f"/proc/{pid}/cmdline").read_bytes():
-                    return int(pid)
+                    return pid
         return None
 
     def look_up(self, peer, name, version=4, server=None, **options):
@@ -135,8 +136,7 @@ class NameHost(Host):
     @contextmanager
     def faulty_server(self, address, respond):
         """Outside, on UDP. `respond` gives the datagrams with which to answer a query."""
-        with client_socket(self.outside.namespace, address) as server:
-            server.bind((address, 53))
+        with self.outside.udp(address, 53) as server:
 
             def serve():
                 with suppress(OSError):

@@ -12,12 +12,13 @@ from tests.support.peers import missing
 def descendants(pid):
     """The ids of every process below this one."""
     children = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    # A glob would look at each file first, and fail on a process that is just ending.
+    for process in (each for each in Path("/proc").iterdir() if each.name.isdigit()):
         try:
-            parent = int(stat.read_text().rpartition(")")[2].split()[1])
+            parent = int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])
         except OSError:
             continue
-        children.setdefault(parent, []).append(int(stat.parent.name))
+        children.setdefault(parent, []).append(int(process.name))
     found = list(children.get(pid, ()))
     for child in found:
         found += children.get(child, ())

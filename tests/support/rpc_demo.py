@@ -1,6 +1,7 @@
 """A small protocol, its service, and a client that sends raw bytes."""
 
 import asyncio
+import atexit
 import socket
 import threading
 import time
@@ -117,8 +118,12 @@ class Clock:
 
 
 def unused_address():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return rpc.Address(*sock.getsockname())
+    """It stays bound, so that a server gets this port only by asking for it."""
+    sock = socket.socket()
+    atexit.register(sock.close)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    sock.bind(("127.0.0.1", 0))
+    return rpc.Address(*sock.getsockname())
 
 
 def connect(address):

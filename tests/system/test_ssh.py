@@ -111,6 +111,7 @@ def test_files_that_shut_everybody_out_stay_undone_until_they_are_saved_again(up
             up.write(only_from(OTHER))
             up.start(f"--file={up.file}")
             up.until(lambda: "needs `ripstop confirm`" in note())
+            assert not up.admin.wait(up.admin.status().revision, 60, ["h"])
             assert not up.connects(OFFICE, 2201, 0.1)
             up.admin.settle(keep=False)
             up.until(lambda: "was not confirmed" in note())
@@ -121,8 +122,10 @@ def test_files_that_shut_everybody_out_stay_undone_until_they_are_saved_again(up
         up.daemon.start()
         up.until(lambda: up.daemon.log().count("was not confirmed") == 2)
         with sshd.login(up.outside, up.itself.v4, f"-b {OFFICE}") as answers:
+            undone = up.admin.status().revision
             up.write(only_from(OFFICE))
+            up.until(lambda: up.admin.status().revision > undone)
             up.until(lambda: "was not confirmed" not in note())
-            assert not up.admin.wait(up.admin.status().revision, 60)
+            assert not up.admin.wait(up.admin.status().revision, 60, ["h"])
             assert not up.connects(OTHER, 2201, 0.1)
             assert answers() and not up.admin.status().HasField("trial")

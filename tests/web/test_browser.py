@@ -23,6 +23,7 @@ from ripstop.manifests import load
 from ripstop.policy.flow import Flow
 from ripstop.policy.network import TCP
 from tests.support import peers
+from tests.support.controller import eventually
 from tests.support.web import flow, gateway, serving
 
 pytestmark = pytest.mark.heavy
@@ -31,6 +32,7 @@ SHOP = peers.ROOT / "examples/shop"
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
 # The point of an edge at which the pointer would meet that edge and no other.
 _POINT_ON_EDGE = """edge => {
+    edge.scrollIntoView({block: "nearest", inline: "nearest"});
     const path = edge.querySelector("path");
     for (let step = 10; step < 100; step++) {
         const along = path.getPointAtLength(path.getTotalLength() * step / 100);
@@ -115,8 +117,8 @@ def edge(page, title):
 
 
 def click_edge(page, title):
-    edge(page, title).scroll_into_view_if_needed()
-    page.mouse.click(*edge(page, title).evaluate(_POINT_ON_EDGE))
+    # News or a resize draws the edges anew, and one that was just replaced has no such point.
+    page.mouse.click(*eventually(lambda: edge(page, title).evaluate(_POINT_ON_EDGE)))
 
 
 def field(page, name):

@@ -29,7 +29,7 @@ CHANGES = int(os.environ.get("RIPSTOP_FIREWALL_CHANGES", "0"))
 ALLOWED, DENIED = b"allowed!", b"denied!!"
 
 
-def _probe(wire, entry, way_out, ends, denied_from, stop, results):
+def _probe(wire, entry, way_out, ends, denied_from, has_begun, stop, results):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     frames = [
         Packet(source, destination, UDP, port, 999).frame(tag)
@@ -45,18 +45,20 @@ def _probe(wire, entry, way_out, ends, denied_from, stop, results):
         with suppress(BlockingIOError):
             while True:
                 counts[receive(200)[-8:]] += 1
+        has_begun.set()
     results.put((counts["sent"], counts[ALLOWED], counts[DENIED]))
 
 
 @contextmanager
 def no_wrong_verdicts(wire, entry, way_out, ends, denied_from=None):
     context = multiprocessing.get_context("fork")
-    stop, results = context.Event(), context.Queue()
+    has_begun, stop, results = context.Event(), context.Event(), context.Queue()
     prober = context.Process(
-        target=_probe, args=(wire, entry, way_out, ends, denied_from, stop, results)
+        target=_probe, args=(wire, entry, way_out, ends, denied_from, has_begun, stop, results)
     )
     prober.start()
     try:
+        assert has_begun.wait(60)
         yield
     finally:
         stop.set()
