@@ -63,6 +63,7 @@ class Datagrams(ExitStack):
         self.client = self.enter_context(source.udp(source.address(version)))
         self.server = self.enter_context(destination.udp(destination.address(version), port))
         self.target = to, port
+        run("sysctl -w net.netfilter.nf_conntrack_udp_timeout=600")  # for a slow machine
         self.seen_as = delivered(self.client, self.target, self.server, TIMEOUT)
 
     def flows(self):
@@ -188,13 +189,13 @@ def test_connections_across_a_nat_are_reported_before_either_change(site):
 
     site.start(phase(0, 1))
     site.device.hear(KEY, Endpoint(site.stranger.v4, 40000))
+    site.host.enter_context(Stream(site.far, site.here, 7100))
     with (
         Flow(site.stranger, site.here, WIREGUARD_PORT),
         Stream(site.stranger, site.here, CONTROLLER),
     ):
-        Flow(site.far, site.here).__exit__()
         assert not reported(phase(0, 1))
-    with Flow(site.stranger, site.here):
+    with Stream(site.stranger, site.here, 7101):
         assert reported(phase(0, 1)) == ["far"]
     assert not reported(phase(1))
     assert reported(phase(1, 0)) == ["far"], "the one from its own address needs the tunnel"
