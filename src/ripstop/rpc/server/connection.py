@@ -80,7 +80,7 @@ class Connection:
 
     @property
     def busy(self) -> bool:
-        return bool(self.responder.unanswered or self.responder.unsent)
+        return self.responder.busy
 
     def postpone(self, call: Call) -> None:
         self._soon(self._requeue, call)

@@ -37,7 +37,11 @@ class Responder:
         self._max_unsent = max_unsent
         self._on_drained = on_drained
         self._on_failure = on_failure
+        # A write lets another thread run. If that one had to wait to add its response, it would
+        # look like a blocked handler and wake a third, until all the threads took turns at the
+        # lock. So `_lock` guards only the batch, and `_writing`, taken first, guards the socket.
         self._lock = threading.Lock()
+        self._writing = threading.Lock()
         self._batch: list[bytes] = []
         self._flush_scheduled = False
         self._closed = False
@@ -59,6 +63,12 @@ class Responder:
         answered = self._answered  # First, so that the difference is never negative.
         return self.received - answered
 
+    @property
+    def busy(self) -> bool:
+        # In the order in which a response moves, so that one on its way is not missed.
+        waiting = self.unanswered or self._batch
+        return bool(waiting or self._writing.locked() or self._send_buffer.size)
+
     def respond(self, frame: bytes, hold: bool = False) -> None:
         """With `hold`, a short response waits for a `flush`, which the caller must see to."""
         with self._lock:
@@ -66,32 +76,31 @@ class Responder:
             if self._closed:
                 return
             batch = self._batch
-            if self._answered == self.received and not batch:
-                self._write(frame)
-                return
             batch.append(frame)
-            if len(frame) >= _MAX_BATCH_FRAME:
-                self._write_batch()
-            elif hold:
-                self.batch_full = len(batch) >= _MAX_BATCH_RESPONSES
-            elif (
-                self._answered == self.received
-                or len(batch) >= _MAX_BATCH_RESPONSES
-                or threading.get_ident() != self._loop_thread
-            ):
-                self._write_batch()
-            elif not self._flush_scheduled:
-                self._flush_scheduled = True
-                self._loop.call_soon(self._flush_on_loop)
+            last = self._answered == self.received
+            full = len(batch) >= _MAX_BATCH_RESPONSES
+            if len(frame) < _MAX_BATCH_FRAME and not (last and len(batch) == 1):
+                if hold:
+                    self.batch_full = full
+                    return
+                if not (last or full) and threading.get_ident() == self._loop_thread:
+                    if not self._flush_scheduled:
+                        self._flush_scheduled = True
+                        self._loop.call_soon(self._flush_on_loop)
+                    return
+        self.flush()
 
     def flush(self) -> None:
         if self._batch:
-            with self._lock:
-                if self._batch:
-                    self._write_batch()
+            with self._writing:
+                with self._lock:
+                    batch, self._batch = self._batch, []
+                    self.batch_full = False
+                if batch:
+                    self._write(b"".join(batch))
 
     def send_sealed(self, data: bytes) -> None:
-        with self._lock:
+        with self._writing:
             self._write(data, sealed=True)
 
     def stuck_for(self, now: float) -> float:
@@ -104,7 +113,7 @@ class Responder:
 
     def close(self, last_response: bytes) -> None:
         """Sends what the socket takes now, and drops the rest."""
-        with self._lock:
+        with self._writing, self._lock:
             self._closed = True
             self._send_buffer.flush()
             if last := self._seal(b"".join([*self._batch, last_response])):
@@ -116,11 +125,6 @@ class Responder:
     def _flush_on_loop(self) -> None:
         self._flush_scheduled = False
         self.flush()
-
-    def _write_batch(self) -> None:
-        self._write(b"".join(self._batch))
-        self._batch.clear()
-        self.batch_full = False
 
     def _write(self, data: bytes, sealed: bool = False) -> None:
         was_waiting = self._send_buffer.size
@@ -139,7 +143,7 @@ class Responder:
             self._loop.add_writer(self._descriptor, self._on_writable)
 
     def _on_writable(self) -> None:
-        with self._lock:
+        with self._writing:
             self._stuck_since = None
             self._send_buffer.flush()
             if not self._send_buffer.size:

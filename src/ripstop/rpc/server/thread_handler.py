@@ -47,8 +47,8 @@ class ThreadHandler(Handler):
         self._lock = threading.Lock()
         self._stopped = False
         self._leaders = 0
-        self._followers = 0
-        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        # Each waits on a queue of its own: a shared one wakes a second thread with every item.
+        self._followers: list[SimpleQueue[None]] = []
         # A thread that is in `_awake`, or that `_waking` is set for, has yet to look at the queue
         # and at `_held`. Whoever adds work does so before reading these two, and a thread changes
         # them before it looks. So one of the two sees the other, with no lock.
@@ -63,8 +63,8 @@ class ThreadHandler(Handler):
     async def stop(self, deadline: float) -> None:
         with self._lock:
             self._stopped = True
-        for _ in self._threads:
-            self._wakeups.put(None)
+            while self._followers:
+                self._followers.pop().put(None)
         if self.poller:
             while self._leaders:
                 self.poller.wake()
@@ -87,8 +87,7 @@ class ThreadHandler(Handler):
 
     def _wake_follower(self) -> bool:
         if self._followers:
-            self._followers -= 1
-            self._wakeups.put(None)
+            self._followers.pop().put(None)
         elif len(self._threads) < self._limit:
             name = f"ripstop-rpc-handler-{len(self._threads)}"
             thread = threading.Thread(target=self._work, name=name, daemon=True)
@@ -112,12 +111,13 @@ class ThreadHandler(Handler):
 
     def _work(self) -> None:
         me = threading.get_ident()
+        wakeups: SimpleQueue[None] = SimpleQueue()
         self._awake.add(me)
         self._on_wake()
         while not self._stopped:
             try:
                 self._take_turn(me)
-                self._wait(me)
+                self._wait(me, wakeups)
             except BaseException:  # The others count on this thread, whatever a handler raised.
                 self._awake.add(me)
                 log.exception("a handler thread failed")
@@ -152,7 +152,7 @@ class ThreadHandler(Handler):
             self._held.discard(responder)
             responder.flush()
 
-    def _wait(self, me: int) -> None:
+    def _wait(self, me: int, wakeups: SimpleQueue[None]) -> None:
         poller = self.poller
         with self._lock:
             self._awake.discard(me)
@@ -164,10 +164,10 @@ class ThreadHandler(Handler):
                 if self._leaders == 1:
                     poller.let_loop_watch(False)
             else:
-                self._followers += 1
+                self._followers.append(wakeups)
                 poller = None
         if poller is None:
-            self._wakeups.get()
+            wakeups.get()
             self._awake.add(me)
             self._on_wake()
             return
