@@ -118,6 +118,18 @@ def test_vxlan_is_tried_with_each_peer_and_the_controller_with_its_address(netns
         assert {f"outgoing {name}", "connections to the controller (tcp/7000)"} <= found.keys()
 
 
+def test_a_controllers_service_with_no_endpoints_is_no_blockage(netns):
+    """Or each agent would be unready while the controller is updated, and all replaced at once."""
+    way = (Failsafe("tcp", 7643, "10.96.0.5"),)
+    refusal = "-d 10.96.0.5 -p tcp --dport 7643 -j REJECT"
+    with Host():
+        run("iptables -N KUBE-SERVICES; iptables -A OUTPUT -j KUBE-SERVICES")
+        run(f"iptables -A KUBE-SERVICES {refusal}")
+        assert not blocked(controllers=("10.96.0.5",), failsafe_outbound=way)
+        run(f"iptables -A OUTPUT {refusal}")
+        assert blocked(controllers=("10.96.0.5",), failsafe_outbound=way)
+
+
 async def test_the_agent_logs_a_blockage_once_while_it_has_workloads(netns, caplog):
     watcher = OtherFirewalls(DataplaneSettings())
     run("iptables -N DOCKER-USER; iptables -P FORWARD DROP")

@@ -133,8 +133,8 @@ def status_is_healthy(cluster):
     def is_healthy():
         command = ("-nripstop-system", "exec", "deploy/ripstop-controller", "--", "ripstop")
         status = json.loads(cluster.k8s.kubectl(*command, "status", "--json", check=False) or "{}")
-        print(status)
         hosts = [(h["name"], h["state"], h["protected"]) for h in status.get("hosts", ())]
+        print(hosts, *(host["note"] for host in status.get("hosts", ())))
         return hosts == [(n, "healthy", True) for n in NODES] and status["kubernetes"]["in_sync"]
 
     cluster.until(is_healthy, "healthy status")
@@ -212,18 +212,21 @@ def test_an_update_to_another_image_drops_no_packet(cluster):
     nodes_are_policed(cluster)
     only_the_web_server_reaches_the_database(cluster)
     before = {pod["metadata"]["uid"] for pod in cluster.pods("ripstop-system")}
+    unavailable = set()
+
+    def is_replaced():
+        unavailable.add(cluster.agents()["status"].get("numberUnavailable", 0))
+        return before.isdisjoint(pod["metadata"]["uid"] for pod in cluster.pods())
+
     with counted_datagrams(cluster), closed_to_strangers(cluster, interval=0.2):
         k8s.kubectl("apply", "-f", manifests)
-        cluster.until(
-            lambda: before.isdisjoint(pod["metadata"]["uid"] for pod in cluster.pods()),
-            "update",
-            900,
-        )
+        cluster.until(is_replaced, "update", 900)
         cluster.until_ready()
     status_is_healthy(cluster)
     versions = "/opt/ripstop-node/ripstop --version; curl -s 127.0.0.1:9643/metrics | grep _build"
     for done in cluster.on_each(lambda guest: guest.run(versions)):
         assert done.stdout.count(NEXT_VERSION) == 2, done.stdout
+    assert max(unavailable) == 1, "the agents were not replaced one at a time"
 
 
 def test_a_reboot_of_both_nodes_opens_nothing_and_pods_come_back(cluster):

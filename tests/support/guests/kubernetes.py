@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 import subprocess
+import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -66,12 +67,25 @@ def _disk(debian):
         write_image(files / "busybox.tar", BUSYBOX, [root], sleep, is_exact_name=True)
         for file in (*programs, built / "ripstop-image.tar"):
             shutil.copy(file, files)
-        shutil.copy(built_next / "ripstop-image.tar", files / "next-image.tar")
+        _write_difference(files / "next-image.tar", built, built_next)
         options = ["-q", "-t", "ext4", "-E", "lazy_itable_init=0", "-d", files]
         subprocess.run(["mke2fs", *options, folder / "disk.img", "2G"], check=True)
         shutil.rmtree(files)
 
-    return images.cached("kubernetes-node", [built_next.name, *programs], build) / "disk.img"
+    return (
+        images.cached("kubernetes-node", [built_next.name, *programs, Path(__file__)], build)
+        / "disk.img"
+    )
+
+
+def _write_difference(path, *folders):
+    """The second image without the first one's blobs, which a pull would skip too."""
+    first, second = (folder / "ripstop-image.tar" for folder in folders)
+    with tarfile.open(first) as old, tarfile.open(second) as new, tarfile.open(path, "w") as rest:
+        known = {name for name in old.getnames() if name.startswith("blobs/")}
+        for member in new:
+            if member.name not in known:
+                rest.addfile(member, new.extractfile(member))
 
 
 def _kube_proxy(mode):
@@ -141,6 +155,8 @@ class Cluster(ExitStack):
     def _start_runtime(self, guest):
         guest.write("/etc/containerd/config.toml", _CONTAINERD)
         guest.write("/etc/sysctl.d/kubernetes.conf", "net.ipv4.ip_forward = 1\n")
+        # As a pod's first process, busybox ignores SIGTERM, and a reboot would wait 90 s for it.
+        guest.write("/etc/systemd/system.conf.d/stop.conf", "[Manager]\nDefaultTimeoutStopSec=10\n")
         guest.write("/root/pod_probes.py", Path(__file__).with_name("pod_probes.py").read_bytes())
         for name, command in _SERVICES.items():
             guest.write(
@@ -219,12 +235,15 @@ class Cluster(ExitStack):
         scope = f"/namespaces/{namespace}" if namespace else ""
         return self.k8s.call("GET", f"/api/v1{scope}/pods")["items"]
 
+    def agents(self):
+        base = "/apis/apps/v1/namespaces/ripstop-system"
+        return self.k8s.call("GET", f"{base}/daemonsets/ripstop-agent")
+
     def until_ready(self):
         """All pods, and Ripstop's three of the present template."""
 
         def is_ready():
-            base = "/apis/apps/v1/namespaces/ripstop-system"
-            agents = self.k8s.call("GET", f"{base}/daemonsets/ripstop-agent")
+            agents = self.agents()
             status, pods = agents["status"], self.pods()
             return (
                 status.get("observedGeneration") == agents["metadata"]["generation"]
@@ -239,7 +258,7 @@ class Cluster(ExitStack):
         deadline = time.monotonic() + seconds
         while not (result := condition()):
             assert time.monotonic() < deadline, f"no {what} in time\n{self.describe()}"
-            time.sleep(1)
+            time.sleep(2)
         return result
 
     def describe(self):

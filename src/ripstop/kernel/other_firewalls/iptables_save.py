@@ -24,6 +24,8 @@ _VERDICTS: dict[str, Action] = {
     "REJECT": "drop",
     "RETURN": "return",
 }
+_SKIPPED = ("-A RS-", "-A KUBE-SERVICES ")
+"""Our own rules, and kube-proxy's answer for a Service with no endpoints: that is no firewall."""
 _PROTOCOLS = {"6": "tcp", "17": "udp"}
 
 
@@ -35,7 +37,7 @@ def read_table(text: str, family: str, program: str) -> Table:
             table.chains[name] = []
             if policy != "-":
                 table.base_chains.append(BaseChain(name, name.lower(), policy == "DROP"))
-        elif line.startswith("-A ") and not line.startswith("-A RS-"):
+        elif line.startswith("-A ") and not line.startswith(_SKIPPED):
             _, chain, *words = _WORD.findall(line)
             if rule := _rule(words, table):
                 table.chains[chain].append(rule)
