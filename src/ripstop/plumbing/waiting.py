@@ -1,6 +1,7 @@
-"""Two waits that asyncio lacks."""
+"""Waits that asyncio lacks."""
 
 import asyncio
+import socket
 from contextlib import suppress
 
 
@@ -17,3 +18,18 @@ async def readable(fd: int) -> None:
         await ready.wait()
     finally:
         loop.remove_reader(fd)
+
+
+async def accept(listener: socket.socket) -> socket.socket:
+    """Both sockets are non-blocking.
+
+    Cancelled just as a peer connects, `loop.sock_accept` drops that peer and logs a trace.
+    """
+    while True:
+        try:
+            connection, _ = listener.accept()
+        except BlockingIOError:
+            await readable(listener.fileno())
+        else:
+            connection.setblocking(False)
+            return connection

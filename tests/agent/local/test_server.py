@@ -89,6 +89,19 @@ async def test_another_user_is_refused_whatever_the_files_mode(path):
     assert b"only root and the agent's own user" in done.stdout
 
 
+async def test_a_stop_just_as_a_caller_connects_logs_no_trace(tmp_path):
+    path, failures = tmp_path / "agent.sock", []
+    asyncio.get_running_loop().set_exception_handler(lambda _, details: failures.append(details))
+    with server.listening(path) as listener, socket.socket(socket.AF_UNIX) as caller:
+        serving = asyncio.create_task(server.serve(listener, {}))
+        await asyncio.sleep(0)
+        with ShortPath(str(path)) as address:
+            caller.connect(address)
+        asyncio.get_running_loop().call_soon(serving.cancel)
+        await asyncio.wait([serving])
+    assert serving.cancelled() and not failures
+
+
 def test_a_stale_socket_is_replaced_but_not_a_live_one_nor_a_file(tmp_path):
     path = tmp_path / "agent.sock"
     with socket.socket(socket.AF_UNIX) as stale, ShortPath(str(path)) as address:

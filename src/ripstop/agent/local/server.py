@@ -15,7 +15,7 @@ from ripstop.agent.attach.attacher import AttachError
 from ripstop.agent.local.call import LATER, MAX_REQUEST, OK, PROTOCOL, REFUSED, ShortPath
 from ripstop.kernel.netns import NetNamespace
 from ripstop.plumbing.sockets import peer_credentials
-from ripstop.plumbing.waiting import readable
+from ripstop.plumbing.waiting import accept, readable
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ async def accept_calls(
         while True:
             await room.acquire()
             try:
-                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                connection = await accept(listener)
             except OSError as error:
                 log.warning("cannot accept a local call: %s", error)
                 room.release()

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from ripstop.plumbing.sockets import peer_credentials
+from ripstop.plumbing.waiting import accept
 from ripstop.rules.dns import LISTENER, LISTENER_PORT
 
 MAX_SECONDS_ALONE = 30.0
@@ -87,7 +88,7 @@ async def hand_over(
     handover.setblocking(False)
     async with asyncio.timeout(MAX_SECONDS_ALONE):
         while True:
-            connected, _ = await asyncio.get_running_loop().sock_accept(handover)
+            connected = await accept(handover)
             if peer_credentials(connected).uid == agent_uid:
                 socket.send_fds(connected, [b"\n"], [each.fileno() for each in sockets])
                 return connected
