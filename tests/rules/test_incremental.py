@@ -1,5 +1,6 @@
 """The edited ruleset against one compiled from scratch, and what an edit costs."""
 
+import os
 import random
 
 import pytest
@@ -7,17 +8,27 @@ import pytest
 from ripstop.host.settings import DataplaneSettings
 from ripstop.host.state import DesiredState
 from ripstop.messages import dataplane_pb2 as pb
+from ripstop.rules.compiler import walks
 from ripstop.rules.compiler.compiler import Compiler
 from ripstop.rules.form import Chain, Key
-from ripstop.rules.optimiser import index, tiers
+from ripstop.rules.names import name_for
+from ripstop.rules.optimiser import index, ranks, search, tiers
+from ripstop.rules.optimiser.records import RECORD
 from ripstop.rules.ruleset import Changes
 from tests.support import desired as say
-from tests.support.random_rules import RandomState
+from tests.support.random_rules import RandomState, SimilarLists
+
+SEEDS = int(os.environ.get("RIPSTOP_FIREWALL_ROUNDS", "3"))
 
 
-def compiled(desired):
-    compiler = Compiler(desired, 4, is_nftables=True)
+def compiled(desired, records=None):
+    compiler = Compiler(desired, 4, is_nftables=True, records=records)
     return compiler, compiler.compile(desired.publish())
+
+
+def records(compiler):
+    items = compiler.ruleset.items
+    return {name: set(items[name].elements) for name in items if name.startswith(RECORD)}
 
 
 def content(item):
@@ -37,17 +48,21 @@ def replay(copy, ruleset, changes):
         copy[name] |= added
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
+@pytest.mark.parametrize("kind", [RandomState, SimilarLists])
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_edits_arrive_where_a_restart_does(kind, seed, monkeypatch):
     for module, name, value in (
         (tiers, "MIN_RULES", 9),
-        (tiers, "MAX_SMALL_SET", 4),
-        (tiers, "MAX_SET_TESTS", 2),
+        (tiers, "MAX_OWN_SHARE", 1 if kind is SimilarLists else 0),
+        (walks, "MAX_UNDIVIDED", 4),
+        (walks, "POLICIES_A_PART", 3),
+        (search, "MAX_SMALL_SET", 4),
+        (search, "MAX_SET_TESTS", 2),
     ):
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(index, "MAX_LINEAR", 2)
     settings = DataplaneSettings(cut_established=seed != 1, flow_log="all" if seed == 2 else "off")
-    state = RandomState(random.Random(seed), settings, policies=6)
+    state = kind(random.Random(seed), settings, policies=6 if kind is RandomState else 10)
     compiler, first = compiled(state.desired)
     copy, behind = {}, Changes()
     behind.extend(first)
@@ -56,7 +71,7 @@ def test_edits_arrive_where_a_fresh_start_does(seed, monkeypatch):
             state.edit()
         behind.extend(compiler.compile(state.desired.publish()))
         if state.random.random() < 0.3:
-            fresh = compiled(state.afresh())[0].ruleset
+            fresh = compiled(state.afresh(), records(compiler))[0].ruleset
             assert compiler.ruleset.items == fresh.items
             replay(copy, compiler.ruleset, behind)
             behind = Changes()
@@ -100,6 +115,56 @@ def test_small_edits_make_small_changes():
     assert cost() == (5, 4)
 
 
+def written(compiler, desired):
+    """The rules and elements that the edits so far take."""
+    changes, items = compiler.compile(desired.publish()), compiler.ruleset.items
+    new = [items[name] for name in changes.items if name in items]
+    sizes = [len(item.rules if isinstance(item, Chain) else item.elements) for item in new]
+    return sum(sizes) + sum(map(len, changes.elements.values()))
+
+
+def test_a_change_to_a_long_list_writes_little_of_it():
+    desired, names = DesiredState(), [f"p{n}" for n in range(600)]
+    for n, name in enumerate([*names, "new"]):
+        say.set_members(desired, name, f"10.9.{n >> 8}.{n & 255}")
+        say.set_policy(desired, name, [say.rule("allow", "tcp", 80, src_ip_set_ids=[name])])
+    say.set_workload(desired, 1, say.tier(names), profile_ids=[])
+    compiler = Compiler(desired, 4, is_nftables=True)
+    whole = written(compiler, desired)
+    for workload, changed in (
+        (1, ["new", *names]),
+        (1, names[1:]),
+        (1, [names[-1], *names[:-1]]),
+        (1, names),
+        (2, [*names[:300], "new", *names[300:]]),
+        (3, names[:100] + names[101:]),
+    ):
+        say.set_workload(desired, workload, say.tier(changed), profile_ids=[])
+        assert 0 < written(compiler, desired) < whole / 10
+        assert len(records(compiler)) == 2  # One is for replies.
+
+
+def test_lists_in_different_orders_share_no_search():
+    desired, _ = many_policies()
+    swapped = ["p1", "p0", *(f"p{n}" for n in range(2, 100))]
+    say.set_workload(desired, 2, say.tier(swapped), profile_ids=[])
+    assert len(records(compiled(desired)[0])) == 4
+
+
+@pytest.mark.parametrize("wrong", [[], [5], range(100), range(ranks.END - 50, ranks.END + 99)])
+def test_a_wrong_record_still_gives_ranks_in_policy_order(wrong):
+    desired, _ = many_policies()
+    right = records(compiled(desired)[0])
+    forged = {name: {max(numbers), *wrong} for name, numbers in right.items()}
+    ruleset = compiled(many_policies()[0], forged)[0].ruleset
+    for name in right:
+        identities = ruleset.elements(name_for("ident", name))
+        by_port = ruleset.elements(name_for("ranks", name))
+        found = [by_port[identities[bytes([10, 9, n, 1])], 6, 80] for n in range(100)]
+        assert found == sorted(set(found), reverse=True)
+        assert ranks.IS_RANK <= found[-1] < found[0] < 1 << 32
+
+
 def test_rules_that_ports_tell_apart_need_no_identities():
     desired, _ = many_policies(port=None)
     keys = {getattr(item, "key", None) for item in compiled(desired)[0].ruleset.items.values()}
@@ -124,7 +189,7 @@ def test_rules_that_share_a_negated_match_are_skipped_by_one_test():
 def test_tiers_beyond_the_budget_are_walked(budget, searches, monkeypatch):
     monkeypatch.setattr(tiers, "MAX_COST", budget)
     desired, _ = many_policies()
-    say.set_workload(desired, 2, say.tier([f"p{n}" for n in range(1, 100)]), profile_ids=[])
+    say.set_workload(desired, 2, say.tier([f"p{n}" for n in reversed(range(100))]), profile_ids=[])
     items = compiled(desired)[0].ruleset.items.values()
     assert sum(getattr(item, "key", None) is Key.IDENTITY for item in items) == searches
 

@@ -270,3 +270,37 @@ class RandomState:
             and all(on_port(""))
             and not any(on_port("not_"))
         )
+
+
+class SimilarLists(RandomState):
+    """The workloads' lists are mostly the same policies in the same order, and change a little."""
+
+    def __init__(self, random, settings=None, policies=16, **options):
+        self._order = [f"policy{n}" for n in range(policies)]
+        self._for_all = set(random.sample(self._order, policies * 3 // 4))
+        self._exceptions = {number: {random.choice(self._order)} for number in WORKLOADS}
+        super().__init__(random, settings, policies, **options)
+
+    def edit(self):
+        pick = self.random.choice
+        match self.random.randrange(6):
+            case 0:
+                self._for_all ^= {pick(self._order)}
+            case 1:
+                moved = self._order.pop(self.random.randrange(len(self._order)))
+                self._order.insert(pick([0, 1, 1, len(self._order)]), moved)
+            case 2:
+                self._exceptions[pick(WORKLOADS)] = set(self._some(self._order, 3)[1:])
+            case _:
+                return super().edit()
+        for number in self.workloads:
+            self._new_workload(number)
+        return None
+
+    def _new_workload(self, number):
+        chosen = self._for_all ^ self._exceptions[number]
+        names = [name for name in self._order if name in chosen]
+        self.workloads[number] = {"tiers": [say.tier(names, names, "Pass")], "profiles": ["first"]}
+        say.set_workload(
+            self.desired, number, *self.workloads[number]["tiers"], profile_ids=["first"]
+        )

@@ -61,7 +61,7 @@ def expiring_set(name: str) -> Set:
     return Set(Key.METER if name.startswith(METER) else Key.EXPIRING)
 
 
-def _references(item: Item) -> set[str]:
+def references(item: Item) -> set[str]:
     """The names that the item uses, apart from those in a dispatch's elements."""
     if isinstance(item, Set):
         return set()
@@ -100,6 +100,11 @@ class Ruleset:
     def __contains__(self, name: str) -> bool:
         return name in self.items
 
+    def chain(self, name: str) -> Chain:
+        item = self.items[name]
+        assert isinstance(item, Chain)
+        return item
+
     def elements(self, name: str) -> dict[Any, Any]:
         item = self.items[name]
         assert not isinstance(item, Chain)
@@ -132,6 +137,15 @@ class Ruleset:
         self.expiring.add(name)
         self._maybe_unused.add(name)
         return name
+
+    def retain(self, names: Iterable[str]) -> None:
+        """Until their `release`, these stay even if no hook leads to them."""
+        for name in names:
+            self._use(name, +1)
+
+    def release(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._use(name, -1)
 
     def remove(self, name: str) -> None:
         self._count(self.items.pop(name), -1)
@@ -185,7 +199,7 @@ class Ruleset:
         while waiting:
             if (name := waiting.pop()) in self and name not in excerpt:
                 excerpt.put(name, self.items[name])
-                waiting += _references(self.items[name])
+                waiting += references(self.items[name])
         return excerpt
 
     def take_changes(self) -> Changes:
@@ -199,7 +213,7 @@ class Ruleset:
         self._changes.elements.pop(name, None)
 
     def _count(self, item: Item, step: int) -> None:
-        for name in _references(item):
+        for name in references(item):
             self._use(name, step)
         if isinstance(item, Dispatch):
             for name in item.elements.values():

@@ -5,7 +5,7 @@ import pytest
 
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import DOMAIN, INTERNAL_ADDRESSES
-from ripstop.rules.optimiser import tiers
+from ripstop.rules.optimiser import search, tiers
 from tests.support import updates
 from tests.support.host import TIMEOUT, Flow, delivered, dropped, run, wait_for
 from tests.support.name_host import LASTING, domains, egress, far, limited, pool, zone
@@ -61,7 +61,7 @@ def listing(host):
 
 
 def test_no_verdict_is_remembered_in_a_searched_tier(host, monkeypatch):
-    monkeypatch.setattr(tiers, "MAX_UNCACHED", 0)
+    monkeypatch.setattr(search, "MAX_UNCACHED", 0)
     others = [updates.rule("deny", udp=1000 + 2 * number) for number in range(tiers.MIN_RULES)]
     last = updates.rule("deny", udp=80)
     web = host.plumb("web", 1)

@@ -9,7 +9,7 @@ from ripstop.messages import dataplane_pb2 as pb
 from ripstop.messages.names import DOMAIN
 from ripstop.rules.compiler import matches
 from ripstop.rules.dns import learned_set
-from ripstop.rules.optimiser import tiers
+from ripstop.rules.optimiser import search, tiers
 from tests.kernel.firewall.test_random_policies import check_rounds
 from tests.support import desired as say
 from tests.support.random_rules import RandomState
@@ -131,7 +131,7 @@ def test_random_policies_with_most_rules_taken_for_large(wire, start, backend, m
     monkeypatch.setattr(matches, "MAX_INLINE_MATCHES", 2)
     monkeypatch.setattr(matches, "MAX_INLINE_COMBINATIONS", 1)
     monkeypatch.setattr(tiers, "MIN_RULES", 4)
-    monkeypatch.setattr(tiers, "MAX_UNCACHED", 0)
+    monkeypatch.setattr(search, "MAX_UNCACHED", 0)
     check_rounds(wire, start, backend, RandomState(random.Random(f"large {backend}"), policies=10))
 
 

@@ -9,15 +9,15 @@ from ripstop.host.addresses import pack
 from ripstop.host.interfaces import Bridge, HostInterfaces
 from ripstop.host.settings import DataplaneSettings
 from ripstop.messages import dataplane_pb2 as pb
-from ripstop.rules.compiler import matches
+from ripstop.rules.compiler import matches, walks
 from ripstop.rules.optimiser import index, tiers
 from tests.support import desired as say
 from tests.support.random_rules import RandomState
 from tests.support.wire import run
 
 
-def with_every_feature():
-    settings = DataplaneSettings(flow_log="all", ssh_ports=(22,), optimise=False)
+def with_every_feature(optimise=False):
+    settings = DataplaneSettings(flow_log="all", ssh_ports=(22,), optimise=optimise)
     state = RandomState(random.Random(0), settings, policies=2)
     desired = state.desired
     desired.set_ipvs(["192.0.2.1"])
@@ -42,6 +42,15 @@ def with_every_feature():
 def test_the_deepest_walk_fits(netns, start, monkeypatch):
     monkeypatch.setattr(matches, "MAX_INLINE_MATCHES", 0)
     assert start(with_every_feature()).commit() == {}
+
+
+@pytest.mark.parametrize("backend", ["nftables"])
+def test_the_deepest_walk_fits_in_parts_behind_a_search(netns, start, monkeypatch, caplog):
+    monkeypatch.setattr(matches, "MAX_INLINE_MATCHES", 0)
+    monkeypatch.setattr(walks, "MAX_UNDIVIDED", 0)
+    monkeypatch.setattr(tiers, "MIN_RULES", 1)
+    assert start(with_every_feature(optimise=True)).commit() == {}
+    assert "nest too deeply" not in caplog.text and "-part-" in run("nft list chains")
 
 
 @pytest.mark.parametrize("backend", ["nftables"])

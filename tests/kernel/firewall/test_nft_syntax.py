@@ -15,7 +15,7 @@ from ripstop.kernel.firewall.nftables.tables import Nftables
 from ripstop.kernel.netns import NetNamespace
 from ripstop.rules import form
 from ripstop.rules.names import digest
-from ripstop.rules.optimiser import index, tiers
+from ripstop.rules.optimiser import index, search, tiers
 from ripstop.rules.render import nft_syntax
 from ripstop.rules.ruleset import Ruleset
 from tests.support.every_form import every_form
@@ -73,13 +73,9 @@ def test_every_form_means_the_same_as_text(logged, family):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_debug_log_of_random_edits_can_be_replayed(logged, seed, monkeypatch):
-    for name, value in {
-        "MIN_RULES": 4,
-        "MAX_SET_TESTS": 2,
-        "MAX_SMALL_SET": 4,
-        "MAX_UNCACHED": 2,
-    }.items():
-        monkeypatch.setattr(tiers, name, value)
+    for name, value in {"MAX_SET_TESTS": 2, "MAX_SMALL_SET": 4, "MAX_UNCACHED": 2}.items():
+        monkeypatch.setattr(search, name, value)
+    monkeypatch.setattr(tiers, "MIN_RULES", 4)
     monkeypatch.setattr(index, "MAX_LINEAR", 2)
     settings = DataplaneSettings(optimise=seed > 0, flow_log="all" if seed == 2 else "off")
     state = RandomState(random.Random(seed), settings, policies=6)

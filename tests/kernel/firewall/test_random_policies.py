@@ -7,11 +7,12 @@ import pytest
 
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.firewall import drop_counts
+from ripstop.rules.compiler import walks
 from ripstop.rules.compiler.compiler import Compiler
 from ripstop.rules.form import Key
-from ripstop.rules.optimiser import index, tiers
+from ripstop.rules.optimiser import index, search, tiers
 from tests.support import desired as say
-from tests.support.random_rules import PORTS, SETS, RandomState
+from tests.support.random_rules import PORTS, SETS, RandomState, SimilarLists
 
 ROUNDS = int(os.environ.get("RIPSTOP_FIREWALL_ROUNDS", "4"))
 PROBES = 240
@@ -56,7 +57,7 @@ def test_ordered_chains(wire, start, backend):
 
 
 def test_interfaces_rates_and_rejects(wire, start, backend, monkeypatch):
-    monkeypatch.setattr(tiers, "MAX_UNCACHED", 0)
+    monkeypatch.setattr(search, "MAX_UNCACHED", 0)
     monkeypatch.setattr(tiers, "MIN_RULES", 1)
     state = RandomState(random.Random(backend), policies=10, extended=True)
     check_rounds(wire, start, backend, state)
@@ -65,24 +66,50 @@ def test_interfaces_rates_and_rejects(wire, start, backend, monkeypatch):
 @pytest.mark.parametrize("backend", ["nftables"])
 @pytest.mark.parametrize(("few", "long_walk"), [(1, 0), (1, 48), (4, 4)])
 def test_optimised(wire, start, backend, few, long_walk, monkeypatch):
-    monkeypatch.setattr(tiers, "MAX_UNCACHED", long_walk)
+    monkeypatch.setattr(search, "MAX_UNCACHED", long_walk)
     monkeypatch.setattr(tiers, "MIN_RULES", few)
-    monkeypatch.setattr(tiers, "MAX_SMALL_SET", 4)
-    monkeypatch.setattr(tiers, "MAX_SET_TESTS", few)
+    monkeypatch.setattr(search, "MAX_SMALL_SET", 4)
+    monkeypatch.setattr(search, "MAX_SET_TESTS", few)
     monkeypatch.setattr(index, "MAX_LINEAR", few)
     check_rounds(wire, start, backend, RandomState(random.Random(few + long_walk), policies=20))
 
 
 @pytest.mark.parametrize("backend", ["nftables"])
 def test_every_kind_of_lookup_on_rules_that_are_mostly_negated(wire, start, backend, monkeypatch):
-    monkeypatch.setattr(tiers, "MAX_UNCACHED", 2)
+    monkeypatch.setattr(search, "MAX_UNCACHED", 2)
     monkeypatch.setattr(tiers, "MIN_RULES", 1)
-    monkeypatch.setattr(tiers, "MAX_SET_TESTS", 2)
+    monkeypatch.setattr(search, "MAX_SET_TESTS", 2)
     monkeypatch.setattr(index, "MAX_LINEAR", 2)
     state = RandomState(random.Random(1), policies=20, negation=1.3)
     items = compiled(state)
     assert {"not", "block", "range", "rest", "class", "flows"} <= {n.split("-")[0] for n in items}
     assert {Key.PREFIX, Key.PORT_PREFIX} <= {getattr(item, "key", None) for item in items.values()}
+    check_rounds(wire, start, backend, state)
+
+
+@pytest.mark.parametrize("backend", ["nftables"])
+@pytest.mark.parametrize("extended", [False, True])
+def test_tiers_that_share_a_search_as_their_lists_change(
+    wire, start, backend, extended, monkeypatch
+):
+    monkeypatch.setattr(tiers, "MIN_RULES", 1)
+    monkeypatch.setattr(tiers, "MAX_OWN_SHARE", 2)
+    monkeypatch.setattr(search, "MAX_SET_TESTS", 2)
+    monkeypatch.setattr(search, "MAX_UNCACHED", 2)
+    monkeypatch.setattr(index, "MAX_LINEAR", 2)
+    state = SimilarLists(random.Random(extended), extended=extended)
+    kinds = [name.split("-")[0] for name in compiled(state)]
+    assert 0 < kinds.count("record") < kinds.count("walk")
+    check_rounds(wire, start, backend, state)
+
+
+@pytest.mark.parametrize("backend", ["nftables"])
+def test_walks_in_parts(wire, start, backend, monkeypatch):
+    monkeypatch.setattr(tiers, "MIN_RULES", 10_000)
+    monkeypatch.setattr(walks, "MAX_UNDIVIDED", 2)
+    monkeypatch.setattr(walks, "POLICIES_A_PART", 3)
+    state = SimilarLists(random.Random(3), extended=True)
+    assert any(name.startswith("part-") for name in compiled(state))
     check_rounds(wire, start, backend, state)
 
 
@@ -101,8 +128,8 @@ class Allowlists(RandomState):
 @pytest.mark.parametrize("backend", ["nftables"])
 def test_rules_of_one_set_and_one_port(wire, start, backend, monkeypatch):
     monkeypatch.setattr(tiers, "MIN_RULES", 1)
-    monkeypatch.setattr(tiers, "MAX_SET_TESTS", 1)
-    monkeypatch.setattr(index.Index, "separable_by_port", lambda *_: [])
+    monkeypatch.setattr(search, "MAX_SET_TESTS", 1)
+    monkeypatch.setattr(search, "are_separable", lambda *_: False)
     state = Allowlists(random.Random(2), policies=40)
     items = compiled(state).values()
     assert any(getattr(item, "key", None) is Key.SCRATCH_AND_PORT for item in items)

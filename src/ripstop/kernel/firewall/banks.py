@@ -26,6 +26,7 @@ from ripstop.rules.compiler.closed import ClosedRules
 from ripstop.rules.fast_path import copies
 from ripstop.rules.form import Chain, Hook, Key, Set
 from ripstop.rules.generations import STAMP
+from ripstop.rules.optimiser.records import RECORD, Records
 from ripstop.rules.ruleset import ABSENT, Changes, Ruleset
 
 _BASE = ""
@@ -52,6 +53,16 @@ def is_enforcing(tables: Tables) -> bool:
     found = tables.read()
     filled = {part.name for part, content in found.items() if part.kind != SET and content}
     return {Hook.FORWARD.value, active_bank(switched_on(found)) + Hook.FORWARD} <= filled
+
+
+def search_records(tables: Tables) -> Records:
+    """Of the active bank. They only save writes, so a failure is left for `resync` to meet."""
+    try:
+        found = tables.numbers((*SWITCHES, *(bank + RECORD for bank in Bank)))
+    except OSError:
+        return {}
+    bank = active_bank({switch for switch in SWITCHES if found.get(switch)})
+    return {name.removeprefix(bank): found[name] for name in found if name.startswith(bank)}
 
 
 class Banks:

@@ -166,7 +166,8 @@ class Firewall:
         return drift
 
     def _new_compiler(self, desired: DesiredState, family: Family) -> Compiler:
-        compiler = Compiler(desired, family, is_nftables=self.backend == NFTABLES)
+        records = banks.search_records(self._tables[family])
+        compiler = Compiler(desired, family, self.backend == NFTABLES, records)
         marks = Marks(desired.settings.mark_mask)
         stamps = Stamps(compiler.ruleset, marks, self._conntrack)
         self._banks[family] = Banks(

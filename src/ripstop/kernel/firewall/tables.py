@@ -87,6 +87,10 @@ class Tables(ABC):
     @abstractmethod
     def _read(self) -> dict[Part, Content]: ...
 
+    def numbers(self, prefixes: tuple[str, ...]) -> dict[str, set[int]]:
+        """The keys of the sets whose names begin so, if the backend has sets of numbers."""
+        return {}
+
     @abstractmethod
     def expected(self, prefix: str, name: str, item: Item) -> Iterator[tuple[Part, Content]]:
         """What `read` would find of the item."""

@@ -20,16 +20,23 @@ from ripstop.rules.compiler.nat import nat_rules
 from ripstop.rules.compiler.policy_chains import PolicyChains
 from ripstop.rules.compiler.workloads import Workloads
 from ripstop.rules.form import Chain, Hook, Rule
+from ripstop.rules.optimiser.records import Records
 from ripstop.rules.ruleset import Changes, Ruleset
 
 
 class Compiler:
     """Good for the settings that `desired` has now. Its first `compile` takes in everything."""
 
-    def __init__(self, desired: DesiredState, family: Family, is_nftables: bool) -> None:
+    def __init__(
+        self,
+        desired: DesiredState,
+        family: Family,
+        is_nftables: bool,
+        records: Records | None = None,
+    ) -> None:
         self.ruleset = Ruleset(family)
         self._desired = desired
-        self._policies = PolicyChains(self.ruleset, desired, is_nftables)
+        self._policies = PolicyChains(self.ruleset, desired, is_nftables, records or {})
         self._chains = EndpointChains(self.ruleset, desired.settings, self._policies)
         self._connections = Connections(self.ruleset, desired.settings, is_nftables)
         self._workloads = Workloads(self.ruleset, self._chains)

@@ -17,6 +17,7 @@ from ripstop.rules.compiler.matches import Choice, Conditions, Matcher
 from ripstop.rules.compiler.original import OriginalDestinations
 from ripstop.rules.compiler.outcomes import PLAIN, Outcomes
 from ripstop.rules.compiler.rate_limits import RateLimits
+from ripstop.rules.compiler.walks import walk
 from ripstop.rules.decisions import Decision, owner_label
 from ripstop.rules.form import (
     Action,
@@ -29,11 +30,12 @@ from ripstop.rules.form import (
     SetMark,
     Side,
     Stage,
-    Statement,
     rule,
 )
 from ripstop.rules.names import name_for, sanitise
-from ripstop.rules.optimiser.tiers import Optimiser
+from ripstop.rules.optimiser.partition import Context
+from ripstop.rules.optimiser.records import Records
+from ripstop.rules.optimiser.tiers import Optimiser, Tier
 from ripstop.rules.ruleset import Ruleset
 
 _KERNEL_LOG_PREFIX = "ripstop: "
@@ -65,7 +67,9 @@ class Use(NamedTuple):
 
 
 class PolicyChains:
-    def __init__(self, ruleset: Ruleset, desired: DesiredState, is_nftables: bool) -> None:
+    def __init__(
+        self, ruleset: Ruleset, desired: DesiredState, is_nftables: bool, records: Records
+    ) -> None:
         self._ruleset = ruleset
         self._desired = desired
         self._marks = Marks(desired.settings.mark_mask)
@@ -73,7 +77,7 @@ class PolicyChains:
         self._matcher = Matcher(ruleset, desired.ip_sets, has_port_sets=is_nftables)
         self._rate_limits = RateLimits(ruleset, self._marks, is_nftables)
         optimise = is_nftables and desired.settings.optimise
-        self._optimiser = Optimiser(ruleset, PLAIN, self._marks.passed) if optimise else None
+        self._optimiser = Optimiser(ruleset, self._marks.passed, records) if optimise else None
         self._policies: dict[str, tuple[PolicyKey, Use]] = {}
         self._tiers: dict[str, tuple[tuple[PolicyKey, ...], Use]] = {}
         self._users: ReverseIndex[PolicyKey, str] = ReverseIndex()
@@ -117,7 +121,7 @@ class PolicyChains:
         for ip_set, edits in dirty.members.items():
             for name, addresses in self._matcher.members_changed(ip_set, edits):
                 if self._optimiser:
-                    self._stale_tiers |= self._optimiser.members_changed(name, addresses)
+                    self._optimiser.members_changed(name, addresses)
         for name in self._users.of(dirty.policies | self._outdated_lookups(dirty)):
             if name in self._tiers:
                 self._stale_tiers.add(name)
@@ -139,18 +143,19 @@ class PolicyChains:
     def finish(self) -> None:
         self._collect()
         if self._optimiser:
-            # Replies are seldom judged, so they get what the others leave of the budget.
             stale = self._stale_tiers & self._tiers.keys()
-            for name in sorted(stale, key=lambda name: (self._tiers[name][1].to_replies, name)):
-                keys, use = self._tiers[name]
-                if use.before_dnat:
-                    continue
-                policies = [self.policy(key, use) for key in keys]
-                walk = self._walk(policies, use)
-                search = self._optimiser.optimise(name, walk, policies, use.peer, use.server)
-                self._ruleset.put(name, search)
+            tiers = {name: self._tiers[name] for name in stale}
+            self._optimiser.optimise(
+                {name: self._to_search(*t) for name, t in tiers.items() if not t[1].before_dnat}
+            )
         self._stale_tiers = set()
         self._collect()
+
+    def _to_search(self, keys: tuple[PolicyKey, ...], use: Use) -> Tier:
+        names = [self.policy(key, use) for key in keys]
+        chains = {name: chain for name in names if (chain := self._ruleset.chain(name)).rules}
+        context = Context(use.peer, use.server, PLAIN[use.stage])
+        return Tier(chains, self._walk(names, use), context, use.to_replies)
 
     def _collect(self) -> None:
         for name in self._ruleset.collect():
@@ -164,9 +169,8 @@ class PolicyChains:
                     self._optimiser.forget(name)
 
     def _walk(self, policies: list[str], use: Use) -> Chain:
-        decided = rule(Mark(0, self._marks.verdict, negated=True), Statement.RETURN)
-        calls = [step for policy in policies for step in (rule(Jump(policy)), decided)]
-        return Chain(use.stage, tuple(calls[:-1]))
+        in_parts = self._optimiser is not None
+        return walk(self._ruleset, policies, use.stage, self._marks, in_parts)
 
     def _rules(self, key: PolicyKey, use: Use) -> Iterable[Rule]:
         owner = owner_label(key.kind, key.name, key.namespace)

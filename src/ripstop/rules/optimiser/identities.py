@@ -18,14 +18,14 @@ from ripstop.rules.form import (
     Statement,
     rule,
 )
-from ripstop.rules.names import name_for
-from ripstop.rules.optimiser.index import IS_RANK, Groups
+from ripstop.rules.names import digest, name_for
+from ripstop.rules.optimiser.groups import Groups
+from ripstop.rules.optimiser.ranks import IS_RANK
 from ripstop.rules.ruleset import ABSENT, Ruleset
 
 
 @dataclass(slots=True)
 class _Identity:
-    name: str
     sets: frozenset[str]
     number: int
     addresses: int = 0
@@ -53,7 +53,11 @@ class Identities:
         by_number = Dispatch(stage, Key.SCRATCH, side, Statement.RETURN)
         self._dispatch = ruleset.put(name_for("who", owner), by_number)
         self._ranks = ruleset.put(name_for("ranks", owner), Set(Key.SCRATCH_AND_PORT))
-        self._by_port = rule(LoadScratch(self._ranks, Key.SCRATCH_AND_PORT, server))
+        self._load_rank = Chain(
+            stage, (rule(LoadScratch(self._ranks, Key.SCRATCH_AND_PORT, server)),)
+        )
+        self._rank_chain = name_for("port", owner)
+        self._by_port = rule(Jump(self._rank_chain))
         load = LoadScratch(self._map, Key.IDENTITY, side)
         self.rules: list[Rule] = [rule(load), rule(Jump(self._dispatch))]
 
@@ -94,28 +98,32 @@ class Identities:
     def _join(self, sets: frozenset[str]) -> int:
         number = self._numbers.get(sets)
         if number is None:
-            name = name_for("class", self._owner, sorted(sets))
             # Not counted up, so that a restart arrives at the numbers that are in the kernel.
-            number = zlib.crc32(name.encode()) % IS_RANK
+            number = zlib.crc32(digest(" ".join(sorted(sets))).encode()) % IS_RANK
             while not number or number in self._identities:
                 number = (number + 1) % IS_RANK
-            self._numbers[sets], self._identities[number] = number, _Identity(name, sets, number)
+            self._numbers[sets], self._identities[number] = number, _Identity(sets, number)
             self._put_chain(self._identities[number])
-            self._ruleset.assign(self._dispatch, number, name)
         self._identities[number].addresses += 1
         return number
 
     def _put_chain(self, identity: _Identity) -> None:
         ranks: dict[tuple[int, int], int] = {}
         for name in identity.sets:
-            for port, rank in self._groups.ranks.get(name, {}).items():
+            for port, rank in self._groups.ranks(name).items():
                 ranks[port] = max(rank, ranks.get(port, 0))
-        if ranks and self._ranks not in self._ruleset:  # It goes when no chain names it.
+        if ranks and self._ranks not in self._ruleset:  # It goes when no chain leads to it.
             self._ruleset.put(self._ranks, Set(Key.SCRATCH_AND_PORT))
         self._put_ranks(identity, ranks)
-        rules = [self._by_port] if ranks else []
-        rules += [each for name in sorted(identity.sets) for each in self._groups.rules(name)]
-        self._ruleset.put(identity.name, Chain(self._stage, tuple(rules)))
+        by_set = {name: own for name in sorted(identity.sets) if (own := self._groups.rules(name))}
+        rules = [each for own in by_set.values() for each in own]
+        if ranks:
+            # The kernel checks all of a map's elements for each chain that looks it up.
+            self._ruleset.put(self._rank_chain, self._load_rank)
+            rules.insert(0, self._by_port)
+        name = name_for("class", self._owner, bool(ranks), *by_set)
+        self._ruleset.put(name, Chain(self._stage, tuple(rules)))
+        self._ruleset.assign(self._dispatch, identity.number, name)
 
     def _put_ranks(self, identity: _Identity, ranks: dict[tuple[int, int], int]) -> None:
         for port in {*identity.ports, *ranks}:

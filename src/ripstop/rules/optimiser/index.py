@@ -27,22 +27,16 @@ from ripstop.rules.form import (
 from ripstop.rules.names import name_for
 from ripstop.rules.ruleset import Ruleset
 
-IS_RANK = 1 << 31
-"""Set in every rank, so that any other number in the scratch loses to them all."""
 MAX_LINEAR = 24
 """So many rules are walked as quickly as they are looked up."""
 _MAX_COPIES = 8
 """Overlapping ranges repeat their rules. Past this many times, on average, they are walked."""
-_MAX_INLINED = 4
-"""Up to so many rules are inlined, which is cheaper for a packet than a jump."""
-_MAX_MAPPED = 16
-"""Up to so many of a set's rules for one port become elements of a map."""
 _MAX_DEPTH = 2
 """Lookups nest no deeper than the kernel's stack allows."""
 _SPANS_A_BLOCK = 1.5
 """A hash's blocks are as wide as leaves no more different ports or networks in each, on average."""
 
-_Span = tuple[int, int]
+Span = tuple[int, int]
 
 
 class Candidate(NamedTuple):
@@ -78,13 +72,13 @@ class _Field(NamedTuple):
         return None
 
 
-def _span(match: Net | Ports) -> _Span:
+def _span(match: Net | Ports) -> Span:
     if isinstance(match, Ports):
         return match.first, match.last
     return int.from_bytes(match.cidr.first), int.from_bytes(match.cidr.last)
 
 
-_Keyed = tuple[_Span, Net | Ports, Candidate]
+_Keyed = tuple[Span, Net | Ports, Candidate]
 
 
 class _Lookup(NamedTuple):
@@ -100,38 +94,46 @@ class Caching(NamedTuple):
     asks: Rule
 
 
+class _Built(NamedTuple):
+    candidates: Sequence[Candidate]
+    longest: int
+
+
 class Index:
-    """Its methods take candidates in policy order."""
+    """Its methods take candidates in policy order. It keeps a chain whose candidates stay."""
 
     def __init__(
         self, ruleset: Ruleset, stage: Stage, peer: Side, server: Side, caching: Caching | None
     ) -> None:
+        self._ruleset = ruleset
+        self._built: dict[str, _Built] = {}
         self._put: Callable[[str, Chain | Dispatch], str] = ruleset.put
         self._address_bytes = ADDRESS_BYTES[ruleset.family]
         self._stage = stage
         self._caching = caching
-        self._port = _Field(server, Ports)
-        self._fields = _Field(peer, Net), self._port, _Field(peer.other, Net)
+        self._fields = _Field(peer, Net), _Field(server, Ports), _Field(peer.other, Net)
         self.longest = 0
-        """The most rules that it has left to be tried one by one."""
-
-    def separable_by_port(self, candidates: Sequence[Candidate], few: int) -> list[Candidate]:
-        """Those that name a port, if a lookup by port would always leave `few` or fewer."""
-        spans = {c.rank: _span(match) for c in candidates if (match := self._port.find(c))}
-        firsts, lasts = (sorted(span[end] for span in spans.values()) for end in (0, 1))
-        overlaps = [bisect_right(firsts, port) - bisect_left(lasts, port) for port in firsts]
-        if max(overlaps, default=0) > few or 2 * sum(overlaps) > _MAX_COPIES * len(overlaps):
-            return []
-        return [candidate for candidate in candidates if candidate.rank in spans]
+        """The most rules that the last call of `rules` left to be tried one by one."""
 
     def chain(
         self, name: str, candidates: Sequence[Candidate], depth: int = 0, last: _Field | None = None
     ) -> str:
-        lookups, rest = self._split(name, candidates, depth, last)
-        return self._put(name, Chain(self._stage, (*lookups, *self._walk(rest))))
+        built, outer = self._built.get(name), self.longest
+        if not built or built.candidates != candidates or name not in self._ruleset:
+            self.longest = 0
+            lookups, rest = self._split(name, candidates, depth, last)
+            self._put(name, Chain(self._stage, (*lookups, *self._walk(rest))))
+            built = self._built[name] = _Built(candidates, self.longest)
+        self.longest = max(outer, built.longest)
+        return name
+
+    def prune(self) -> None:
+        self._built = {name: each for name, each in self._built.items() if name in self._ruleset}
 
     def rules(self, owner: str, candidates: Sequence[Candidate]) -> list[Rule]:
         """For a chain that has more to do after them."""
+        self.prune()
+        self.longest = 0
         lookups, rest = self._split(owner, candidates, 0, None)
         if len(rest) <= MAX_LINEAR:
             return [*lookups, *self._walk(rest)]
@@ -151,7 +153,7 @@ class Index:
         self, owner: str, candidates: Sequence[Candidate], depth: int, last: _Field | None
     ) -> tuple[list[Rule], Sequence[Candidate]]:
         """Rules that find most of the candidates, and the others. `last` was looked up before."""
-        rest = _reachable(candidates)
+        rest = reachable(candidates)
         if depth >= _MAX_DEPTH or len(rest) <= MAX_LINEAR:
             return [], rest
         rules = []
@@ -226,7 +228,23 @@ class Index:
         return _Lookup(self._put(name, dispatch), {id(candidate) for _, _, candidate in keyed})
 
 
-def _block_bits(spans: Collection[_Span], bits: int) -> int:
+def port_span(candidate: Candidate, server: Side) -> Span | None:
+    match = _Field(server, Ports).find(candidate)
+    return _span(match) if match else None
+
+
+def are_separable(spans: Collection[Span], few: int) -> bool:
+    """Whether a lookup by these would always leave `few` rules or fewer."""
+    firsts, lasts = (sorted([span[end] for span in spans]) for end in (0, 1))
+    total = 0
+    for port in firsts:
+        if (overlapping := bisect_right(firsts, port) - bisect_left(lasts, port)) > few:
+            return False
+        total += overlapping
+    return 2 * total <= _MAX_COPIES * len(spans)
+
+
+def _block_bits(spans: Collection[Span], bits: int) -> int:
     """The number of last bits in which the members of a block differ."""
     starts = {first for first, _ in spans}
     for shift in range(bits - 2, 0, -2):
@@ -249,71 +267,7 @@ def _by_negated_match(candidates: Sequence[Candidate]) -> Iterator[tuple[Match, 
             yield match, sharing
 
 
-class Groups:
-    """The rules that need the peer to be in a set, by that set."""
-
-    def __init__(self, ruleset: Ruleset, owner: str, index: Index) -> None:
-        self._ruleset = ruleset
-        self._owner = owner
-        self._index = index
-        self._names: dict[str, str] = {}
-        self._inlined: dict[str, list[Rule]] = {}
-        self.candidates: dict[str, list[Candidate]] = {}
-        self.ranks: dict[str, dict[tuple[int, int], int]] = {}
-        """By protocol and port, of the rules that were left out of `candidates`."""
-
-    def replace(
-        self,
-        candidates: dict[str, list[Candidate]],
-        large: Collection[str],
-        mapped: Collection[str],
-    ) -> set[str]:
-        """Returns the groups whose `rules` or `ranks` are no longer what they were.
-
-        A large set is part of too many identities for its rules to be repeated in each.
-        """
-        old_ranks, self.ranks = self.ranks, {}
-        candidates = {
-            group: self._take_ports(group, some) if group in mapped and group not in large else some
-            for group, some in candidates.items()
-        }
-        earlier, self.candidates = self.candidates, candidates
-        changed = {group for group, some in candidates.items() if earlier.get(group) != some}
-        self._names = {g: self._names.get(g) or name_for("set", self._owner, g) for g in candidates}
-        for group in changed:
-            if self._names[group] in self._ruleset:
-                self._index.chain(self._names[group], candidates[group])
-        was_inlined, self._inlined = self._inlined, {}
-        for group, some in candidates.items():
-            if len(some) <= _MAX_INLINED and group not in large:
-                kept = None if group in changed else was_inlined.get(group)
-                self._inlined[group] = kept or [*map(Candidate.as_rule, _reachable(some))]
-        return {
-            group
-            for group in candidates
-            if was_inlined.get(group) != self._inlined.get(group)
-            or old_ranks.get(group) != self.ranks.get(group)
-        }
-
-    def _take_ports(self, group: str, candidates: list[Candidate]) -> list[Candidate]:
-        """Returns the other rules."""
-        ranks = {port: each.rank for each in reversed(candidates) if (port := each.only_port())}
-        if not 0 < len(ranks) <= _MAX_MAPPED:
-            return candidates
-        self.ranks[group] = ranks
-        return [each for each in candidates if not each.only_port()]
-
-    def rules(self, group: str) -> list[Rule]:
-        """What to do for a member."""
-        return self._inlined[group] if group in self._inlined else [rule(Jump(self.chain(group)))]
-
-    def chain(self, group: str) -> str:
-        """An empty set needs none, so it is made on demand."""
-        name = self._names[group]
-        return name if name in self._ruleset else self._index.chain(name, self.candidates[group])
-
-
-def _reachable(candidates: Sequence[Candidate]) -> list[Candidate]:
+def reachable(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Drops those that are shadowed by an earlier one with the same matches, or with none."""
     first: dict[tuple[Match, ...], Candidate] = {}
     for candidate in candidates:

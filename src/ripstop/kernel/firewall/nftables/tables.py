@@ -1,6 +1,7 @@
 """Our nftables table of one family."""
 
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -78,11 +79,23 @@ class Nftables(Tables):
             if flags & nf.NFT_SET_MAP:
                 self._maps.add(part.name)
             fills_itself = flags & nf.NFT_SET_EVAL or part.expires
-            lists = () if fills_itself else self._session.elements(part.name)
-            found[part] = {element for some in lists for element in encoding.decode_elements(some)}
+            found[part] = set() if fills_itself else self._elements(part.name)
         for part in [part for part in found if part.name in witness.CHAINS]:
             self._witness[part] = found.pop(part)
         return found
+
+    def _elements(self, name: str) -> set[nftables_sets.Element]:
+        lists = self._session.elements(name)
+        return {element for some in lists for element in encoding.decode_elements(some)}
+
+    def numbers(self, prefixes: tuple[str, ...]) -> dict[str, set[int]]:
+        sets = [] if self._table_flags() is None else list(self._ours(nf.NFT_MSG_GETSET))
+        names = (codec.decode_text(attributes[nf.NFTA_SET_NAME]) for attributes in sets)
+        return {
+            name: {int.from_bytes(key, sys.byteorder) for key, _ in self._elements(name)}
+            for name in names
+            if name.startswith(prefixes)
+        }
 
     def _ours(self, kind: int) -> Iterator[dict[int, bytes]]:
         return (found for found in self._session.dump(kind) if found[nf.NFTA_TABLE_NAME] == _OURS)
