@@ -37,7 +37,13 @@ class Kind(StrEnum):
     STACKED = auto()
     """Every policy governs every local endpoint, and no other."""
     NEGATED = auto()
-    """Stacked, and each rule says only what a packet is not: the worst for an index."""
+    """Stacked, and each rule says only what a packet is not. All share one `notSelector`."""
+    EXCLUDING = auto()
+    """Negated, but each rule excludes the probes by its own `notPorts`: the worst for an index."""
+
+    @property
+    def is_negated(self) -> bool:
+        return self in (Kind.NEGATED, Kind.EXCLUDING)
 
 
 @dataclass(frozen=True)
@@ -81,8 +87,8 @@ class Cluster:
         else:
             tier, write, subject = "default", _app_rules, f"app == 'a{app}'"
         rules = {"ingress": write(rng)}
-        if self.kind is Kind.NEGATED:
-            rules = {"ingress": [_negated_rule(rng) for _ in rules["ingress"]]}
+        if self.kind.is_negated:
+            rules = {"ingress": [_negated_rule(rng, self.kind) for _ in rules["ingress"]]}
         elif tier == "default" and number % 4 == 0:
             rules["egress"] = [
                 {"action": "Allow", "destination": {"selector": _apps(rng)}},
@@ -205,8 +211,12 @@ def _app_rules(rng: random.Random) -> list[Manifest]:
     return rules
 
 
-def _negated_rule(rng: random.Random) -> Manifest:
+def _negated_rule(rng: random.Random, kind: Kind) -> Manifest:
     """No probe matches it, which shows only at its last test."""
     source = {"notNets": [_outside_net(rng)], "notSelector": "env in {'prod', 'staging'}"}
-    destination = {"notPorts": [rng.randrange(2000, 12_000)]}
+    port = rng.randrange(2000, 12_000)
+    destination: Manifest = {"notPorts": [port]}
+    if kind is Kind.EXCLUDING:
+        del source["notSelector"]
+        destination = {"notPorts": [f"1:{port}"]}
     return {"action": "Deny", "protocol": "UDP", "source": source, "destination": destination}

@@ -1,8 +1,9 @@
 """What a packet costs, beside conntrack alone and Felix, with the agent's default settings.
 
-There are three shapes. Keys with no prefix have all 1,000 policies on one endpoint. In `spread`,
+There are four shapes. Keys with no prefix have all 1,000 policies on one endpoint. In `spread`,
 the cluster of `converge`, they are shared among 250 endpoints, and about 25 select the one that is
-measured. `negated` has all on one endpoint, and each rule says only what a packet is not.
+measured. `negated` has all on one endpoint, and each rule says only what a packet is not. Its
+rules share one `notSelector`, whereas in `excluding` each rules the packet out in its own way.
 
 Each contender has a host of its own, and they take turns on one CPU. A figure is the median over
 all turns. `first_packet` is for clients that the host has not seen; `remembered` is for a client's
@@ -108,7 +109,7 @@ def measure(kind: Kind, options: argparse.Namespace, modes: list[str]) -> dict[s
         progress(f"{kind}: measuring")
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         figures = measure_first_packets(shape, ripstop, hosts, options.rounds)
-        if kind is not Kind.NEGATED:
+        if not kind.is_negated:
             figures |= measure_streams(hosts, 3 * options.rounds)
     figures["policies_on_endpoint"] = len(first_packets.policies_on_server(shape))
     prefix = "" if kind is Kind.STACKED else f"{kind}_"
@@ -119,7 +120,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench dataplane", description=__doc__)
     add_options(parser)
     parser.add_argument("--rounds", type=int, default=10)
-    kinds = [Kind.STACKED, Kind.SPREAD, Kind.NEGATED]
+    kinds = [Kind.STACKED, Kind.SPREAD, Kind.NEGATED, Kind.EXCLUDING]
     parser.add_argument("--kinds", nargs="+", type=Kind, choices=kinds, default=kinds)
     options = parser.parse_args()
     modes, figures = felix_modes(options), {}

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 
 from benchmarks.beside_felix import cluster
-from benchmarks.beside_felix.cluster import OPEN_PORT, Cluster, Kind, Manifest
+from benchmarks.beside_felix.cluster import OPEN_PORT, Cluster, Manifest
 from benchmarks.beside_felix.host import Flow, Host
 from ripstop.manifests import Document
 from ripstop.policy import Cluster as Model
@@ -35,7 +35,7 @@ def candidate_flows(shape: Cluster, count: int) -> list[Flow]:
     """
     rng, server = random.Random(0), cluster.local_address(0)
     clients = list(map(cluster.remote_address, range(shape.remote)))
-    if shape.kind is Kind.NEGATED:
+    if shape.kind.is_negated:
         return [Flow(client, server, OPEN_PORT) for client in rng.sample(clients, len(clients))]
     labels = [shape.remote_endpoint(n)["metadata"]["labels"] for n in range(shape.remote)]
     rules = [
