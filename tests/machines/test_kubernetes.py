@@ -151,7 +151,7 @@ def names_resolve(cluster):
 
 
 @contextmanager
-def closed_to_strangers(cluster, interval):
+def closed_to_strangers(cluster, interval=0.5):
     """Throughout the block, neither node's own port nor the database's node port lets one in."""
     options = {"source": STRANGER, "interval": interval}
     with ExitStack() as stack:
@@ -218,7 +218,7 @@ def test_an_update_to_another_image_drops_no_packet(cluster):
         unavailable.add(cluster.agents()["status"].get("numberUnavailable", 0))
         return before.isdisjoint(pod["metadata"]["uid"] for pod in cluster.pods())
 
-    with counted_datagrams(cluster), closed_to_strangers(cluster, interval=0.2):
+    with counted_datagrams(cluster), closed_to_strangers(cluster):
         k8s.kubectl("apply", "-f", manifests)
         cluster.until(is_replaced, "update", 900)
         cluster.until_ready()
@@ -234,8 +234,10 @@ def test_a_reboot_of_both_nodes_opens_nothing_and_pods_come_back(cluster):
     nodes_are_policed(cluster)
     only_the_web_server_reaches_the_database(cluster)
     gone = containers(cluster) | {None}
-    with closed_to_strangers(cluster, interval=0.05):
-        states = cluster.on_each(lambda guest: guest.reboot())
+    with closed_to_strangers(cluster):
+        # Only until the agents run: they log each drop, which an emulated processor feels.
+        with closed_to_strangers(cluster, interval=0.05):
+            states = cluster.on_each(lambda guest: guest.reboot())
         cluster.until(lambda: gone.isdisjoint(containers(cluster)), "new containers", 900)
         cluster.until_ready()
     only_the_web_server_reaches_the_database(cluster)
