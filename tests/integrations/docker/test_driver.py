@@ -233,8 +233,6 @@ def test_the_agent_catches_up_with_what_happened_while_it_was_away(site):
 def test_a_start_goes_on_through_a_restart_of_the_agent(site):
     db, web = site.docker.run("db", DB), site.docker.create("web", WEB)
     site.docker.create_endpoint(web)
-    claims = site.agent.socket.with_name("agent.claims")
-    eventually(lambda: web.address.encode() in claims.read_bytes())
     site.agent.stop()
     site.agent.start()
     other = site.docker.run("other")  # Its start sweeps.

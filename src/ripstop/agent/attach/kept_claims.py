@@ -99,14 +99,25 @@ class KeptClaims:
         return made
 
     async def run(self) -> None:
-        while True:
-            await self._changed.wait()
-            self._changed.clear()
-            content = pb.ClaimsResponse(claims=self._claims.values()).SerializeToString()
-            try:
-                await asyncio.to_thread(write_checksummed, self._path, _VERSION + content)
-            except OSError as error:
-                log.warning("cannot note the workloads' claims in %s: %s", self._path, error)
+        """A stop waits for the last changes: no controller could tell an offline claim again."""
+        saving = None
+        try:
+            while True:
+                await self._changed.wait()
+                await asyncio.shield(saving := asyncio.create_task(self._save()))
+        finally:
+            if saving:
+                await saving
+            if self._changed.is_set():
+                await self._save()
+
+    async def _save(self) -> None:
+        self._changed.clear()
+        content = pb.ClaimsResponse(claims=self._claims.values()).SerializeToString()
+        try:
+            await asyncio.to_thread(write_checksummed, self._path, _VERSION + content)
+        except OSError as error:
+            log.warning("cannot note the workloads' claims in %s: %s", self._path, error)
 
 
 def _read(path: Path) -> Iterable[pb.Claim]:
