@@ -195,6 +195,7 @@ class Faults:
                 if "flush-rules" in self.sabotage and strike is killed:
                     with self._workloads.lock:
                         self._flush_ruleset(host)
+                    await self.until("a leak", lambda: self._ledger.counts["wrong_verdicts"])
                 if "blackhole" in self.sabotage:
                     with blackholed(self._cluster.router, host):
                         await self.until("a lost probe", lambda: self._ledger.counts["lost_probes"])

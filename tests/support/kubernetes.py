@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ripstop.integrations.kubernetes.resources import DEFINITIONS, RESOURCES
+from tests.support.controller import eventually
 from tests.support.etcd import Etcd
 from tests.support.peers import CACHE, ROOT, missing
 
@@ -117,7 +118,7 @@ class Kubernetes(ExitStack):
             self.start()
             self.write_kubeconfig(self.admin_kubeconfig, {"token": _ADMIN_TOKEN})
             self.kubectl("apply", "-f", self._manifests)
-            self.kubectl("wait", "--for=condition=Established", "crd", "--all", "--timeout=120s")
+            self._await_definitions()
             self.write_kubeconfig(self.kubeconfig, {"token": self.token()})
             self.push(stack.pop_all())
         return self
@@ -189,9 +190,16 @@ class Kubernetes(ExitStack):
 
     def define(self, resource):
         self.create(definition(resource))
-        self.kubectl(
-            "wait", "--for=condition=Established", f"crd/{resource.name}", "--timeout=120s"
-        )
+        self._await_definitions()
+
+    def _await_definitions(self):
+        """`kubectl wait` fails on a definition that has no conditions yet."""
+
+        def is_established(each):
+            conditions = each.get("status", {}).get("conditions") or ()
+            return any((c["type"], c["status"]) == ("Established", "True") for c in conditions)
+
+        eventually(lambda: all(map(is_established, self.call("GET", DEFINITIONS.path)["items"])))
 
     def token(self, bound_to=None):
         """Of the controller's account. One that is bound to a Secret ends with that."""
