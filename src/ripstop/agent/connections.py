@@ -22,7 +22,7 @@ class ConnectionManager(Manager):
             case IpSetUpdate(name, members) if name.startswith(FREED):
                 # Or its next holder, on whichever host, could answer in the last one's place.
                 for address in members or ():
-                    self._kernel.revoke_address(address)
+                    self._kernel.revoked.add_address(address)
 
     def complete_deferred_work(self) -> None:
         settings = self._kernel.rules.settings

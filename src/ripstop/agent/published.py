@@ -64,5 +64,5 @@ class PublishedPortManager(Manager):
         own_addresses = {address.ip for address in self._kernel.network.addresses.all()}
         mappings = set[_Mapping]().union(*self._mappings.values())
         for port in self._changed_ports:
-            self._kernel.revoke_port(port, partial(_is_misdirected, own_addresses, mappings))
+            self._kernel.revoked.add_port(port, partial(_is_misdirected, own_addresses, mappings))
         self._changed_ports.clear()

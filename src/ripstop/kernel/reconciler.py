@@ -1,20 +1,20 @@
 """What the agent wants of the kernel, and the one safe order in which to bring it about."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from ripstop.host.addresses import Cidr
 from ripstop.host.state import DesiredState
-from ripstop.kernel.conntrack import Connection, Conntrack
+from ripstop.kernel.conntrack import Conntrack
 from ripstop.kernel.firewall import open_firewall
 from ripstop.kernel.lock import agent_lock
 from ripstop.kernel.masquerade import keeping_connections
 from ripstop.kernel.monitor import InterfaceMonitor, InterfaceUpdate
 from ripstop.kernel.network import Network
 from ripstop.kernel.owned import Failure, OwnedEntries, OwnedSysctls
+from ripstop.kernel.revoked_connections import RevokedConnections
 from ripstop.kernel.tunnel import OwnedTunnel
-from ripstop.kernel.unused_addresses import UnusedAddresses, next_in_block
 from ripstop.kernel.wireguard_device import OwnedWireguard
 
 
@@ -44,10 +44,8 @@ class Reconciler:
         self.tunnel = OwnedTunnel(self.network)
         self.wireguard = OwnedWireguard(self.network)
         self.sysctls = OwnedSysctls(self.network.sysctls)
-        self._revoked_addresses: set[str] = set()
-        self._unused = UnusedAddresses()
-        self._given: set[str] = set()
-        self._revoked_ports: dict[int, Callable[[Connection], bool]] = {}
+        self.revoked = RevokedConnections(self.conntrack, self.routes)
+        """The next `apply` deletes them."""
         self._rerouted: set[Cidr] = set()
         self._repairs: list[str] = []
         self._stale = True
@@ -68,23 +66,11 @@ class Reconciler:
         """Read what the kernel has, if that is not known: at first, and after lost events."""
         if self._stale:
             self.routes.reload()
-            self._unused.clear()
+            self.revoked.forget_unused()
             self.route_rules.reload()
             self.neighbours.reload()
             self.sysctls.reload()
             self._stale = False
-
-    def revoke_address(self, address: str) -> None:
-        """Have the next `apply` delete the connections from and to this address."""
-        self._revoked_addresses.add(address)
-
-    def give_address(self, address: str) -> None:
-        """As `revoke_address`, for one that had no holder here, and so seldom has connections."""
-        self._given.add(address)
-
-    def revoke_port(self, port: int, test: Callable[[Connection], bool]) -> None:
-        """Have the next `apply` delete the connections to this port that pass the test."""
-        self._revoked_ports[port] = test
 
     def reroute(self, destinations: Iterable[Cidr]) -> None:
         """Have the connections to these outlive the next `apply`, and a change of interface."""
@@ -100,13 +86,13 @@ class Reconciler:
         return outcome
 
     def _apply(self) -> Outcome:
-        self._unused.on_routes(self.routes.changing, self._given)
+        self.revoked.forget_routed()
         # Routes come out before their rules and go in after them. Connections are deleted in
         # between, when the old holder of an address can make no more and the new one has made none.
         failures = self.routes.withdraw() + self.neighbours.withdraw() + self.tunnel.withdraw()
         failures += self.route_rules.withdraw() + self.wireguard.withdraw()
         closed = self.firewall.commit()
-        self._delete_revoked_connections()
+        self.revoked.delete()
         failures += self.sysctls.install(self._repairs)
         failures += self.tunnel.install(self._repairs) + self.wireguard.install(self._repairs)
         failures += self.neighbours.install(self._repairs)
@@ -114,22 +100,6 @@ class Reconciler:
         failures += self.route_rules.install(self._repairs)
         self.wireguard.reroute_sockets(self.routes.written, self.route_rules.written)
         return Outcome(closed, failures)
-
-    def _delete_revoked_connections(self) -> None:
-        unknown = [address for address in self._given if address not in self._unused]
-        if addresses := self._revoked_addresses.union(unknown):
-            ahead = next_in_block(unknown[0], self.routes.installed) if unknown else []
-            self._unused.update(self.conntrack.delete_addresses(addresses, ahead))
-        # Those that are being routed just now may have connections from here on.
-        self._unused.discard(self._given)
-        self._unused.on_routes(self.routes.changing, ())
-        self._revoked_addresses.clear()
-        self._given.clear()
-        if tests := self._revoked_ports:
-            self.conntrack.delete_to_ports(
-                tests, lambda found: tests[found.original.destination_port](found)
-            )
-            tests.clear()
 
     def check(self) -> None:
         """Look for the tampering that the kernel does not announce."""

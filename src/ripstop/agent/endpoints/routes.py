@@ -81,12 +81,12 @@ class WorkloadRoutes:
             # Connections outlive a restart and a link that flaps, but never a change of holder.
             adopted = new and new.route and new.route == inherited.pop(address, None)
             if new and not old and not adopted:
-                self._kernel.give_address(unpack(address))
+                self._kernel.revoked.add_new_address(unpack(address))
             elif (old and old.holder) != (new and new.holder) and not adopted:
-                self._kernel.revoke_address(unpack(address))
+                self._kernel.revoked.add_address(unpack(address))
             self._replace(old, new)
         for address in inherited:
-            self._kernel.revoke_address(unpack(address))
+            self._kernel.revoked.add_address(unpack(address))
         return concerned
 
     def _take_inherited(self) -> dict[bytes, Route]:
