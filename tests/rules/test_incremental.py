@@ -57,6 +57,7 @@ def test_edits_arrive_where_a_restart_does(kind, seed, monkeypatch):
         (walks, "MAX_UNDIVIDED", 4),
         (walks, "POLICIES_A_PART", 3),
         (search, "MAX_SMALL_SET", 4),
+        (search, "MAX_LARGE_SET", 7),
         (search, "MAX_SET_TESTS", 2),
     ):
         monkeypatch.setattr(module, name, value)
@@ -142,6 +143,16 @@ def test_a_change_to_a_long_list_writes_little_of_it():
         say.set_workload(desired, workload, say.tier(changed), profile_ids=[])
         assert 0 < written(compiler, desired) < whole / 10
         assert len(records(compiler)) == 2  # One is for replies.
+
+
+def test_a_broad_set_among_many_large_ones_splits_no_identity(monkeypatch):
+    monkeypatch.setattr(search, "MAX_SMALL_SET", 1)
+    monkeypatch.setattr(search, "MAX_LARGE_SET", 50)
+    desired, _ = many_policies()
+    compiler, _ = compiled(desired)
+    say.set_members(desired, "broad", *(f"10.9.{n}.1" for n in range(100)))
+    say.set_policy(desired, "p0", [say.rule("deny", src_ip_set_ids=["broad"])])
+    assert written(compiler, desired) < 100 + 30  # The set itself has 100 members.
 
 
 def test_lists_in_different_orders_share_no_search():

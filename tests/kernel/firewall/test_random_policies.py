@@ -69,6 +69,7 @@ def test_optimised(wire, start, backend, few, long_walk, monkeypatch):
     monkeypatch.setattr(search, "MAX_UNCACHED", long_walk)
     monkeypatch.setattr(tiers, "MIN_RULES", few)
     monkeypatch.setattr(search, "MAX_SMALL_SET", 4)
+    monkeypatch.setattr(search, "MAX_LARGE_SET", 7)
     monkeypatch.setattr(search, "MAX_SET_TESTS", few)
     monkeypatch.setattr(index, "MAX_LINEAR", few)
     check_rounds(wire, start, backend, RandomState(random.Random(few + long_walk), policies=20))

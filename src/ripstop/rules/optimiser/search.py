@@ -8,6 +8,7 @@ client's further connections to the same service take one lookup.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from ripstop.rules.form import (
@@ -40,6 +41,8 @@ from ripstop.rules.ruleset import Ruleset
 
 MAX_SMALL_SET = 256
 """A set with more members is tested on its own, if there are few such, to keep the map small."""
+MAX_LARGE_SET = 1024
+"""Likewise among many large sets, since a broader one would split most identities when it came."""
 MAX_SET_TESTS = 8
 """So many sets are tested as quickly as an identity is looked up."""
 MAX_UNCACHED = 48
@@ -48,6 +51,12 @@ RULE_COST = 10
 """What a rule takes of the budget, where an address takes one."""
 _NO_MATCH = OTHER_OUTCOME
 """Below every rank. The cache has it in place of zero, which stands for a miss."""
+
+
+class _Size(IntEnum):
+    SMALL = auto()
+    LARGE = auto()
+    HUGE = auto()
 
 
 class _Policy(NamedTuple):
@@ -72,7 +81,7 @@ class Search:
         self._groups = Groups(ruleset, name, Index(*where, self._caching))
         self._identities: Identities | None = None
         self._policies: dict[str, _Policy] = {}
-        self._is_large: dict[str, bool] = {}
+        self._sizes: dict[str, _Size] = {}
         self.starts: dict[str, int] = {}
         self.partition = Partition()
         self.rules: list[Rule] = []
@@ -88,8 +97,8 @@ class Search:
         self.starts = place(lengths, self.starts)
         self._partition(policies)
         groups, others = self._by_port_or_set()
-        large = {group for group in groups if self._is_large[group]}
-        mapped = groups.keys() - (large if len(large) <= 2 * MAX_SET_TESTS else ())
+        large = {group for group in groups if self._sizes[group] > _Size.SMALL}
+        mapped = groups.keys() - self._tested_apart(large)
         if len(mapped) <= MAX_SET_TESTS:
             mapped = set()
         self.cost += len(set().union(*map(self._ruleset.elements, mapped)))
@@ -107,7 +116,7 @@ class Search:
         """Returns whether an `update` is due."""
         if self._identities:
             self._identities.members_changed(name, addresses)
-        return name in self._is_large and self._is_large[name] != self._has_many_members(name)
+        return name in self._sizes and self._sizes[name] != self._size(name)
 
     def _partition(self, policies: Mapping[str, Chain]) -> None:
         earlier, self._policies, self.partition = self._policies, {}, Partition()
@@ -119,10 +128,19 @@ class Search:
             self._policies[name] = policy
             self.partition.extend(policy.partition)
         sets = {each.name for each in self.partition.with_peer_set}
-        self._is_large = {name: self._has_many_members(name) for name in sets}
+        self._sizes = {name: self._size(name) for name in sets}
 
-    def _has_many_members(self, name: str) -> bool:
-        return len(self._ruleset.elements(name)) > MAX_SMALL_SET
+    def _size(self, name: str) -> _Size:
+        members = len(self._ruleset.elements(name))
+        if members <= MAX_SMALL_SET:
+            return _Size.SMALL
+        return _Size.LARGE if members <= MAX_LARGE_SET else _Size.HUGE
+
+    def _tested_apart(self, large: set[str]) -> set[str]:
+        if len(large) <= 2 * MAX_SET_TESTS:
+            return large
+        huge = {name for name in large if self._sizes[name] is _Size.HUGE}
+        return huge if len(huge) <= MAX_SET_TESTS else set()
 
     def _by_port_or_set(self) -> tuple[dict[str, list[Candidate]], list[Candidate]]:
         """The rules that are found by a set of the peer's, and the others.
@@ -130,7 +148,8 @@ class Search:
         A lookup by port is the cheapest, to make and to keep. Failing all rules, try large sets'.
         """
         found = self.partition.with_peer_set
-        moved = _separable(found) or _separable([e for e in found if self._is_large[e.name]])
+        of_large = [each for each in found if self._sizes[each.name] > _Size.SMALL]
+        moved = _separable(found) or _separable(of_large)
         ranks = {candidate.rank for candidate in moved}
         groups: defaultdict[str, list[Candidate]] = defaultdict(list)
         for candidate, name, for_members, _ in found:
