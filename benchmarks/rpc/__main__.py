@@ -59,6 +59,7 @@ RATIOS = {
     "thread_handlers_sequential_vs_java": ("ripstop_threads_100b_1", "java_100b_1"),
     "uvloop_client_pipelined_vs_java": ("ripstop_uvloop_100b_64", "java_100b_64"),
     "failover_sequential_vs_one_address": ("ripstop_failover_100b_1", "ripstop_inline_100b_1"),
+    "failover_pipelined_vs_one_address": ("ripstop_failover_100b_64", "ripstop_inline_100b_64"),
     "server_vs_java_under_our_client": ("ripstop_inline_100b_64", "ripstop_to_java_100b_64"),
     "server_vs_java_under_java_client": ("java_to_ripstop_100b_64", "java_100b_64"),
     "large_sequential_vs_java": ("ripstop_inline_1mb_1", "java_1mb_1"),
