@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import os
 import random
 import socket
@@ -255,6 +256,8 @@ def call_in_bursts(address, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_call_runs_once_and_is_answered(start, seed, frequent_switches, monkeypatch, caplog):
+    gc.collect()  # A task that an earlier test left behind is logged when it is collected.
+    caplog.clear()
     rng = random.Random(seed)
     monkeypatch.setattr(Poller, "AVAILABLE", seed % 6 != 5)
     service, threads = Unpredictable(), [1, 2, 3, 8][seed % 4]
