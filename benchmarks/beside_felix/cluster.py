@@ -39,7 +39,7 @@ class Kind(StrEnum):
     NEGATED = auto()
     """Stacked, and each rule says only what a packet is not. All share one `notSelector`."""
     EXCLUDING = auto()
-    """Negated, but each rule excludes the probes by its own `notPorts`: the worst for an index."""
+    """Negated, but each rule excludes the probes by a `notPorts` range of its own."""
 
     @property
     def is_negated(self) -> bool:

@@ -10,7 +10,7 @@ from ripstop.host.state import DesiredState
 from ripstop.messages import dataplane_pb2 as pb
 from ripstop.rules.compiler import walks
 from ripstop.rules.compiler.compiler import Compiler
-from ripstop.rules.form import Chain, Key
+from ripstop.rules.form import Chain, Key, Ports
 from ripstop.rules.names import name_for
 from ripstop.rules.optimiser import index, ranks, search, tiers
 from ripstop.rules.optimiser.records import RECORD
@@ -194,6 +194,18 @@ def test_rules_that_share_a_negated_match_are_skipped_by_one_test():
     rules = [rule for item in searches if isinstance(item, Chain) for rule in item.rules]
     tests = [m for rule in rules for m in rule.matches if getattr(m, "key", None) is Key.ADDRESS]
     assert len(tests) == 2  # One is for replies.
+
+
+def test_rules_that_exclude_similar_ranges_are_skipped_by_a_test_of_their_overlap():
+    desired, _ = many_policies()
+    for n in range(100):
+        rule = say.rule("deny", "tcp", not_dst_ports=[{"first": 1 + n, "last": 1100 + n}])
+        say.set_policy(desired, f"p{n}", [rule])
+    items = compiled(desired)[0].ruleset.items
+    searches = [item for name, item in items.items() if not name.startswith(("policy-", "not-"))]
+    rules = [rule for item in searches if isinstance(item, Chain) for rule in item.rules]
+    tests = [m for rule in rules for m in rule.matches if isinstance(m, Ports) and m.negated]
+    assert [(each.first, each.last) for each in tests] == [(100, 1100)] * 2  # One is for replies.
 
 
 @pytest.mark.parametrize(("budget", "searches"), [(tiers.MAX_COST, 4), (1500, 1), (1000, 0)])

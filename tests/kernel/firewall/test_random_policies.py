@@ -114,6 +114,27 @@ def test_walks_in_parts(wire, start, backend, monkeypatch):
     check_rounds(wire, start, backend, state)
 
 
+class ExcludedRanges(RandomState):
+    """Most rules leave out a range of ports that is much like the others'."""
+
+    def _rule(self):
+        if self.random.random() < 0.1:
+            return super()._rule()
+        pick = self.random.choice
+        excluded = [{"first": pick(PORTS[:8]), "last": pick(PORTS[-8:])}]
+        action = pick(["allow", "allow", "deny", "pass"])
+        return say.rule(action, pick(["tcp", "udp"]), not_dst_ports=excluded)
+
+
+@pytest.mark.parametrize("backend", ["nftables"])
+def test_rules_that_exclude_similar_ranges(wire, start, backend, monkeypatch):
+    monkeypatch.setattr(tiers, "MIN_RULES", 1)
+    monkeypatch.setattr(index, "MAX_LINEAR", 1)
+    state = ExcludedRanges(random.Random(4), policies=20)
+    assert any(name.startswith("not-") for name in compiled(state))
+    check_rounds(wire, start, backend, state)
+
+
 class Allowlists(RandomState):
     """Most rules name one set and one port, and compete for few ports."""
 

@@ -87,6 +87,13 @@ class _Lookup(NamedTuple):
     """The `id` of each candidate that it finds."""
 
 
+class _Excluded(NamedTuple):
+    key: object
+    test: Match
+    """A packet that fails it matches none of them."""
+    sharing: list[Candidate]
+
+
 class Caching(NamedTuple):
     """A packet that has tried `after` rules of one list meets the rule that `asks` for caching."""
 
@@ -163,11 +170,10 @@ class Index:
                 if len(keyed) > MAX_LINEAR and (found := lookup(owner, field, keyed, depth)):
                     rules.append(rule(Jump(found.dispatch)))
                     rest = [each for each in rest if id(each) not in found.taken]
-        for match, sharing in _by_negated_match(rest):
-            others = [each.without(match) for each in sharing]
-            rules.append(
-                rule(match, Jump(self.chain(name_for("not", owner, match), others, depth + 1)))
-            )
+        for key, test, sharing in _by_negated_match(rest, exactly=depth > 0):
+            others = [each.without(test) for each in sharing]
+            chain = self.chain(name_for("not", owner, key), others, depth + 1)
+            rules.append(rule(test, ScratchAbove(sharing[0].rank, negated=True), Jump(chain)))
             taken = set(map(id, sharing))
             rest = [each for each in rest if id(each) not in taken]
         return rules, rest
@@ -253,18 +259,39 @@ def _block_bits(spans: Collection[Span], bits: int) -> int:
     return 0
 
 
-def _by_negated_match(candidates: Sequence[Candidate]) -> Iterator[tuple[Match, list[Candidate]]]:
-    """Those that one test rules out together. None is in two groups."""
-    having: dict[Match, list[Candidate]] = {}
+def _by_negated_match(candidates: Sequence[Candidate], *, exactly: bool) -> list[_Excluded]:
+    """Those that one test rules out together, by their first ones' order. None is in two groups."""
+    having: dict[object, list[tuple[Match, Candidate]]] = {}
     for candidate in candidates:
-        for match in dict.fromkeys(candidate.matches):
-            if isinstance(match, Net | Ports | InSet) and match.negated:
-                having.setdefault(match, []).append(candidate)
+        negated: dict[object, Match] = {
+            match if exactly or not isinstance(match, Ports) else _roughly(match): match
+            for match in candidate.matches
+            if isinstance(match, Net | Ports | InSet) and match.negated
+        }
+        for key, match in negated.items():
+            having.setdefault(key, []).append((match, candidate))
+    groups = []
     taken: set[int] = set()
-    for match, some in sorted(having.items(), key=lambda item: -len(item[1])):
-        if len(sharing := [each for each in some if id(each) not in taken]) > MAX_LINEAR:
+    for key, some in sorted(having.items(), key=lambda item: -len(item[1])):
+        if len(left := [pair for pair in some if id(pair[1]) not in taken]) > MAX_LINEAR:
+            sharing = [candidate for _, candidate in left]
             taken.update(map(id, sharing))
-            yield match, sharing
+            groups.append(_Excluded(key, _common_part([match for match, _ in left]), sharing))
+    return sorted(groups, key=lambda group: -group.sharing[0].rank)
+
+
+def _roughly(ports: Ports) -> tuple[str, int, int, int]:
+    """Ranges for which this is the same are of about one width, and all overlap."""
+    shift = max(0, (ports.last - ports.first + 1).bit_length() - 2)
+    return ports.side.value, shift, ports.first >> shift, ports.last >> shift
+
+
+def _common_part(matches: Sequence[Match]) -> Match:
+    """Only ranges of ports differ within a group."""
+    if ranges := [match for match in matches if isinstance(match, Ports)]:
+        first, last = max(each.first for each in ranges), min(each.last for each in ranges)
+        return Ports(ranges[0].side, first, last, negated=True)
+    return matches[0]
 
 
 def reachable(candidates: Sequence[Candidate]) -> list[Candidate]:
