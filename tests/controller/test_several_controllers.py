@@ -80,7 +80,8 @@ async def test_a_call_that_finds_the_store_ruined_is_sent_away_with_the_cause(pa
         pytest.raises(rpc.StandbyError, match="the store was deleted"),
     ):
         await hosts.announce.aio(AnnounceRequest(node="a", ipv4_address="192.0.2.1"))
-    [logged] = [each for each in caplog.records if each.levelname == "ERROR"]
+    ours = [each for each in caplog.records if each.name.startswith("ripstop")]
+    [logged] = [each for each in ours if each.levelname == "ERROR"]
     assert (logged.message, logged.exc_info) == ("the store was deleted", None)
 
 

@@ -125,6 +125,9 @@ async def test_each_asyncio_call_on_a_connection_becomes_overdue(start, service)
 async def test_a_call_cancelled_around_its_hedge_leaves_nothing(
     start, service, monkeypatch, caplog, when, stop
 ):
+    gc.collect()  # A task that an earlier test left behind is logged when it is collected.
+    caplog.clear()
+
     def cancel():
         call.cancel()
         if stop:
