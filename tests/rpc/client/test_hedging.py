@@ -142,6 +142,8 @@ async def test_a_call_cancelled_around_its_hedge_leaves_nothing(
         if when == "after":
             asyncio.get_running_loop().call_soon(cancel)
 
+    gc.collect()  # Or the collection below would also log what earlier tests left behind.
+    caplog.clear()
     report = AsyncConnection._report_overdue
     addresses = [start(builder(service)).address, unused_address()]
     async with rpc.get_proxy(Demo, addresses, retry=rpc.RetryPolicy(hedge_after=TIMEOUT)) as proxy:
