@@ -12,7 +12,7 @@ from ripstop.agent.callbacks import Callbacks
 from ripstop.agent.manager import Manager
 from ripstop.host.addresses import unpack
 from ripstop.host.workloads import Workload
-from ripstop.kernel.conntrack import Connection
+from ripstop.kernel.conntrack_entry import Connection
 from ripstop.kernel.reconciler import Reconciler
 
 

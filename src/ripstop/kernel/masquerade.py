@@ -9,11 +9,13 @@ copy. Meanwhile its packets are dropped, since one that found no entry would get
 import logging
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from ripstop.host.addresses import Cidr, Networks, pack
 from ripstop.host.packets import PORT_PROTOCOLS, TCP
 from ripstop.kernel.addresses import Addresses
-from ripstop.kernel.conntrack import Connection, Conntrack
+from ripstop.kernel.conntrack import Conntrack
+from ripstop.kernel.conntrack_entry import Connection
 from ripstop.kernel.firewall.nftables.pause import Pause
 
 log = logging.getLogger(__name__)
@@ -26,21 +28,30 @@ def keeping_connections(
     conntrack: Conntrack, addresses: Addresses, destinations: Collection[Cidr]
 ) -> Iterator[None]:
     """Move the routes to these destinations inside. A failure is only logged: they must move."""
-    with ExitStack() as pauses:
+    with ExitStack() as stack:
+        last_steps = []
         for family in sorted({net.family for net in destinations}):
             nets = [net for net in destinations if net.family == family]
-            try:
-                pause = pauses.enter_context(Pause(family))
+            with _logging_failure():
+                pause = stack.enter_context(Pause(family))
                 own = {each.ip for each in addresses.all()}
-                # Most are done before new connections have to wait.
-                first = _maybe_masqueraded(conntrack, own, Networks(nets))
-                _replace(conntrack, pause, list(first))
+                find = partial(_maybe_masqueraded, conntrack, own, Networks(nets))
+                _replace(conntrack, pause, list(first := find()))
+                last_steps.append((pause, nets, find, first))
+        # Most are done by now, so new connections wait only briefly.
+        for pause, nets, find, first in last_steps:
+            with _logging_failure():
                 pause.new_connections(nets)
-                newer = _maybe_masqueraded(conntrack, own, Networks(nets)) - first
-                _replace(conntrack, pause, list(newer))
-            except OSError as error:
-                log.warning("masqueraded connections to the other hosts may end: %s", error)
+                _replace(conntrack, pause, list(find() - first))
         yield
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        log.warning("masqueraded connections to the other hosts may end: %s", error)
 
 
 def _maybe_masqueraded(conntrack: Conntrack, own: set[str], far: Networks) -> set[Connection]:

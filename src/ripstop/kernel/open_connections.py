@@ -1,7 +1,8 @@
 """Tells conntrack which end is the client, in TCP connections whose start it did not see."""
 
 from ripstop.host.packets import FIRST_EPHEMERAL_PORT
-from ripstop.kernel.conntrack import Conntrack, Tuple
+from ripstop.kernel.conntrack import Conntrack
+from ripstop.kernel.conntrack_entry import Tuple
 from ripstop.kernel.listeners import connections, listening
 
 

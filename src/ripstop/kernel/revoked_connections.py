@@ -8,7 +8,8 @@ covers it, and whoever holds it elsewhere has it revoked here on letting go.
 from collections.abc import Callable, Iterable
 from ipaddress import ip_address, ip_network
 
-from ripstop.kernel.conntrack import MAX_FILTERS, Connection, Conntrack
+from ripstop.kernel.conntrack import MAX_FILTERS, Conntrack
+from ripstop.kernel.conntrack_entry import Connection
 from ripstop.kernel.owned import OwnedEntries
 from ripstop.kernel.routes import RT_TABLE_MAIN, Route
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from ripstop.kernel.conntrack import (
+from ripstop.kernel.conntrack import DUMP_REQUEST
+from ripstop.kernel.conntrack_entry import (
     CTA_ID,
+    CTA_STATUS,
     CTA_TUPLE_ORIG,
     CTA_TUPLE_REPLY,
-    DUMP_REQUEST,
     has_ended,
 )
 from ripstop.kernel.netlink import codec
@@ -22,7 +23,7 @@ ACCOUNTING = "netfilter/nf_conntrack_acct"
 _WITH_PORTS = (socket.IPPROTO_TCP, socket.IPPROTO_UDP, socket.IPPROTO_SCTP)
 _ICMP = (socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
 _OPTION_HEADERS = (socket.IPPROTO_HOPOPTS, socket.IPPROTO_ROUTING, socket.IPPROTO_DSTOPTS)
-CTA_STATUS, CTA_COUNTERS_ORIG, CTA_COUNTERS_REPLY = 3, 9, 10
+CTA_COUNTERS_ORIG, CTA_COUNTERS_REPLY = 9, 10
 IPS_SEEN_REPLY = 2
 _COUNTS = struct.Struct("!4xQ4xQ")
 # The kernel writes a tuple's attributes in one order: addresses, protocol, then ports.

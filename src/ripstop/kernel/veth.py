@@ -94,7 +94,7 @@ def create_loose_veth(
 
 
 def add_gateway_neighbours(namespace: NetNamespace, mac: str, addresses: Iterable[str]) -> None:
-    """To the workload's interface with that MAC address, as `create_veth` does."""
+    """To the workload's interface with that MAC address, as `bring_up` does."""
     gateways = {GATEWAYS[ip_interface(address).version] for address in addresses}
     with Network(namespace) as workload:
         for link in workload.links.all():

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from ripstop.agent.encryption import manager
 from ripstop.host.encryption import WIREGUARD_PORT
 from ripstop.kernel import masquerade
 from ripstop.kernel.conntrack import CT_NEW
@@ -14,6 +15,7 @@ from ripstop.kernel.firewall.nftables.pause import PAUSE_TABLE
 from ripstop.kernel.netlink.channel import Channel
 from ripstop.kernel.reconciler import Reconciler
 from ripstop.kernel.wireguard import Endpoint
+from ripstop.messages.dataplane_pb2 import ToDataplane
 from tests.agent.encryption.site import CONTROLLER, KEY
 from tests.support.host import TIMEOUT, Flow, delivered, run
 from tests.support.wireguard import FAR_END, phase
@@ -201,6 +203,18 @@ def test_connections_across_a_nat_are_reported_before_either_change(site):
     assert reported(phase(1, 0)) == ["far"], "the one from its own address needs the tunnel"
     site.device.hear(KEY, Endpoint(site.far.v4, WIREGUARD_PORT))
     assert not reported(phase(1, 0))
+
+
+def test_a_long_scan_is_repeated_for_a_new_phase_but_not_for_a_new_plan(site, monkeypatch):
+    scans = []
+    monkeypatch.setattr(manager, "_BRIEF_SCAN_SECONDS", -60)
+    monkeypatch.setattr(manager, "in_use", lambda *_, **__: scans.append(1) or manager.InUse())
+    site.start(phase(0, 1))
+    scans.clear()
+    site.host.send(ToDataplane(host_update={"hostname": "new", "ipv4_addr": "192.0.2.77"}))
+    assert not scans
+    site.host.send(phase(0, 2))
+    assert scans
 
 
 @pytest.mark.parametrize("is_masqueraded", [True, False])

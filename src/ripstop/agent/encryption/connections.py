@@ -7,7 +7,7 @@ from ripstop.agent.encryption.plan import BLOCKS_TABLE, Plan
 from ripstop.host.addresses import Cidr, Networks, pack
 from ripstop.host.encryption import WIREGUARD_PORT
 from ripstop.host.packets import TCP, UDP
-from ripstop.kernel.conntrack import Connection
+from ripstop.kernel.conntrack_entry import Connection
 
 
 class InUse(NamedTuple):
@@ -44,7 +44,7 @@ def in_use(
     remote = Networks(net for net, _ in plan.sources)
     blocks = Networks(net for net, table in plan.sources if table == BLOCKS_TABLE)
     known = Networks(rules.hosts | rules.unrouted | rules.pools)
-    inner = Networks(plan.inner)
+    not_routed = Networks(rules.hosts | rules.unrouted | rules.pools | plan.inner)
     unlisted, routed, names = set(), set(), set()
     for far, outer, near in _ends(plan, connections):
         if net := behind_nat.find(pack(far)):
@@ -58,8 +58,8 @@ def in_use(
             if pack(outer) not in known:
                 routed.add(outer)
         # It goes past the tunnel, where this host's address counts as forged.
-        elif rules.transit and pack(outer) in known and pack(near) not in known:
-            routed.update([near] * (pack(near) not in inner))
+        elif rules.transit and pack(outer) in known and pack(near) not in not_routed:
+            routed.add(near)
     return InUse(frozenset(unlisted), frozenset(routed), frozenset(names))
 
 

@@ -47,6 +47,8 @@ from ripstop.messages.feed_pb2 import EncryptionReport
 _WATCH_SECONDS, _LOOK_SECONDS = 30.0, 0.05
 """After a change of key, for how long and how often to look for the others' new keys."""
 _SCAN_SECONDS = 10.0
+_BRIEF_SCAN_SECONDS, _REST_PER_SCAN = 0.1, 20
+"""Changes wait for a scan, so a rest follows a longer one, unless the phase or a NAT changes."""
 _MAX_NAMED = 8
 
 
@@ -68,7 +70,7 @@ class EncryptionManager(Manager):
         self._loosened: dict[str, int] = {}
         self._to_restore: set[str] = set()
         self._index = 0
-        self._watch_until = self._next_scan = 0.0
+        self._watch_until = self._next_scan = self._rest_until = 0.0
         self._nat: dict[Cidr, str] = {}
         self._in_use = InUse()
         self._was_required = False
@@ -111,6 +113,7 @@ class EncryptionManager(Manager):
             case Phase():
                 self._phase, self._plan, self._is_due = update, None, True
                 self._watch_until = time.monotonic() + _WATCH_SECONDS
+                self._rest_until = 0.0
             case MemberUpdate(name, member):
                 self._members.pop(name, None)
                 if member:
@@ -166,10 +169,13 @@ class EncryptionManager(Manager):
             self._in_use = InUse()
             return
         nat = nat_addresses(plan, self._kernel.wireguard.heard_at, sends=sends)
-        if nat != self._nat or time.monotonic() >= self._next_scan:
+        if nat != self._nat or time.monotonic() >= max(self._next_scan, self._rest_until):
+            began = time.thread_time()
             found = self._kernel.conntrack.open_connections(()) if nat or not sends else ()
             self._nat, self._in_use = nat, in_use(plan, nat, found, sends=sends)
+            excess = time.thread_time() - began - _BRIEF_SCAN_SECONDS
             self._next_scan = time.monotonic() + _SCAN_SECONDS
+            self._rest_until = time.monotonic() + _REST_PER_SCAN * excess
 
     def _turn_off(self) -> None:
         self._forget_sysctls()

@@ -85,7 +85,7 @@ class Search:
         self.starts: dict[str, int] = {}
         self.partition = Partition()
         self.rules: list[Rule] = []
-        """They leave the highest rank that matches in the scratch, but for `partition.in_order`."""
+        """They put the highest rank that matches in the scratch, ignoring `partition.in_order`."""
         self.cost = 0
 
     def update(self, policies: Mapping[str, Chain], budget: int) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from ripstop.host.addresses import Cidr, Family, disjoint, pack
-from ripstop.kernel.conntrack import Connection as Tracked
+from ripstop.kernel.conntrack_entry import Connection as Tracked
 from ripstop.kernel.firewall.grace import GracePeriod
 from ripstop.kernel.firewall.nftables import encoding
 from ripstop.kernel.firewall.nftables.session import Command, Session
