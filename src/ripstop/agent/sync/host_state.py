@@ -150,6 +150,10 @@ class HostState:
                 return None
         return cursor
 
+    async def saved_messages(self) -> list[ToDataplane]:
+        """Read on the one thread that also writes and closes the files."""
+        return await self._on_disk(self._saved.messages)
+
     async def close(self) -> None:
         await self._on_disk(self._saved.close)
         self._disk.shutdown()

@@ -36,7 +36,6 @@ class Takeover:
         self, state: HostState, saved: SavedState, claim_again: Callable[[], Awaitable[bool]]
     ) -> None:
         self._state = state
-        self._saved = saved
         self._claim_again = claim_again
         # While a trial has taken their place, they are kept for its undoing.
         share, fallback = saved.messages(), saved.messages(fallback=True)
@@ -53,7 +52,7 @@ class Takeover:
     async def take(self, batch: FeedBatch, response: PollResponse) -> None:
         on_trial = batch.trial is not None
         if response.store_replaced:
-            self.workloads.remember(await asyncio.to_thread(self._saved.messages))
+            self.workloads.remember(await self._state.saved_messages())
         if response.store_replaced and await self._claim_again():
             self._state.needs_snapshot = True  # This one would cut the workloads off.
         elif batch.snapshot:
@@ -61,7 +60,7 @@ class Takeover:
             updates = self.workloads.amend(batch.updates, on_trial=on_trial)
             self.encryption.note(updates)
             if self.encryption.is_lost_by(updates):
-                before = await asyncio.to_thread(self._saved.messages)
+                before = await self._state.saved_messages()
                 updates = [*updates, *self.encryption.hold(before)]
             await self._state.take(replace(batch, updates=updates))
             self.has_batch.set()
@@ -82,7 +81,7 @@ class Takeover:
 
     async def _amended(self, batch: FeedBatch, response: PollResponse) -> FeedBatch:
         if not (self._held or response.continues or response.unprotected):
-            before = await asyncio.to_thread(self._saved.messages)
+            before = await self._state.saved_messages()
             self._held = hold(before) if closes_anything(before) else []
         was_holding = self._is_holding
         self._is_holding = not response.unprotected and loses_protection(self._held, batch.updates)
