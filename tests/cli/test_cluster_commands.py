@@ -45,6 +45,18 @@ def test_kubernetes_policy_with_no_pods_gets_a_warning(ripstop):
     assert "warning" not in ripstop("apply", ONLY_API)
 
 
+def test_a_deny_that_can_match_nothing_gets_a_warning(ripstop):
+    head = "apiVersion: projectcalico.org/v3\nkind: GlobalNetworkPolicy\nmetadata: {name: a}\n"
+    deny = "[{action: Deny, protocol: TCP, destination: {ports: ['80-90']}}]"
+    said = ripstop("apply", text=f"{head}spec: {{ingress: {deny}}}")
+    assert "input.yaml:4: in ingress rule 1" in said and 'write the range as "80:90"' in said
+    unused = f"{head}spec: {{types: [Egress], ingress: [{{action: Deny}}]}}"
+    assert "add Ingress to `types`" in ripstop("apply", text=unused)
+    assert "warning" not in ripstop(
+        "apply", text=f"{head}spec: {{ingress: {deny}}}".replace("0-", "0:")
+    )
+
+
 def test_an_edit_of_a_stale_copy_is_refused(ripstop):
     copy = ripstop("get wep web -o yaml")
     ripstop("apply", text=copy.replace("app: web", "app: mine"))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import click
 
+from ripstop.analysis.warnings import find_typos
 from ripstop.cli.changes import ChangeOptions, change_options, make_change
 from ripstop.cli.connection import connect
 from ripstop.cli.inputs import fetch, files_option, read_documents, read_options
@@ -37,6 +38,8 @@ def command(paths: tuple[str, ...], prune: bool, how: ReadOptions, options: Chan
         with connect(options.controller) as client:
             if not client.status().HasField("kubernetes"):
                 click.echo(printable(f"warning: {warning}"), err=True)
+    for origin, _, message, cure in find_typos(each.object for each in documents):
+        click.echo(printable(f"warning: {origin}: {message}; {cure}"), err=True)
     _note_unknown_interfaces(documents, options)
     texts = [document.to_json() for document in documents]
     make_change(options, lambda client, **how: client.apply(texts, prune=prune, **how))
