@@ -106,6 +106,10 @@ class OwnedEntries(Generic[Entry]):
         return frozenset(self._installed)
 
     @property
+    def has_surplus(self) -> bool:
+        return bool(self._surplus)
+
+    @property
     def changing(self) -> list[Entry]:
         """What the next `withdraw` and `install` will write."""
         return list(self._surplus) + [self._desired[key] for key in self._missing]

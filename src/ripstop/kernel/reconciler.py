@@ -78,28 +78,38 @@ class Reconciler:
 
     def apply(self) -> Outcome:
         """Raises OSError if the firewall or conntrack fails; then no route has been added."""
-        if not self._rerouted:
-            return self._apply()
-        with keeping_connections(self.conntrack, self.network.addresses, self._rerouted):
-            outcome = self._apply()
+        with ExitStack() as pause:
+            # The pause begins as late as it can, so the retries of a failing firewall have none.
+            if withdraws_routes := self.routes.has_surplus:
+                self._keep_connections(pause)
+            # Routes come out before their rules and go in after them. Connections are deleted in
+            # between, when an address's old holder can make no more and its new one has made none.
+            failures = self._withdraw()
+            closed = self.firewall.commit()
+            self.revoked.delete()
+            if not withdraws_routes:
+                self._keep_connections(pause)
+            failures += self._install()
         self._rerouted.clear()
-        return outcome
+        return Outcome(closed, failures)
 
-    def _apply(self) -> Outcome:
+    def _keep_connections(self, pause: ExitStack) -> None:
+        if nets := self._rerouted:
+            pause.enter_context(keeping_connections(self.conntrack, self.network.addresses, nets))
+
+    def _withdraw(self) -> list[Failure]:
         self.revoked.forget_routed()
-        # Routes come out before their rules and go in after them. Connections are deleted in
-        # between, when the old holder of an address can make no more and the new one has made none.
         failures = self.routes.withdraw() + self.neighbours.withdraw() + self.tunnel.withdraw()
-        failures += self.route_rules.withdraw() + self.wireguard.withdraw()
-        closed = self.firewall.commit()
-        self.revoked.delete()
-        failures += self.sysctls.install(self._repairs)
+        return failures + self.route_rules.withdraw() + self.wireguard.withdraw()
+
+    def _install(self) -> list[Failure]:
+        failures = self.sysctls.install(self._repairs)
         failures += self.tunnel.install(self._repairs) + self.wireguard.install(self._repairs)
         failures += self.neighbours.install(self._repairs)
         failures += self.routes.install(self._repairs)
         failures += self.route_rules.install(self._repairs)
         self.wireguard.reroute_sockets(self.routes.written, self.route_rules.written)
-        return Outcome(closed, failures)
+        return failures
 
     def check(self) -> None:
         """Look for the tampering that the kernel does not announce."""

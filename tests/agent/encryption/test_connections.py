@@ -121,7 +121,7 @@ def test_a_packet_that_comes_while_its_entry_is_gone_gets_no_reset(site, monkeyp
 
 
 def test_a_connection_that_starts_just_before_the_routes_move_waits_for_them(site, monkeypatch):
-    def apply(reconciler):
+    def install(reconciler):
         client.connect_ex((SERVICE[4], 7100))
         return usual(reconciler)
 
@@ -132,8 +132,8 @@ def test_a_connection_that_starts_just_before_the_routes_move_waits_for_them(sit
     with site.local.namespace.entered():
         client = site.host.enter_context(socket.socket())
     client.setblocking(False)
-    usual = Reconciler._apply
-    monkeypatch.setattr(Reconciler, "_apply", apply)
+    usual = Reconciler._install
+    monkeypatch.setattr(Reconciler, "_install", install)
     site.host.send(phase(1, 0))
     for each in (listener, client):
         each.settimeout(TIMEOUT)
@@ -141,6 +141,25 @@ def test_a_connection_that_starts_just_before_the_routes_move_waits_for_them(sit
         client.sendall(b"x")
         server.settimeout(TIMEOUT)
         assert server.recv(1) == b"x"
+
+
+@pytest.mark.parametrize("phases", [ON, OFF], ids=["on", "off"])
+def test_a_failing_firewall_does_not_repeat_the_pause(site, monkeypatch, phases):
+    def refuse():
+        raise OSError("no memory")
+
+    site.start()
+    streams = open_through_services(site, 7100)
+    take(site, [*ON * (phases is OFF), phases[0]], streams)
+    pauses, usual = [], masquerade.Pause
+    monkeypatch.setattr(masquerade, "Pause", lambda family: pauses.append(family) or usual(family))
+    with monkeypatch.context() as failing:
+        failing.setattr(site.host.engine.kernel.firewall, "commit", refuse)
+        site.host.send(phases[1])
+        pauses.clear()
+        assert "no memory" in site.host.send().health.problem
+    assert not pauses
+    take(site, phases[1:2], streams)
 
 
 def test_the_hosts_own_connection_keeps_its_entry_under_a_rule_for_the_whole_interface(site):
