@@ -87,6 +87,7 @@ def every_form(family):
         ruleset.put(f"z-{key}", blocks)
     ranks = ruleset.put("ranks", f.Set(Key.SCRATCH_AND_PORT, {(0x40003, 17, 53): 0xFEDCBA98}))
     rules.append(rule(f.LoadScratch(ranks, Key.SCRATCH_AND_PORT, Side.DESTINATION)))
+    rules.append(rule(f.FromSocket(), Statement.RETURN))
     ruleset.put("forms", f.Chain(Stage.NAT, tuple(rules)))
     for hook in f.Hook:
         ruleset.put(hook.value, f.Chain(hook.stage, (), hook))

@@ -221,6 +221,11 @@ class FromIpvs:
 
 
 @dataclass(frozen=True, slots=True)
+class FromSocket:
+    """A program on this host sent it. Only on output."""
+
+
+@dataclass(frozen=True, slots=True)
 class NoReversePath:
     """A strict `rp_filter` would drop it. Only before routing."""
 
@@ -275,6 +280,7 @@ Match = (
     | Syn
     | Local
     | FromIpvs
+    | FromSocket
     | NoReversePath
     | ScratchAbove
     | ScratchBits

@@ -152,6 +152,26 @@ def test_a_service_at_the_hosts_own_address_is_marked_for_output(any_host, ipvs)
     assert passes(a, host.itself, 80) and passes(host.outside, host.itself, 80)
 
 
+@pytest.mark.parametrize("version", [4, 6])
+def test_what_ipvs_sends_on_for_a_service_that_is_not_yet_known_is_dropped(any_host, ipvs, version):
+    """A copy that nft sends stands in for IPVS's packet: it has no socket, and passes output."""
+    host, ip = any_host, {4: "ip", 6: "ip6"}[version]
+    closed = host.plumb("closed", 1)
+    ipvs()
+    host.start(closed.update(profile_ids=[]))
+    backend, service = closed.address(version), (host.itself.address(version), 80)
+    send_on = f"udp dport 80 {ip} daddr set {backend} dup to {backend} drop"
+    chain = f"chain input {{ type filter hook input priority 99; {send_on}; }}"
+    run(f"nft 'table {ip} sender {{ {chain}; }}'")
+    assert passes(host.outside, closed, to=service, version=version)
+
+    run("ip link add kube-ipvs0 type bridge")
+    host.send(check=True)
+    assert dropped(host.outside, closed, to=service, version=version)
+    assert passes(host.itself, closed, version=version)
+    assert passes(host.itself, closed, version=version, spoof=host.outside.address(version))
+
+
 def test_iptables_closes_a_service_with_a_backend_on_the_host_and_says_so(backend, ipvs):
     def reaches(port, seconds):
         with host.itself.udp("0.0.0.0", port) as server, a.udp(a.v4) as client:

@@ -227,6 +227,8 @@ class Hooks:
         yield from _call(self._hosts.forwarded(_OUT))
 
     def _output(self) -> Iterator[Rule]:
+        if self._ipvs:
+            yield self._ipvs.unknown_service_rule()
         yield from self._connections.start(Stage.FILTER, *self._forget_admission)
         if self._ipvs:
             yield self._ipvs.output_rule([*self._tunnels(), *self._onwards(), *self._stamp()])

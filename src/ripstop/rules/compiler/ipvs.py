@@ -5,6 +5,8 @@ which it arrived. So INPUT marks it with its endpoint, and OUTPUT judges it by t
 
 Only what goes to a virtual service that we know skips the host's policy. Any other marked packet
 may be for a program on the host or for a service that has just been made, so it meets both.
+A new service at one of the host's own addresses gets no mark, so until we know of it, OUTPUT drops
+what IPVS sends on.
 
 For a backend on the host itself, IPVS rewrites the packet and lets it go on through INPUT. So what
 is still marked after IPVS is judged there, as a packet for the host. iptables has no filter that
@@ -28,6 +30,7 @@ from ripstop.rules.form import (
     Connection,
     Dispatch,
     FromIpvs,
+    FromSocket,
     Goto,
     InSet,
     Interface,
@@ -98,6 +101,17 @@ class Ipvs:
         if self._unjudged is not None:
             yield rule(FromIpvs(), Statement.DISCARD, note="no policy can judge it")
             yield rule(self._is_marked, self._is_service, Statement.DISCARD, note="service deleted")
+
+    def unknown_service_rule(self) -> Rule:
+        """Comes first on output, since input took the packet for the host's, and stamped it."""
+        drop = self._drop(Reason.CLOSED)
+        unknown = self._chain(
+            "ipvs-unknown",
+            rule(Local(Side.SOURCE), Statement.RETURN),
+            rule(FromSocket(), Statement.RETURN, note="a transparent proxy"),
+            *(rule(Protocol(each), drop) for each in PORT_PROTOCOLS.values()),
+        )
+        return rule(Connection(State.KNOWN, negated=True), self.is_unmarked, Jump(unknown))
 
     def output_rule(self, onwards: list[Rule]) -> Rule:
         """`onwards` judges the packet by where it is going."""

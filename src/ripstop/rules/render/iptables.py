@@ -140,6 +140,8 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
             return _over_rate(match, family)
         case form.FromIpvs():
             return _FROM_IPVS
+        case form.FromSocket():
+            return "-m owner --socket-exists"
         case form.NoReversePath():
             return "-m rpfilter --invert"
         case form.Local(side):

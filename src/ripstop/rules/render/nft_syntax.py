@@ -11,7 +11,7 @@ from ripstop.rules import form
 from ripstop.rules.form import Chain, Dispatch, Hook, Key, Side, State, Statement
 from ripstop.rules.render import nftables_sets as sets
 from ripstop.rules.render import uapi as nf
-from ripstop.rules.render.nftables import base_chain, counter, port_mask
+from ripstop.rules.render.nftables import NO_USER, base_chain, counter, port_mask
 from ripstop.rules.ruleset import Ruleset, expiring_set
 
 TABLE = "ripstop"
@@ -188,6 +188,8 @@ def _match(match: form.Match, family: Family, prefix: str) -> str:  # noqa: C901
             return _update(meter, limit.refill_seconds, family, over)
         case form.FromIpvs():
             raise TypeError("nftables has no match for IPVS")
+        case form.FromSocket():
+            return f"meta skuid != {NO_USER}"
         case form.NoReversePath():
             return "fib saddr . iif oif 0"
         case form.Local(side):

@@ -18,6 +18,7 @@ Attributes = Mapping[int, "int | str | bytes | Attributes"]
 Expression = tuple[str, Attributes]
 
 NFPROTO: dict[Family, int] = {4: nf.NFPROTO_IPV4, 6: nf.NFPROTO_IPV6}
+NO_USER = 0xFFFFFFFF
 
 _REG = nf.NFT_REG_1
 _IFNAME = {Side.SOURCE: nf.NFT_META_IIFNAME, Side.DESTINATION: nf.NFT_META_OIFNAME}
@@ -242,6 +243,8 @@ def match(piece: form.Match, family: Family, prefix: str) -> list[Expression]:  
             return _update(meter, limit.refill_seconds, family, {nf.NFTA_DYNSET_EXPR: each})
         case form.FromIpvs():
             raise TypeError("nftables has no match for IPVS")
+        case form.FromSocket():  # With no socket, loading its owner ends the rule.
+            return [_meta(nf.NFT_META_SKUID), _cmp(native(NO_USER), negated=True)]
         case form.NoReversePath():
             ends = nf.NFTA_FIB_F_SADDR | nf.NFTA_FIB_F_IIF
             fib = {nf.NFTA_FIB_DREG: _REG, nf.NFTA_FIB_RESULT: nf.NFT_FIB_RESULT_OIF}
