@@ -56,8 +56,9 @@ class Calculation:
         self._profiles.on_changes(changes)
         self._internal.on_changes(changes)
         self._bans.on_changes(changes)
-        for key in self._stale_endpoints:
-            self._endpoints.update(key, self._index.get(key))
+        if self.shares.has_hosts:
+            for key in self._stale_endpoints:
+                self._endpoints.update(key, self._index.get(key))
         self._stale_endpoints.clear()
         self._profiles.end_batch()
         self._sets.end_batch()

@@ -146,6 +146,10 @@ class Shares:
     def __contains__(self, host: str) -> bool:
         return host in self._shares
 
+    @property
+    def has_hosts(self) -> bool:
+        return len(self._shares) > 1
+
     @contextmanager
     def filling(self, host: str) -> Iterator[None]:
         """Makes the share. What it held before this revision is not known."""

@@ -116,7 +116,7 @@ async def _start_kubernetes(
             "with --kubernetes-namespace the controller admits nodes, so it needs --listen "
             "HOST:PORT, and no --server-certificate"
         )
-    for package in ("lightkube", "httpx2", "msgspec"):
+    for package in ("lightkube", "httpx2"):
         require_extra("kubernetes", package, "Kubernetes")
     from ripstop.daemons.kubernetes import Kubernetes
 

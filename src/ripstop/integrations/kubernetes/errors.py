@@ -18,6 +18,6 @@ class KubernetesError(OSError):
 
 
 def require_extra() -> None:
-    for package in ("lightkube", "httpx2", "msgspec"):
+    for package in ("lightkube", "httpx2"):
         if find_spec(package) is None:
             raise KubernetesError(missing_extra("Kubernetes", package, "kubernetes"))

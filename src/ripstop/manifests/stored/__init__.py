@@ -4,7 +4,7 @@ Most are workloads and namespaces' policies, which repeat each other. What is ne
 and the others are put together from that. Each document was validated when it was stored.
 """
 
-import json
+import msgspec
 
 from ripstop.manifests.document import MALFORMED, object_from_json
 from ripstop.manifests.stored.policies import PolicyReader
@@ -25,7 +25,7 @@ class StoredReader:
     def read(self, text: str) -> Object:
         """For the text of `Document.to_json`, the same as `Document.from_json(text).object`."""
         try:
-            stored = json.loads(text)
+            stored = msgspec.json.decode(text)
             is_policy = stored["body"]["kind"] == "NetworkPolicy"
             item = (self._policies if is_policy else self._workloads).read(text, stored)
         except _UNREADABLE:

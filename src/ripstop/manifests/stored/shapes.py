@@ -1,13 +1,11 @@
 """What a document has in common with others."""
 
-import marshal
 from dataclasses import fields
 from typing import Any
 
+import msgspec
 
-def frozen(data: Any) -> bytes:
-    """Several times quicker than JSON. Version 2 writes equal data alike, whatever it shares."""
-    return marshal.dumps(data, 2)
+frozen = msgspec.json.Encoder().encode
 
 
 def attributes_of(item: Any) -> dict[str, Any]:
