@@ -3,13 +3,12 @@
 import json
 import socket
 import subprocess
-import threading
 import time
-from contextlib import ExitStack
 
 import pytest
 
 from tests.support.controller import eventually
+from tests.support.guests.capture import Capture, family_of
 from tests.support.guests.guest import GATEWAY
 from tests.support.guests.operator import controller_outside, failed_units
 from tests.support.guests.probes import ANSWERED
@@ -134,53 +133,6 @@ def ip(*commands):
     subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
-class Capture(ExitStack):
-    """Every frame that the guest on this tap sends or gets."""
-
-    def __init__(self, tap):
-        super().__init__()
-        self.frames, self._is_open = [], True
-        wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
-        self.enter_context(wire).bind((tap, 0))
-        wire.settimeout(0.1)
-        reader = threading.Thread(target=self._read, args=(wire,))
-        reader.start()
-        self.callback(reader.join)
-        self.callback(setattr, self, "_is_open", False)
-
-    def _read(self, wire):
-        while self._is_open:
-            try:
-                self.frames.append(wire.recv(65536))
-            except TimeoutError:
-                continue
-
-    @property
-    def readable(self):
-        return sum(SECRET in frame for frame in self.frames)
-
-    @property
-    def encrypted(self):
-        """UDP from port 7644, with WireGuard's type for data."""
-        return sum(f[34:36] == (7644).to_bytes(2) and f[42:43] == b"\x04" for f in self.frames)
-
-    def between(self, *addresses):
-        """The IP packets between these, but for WireGuard's and ICMPv6."""
-        packed = {socket.inet_pton(family_of(each), each) for each in addresses}
-        ipv4 = (
-            f for f in self.frames if f[12:14] == b"\x08\x00" and {f[26:30], f[30:34]} <= packed
-        )
-        ipv6 = (
-            f for f in self.frames if f[12:14] == b"\x86\xdd" and {f[22:38], f[38:54]} <= packed
-        )
-        port = (7644).to_bytes(2)
-        return [f for f in ipv4 if f[34:36] != port] + [f for f in ipv6 if f[20] != 58]
-
-
-def family_of(address):
-    return socket.AF_INET6 if ":" in address else socket.AF_INET
-
-
 def forge(source, destination, text):
     with socket.socket(family_of(source), socket.SOCK_DGRAM) as forger:
         forger.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
@@ -278,7 +230,7 @@ def test_open_connections_go_through_on_rotation_and_off_unread_and_unforged(mac
         open_translated("clear")
         with Capture("lan11") as wire:
             all_go_on()
-        assert wire.readable and not wire.encrypted
+        assert wire.showing(SECRET) and not wire.encrypted
         eventually(lambda: forge_all("before") or len(arrived("before")) == 8)
 
         assert "encryption is on\n" in admin("encryption on")
@@ -297,7 +249,7 @@ def test_open_connections_go_through_on_rotation_and_off_unread_and_unforged(mac
             open_translated("encrypted")
             all_go_on()
         print(f"{wire.encrypted} WireGuard packets among {len(wire.frames)} frames")
-        assert wire.encrypted > 100 and not wire.readable
+        assert wire.encrypted > 100 and not wire.showing(SECRET)
         assert not wire.between(*a_all, *b_all, c.address)
         forge_all("after")
         a.run(f"echo -n true >/dev/udp/{b.address}/{COLLECTOR}")
@@ -308,7 +260,7 @@ def test_open_connections_go_through_on_rotation_and_off_unread_and_unforged(mac
         assert admin("encryption off") == "encryption is off\n"
         with Capture("lan11") as wire:
             all_go_on()
-        assert wire.readable and not wire.encrypted
+        assert wire.showing(SECRET) and not wire.encrypted
         left = a.run("ip link; ls /var/lib/ripstop; sysctl net.ipv4.conf.eth0.rp_filter").stdout
         assert "ripstop.wg" not in left and "agent.keys" not in left and "= 82" not in left
 
@@ -361,7 +313,7 @@ def test_a_host_behind_nat_joins_an_encrypted_cluster_and_the_other_reboots(mach
             eventually(lambda: counts(b, "host")["udp"], 120)
             assert key_of(a) == key and a.probe(22, patience=30) == ANSWERED
             assert "this host encrypts, but no agent" in a.run("ripstop doctor", check=False).stdout
-        assert wire.encrypted and not wire.readable and not wire.between(a.address, private)
+        assert wire.encrypted and not wire.showing(SECRET) and not wire.between(a.address, private)
         assert failed_units(a) == []
 
         a.run("systemctl start ripstop-agent")

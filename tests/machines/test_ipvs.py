@@ -10,7 +10,7 @@ from tests.support.guests.operator import CLOSED, POLICY_FILE, SETTINGS_FILE, ho
 from tests.support.guests.probes import ANSWERED, DROPPED
 
 SERVICE, FAR = "10.96.0.1", "10.5.0.2"
-OPEN, OWN = 80, 31000
+OPEN, NEW, OWN = 80, 443, 31000
 TO_OPEN, TO_CLOSED, TO_FAR, LATE = 30001, 30002, 30003, 30004
 AGENT = "$(systemctl show -P MainPID ripstop-up)"
 # From linux/ip_vs.h.
@@ -58,7 +58,7 @@ def start(guest, backend):
     guest.run(NETWORK)
     serve(guest, {(guest.address, TO_FAR): (FAR, OPEN)})
     guest.run(f"""sed -i '/^\\[up]/a backend = "{backend}"' {SETTINGS_FILE}""")
-    guest.write(POLICY_FILE, host_policy(OPEN, OWN, LATE))
+    guest.write(POLICY_FILE, host_policy(OPEN, NEW, OWN, LATE))
     guest.run("systemctl start ripstop-up")
     guest.wait_for(CLOSED, DROPPED, patience=1)
     guest.wait_for(TO_FAR, ANSWERED)
@@ -91,6 +91,17 @@ def test_nftables_judges_a_call_at_the_backends_port(guest):
     assert not closed.passed
     the_rest_is_served(guest)
     until_state(guest, "healthy")
+
+
+@pytest.mark.parametrize("backend", ["nftables", "iptables-nft"])
+def test_a_new_service_at_the_hosts_address_waits_until_it_can_be_judged(guest, backend):
+    start(guest, backend)
+    guest.run(f"kill -STOP {AGENT}")
+    serve(guest, {(guest.address, NEW): (FAR, OPEN)})
+    assert guest.probe(NEW) == DROPPED
+    guest.run(f"timeout 30 bash -c ': </dev/tcp/{guest.address}/{NEW}'")
+    guest.run(f"kill -CONT {AGENT}")
+    guest.wait_for(NEW, ANSWERED)
 
 
 @pytest.mark.parametrize("backend", ["iptables-nft", "iptables-legacy"])

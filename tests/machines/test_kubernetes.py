@@ -6,6 +6,7 @@ The tests of one release share a cluster, which takes minutes to start. Each can
 import functools
 import json
 import os
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ from ripstop.integrations.kubernetes.resources import RESOURCES
 from ripstop.manifests import load
 from tests.support.etcd import own_network
 from tests.support.guests import images
+from tests.support.guests.capture import Capture
 from tests.support.guests.guest import OFFICE, STRANGER, Machines
 from tests.support.guests.kubernetes import CLUSTER_DNS, NODES, Cluster, busybox_pod
 from tests.support.guests.probes import ANSWERED, DROPPED, REFUSED
@@ -27,6 +29,7 @@ ONE, TWO = NODES
 DB, WEB, STRAY, NEAR = (f"default/{name}" for name in ("db", "web", "stranger", "neighbour"))
 DB_SERVICE, EMPTY_SERVICE, HOST_SERVICE = "10.96.0.20", "10.96.0.21", "10.96.0.22"
 NODE_PORT, HOST_NODE_PORT, OWN_PORT, BACKEND_PORT = 30080, 30081, 31000, 8081
+CONTROLLER_PORT = 7643
 MODES = ("iptables", "nftables", "ipvs")
 CASES = ("k8s-namespace-and-pod", "anp-blog-demo", "calico-global-ports")
 MAX_PODS, MAX_ROWS = 4, 60
@@ -129,10 +132,14 @@ def only_the_office_reaches(guest, port):
     guest.wait_for(port, DROPPED, source=STRANGER)
 
 
+def ripstop(cluster, arguments, **options):
+    command = "-nripstop-system", "exec", "deploy/ripstop-controller", "--", "ripstop"
+    return cluster.k8s.kubectl(*command, *arguments.split(), **options)
+
+
 def status_is_healthy(cluster):
     def is_healthy():
-        command = ("-nripstop-system", "exec", "deploy/ripstop-controller", "--", "ripstop")
-        status = json.loads(cluster.k8s.kubectl(*command, "status", "--json", check=False) or "{}")
+        status = json.loads(ripstop(cluster, "status --json", check=False) or "{}")
         hosts = [(h["name"], h["state"], h["protected"]) for h in status.get("hosts", ())]
         print(hosts, *(host["note"] for host in status.get("hosts", ())))
         return hosts == [(n, "healthy", True) for n in NODES] and status["kubernetes"]["in_sync"]
@@ -175,12 +182,30 @@ def counted_datagrams(cluster):
         return running
 
     ready, ended = "/run/ready", "/run/ended"
+    cluster.on_each(lambda guest: guest.run(f"rm -f {ready} {ended}"))
     with ThreadPoolExecutor() as threads, ExitStack() as stack:
         received = start(ONE, "receive", DB, 5000)
         sent = start(TWO, "send", [WEB, STRAY], DB_SERVICE, 5000)
         yield
     print(f"sent {sent.result()}, received {received.result()}")
     assert received.result() == {WEB: sent.result()}
+
+
+@contextmanager
+def encrypted(cluster):
+    try:
+        assert "encryption is on\n" in ripstop(cluster, "encryption on --timeout 150s")
+        yield
+    finally:
+        assert ripstop(cluster, "encryption off --timeout 150s") == "encryption is off\n"
+
+
+def clear_text_between_nodes(cluster, wire):
+    """But for the controller's TLS. Pods' packets would show here too, bare or in VXLAN."""
+    pods = [pod["status"]["podIP"] for pod in cluster.pods()]
+    return [
+        f for f in wire.between(*pods) if CONTROLLER_PORT.to_bytes(2) not in (f[34:36], f[36:38])
+    ]
 
 
 def containers(cluster):
@@ -233,6 +258,20 @@ def test_a_reboot_of_both_nodes_opens_nothing_and_pods_come_back(cluster):
     cluster.use_mode("iptables")
     nodes_are_policed(cluster)
     only_the_web_server_reaches_the_database(cluster)
+    reboot_and_check(cluster)
+
+
+def test_an_encrypted_cluster_comes_back_from_a_reboot_with_no_clear_text(cluster):
+    cluster.use_mode("iptables")
+    only_the_web_server_reaches_the_database(cluster)
+    with encrypted(cluster), Capture("lan11") as wire:
+        reboot_and_check(cluster)
+        assert "encryption is on\n" in ripstop(cluster, "encryption rotate --timeout 150s")
+        only_the_web_server_reaches_the_database(cluster)
+    assert wire.encrypted and not clear_text_between_nodes(cluster, wire)
+
+
+def reboot_and_check(cluster):
     gone = containers(cluster) | {None}
     with closed_to_strangers(cluster):
         # Only until the agents run: they log each drop, which an emulated processor feels.
@@ -252,6 +291,24 @@ def test_pods_services_and_names(cluster, mode):
     only_the_office_reaches(cluster.guests[ONE], NODE_PORT)
     cluster.expect({(pod, EMPTY_SERVICE, 80): REFUSED for pod in (WEB, NEAR)})
     names_resolve(cluster)
+
+
+def test_encryption_changes_no_verdict_and_loses_no_datagram(cluster, mode):
+    def listen_for(seconds):
+        with Capture("lan11") as wire:
+            time.sleep(seconds)
+        return wire
+
+    only_the_web_server_reaches_the_database(cluster)
+    with counted_datagrams(cluster), closed_to_strangers(cluster):
+        assert listen_for(3).showing(WEB.encode())
+        with encrypted(cluster), Capture("lan11") as wire:
+            test_pods_services_and_names(cluster, mode)
+            cluster.expect({(WEB, HOST_SERVICE, 80): DROPPED, (NEAR, HOST_SERVICE, 80): ANSWERED})
+            status_is_healthy(cluster)
+        assert listen_for(3).showing(WEB.encode())
+    assert wire.encrypted and not wire.showing(WEB.encode())
+    assert not clear_text_between_nodes(cluster, wire)
 
 
 def test_the_nodes_own_programs_obey_policy(cluster, mode):
