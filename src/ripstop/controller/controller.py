@@ -101,7 +101,7 @@ class Controller:
         rollout.add_check(reservations.check_edit)
         claims = Claims(catalog, Allocator(catalog, ipam, quarantine, default_pool), reservations)
         removal = HostRemoval(replica, catalog, history, nodes, ipam, credentials)
-        self._revoked = revoked = RevokedHosts(replica, catalog, nodes, credentials)
+        self._revoked = revoked = RevokedHosts(replica, catalog, nodes, credentials, lock_outs)
         replica.add_precommit_hook(revoked.before_commit)
         rollout.add_check(revoked.check_edit)
         rollout.add_check(partial(broken_expectations, catalog, nodes))
@@ -124,7 +124,9 @@ class Controller:
         self._admin = AdminService(
             replica, catalog, history, trials, rollout, nodes, removal, mirror, encryption, access
         )
-        self._credentials = CredentialsService(replica, history, authority, credentials, access)
+        self._credentials = CredentialsService(
+            replica, history, authority, credentials, revoked, access
+        )
         self._join = JoinService(replica, catalog, nodes, addresses, authority, credentials)
         self._node_join = kubernetes_nodes and NodeJoinService(
             kubernetes_nodes, replica, catalog, nodes, authority, credentials, removal

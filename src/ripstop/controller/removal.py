@@ -65,6 +65,7 @@ class HostRemoval:
         self._nodes.put(txn, name, None)
         if self._replica.get(MARK_PREFIX + name):
             txn.changes[MARK_PREFIX + name] = None
-        self._credentials.revoke(txn, Principal(Role.NODE, name))
+        was_revoked = name in self._credentials.revoked_hosts
+        self._credentials.revoke(txn, Principal(Role.NODE, name), shut_out=was_revoked)
         self._history.append(txn, record)
         return record

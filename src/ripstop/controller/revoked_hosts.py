@@ -14,12 +14,14 @@ from typing import Any
 from ripstop.controller.catalog import Catalog, Parsed
 from ripstop.controller.edits import Edit
 from ripstop.controller.ipam.state import addresses_of
+from ripstop.controller.lock_outs import LockOutGuard
 from ripstop.controller.nodes import PREFIX as NODES
 from ripstop.controller.nodes import Nodes, announced_addresses
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Unavailable
-from ripstop.controller.trust.credentials import Credentials
+from ripstop.controller.trust.credentials import Credentials, changed_hosts
 from ripstop.manifests import Document
+from ripstop.messages.admin_pb2 import WriteOptions
 from ripstop.messages.records_pb2 import NodeRecord
 from ripstop.policy.base import Key, Lookup, Object
 from ripstop.policy.entities import attached
@@ -32,6 +34,7 @@ from ripstop.policy.inventory import (
 )
 from ripstop.policy.network import Address
 from ripstop.policy.policies import REVOKED_TIER, Policy
+from ripstop.protocols.errors import Refused
 
 OWNER = "revocation"
 _FIRST = -1_000_000_000
@@ -50,12 +53,18 @@ _KEYS = (
 
 class RevokedHosts:
     def __init__(
-        self, replica: Replica, catalog: Catalog, nodes: Nodes, credentials: Credentials
+        self,
+        replica: Replica,
+        catalog: Catalog,
+        nodes: Nodes,
+        credentials: Credentials,
+        lock_outs: LockOutGuard,
     ) -> None:
         self._replica = replica
         self._catalog = catalog
         self._nodes = nodes
         self._credentials = credentials
+        self._lock_outs = lock_outs
 
     async def deny_earlier(self) -> None:
         """Those that were revoked under a release which only refused their calls."""
@@ -78,8 +87,22 @@ class RevokedHosts:
                     "in, run `ripstop invite --name HOST`"
                 )
 
+    async def refresh_logins(self) -> None:
+        await self._lock_outs.refresh()
+
+    def require_no_lock_out(self, txn: Transaction) -> None:
+        """A revocation cannot be a trial, which would undo it when nobody is there to confirm."""
+        edit = Edit(self._catalog, WriteOptions())
+        for each in _objects(self._addresses_after(txn)):
+            edit.put(each)
+        revoked = self._credentials.revoked_hosts_after(txn)
+        if found := [str(each) for each in self._lock_outs.check(edit) if each.host not in revoked]:
+            raise Refused("\n".join([*found, "log in by another way first, or give --force"]))
+
     def _bears_on(self, txn: Transaction, revoked: Collection[str]) -> bool:
         """False for most writes, which then cost no look at all objects."""
+        if changed_hosts(txn.changes).intersection(revoked):
+            return True
         if any(key.startswith(NODES) for key in txn.changes):
             return True
         lookup = self._catalog.objects.get
@@ -98,9 +121,18 @@ class RevokedHosts:
             elif record and key not in wanted:
                 self._catalog.delete(txn, key)
 
+    def _shut_out_after(self, txn: Transaction) -> set[str]:
+        """Not those that were only removed: such a machine may go on without an agent."""
+        return {
+            host
+            for host in self._credentials.revoked_hosts_after(txn)
+            if txn.changes.get(NODES + host, host in self._nodes.members)
+            or self._credentials.is_shut_out_after(txn, host)
+        }
+
     def _addresses_after(self, txn: Transaction) -> set[Address]:
         """Without those that another host has too, such as a virtual address."""
-        revoked = self._credentials.revoked_hosts_after(txn)
+        revoked = self._shut_out_after(txn)
         objects = {**self._catalog.objects, **self._catalog.pending(txn)}
         members = self._nodes.members | {
             key.removeprefix(NODES): NodeRecord.FromString(value or b"")

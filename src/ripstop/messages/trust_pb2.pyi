@@ -391,10 +391,12 @@ class RevokeRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """or "token" """
     name: _builtins.str
     """or the token's id"""
+    force: _builtins.bool
     @_builtins.property
     def options(self) -> _admin_pb2.WriteOptions: ...
     def __init__(
@@ -403,10 +405,11 @@ class RevokeRequest(_message.Message):
         options: _admin_pb2.WriteOptions | None = ...,
         role: _builtins.str = ...,
         name: _builtins.str = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "options", b"options", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "name", b"name", "options", b"options", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -521,6 +524,7 @@ class CredentialRecord(_message.Message):
     GENERATION_FIELD_NUMBER: _builtins.int
     FORMER_GRANT_FIELD_NUMBER: _builtins.int
     UNCONFIRMED_FIELD_NUMBER: _builtins.int
+    IS_SHUT_OUT_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     name: _builtins.str
     grant: _builtins.str
@@ -540,6 +544,8 @@ class CredentialRecord(_message.Message):
     """the holder's grant under the CA before"""
     unconfirmed: _builtins.bool
     """it was given a certificate of a new CA, and has not yet shown it"""
+    is_shut_out: _builtins.bool
+    """a host that was revoked on purpose, and not just by its removal"""
     def __init__(
         self,
         *,
@@ -555,10 +561,11 @@ class CredentialRecord(_message.Message):
         generation: _builtins.int = ...,
         former_grant: _builtins.str = ...,
         unconfirmed: _builtins.bool = ...,
+        is_shut_out: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_ms", b"ends_ms", "expires_ms", b"expires_ms", "first_key_hash", b"first_key_hash", "former_grant", b"former_grant", "generation", b"generation", "grant", b"grant", "issued_by", b"issued_by", "name", b"name", "readmitted", b"readmitted", "revoked_ms", b"revoked_ms", "role", b"role", "unconfirmed", b"unconfirmed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends_ms", b"ends_ms", "expires_ms", b"expires_ms", "first_key_hash", b"first_key_hash", "former_grant", b"former_grant", "generation", b"generation", "grant", b"grant", "is_shut_out", b"is_shut_out", "issued_by", b"issued_by", "name", b"name", "readmitted", b"readmitted", "revoked_ms", b"revoked_ms", "role", b"role", "unconfirmed", b"unconfirmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

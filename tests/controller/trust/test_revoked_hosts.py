@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from ripstop.controller.nodes import Nodes
 from ripstop.controller.revoked_hosts import RevokedHosts
 from ripstop.host.protection import policed_directions
 from ripstop.manifests import Document, to_yaml
 from ripstop.messages.dataplane_pb2 import ToDataplane
-from ripstop.messages.feed_pb2 import PollRequest
+from ripstop.messages.feed_pb2 import NodeReport, PollRequest
 from ripstop.messages.hosts_pb2 import AnnounceRequest
 from ripstop.policy import Cluster, explain
 from ripstop.protocols.admin import AdminClient
@@ -100,6 +101,35 @@ def test_the_denial_follows_the_addresses(cluster):
     cluster.admin("delete hostendpoint bad")
     cluster.admin("delete workloadendpoint c")
     assert all(allowed(cluster, sources))
+
+
+def test_a_host_that_was_only_removed_keeps_what_its_objects_give_it(cluster):
+    populate(cluster)
+    cluster.admin("remove-host bad")
+    assert all(allowed(cluster))
+    cluster.admin("credentials revoke node bad")
+    assert not any(allowed(cluster))
+
+
+def test_revoking_the_way_of_every_login_needs_force(cluster, monkeypatch):
+    def log_in_from(*sources):
+        logins = [{"user": "root", "source": s, "address": GOOD, "port": 22} for s in sources]
+        ssh = {"is_inbound": True, "protocol": 6, "port": 22, "is_ssh": True}
+        facts = {"logins": logins, "failsafes": [ssh], "interfaces": {GOOD: "eth0"}}
+        feed.report(NodeReport(node="good", facts=facts))
+
+    populate(cluster)
+    monkeypatch.setattr(Nodes, "is_live", lambda _, name: name == "good")
+    feed = cluster.proxy(FeedProtocol, cluster.folder / "good/node.pem")
+    log_in_from(BAD)
+    refusal = cluster.admin("credentials revoke node bad", status=2)
+    assert f"logged in to good by SSH (root from {BAD})" in refusal and "--force" in refusal
+    assert all(allowed(cluster))
+    cluster.admin("credentials revoke node bad --force")
+    assert not any(allowed(cluster))
+    cluster.join("bad", token=cluster.invite("--name bad"), data="again")
+    log_in_from(BAD, "198.51.100.7")
+    cluster.admin("credentials revoke node bad")
 
 
 def test_no_edit_undoes_it_and_it_hides_no_slip(cluster):

@@ -127,9 +127,12 @@ def _state(record: CredentialRecord) -> str:
 @command.command()
 @click.argument("role", type=click.Choice([*_ROLES, "token"]))
 @click.argument("name")
+@click.option(
+    "--force", is_flag=True, help="Revoke a host even if that ends every SSH login to another."
+)
 @controller_options
 @json_option
-def revoke(role: str, name: str, controller: ControllerTarget, as_json: bool) -> None:
+def revoke(role: str, name: str, force: bool, controller: ControllerTarget, as_json: bool) -> None:
     """End a certificate with all its renewals, also on open connections; or a token, by its id.
 
     \b
@@ -137,7 +140,7 @@ def revoke(role: str, name: str, controller: ControllerTarget, as_json: bool) ->
       ripstop credentials revoke admin alice
     """
     with connect_for_credentials(controller) as client:
-        client.revoke(RevokeRequest(options=write_options(), role=role, name=name))
+        client.revoke(RevokeRequest(options=write_options(), role=role, name=name, force=force))
     if as_json:
         print_json({"role": role, "name": name, "state": "revoked"})
     else:

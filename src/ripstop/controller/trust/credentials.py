@@ -56,6 +56,11 @@ class Credentials:
         _follow_revoked(revoked, txn.changes)
         return revoked
 
+    def is_shut_out_after(self, txn: Transaction, host: str) -> bool:
+        key = _store_key(Role.NODE, host)
+        value = txn.changes.get(key, self._replica.get(key))
+        return CredentialRecord.FromString(value or b"").is_shut_out
+
     def find(self, principal: Principal) -> CredentialRecord | None:
         return self.records.get(_store_key(principal.role, principal.name))
 
@@ -75,13 +80,13 @@ class Credentials:
         token = self.tokens.get(token_id)
         return token if token and now_ms() < token.expires_ms else None
 
-    def revoke(self, txn: Transaction, principal: Principal) -> bool:
+    def revoke(self, txn: Transaction, principal: Principal, *, shut_out: bool) -> bool:
         """False if there is nothing to revoke."""
         if not (self.find(principal) or self._issued_outside):
             return False
         record = CredentialRecord(role=principal.role, name=principal.name)
         record.MergeFrom(self.find(principal) or CredentialRecord())
-        record.revoked_ms, record.readmitted = now_ms(), False
+        record.revoked_ms, record.readmitted, record.is_shut_out = now_ms(), False, shut_out
         self.put(txn, record)
         return True
 

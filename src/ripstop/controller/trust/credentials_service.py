@@ -1,7 +1,7 @@
 """Serves the credentials protocol."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from ripstop import rpc
 from ripstop.controller.history import History, new_record
@@ -25,6 +25,11 @@ _MAX_AUTHORITIES = 8
 _MAX_GRANT_MS = 100 * 365 * 86400 * 1000
 
 
+class RevocationGuard(Protocol):
+    async def refresh_logins(self) -> None: ...
+    def require_no_lock_out(self, txn: Transaction) -> None: ...
+
+
 class CredentialsService:
     def __init__(
         self,
@@ -32,6 +37,7 @@ class CredentialsService:
         history: History,
         authority: Authority,
         credentials: Credentials,
+        guard: RevocationGuard,
         access: Access,
     ) -> None:
         self._replica = replica
@@ -39,6 +45,7 @@ class CredentialsService:
         self._authority = authority
         self._credentials = credentials
         self._issuer = Issuer(authority, credentials)
+        self._guard = guard
         self._access = access
 
     async def invite(self, request: pb.InviteRequest) -> pb.InviteResponse:
@@ -86,11 +93,16 @@ class CredentialsService:
                 self._credentials.delete_token(txn, request.name)
             else:
                 principal = read_principal(request.role, request.name)
-                what, found = str(principal), self._credentials.revoke(txn, principal)
+                is_host = principal.role is Role.NODE
+                what = str(principal)
+                found = self._credentials.revoke(txn, principal, shut_out=is_host)
+                if found and is_host and not request.force:
+                    self._guard.require_no_lock_out(txn)
             if not found:
                 raise Refused(f"there is no such {request.role}; see `ripstop credentials list`")
             self._record(txn, admin, request.options, f"revoke {what}")
 
+        await self._guard.refresh_logins()
         await self._write(plan)
         return pb.RevokeResponse()
 
