@@ -40,6 +40,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, get, update]
+  # A controller's pod on a lost node would hold up an update.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -78,6 +82,7 @@ metadata: {name: ripstop-controller, namespace: ripstop-system}
 spec:
   # One serves at a time, and the nodes go on enforcing without it.
   replicas: 1
+  # In a rolling update, the old pod's port would push the new one off the control plane's node.
   strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: ripstop-controller}

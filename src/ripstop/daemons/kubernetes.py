@@ -11,6 +11,7 @@ from ripstop.daemons.store import StoreOptions, open_api
 from ripstop.integrations.kubernetes.errors import KubernetesError
 from ripstop.integrations.kubernetes.follower import Follower
 from ripstop.integrations.kubernetes.lease import Lease, LeaseLost
+from ripstop.integrations.kubernetes.lost_pods import keep_deleting_lost_pods
 from ripstop.integrations.kubernetes.namespace import LEASES, Objects
 from ripstop.integrations.kubernetes.nodes import NodeDirectory
 from ripstop.integrations.kubernetes.publisher import Publisher
@@ -76,8 +77,9 @@ class Kubernetes(AsyncExitStack):
                     tasks.create_task(self._narrow_failsafe())
                 if self._publisher:
                     tasks.create_task(self._publisher.run())
-                if self._lease:
+                if self._lease and self._namespace:
                     tasks.create_task(self._lease.keep())
+                    tasks.create_task(keep_deleting_lost_pods(self._api, self._namespace))
         except* LeaseLost as lost:
             raise DaemonError(str(lost.exceptions[0])) from None
 

@@ -252,6 +252,16 @@ def test_an_update_loses_no_packet_and_no_state(cluster):
     assert "/newer/" in (cluster.nodes["one"].root / "opt/cni/bin/ripstop-cni").read_text()
 
 
+def test_the_controller_may_delete_pods_only_in_its_own_namespace(cluster):
+    asking = "auth", "can-i", f"--as=system:serviceaccount:{NAMESPACE}:ripstop-controller"
+    answers = (
+        cluster.k8s.kubectl(*asking, "delete", "pods", f"-n{each}", check=False).strip()
+        for each in (NAMESPACE, "default")
+    )
+    assert list(answers) == ["yes", "no"]
+    assert "lost controllers' pods" not in cluster.controller.log()
+
+
 def test_a_backup_is_restored_in_the_controllers_pod(cluster):
     ripstop = cluster.controller.ripstop
     ripstop("backup", "/tmp/saved")

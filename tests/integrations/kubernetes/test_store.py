@@ -2,20 +2,23 @@
 
 import asyncio
 import random
+from datetime import timedelta
 
 import pytest
 
 from ripstop.controller.store import Batch, Compacted, Conflict, Snapshot, StoreError, Unavailable
 from ripstop.controller.store import secrets as layout
 from ripstop.daemons.store import StoreOptions, open_api, open_store
-from ripstop.integrations.kubernetes import lease
+from ripstop.integrations.kubernetes import lease, lost_pods
 from ripstop.integrations.kubernetes.namespace import LEASES, Objects, StoreSecrets
 from tests.controller import test_store_contract as contract
+from tests.support.kubernetes import pod
 from tests.support.peers import ROOT
 
 pytestmark = pytest.mark.heavy
 
 SECRETS = "/api/v1/namespaces/default/secrets"
+PODS = "/api/v1/namespaces/default/pods"
 # Its notes are not kept, as the reopening test asks.
 CONTRACT = [name for name in vars(contract) if name.startswith("test_") and "reopen" not in name]
 globals().update({name: getattr(contract, name) for name in CONTRACT})
@@ -128,3 +131,23 @@ async def test_one_controller_holds_the_lease_until_it_stops_or_falls_silent(opt
         monkeypatch.setattr(lease, "_RENEW_SECONDS", 0)
         with pytest.raises(lease.LeaseLost):
             await second.keep()
+
+
+async def test_a_controllers_pod_that_no_kubelet_ends_is_deleted(k8s, options, monkeypatch):
+    def left():
+        return {each["metadata"]["name"] for each in k8s.call("GET", PODS)["items"]}
+
+    ours = {"app.kubernetes.io/name": "ripstop-controller"}
+    for name, labels, grace in (("lost", ours, 1), ("ending", ours, 600), ("other", {}, 1)):
+        k8s.create(pod(name, node="gone", **labels))
+        k8s.call("DELETE", f"{PODS}/{name}?gracePeriodSeconds={grace}")
+    k8s.create(pod("running", node="here", **ours))
+    monkeypatch.setattr(lost_pods, "_OVERDUE", timedelta(0))
+    monkeypatch.setattr(lost_pods, "_LOOK_SECONDS", 0.1)
+    async with open_api(options) as api, asyncio.timeout(60):
+        deleting = asyncio.create_task(lost_pods.keep_deleting_lost_pods(api, "default"))
+        while "lost" in left():
+            await asyncio.sleep(0.2)
+        deleting.cancel()
+    assert left() == {"ending", "other", "running"}
+    k8s.call("DELETE", f"{PODS}?gracePeriodSeconds=0")

@@ -3,6 +3,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Collection
 from http import HTTPStatus
+from urllib.parse import urlencode
 
 from ripstop.integrations.kubernetes.api import Api
 from ripstop.integrations.kubernetes.errors import KubernetesError
@@ -47,12 +48,16 @@ class Objects:
                 return None
             raise
 
-    async def delete(self, name: str) -> None:
-        await self._api.request("DELETE", self._resource, f"{self._path}/{name}")
+    async def delete(self, name: str, *, at_once: bool = False) -> None:
+        body = {"gracePeriodSeconds": 0} if at_once else None
+        await self._api.request("DELETE", self._resource, f"{self._path}/{name}", body)
 
-    async def names(self) -> list[str]:
-        found = await self._api.request("GET", self._resource, self._path, only_metadata=True)
-        return [item["metadata"]["name"] for item in found["items"] or ()]
+    async def metadata(self, *labels: tuple[str, str]) -> list[Json]:
+        """Of those that have these labels."""
+        query = urlencode({"labelSelector": ",".join(map("=".join, labels))})
+        path = f"{self._path}?{query}" if labels else self._path
+        found = await self._api.request("GET", self._resource, path, only_metadata=True)
+        return [item["metadata"] for item in found["items"] or ()]
 
 
 def version_of(item: Json | None) -> str:
@@ -79,7 +84,7 @@ class StoreSecrets:
         await self._objects.delete(name)
 
     async def names(self) -> Collection[str]:
-        return await self._objects.names()
+        return [each["name"] for each in await self._objects.metadata()]
 
     async def close(self) -> None:
         await self._api.close()
