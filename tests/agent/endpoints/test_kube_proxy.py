@@ -90,6 +90,15 @@ def test_the_kernels_list_of_services_is_read(ipvs):
     }
 
 
+def test_a_list_that_cannot_be_read_makes_the_host_unhealthy(host, ipvs, tmp_path):
+    run("ip link add kube-ipvs0 type bridge")
+    (tmp_path / "ip_vs").mkdir()
+    assert "cannot list IPVS's services" in host.start().health.problem
+    (tmp_path / "ip_vs").rmdir()
+    ipvs()
+    assert host.send(check=True).health.healthy
+
+
 def test_only_a_port_that_ipvs_serves_skips_the_hosts_policy(any_host, ipvs):
     """A socket stands in for the service: its packets take the same way in."""
     host = any_host

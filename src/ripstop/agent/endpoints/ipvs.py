@@ -5,16 +5,12 @@ interface is forgotten. The firewall then remembers it in a mark, and needs the 
 addresses and the virtual services to tell those packets from the ones that are meant for the host.
 """
 
-import logging
-
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.host.addresses import pack, unpack
 from ripstop.host.state import DesiredState, VirtualService
 from ripstop.kernel.firewall.backends import NFTABLES
 from ripstop.kernel.ipvs import virtual_services
 from ripstop.kernel.monitor import InterfaceUpdate
-
-log = logging.getLogger(__name__)
 
 SERVICE_INTERFACE = "kube-ipvs0"
 
@@ -24,10 +20,13 @@ class IpvsManager(Manager):
         self._rules = rules
         self._backend = backend
         self._addresses: dict[str, frozenset[str]] = {}
-        self._dirty = self._is_unreadable = False
+        self._dirty = False
+        self._failure = ""
 
     @property
     def problem(self) -> str:
+        if self._failure and SERVICE_INTERFACE in self._addresses:
+            return f"cannot list IPVS's services, so some calls are dropped: {self._failure}"
         local = self._rules.ipvs_local_services
         if not local or self._backend == NFTABLES:
             return ""
@@ -70,12 +69,11 @@ class IpvsManager(Manager):
 
     def _services(self) -> dict[VirtualService, set[bytes]] | None:
         """None if the kernel has no IPVS."""
+        self._failure = ""
         try:
-            services = virtual_services()
+            return virtual_services()
+        except FileNotFoundError:
+            return None
         except OSError as error:
-            if not self._is_unreadable:
-                log.warning("IPVS's services cannot be listed, so count as the host's: %s", error)
-            self._is_unreadable = True
-            return None if isinstance(error, FileNotFoundError) else {}
-        self._is_unreadable = False
-        return services
+            self._failure = str(error)
+            return {}

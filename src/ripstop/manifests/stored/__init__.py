@@ -12,7 +12,7 @@ from ripstop.manifests.stored.workloads import WorkloadReader
 from ripstop.manifests.tree import TreeError
 from ripstop.policy.base import Object
 
-_UNREADABLE = (*MALFORMED, TreeError)
+_UNREADABLE = (*MALFORMED, TreeError, msgspec.DecodeError)
 
 
 class StoredReader:
