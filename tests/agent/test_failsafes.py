@@ -133,7 +133,7 @@ def test_the_model_knows_all_the_neighbour_discovery_that_passes():
 
 
 def test_a_kubernetes_node_keeps_its_control_plane_open(host, tmp_path, monkeypatch):
-    monkeypatch.setattr("ripstop.agent.failsafes.KUBELET", tmp_path / "pods")
+    monkeypatch.setattr("ripstop.agent.control_plane.KUBELET", tmp_path / "pods")
     host.start(host_endpoint("h", "eth0"))
     with socket.create_server(("", 6443)), socket.create_server(("", 8080)):
         assert not reachable(host, 6443, 0.1)
@@ -142,6 +142,19 @@ def test_a_kubernetes_node_keeps_its_control_plane_open(host, tmp_path, monkeypa
         assert reachable(host, 6443, 20) and not reachable(host, 8080, 0.1)
         stand_in(host)
         assert reachable(host, 6443, 20) and not reachable(host, 8080, 0.1)
+
+
+def test_a_node_keeps_the_port_of_its_own_api_server_open(host, tmp_path, monkeypatch):
+    monkeypatch.setattr("ripstop.agent.control_plane.KUBELET", tmp_path)
+    with listening("kube-apiserver", 8443), listening("nginx", 443):
+        host.start(host_endpoint("h", "eth0"))
+        assert reachable(host, 8443, 20) and not reachable(host, 443, 0.1)
+    host.send(check=True)
+    with listening("kube-apiserver", 8443):
+        assert reachable(host, 8443, 20)
+    with listening("nginx", 8443):
+        host.send(check=True)
+        assert not reachable(host, 8443, 0.1)
 
 
 async def test_the_port_of_a_controller_on_this_host_stays_open(host):

@@ -11,6 +11,7 @@ import pytest
 from ripstop import rpc
 from ripstop.controller import encryption
 from ripstop.controller.nodes import Nodes
+from ripstop.controller.store.etcd.store import EtcdStore
 from ripstop.host.encryption import MemberUpdate, Phase
 from ripstop.host.updates import decode
 from ripstop.manifests import to_yaml
@@ -22,6 +23,8 @@ from ripstop.protocols.feed import FeedProtocol
 from ripstop.protocols.hosts import HostsProtocol
 from tests.support.controller import ControllerThread, eventually
 from tests.support.documents import manifest
+from tests.support.etcd import Etcd
+from tests.support.host import run
 from tests.support.secure import run_command
 
 LOOK_SECONDS = 0.01
@@ -293,3 +296,25 @@ def test_explain_knows_what_the_tunnel_does_not_carry(encrypted):
     assert "b has no tunnel to a" in site.ask("explain host:a host:b tcp/80", 1)
     assert "WireGuard" not in site.ask("explain host:a host:b tcp/7643")
     assert "WireGuard" not in site.ask("explain 203.0.113.9 host:b tcp/80")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("address", "ports"), [("127.0.0.1", []), ("192.0.2.1", [2379, 2380])])
+def test_an_etcd_between_hosts_stays_outside_the_tunnel(netns, tmp_path, address, ports):
+    def ask(line, status=0):
+        return run_command(f"encryption {line}", status=status, RIPSTOP_CONTROLLER=server.address)
+
+    run("ip address add 192.0.2.1 dev lo")
+    with (
+        Etcd(tmp_path, host=address) as etcd,
+        ControllerThread(tmp_path, lambda: EtcdStore(etcd.urls, "/r", patience=60)) as server,
+        rpc.get_proxy(FeedProtocol, server.address) as feed,
+    ):
+        if ports:
+            assert "no TLS at http://192.0.2.1:2379, http://192.0.2.1:2380" in ask("on", status=2)
+            assert ask("status") == "encryption is off\n"
+            assert "leaves out etcd's TCP ports: 2379, 2380" in ask("on --force")
+        assert json.loads(ask("on --json"))["etcd_ports"] == ports
+        (newcomer := Host(feed, "new")).turn()
+        assert newcomer.phase.store_ports == set(ports)
+        assert json.loads(ask("off --json"))["etcd_ports"] == []

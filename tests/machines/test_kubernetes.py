@@ -311,6 +311,23 @@ def test_encryption_changes_no_verdict_and_loses_no_datagram(cluster, mode):
     assert not clear_text_between_nodes(cluster, wire)
 
 
+def test_nodes_that_lose_their_keys_get_new_ones_through_the_controllers_service(cluster, mode):
+    """A node that joins an encrypted cluster is in the same position."""
+
+    def keys():
+        shown = cluster.on_each(lambda g: g.run("wg show ripstop.wg public-key").stdout)
+        return set(shown)
+
+    with encrypted(cluster):
+        lost = keys()
+        restart = "rm /var/lib/ripstop/agent.keys; pkill -f 'ripstop.* agent --join-fro[m]'"
+        cluster.on_each(lambda guest: guest.run(restart))
+        cluster.until(lambda: lost.isdisjoint(keys()), "new keys")
+        only_the_web_server_reaches_the_database(cluster)
+        cluster.until_ready()
+        status_is_healthy(cluster)
+
+
 def test_the_nodes_own_programs_obey_policy(cluster, mode):
     guest, k8s = cluster.guests[ONE], cluster.k8s
     only_the_office_reaches(guest, OWN_PORT)

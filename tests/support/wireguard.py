@@ -17,8 +17,8 @@ FAR_END = "tunnel"
 _MAC = "02:00:00:00:00:01"
 
 
-def phase(sends, *also, step=1):
-    message = pb.EncryptionPhase(step=step, sends=sends, accepts=[sends, *also])
+def phase(sends, *also, step=1, **more):
+    message = pb.EncryptionPhase(step=step, sends=sends, accepts=[sends, *also], **more)
     return pb.ToDataplane(host_update=pb.HostUpdate(hostname=SETTING, encryption=message))
 
 

@@ -1,9 +1,8 @@
 """Keeps the failsafes up to date with where SSH and the controller listen, and tells them."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 
+from ripstop.agent.control_plane import ControlPlanePorts
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.ssh import SshPorts
 from ripstop.host.addresses import FAMILIES
@@ -14,9 +13,6 @@ from ripstop.host.ssh import ssh_failsafes
 from ripstop.host.state import DesiredState
 from ripstop.kernel.controller_ports import ControllerPorts
 from ripstop.messages import feed_pb2 as pb
-
-KUBELET = Path("/var/lib/kubelet/pods")
-"""A folder and not the process, which at boot starts after the rules are back."""
 
 
 class FailsafeManager(Manager):
@@ -30,6 +26,7 @@ class FailsafeManager(Manager):
         self._given_ssh_ports = settings.ssh_ports
         self._ssh = SshPorts()
         self._controller_ports = ControllerPorts()
+        self._control_plane = ControlPlanePorts()
         self._inbound = preset.inbound + settings.failsafe_inbound
         self._outbound = preset.outbound + settings.failsafe_outbound
         self._wireguard: tuple[Failsafe, ...] = ()
@@ -49,8 +46,8 @@ class FailsafeManager(Manager):
         ports: dict[str, list[int]] = {"in": [], "out": []}
         if self._preset == "calico":  # Calico's failsafes yield to nothing.
             ports["in"], ssh = list(ssh), ()
-        elif self._preset == "minimal" and os.path.lexists(KUBELET):
-            ports = {direction: list(CONTROL_PLANE) for direction in ports}
+        elif self._preset == "minimal" and (served := self._control_plane.served()):
+            ports = {"in": served, "out": list(CONTROL_PLANE)}
         for direction, port in sorted(self._controller_ports.current()):
             ports[direction].append(port)
         inbound = tuple(dict.fromkeys(on_ports("tcp", *ports["in"]) + self._inbound + wireguard))

@@ -25,6 +25,7 @@ from ripstop.controller.nodes import PREFIX as NODES
 from ripstop.controller.nodes import Nodes, announced_addresses
 from ripstop.controller.replica import Replica, Transaction
 from ripstop.controller.store import Batch, Unavailable
+from ripstop.controller.store_links import StoreLinks
 from ripstop.controller.trials import Trials
 from ripstop.controller.trust.credentials import Credentials
 from ripstop.messages import admin_pb2 as pb
@@ -61,6 +62,7 @@ class Encryption:
         self._trials = trials
         self._nodes = nodes
         self._addresses = addresses
+        self._store_links = StoreLinks(replica.store)
         self._revoked = credentials.revoked_hosts
         self._was_revoked: set[str] = set()
         self._record = EncryptionRecord()
@@ -87,6 +89,8 @@ class Encryption:
 
     async def change(self, caller: str, request: pb.EncryptRequest) -> None:
         await self._nodes.read_notes()
+        if request.action == "on":
+            await self._store_links.read()
         await self._replica.write(lambda txn: self._plan_change(txn, caller, request))
 
     async def run(self) -> None:
@@ -94,6 +98,8 @@ class Encryption:
             await wait_at_most(self._changed, LOOK_SECONDS if self._is_in_use else _IDLE_SECONDS)
             self._changed.clear()
             with suppress(Unavailable):
+                if self._is_in_use:
+                    await self._store_links.read_if_due()
                 if self._record.HasField("also"):
                     await self._nodes.refresh()
                 self._plan(trial := Transaction(self._replica.revision + 1))
@@ -114,6 +120,7 @@ class Encryption:
             phase=phase if record.HasField("also") or record.sends != record.target else "",
             keyed_ms=record.keyed_ms,
             rotate_every_ms=record.rotate_every_ms,
+            store_ports=record.store_ports,
         )
         status.waiting.extend(self._waiting(record))
         if status.phase and self._trials.current:
@@ -122,14 +129,17 @@ class Encryption:
 
     @property
     def _is_in_use(self) -> bool:
-        return _accepted(self._record) | {self._record.target} != {CLEAR}
+        return _is_in_use(self._record)
 
     def _take_record(self, record: EncryptionRecord) -> None:
         was_in_use, self._record = self._is_in_use, record
         if was_in_use != self._is_in_use:
             self._stale.update(self._nodes.members)
         phase = EncryptionPhase(
-            step=record.step, sends=record.sends, accepts=sorted(_accepted(record))
+            step=record.step,
+            sends=record.sends,
+            accepts=sorted(_accepted(record)),
+            store_ports=record.store_ports,
         )
         message = ToDataplane(host_update=HostUpdate(hostname=SETTING, encryption=phase))
         self._broadcast.put(KEY, message if record.step else None)
@@ -159,6 +169,8 @@ class Encryption:
             case "off":
                 record.target = CLEAR
             case "on":
+                if record.target == CLEAR and not request.force:
+                    self._store_links.require_tls()
                 record.target = record.target or record.sends or record.also or _new_keys(record)
             case "rotate" if record.target == CLEAR:
                 raise Refused("encryption is off, so there are no keys; run: ripstop encryption on")
@@ -192,6 +204,9 @@ class Encryption:
         # A host that takes a trial back by itself would take a phase back with it.
         if not self._trials.current:
             self._advance(record, txn.revision, has_news)
+        # They only add up, since controllers may each call etcd in their own way.
+        ports = self._store_links.ports.union(record.store_ports) if _is_in_use(record) else ()
+        record.store_ports[:] = sorted(ports)
         if record != self._record:
             txn.changes[KEY] = record.SerializeToString()
 
@@ -312,6 +327,10 @@ def _copy(record: EncryptionRecord) -> EncryptionRecord:
 
 def _accepted(record: EncryptionRecord) -> set[int]:
     return {record.sends, record.also} if record.HasField("also") else {record.sends}
+
+
+def _is_in_use(record: EncryptionRecord) -> bool:
+    return _accepted(record) | {record.target} != {CLEAR}
 
 
 def _is_done(record: EncryptionRecord) -> bool:

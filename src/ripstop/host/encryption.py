@@ -18,10 +18,13 @@ class Phase(NamedTuple):
     step: int = 0
     sends: int = CLEAR
     accepts: frozenset[int] = frozenset({CLEAR})
+    store_ports: frozenset[int] = frozenset()
+    """Those of etcd, which stay outside the tunnel on every host."""
 
     @classmethod
     def parse(cls, message: pb.EncryptionPhase) -> Self:
-        return cls(message.step, message.sends, frozenset({message.sends, *message.accepts}))
+        accepts = frozenset({message.sends, *message.accepts})
+        return cls(message.step, message.sends, accepts, frozenset(message.store_ports))
 
     @property
     def generations(self) -> list[int]:

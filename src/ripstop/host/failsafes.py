@@ -46,7 +46,7 @@ def on_ports(protocol: str, *ports: int) -> tuple[Failsafe, ...]:
 
 
 CONTROL_PLANE = (2379, 2380, 6443)
-"""etcd and Kubernetes' API server: with those closed, kubectl could not undo the policy."""
+"""The usual ports of etcd and of Kubernetes' API server."""
 _CALICO_TCP = (179, 2379, 2380, 5473, 6443, 6666, 6667)
 PRESETS = {
     # DNS, DHCP and DHCPv6. The agent adds the ports on which it finds the SSH server.

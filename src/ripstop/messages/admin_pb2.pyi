@@ -555,6 +555,7 @@ class EncryptionStatus(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     KEYED_MS_FIELD_NUMBER: _builtins.int
     ROTATE_EVERY_MS_FIELD_NUMBER: _builtins.int
+    STORE_PORTS_FIELD_NUMBER: _builtins.int
     is_wanted: _builtins.bool
     is_required: _builtins.bool
     phase: _builtins.str
@@ -564,6 +565,8 @@ class EncryptionStatus(_message.Message):
     rotate_every_ms: _builtins.int
     @_builtins.property
     def waiting(self) -> _containers.RepeatedCompositeFieldContainer[Global___EncryptionWait]: ...
+    @_builtins.property
+    def store_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
@@ -573,10 +576,11 @@ class EncryptionStatus(_message.Message):
         waiting: _abc.Iterable[Global___EncryptionWait] | None = ...,
         keyed_ms: _builtins.int = ...,
         rotate_every_ms: _builtins.int = ...,
+        store_ports: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_required", b"is_required", "is_wanted", b"is_wanted", "keyed_ms", b"keyed_ms", "phase", b"phase", "rotate_every_ms", b"rotate_every_ms", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_required", b"is_required", "is_wanted", b"is_wanted", "keyed_ms", b"keyed_ms", "phase", b"phase", "rotate_every_ms", b"rotate_every_ms", "store_ports", b"store_ports", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

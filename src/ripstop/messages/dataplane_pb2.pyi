@@ -1150,21 +1150,27 @@ class EncryptionPhase(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     SENDS_FIELD_NUMBER: _builtins.int
     ACCEPTS_FIELD_NUMBER: _builtins.int
+    STORE_PORTS_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """the revision at which the phase began"""
     sends: _builtins.int
     @_builtins.property
     def accepts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def store_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """etcd's TCP ports, which stay outside the tunnel"""
+
     def __init__(
         self,
         *,
         step: _builtins.int = ...,
         sends: _builtins.int = ...,
         accepts: _abc.Iterable[_builtins.int] | None = ...,
+        store_ports: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepts", b"accepts", "sends", b"sends", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepts", b"accepts", "sends", b"sends", "step", b"step", "store_ports", b"store_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

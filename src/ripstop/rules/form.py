@@ -39,6 +39,7 @@ class Hook(StrEnum):
     RAW_PREROUTING = "raw-prerouting"
     RAW_OUTPUT = "raw-output"
     MANGLE_PREROUTING = "mangle-prerouting"
+    MANGLE_OUTPUT = "mangle-output"  # routes a packet again if its mark has changed
     MANGLE_POSTROUTING = "mangle-postrouting"
     NAT_PREROUTING = "nat-prerouting"
     NAT_INPUT = "nat-input"  # the only one of iptables that comes after IPVS

@@ -16,47 +16,13 @@ from ripstop.kernel.netlink.channel import Channel
 from ripstop.kernel.reconciler import Reconciler
 from ripstop.kernel.wireguard import Endpoint
 from ripstop.messages.dataplane_pb2 import ToDataplane
+from tests.agent.encryption.services import SERVICE, Stream, translate
 from tests.agent.encryption.site import CONTROLLER, KEY
 from tests.support.host import TIMEOUT, Flow, delivered, run
 from tests.support.wireguard import FAR_END, phase
 
 ON = phase(0, 1), phase(1, 0), phase(1)
 OFF = phase(1, 0), phase(0, 1), phase(0)
-SERVICE = {4: "203.0.113.80", 6: "2001:db8:80::80"}
-
-
-def translate(version, destination, port):
-    """As kube-proxy does, with a random source port: a lost entry does not come back the same."""
-    ip = "ip" if version == 4 else "ip6"
-    rule = f"{ip} daddr {SERVICE[version]} th dport {port} dnat to {destination.address(version)}"
-    run(f"""ip route replace {SERVICE[version]} dev eth0; nft -f - <<EOF
-    table {ip} proxy{port} {{
-        chain in {{ type nat hook prerouting priority -90; meta l4proto {{ tcp, udp }} {rule}; }}
-        chain own {{ type nat hook output priority -90; meta l4proto {{ tcp, udp }} {rule}; }}
-        chain out {{
-            type nat hook postrouting priority 90;
-            meta l4proto {{ tcp, udp }} th dport {port} masquerade fully-random
-        }}
-    }}\nEOF""")
-
-
-class Stream(ExitStack):
-    def __init__(self, source, destination, port, version=4, to=None):
-        super().__init__()
-        family, address = socket.AF_INET if version == 4 else socket.AF_INET6, destination.address
-        with destination.namespace.entered():
-            listener = socket.create_server((address(version), port), family=family)
-        with listener, source.namespace.entered():
-            target, own = (to or address(version), port), (source.address(version), 0)
-            self.client = self.enter_context(socket.create_connection(target, TIMEOUT, own))
-            self.server = self.enter_context(listener.accept()[0])
-        self.server.settimeout(TIMEOUT)
-
-    def flows(self):
-        for sender, receiver in (self.server, self.client), (self.client, self.server):
-            sender.sendall(b"x")
-            assert receiver.recv(1) == b"x"
-        return True
 
 
 class Datagrams(ExitStack):

@@ -1,8 +1,12 @@
 """Real packets, with a veth pair where the tunnel is. The neighbour plays the other host."""
 
+import itertools
 import select
 import socket
+import struct
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -11,9 +15,11 @@ from ripstop.kernel import cleartext_table, failsafe_table
 from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.firewall.backends import drop_counts
 from ripstop.messages.dataplane_pb2 import ToDataplane
+from tests.agent.encryption.services import SERVICE, Stream, translate
 from tests.agent.encryption.site import CONTROLLER, KEY
 from tests.support import updates
 from tests.support.host import SILENCE, TIMEOUT, Flow, dropped, passes, run, wait_for
+from tests.support.ipvs import stand_in_for_the_match
 from tests.support.wireguard import FAR_END, member, phase, without_module
 
 
@@ -163,6 +169,58 @@ def test_the_way_to_the_controller_needs_no_key_and_is_no_way_in(any_site):
     assert not site.connects(site.far, site.here, 80, CONTROLLER, seconds=0.2)
     assert not site.connects(site.far, site.local, 7001, seconds=0.2)
     assert site.arrives_by(FAR_END, site.here, site.far, 4), "where WireGuard drops it"
+
+
+def test_etcd_needs_no_key_either(site):
+    site.start(phase(1), member("far", site.far.v4))
+    ways = (site.here, site.far), (site.far, site.here)
+    assert not any(site.connects(*ends, 2379, seconds=0.2) for ends in ways)
+    site.host.send(phase(1, store_ports=[2379]))
+    assert all(site.connects(*ends, 2379) for ends in ways)
+
+
+def test_a_masqueraded_caller_gets_the_clear_answer_of_a_controller(any_site):
+    site = any_site
+    site.start(phase(1))
+    run("nft 'table ip out { chain out { type nat hook postrouting priority 90; masquerade; }; }'")
+    assert site.connects(site.local, site.far, CONTROLLER)
+    assert not site.connects(site.local, site.far, 80, seconds=0.2)
+
+
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_call_to_a_controllers_service_needs_no_key(site, version):
+    site.start(phase(1), member("far", site.far.v4, site.far.v6, clear_ports=[7001]))
+    translate(version, site.far, 7001)
+    site.far.run(
+        "nft 'table inet keyless { chain in { type filter hook input priority 0; "
+        f"iif {FAR_END} drop; }}; }}'"
+    )
+    with Stream(site.here, site.far, 7001, version, SERVICE[version]) as stream:
+        assert stream.flows()
+
+
+def test_under_ipvs_a_call_to_a_controller_still_needs_no_key(any_site, monkeypatch):
+    """Like IPVS's packets, those of a raw socket are routed with no regard to their ports."""
+
+    def way_of(port):
+        syn = struct.pack("!HHIIBBHHH", next(source_ports), port, 1, 0, 5 << 4, 2, 512, 0, 0)
+        with ExitStack() as stack:
+            with site.far.namespace.entered():
+                taps = {stack.enter_context(raw_tcp()): way for way in ("eth0", FAR_END)}
+            for tap, way in taps.items():
+                tap.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, way.encode())
+            stack.enter_context(raw_tcp()).sendto(syn, (site.far.v4, 0))
+            return [taps[tap] for tap in select.select(taps, [], [], TIMEOUT)[0]]
+
+    site, source_ports = any_site, itertools.count(40000)
+    raw_tcp = partial(socket.socket, socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP)
+    stand_in_for_the_match(monkeypatch)
+    run("sysctl -w net.netfilter.nf_conntrack_checksum=0")
+    site.start(phase(1))
+    assert way_of(CONTROLLER) == [FAR_END]
+    run("ip link add kube-ipvs0 type bridge")
+    site.host.send(check=True)
+    assert (way_of(CONTROLLER), way_of(80)) == (["eth0"], [FAR_END])
 
 
 @pytest.mark.parametrize("interface", ["eth0", "*"])

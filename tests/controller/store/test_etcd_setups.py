@@ -108,6 +108,7 @@ async def test_a_running_store_logs_in_when_etcd_begins_to_ask_and_after_it_forg
             await store.commit(Batch(1, {"a": b"1"}))
             enable_auth(etcd)
             await store.commit(Batch(2, {"a": b"2"}))
+            assert await store.urls() == {member.url, member.peer_url}
             member.kill()
             member.start()
             await store.commit(Batch(3, {"a": b"3"}))

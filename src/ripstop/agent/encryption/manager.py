@@ -6,12 +6,12 @@ and is then closed to the other hosts.
 """
 
 import math
-import os
 import time
 from collections.abc import Iterable
 from dataclasses import replace
 from ipaddress import ip_interface
 
+from ripstop.agent.control_plane import ControlPlanePorts, is_node
 from ripstop.agent.encryption.connections import InUse, in_use, nat_addresses
 from ripstop.agent.encryption.keys import Keys, public_key
 from ripstop.agent.encryption.plan import (
@@ -24,13 +24,11 @@ from ripstop.agent.encryption.plan import (
     routes,
 )
 from ripstop.agent.endpoints.ipvs import SERVICE_INTERFACE
-from ripstop.agent.failsafes import KUBELET
 from ripstop.agent.manager import Manager, PeriodicCheck
 from ripstop.agent.overlay.manager import Overlay, OverlayManager
 from ripstop.agent.overlay.uplink import Interface
 from ripstop.host.addresses import Cidr
 from ripstop.host.encryption import WIREGUARD_DEVICE, ClearPort, Member, MemberUpdate, Phase
-from ripstop.host.failsafes import CONTROL_PLANE
 from ripstop.host.packets import is_interface
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel import reverse_path
@@ -61,6 +59,7 @@ class EncryptionManager(Manager):
         self._settings = settings
         self._keys = keys
         self._controller_ports = ControllerPorts()
+        self._control_plane = ControlPlanePorts()
         self._phase = Phase()
         self._members: dict[str, Member] = {}
         self._planned_for: tuple[Overlay, Surroundings] | None = None
@@ -256,9 +255,10 @@ class EncryptionManager(Manager):
             elif is_interface(name):
                 addresses[address] = name
         served = {port for way, port in self._controller_ports.current() if way == "in"}
-        # A node's agent is a pod, which cannot start after a reboot until these answer.
-        is_node = os.path.lexists(KUBELET)
-        links = settings.controller_links
+        # No key can be passed on until the store answers, nor a node's agent start.
+        served.update(self._control_plane.served(), self._phase.store_ports)
+        called = {ClearPort(each.port, each.net) for each in settings.controller_links}
+        called.update(map(ClearPort, self._phase.store_ports))
         pools = [Cidr.parse(pool.cidr) for pool in overlay.cluster.pools.values()]
         spans = [(pool.first, pool.last) for pool in pools]
         unpooled = (
@@ -271,10 +271,10 @@ class EncryptionManager(Manager):
             addresses,
             frozenset(inner_nets),
             frozenset(unpooled),
-            frozenset(served.union(CONTROL_PLANE if is_node else ())),
-            frozenset(ClearPort(each.port, each.net) for each in links),
+            frozenset(served),
+            frozenset(called),
             # What kube-proxy forwards to another host gets this one's address.
-            routes_for_others=not is_node,
+            routes_for_others=not is_node(),
         )
 
 

@@ -122,7 +122,9 @@ def route_rules(rules: Encryption) -> Iterator[RouteRule]:
             elif (net := Cidr.parse(address)).family == family:
                 yield replace(called, priority=_EXEMPT_BY_ADDRESS, destination=str(net))
         yield replace(any_source, priority=_TO_HOSTS, table=HOSTS_TABLE)
-        yield replace(any_source, priority=_END)
+        # It does nothing. But only with a rule that names a protocol and not loopback does the
+        # kernel look at ports when it routes a packet again, as after DNAT to a Service's backend.
+        yield replace(any_source, priority=_END, ip_protocol=TCP)
 
 
 def _owners(members: Mapping[str, Member]) -> dict[Cidr, set[str]]:

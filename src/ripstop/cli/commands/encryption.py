@@ -31,7 +31,8 @@ def _change_options(function: Callable[..., None]) -> Callable[..., None]:
     force = click.option(
         "--force",
         is_flag=True,
-        help="Go on even if that cuts off silent hosts, broken tunnels or open connections.",
+        help="Go on even if that cuts off silent hosts, broken tunnels or open connections, "
+        "or etcd has no TLS.",
     )
     timeout = click.option(
         "--timeout",

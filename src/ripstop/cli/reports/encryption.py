@@ -56,6 +56,8 @@ def details(status: StatusResponse) -> Iterator[str]:
     if state(status) == "on":
         due = timestamp(found.keyed_ms + found.rotate_every_ms)
         yield f"the keys are from {timestamp(found.keyed_ms)}, and rotate at {due}"
+    if ports := ", ".join(map(str, found.store_ports)):
+        yield f"the tunnel leaves out etcd's TCP ports: {ports}"
     if unlisted := _unlisted(status):
         yield "the tunnel leaves out these addresses, which are in no pool and no expectedIPs:"
         yield from (printable(f"  {host}: {some_of(each)}") for host, each in unlisted.items())
@@ -75,4 +77,5 @@ def as_json(status: StatusResponse) -> dict[str, object]:
         "keys_made": found.keyed_ms / 1000 if found.is_required else None,
         "rotate_every_s": found.rotate_every_ms / 1000 if found.is_wanted else None,
         "unlisted_addresses": _unlisted(status),
+        "etcd_ports": list(found.store_ports),
     }

@@ -62,4 +62,7 @@ class Store(Protocol):
 
     async def read_notes(self) -> Mapping[str, bytes]: ...
 
+    async def urls(self) -> set[str]:
+        """Where servers that the operator runs for it are called, by us and by each other."""
+
     async def close(self) -> None: ...

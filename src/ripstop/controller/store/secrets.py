@@ -127,6 +127,9 @@ class SecretsStore:
     async def read_notes(self) -> Mapping[str, bytes]:
         return dict(self._notes)
 
+    async def urls(self) -> set[str]:
+        return set()
+
     async def close(self) -> None:
         await self._secrets.close()
 

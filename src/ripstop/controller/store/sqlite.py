@@ -165,6 +165,9 @@ class SqliteStore:
     async def read_notes(self) -> Mapping[str, bytes]:
         return await self._run(lambda: self._read("notes"))
 
+    async def urls(self) -> set[str]:
+        return set()
+
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
         self._thread.shutdown()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from ripstop.host.addresses import Cidr, disjoint
 from ripstop.host.encryption import WIREGUARD_DEVICE, WIREGUARD_PORT, Encryption
+from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction, PolicyRule
 from ripstop.host.settings import OVERLAY_DEVICE
 from ripstop.host.state import DesiredState
@@ -36,6 +37,7 @@ from ripstop.rules.form import (
     Reason,
     Rule,
     Set,
+    SetMark,
     Side,
     Stage,
     State,
@@ -113,18 +115,30 @@ class _Guards:
         self._encryption = encryption
         self._prefixes = desired.settings.interface_prefixes
         self._bridges = desired.interfaces.container_bridges
+        self._has_ipvs = desired.ipvs_host_addresses is not None
+        self._flag = Marks(desired.settings.mark_mask).allowed
         self._outcomes = Outcomes(ruleset, desired.settings)
 
     def rules(self) -> dict[Hook, list[Rule]]:
+        always = self._rerouting() if self._has_ipvs else {}
         if not self._encryption.is_required:
-            return {Hook.RAW_PREROUTING: list(self._reverse_path())}
-        return {
+            return always | {Hook.RAW_PREROUTING: list(self._reverse_path())}
+        return always | {
             Hook.RAW_PREROUTING: [*self._reverse_path(), self._incoming()],
             Hook.MANGLE_PREROUTING: list(self._false_replies()),
             Hook.INPUT: [self._to_host()],
             Hook.FORWARD: [self._forwarded_in(), self._forwarded_out()],
             Hook.MANGLE_POSTROUTING: [self._outgoing()],
         }
+
+    def _rerouting(self) -> dict[Hook, list[Rule]]:
+        """IPVS routes by address alone, so a call to a controller's Service would take the tunnel.
+
+        A change of its mark has the kernel route it again, now with its port.
+        """
+        flag, is_misrouted = self._flag, (Interface(_TO, WIREGUARD_DEVICE), Local(_FROM))
+        calls = [rule(*each, *is_misrouted, SetMark(flag, flag)) for each in self._called(_TO)]
+        return {Hook.MANGLE_OUTPUT: calls, Hook.OUTPUT: [rule(SetMark(0, flag))]}
 
     def _reverse_path(self) -> Iterator[Rule]:
         for name in sorted(self._encryption.strict) if self._ruleset.family == 4 else ():
@@ -174,7 +188,13 @@ class _Guards:
         drop = self._drop(Stage.FILTER)
         ways = [Interface(_TO, name) for name in (WIREGUARD_DEVICE, *self._bridges)]
         ways += (Interface(_TO, start, is_prefix=True) for start in self._prefixes)
-        rules = *self._inside(_FROM), rule(*_TURNED_ASIDE, drop), *(rule(way, drop) for way in ways)
+        rules = (
+            *self._inside(_FROM),
+            # The other host takes a masqueraded caller for this one, and answers it in clear.
+            *(rule(*each, Connection(State.REPLY), _PASS) for each in self._called(_FROM)),
+            rule(*_TURNED_ASIDE, drop),
+            *(rule(way, drop) for way in ways),
+        )
         return rule(self._cluster(_FROM), self._jump("clear-transit", Stage.FILTER, *rules))
 
     def _forwarded_out(self) -> Rule:
@@ -210,11 +230,14 @@ class _Guards:
             yield rule(Protocol(ICMP[6]), Icmp(kind), _PASS)
         for port in sorted(self._encryption.served):
             yield rule(*_port(TCP, far.other, port), _PASS)
+        yield from (rule(*each, _PASS) for each in self._called(far))
+
+    def _called(self, far: Side) -> Iterator[tuple[Match, ...]]:
         for port, address in sorted(self._encryption.called):
             if not address:
-                yield rule(*_port(TCP, far, port), _PASS)
+                yield _port(TCP, far, port)
             elif (net := Cidr.parse(address)).family == self._ruleset.family:
-                yield rule(*_port(TCP, far, port), Net(far, net), _PASS)
+                yield *_port(TCP, far, port), Net(far, net)
 
     def _cluster(self, side: Side) -> InSet:
         nets = self._encryption.hosts | self._encryption.unrouted | self._encryption.pools

@@ -123,6 +123,7 @@ class Hooks:
             Hook.NAT_INPUT: list(self._ipvs.nat_input_rules()) if self._ipvs else [],
             Hook.FORWARD: list(self._forward()),
             Hook.OUTPUT: list(self._output()),
+            Hook.MANGLE_OUTPUT: [],
             Hook.MANGLE_POSTROUTING: [*self._bans.replies(), *self._postrouting()],
         }
 

@@ -64,6 +64,7 @@ class BaseChain(NamedTuple):
 def base_chain(hook: Hook) -> BaseChain:
     priority = _LATE_PRIORITIES.get(hook, _PRIORITIES[hook.stage])
     kind = "nat" if hook.stage is Stage.NAT else "filter"
+    kind = "route" if hook is Hook.MANGLE_OUTPUT else kind
     return BaseChain(kind, _HOOKNUMS[hook.point], priority)
 
 

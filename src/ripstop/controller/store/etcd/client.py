@@ -101,6 +101,13 @@ class Client:
         request = pb.LeaseGrantRequest(ttl=seconds)
         return (await self._call("Lease/LeaseGrant", request, pb.LeaseGrantResponse)).id
 
+    async def all_urls(self) -> set[str]:
+        """Those that it was given, and all that the members advertise."""
+        found = await self._call(
+            "Cluster/MemberList", pb.MemberListRequest(), pb.MemberListResponse
+        )
+        return set(self._urls).union(*([*m.peer_urls, *m.client_urls] for m in found.members))
+
     def watch(self, key: str) -> AsyncIterator[list[bytes]]:
         return self._members[self.preferred].watch(key)
 

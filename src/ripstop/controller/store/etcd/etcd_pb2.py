@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(ripstop/controller/store/etcd/etcd.proto\x12\x0cripstop.etcd\"\x1a\n\x06Header\x12\x10\n\x08revision\x18\x03 \x01(\x03\"0\n\x08Response\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.ripstop.etcd.Header\"H\n\x05Range\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x11\n\trange_end\x18\x02 \x01(\x0c\x12\r\n\x05limit\x18\x03 \x01(\x03\x12\x10\n\x08revision\x18\x04 \x01(\x03\"0\n\x03Put\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\r\n\x05lease\x18\x03 \x01(\x03\"-\n\x0b\x44\x65leteRange\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x11\n\trange_end\x18\x02 \x01(\x0c\"\x8e\x01\n\tOperation\x12$\n\x05range\x18\x01 \x01(\x0b\x32\x13.ripstop.etcd.RangeH\x00\x12 \n\x03put\x18\x02 \x01(\x0b\x32\x11.ripstop.etcd.PutH\x00\x12\x31\n\x0c\x64\x65lete_range\x18\x03 \x01(\x0b\x32\x19.ripstop.etcd.DeleteRangeH\x00\x42\x06\n\x04kind\"\xe5\x01\n\x07\x43ompare\x12,\n\x06result\x18\x01 \x01(\x0e\x32\x1c.ripstop.etcd.Compare.Result\x12,\n\x06target\x18\x02 \x01(\x0e\x32\x1c.ripstop.etcd.Compare.Target\x12\x0b\n\x03key\x18\x03 \x01(\x0c\x12\x11\n\x07version\x18\x04 \x01(\x03H\x00\x12\x0f\n\x05value\x18\x07 \x01(\x0cH\x00\" \n\x06Result\x12\t\n\x05\x45QUAL\x10\x00\x12\x0b\n\x07GREATER\x10\x01\" \n\x06Target\x12\x0b\n\x07VERSION\x10\x00\x12\t\n\x05VALUE\x10\x03\x42\t\n\x07operand\"\x88\x01\n\nTxnRequest\x12&\n\x07\x63ompare\x18\x01 \x03(\x0b\x32\x15.ripstop.etcd.Compare\x12(\n\x07success\x18\x02 \x03(\x0b\x32\x17.ripstop.etcd.Operation\x12(\n\x07\x66\x61ilure\x18\x03 \x03(\x0b\x32\x17.ripstop.etcd.Operation\"\x99\x02\n\x0bTxnResponse\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.ripstop.etcd.Header\x12\x11\n\tsucceeded\x18\x02 \x01(\x08\x12\x34\n\tresponses\x18\x03 \x03(\x0b\x32!.ripstop.etcd.TxnResponse.Outcome\x1a&\n\x08KeyValue\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x05 \x01(\x0c\x1a\x38\n\x05\x46ound\x12/\n\x03kvs\x18\x02 \x03(\x0b\x32\".ripstop.etcd.TxnResponse.KeyValue\x1a\x39\n\x07Outcome\x12.\n\x05range\x18\x01 \x01(\x0b\x32\x1f.ripstop.etcd.TxnResponse.Found\"%\n\x11\x43ompactionRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\" \n\x11LeaseGrantRequest\x12\x0b\n\x03ttl\x18\x01 \x01(\x03\" \n\x12LeaseGrantResponse\x12\n\n\x02id\x18\x02 \x01(\x03\"X\n\x0cWatchRequest\x12\x31\n\x06\x63reate\x18\x01 \x01(\x0b\x32!.ripstop.etcd.WatchRequest.Create\x1a\x15\n\x06\x43reate\x12\x0b\n\x03key\x18\x01 \x01(\x0c\"{\n\rWatchResponse\x12\x31\n\x06\x65vents\x18\x0b \x03(\x0b\x32!.ripstop.etcd.WatchResponse.Event\x1a\x37\n\x05\x45vent\x12.\n\x02kv\x18\x02 \x01(\x0b\x32\".ripstop.etcd.TxnResponse.KeyValue\"5\n\x13\x41uthenticateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08password\x18\x02 \x01(\t\"%\n\x14\x41uthenticateResponse\x12\r\n\x05token\x18\x02 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(ripstop/controller/store/etcd/etcd.proto\x12\x0cripstop.etcd\"\x1a\n\x06Header\x12\x10\n\x08revision\x18\x03 \x01(\x03\"0\n\x08Response\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.ripstop.etcd.Header\"H\n\x05Range\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x11\n\trange_end\x18\x02 \x01(\x0c\x12\r\n\x05limit\x18\x03 \x01(\x03\x12\x10\n\x08revision\x18\x04 \x01(\x03\"0\n\x03Put\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\r\n\x05lease\x18\x03 \x01(\x03\"-\n\x0b\x44\x65leteRange\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x11\n\trange_end\x18\x02 \x01(\x0c\"\x8e\x01\n\tOperation\x12$\n\x05range\x18\x01 \x01(\x0b\x32\x13.ripstop.etcd.RangeH\x00\x12 \n\x03put\x18\x02 \x01(\x0b\x32\x11.ripstop.etcd.PutH\x00\x12\x31\n\x0c\x64\x65lete_range\x18\x03 \x01(\x0b\x32\x19.ripstop.etcd.DeleteRangeH\x00\x42\x06\n\x04kind\"\xe5\x01\n\x07\x43ompare\x12,\n\x06result\x18\x01 \x01(\x0e\x32\x1c.ripstop.etcd.Compare.Result\x12,\n\x06target\x18\x02 \x01(\x0e\x32\x1c.ripstop.etcd.Compare.Target\x12\x0b\n\x03key\x18\x03 \x01(\x0c\x12\x11\n\x07version\x18\x04 \x01(\x03H\x00\x12\x0f\n\x05value\x18\x07 \x01(\x0cH\x00\" \n\x06Result\x12\t\n\x05\x45QUAL\x10\x00\x12\x0b\n\x07GREATER\x10\x01\" \n\x06Target\x12\x0b\n\x07VERSION\x10\x00\x12\t\n\x05VALUE\x10\x03\x42\t\n\x07operand\"\x88\x01\n\nTxnRequest\x12&\n\x07\x63ompare\x18\x01 \x03(\x0b\x32\x15.ripstop.etcd.Compare\x12(\n\x07success\x18\x02 \x03(\x0b\x32\x17.ripstop.etcd.Operation\x12(\n\x07\x66\x61ilure\x18\x03 \x03(\x0b\x32\x17.ripstop.etcd.Operation\"\x99\x02\n\x0bTxnResponse\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.ripstop.etcd.Header\x12\x11\n\tsucceeded\x18\x02 \x01(\x08\x12\x34\n\tresponses\x18\x03 \x03(\x0b\x32!.ripstop.etcd.TxnResponse.Outcome\x1a&\n\x08KeyValue\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\r\n\x05value\x18\x05 \x01(\x0c\x1a\x38\n\x05\x46ound\x12/\n\x03kvs\x18\x02 \x03(\x0b\x32\".ripstop.etcd.TxnResponse.KeyValue\x1a\x39\n\x07Outcome\x12.\n\x05range\x18\x01 \x01(\x0b\x32\x1f.ripstop.etcd.TxnResponse.Found\"%\n\x11\x43ompactionRequest\x12\x10\n\x08revision\x18\x01 \x01(\x03\" \n\x11LeaseGrantRequest\x12\x0b\n\x03ttl\x18\x01 \x01(\x03\" \n\x12LeaseGrantResponse\x12\n\n\x02id\x18\x02 \x01(\x03\"\x13\n\x11MemberListRequest\"\x80\x01\n\x12MemberListResponse\x12\x38\n\x07members\x18\x02 \x03(\x0b\x32\'.ripstop.etcd.MemberListResponse.Member\x1a\x30\n\x06Member\x12\x11\n\tpeer_urls\x18\x03 \x03(\t\x12\x13\n\x0b\x63lient_urls\x18\x04 \x03(\t\"X\n\x0cWatchRequest\x12\x31\n\x06\x63reate\x18\x01 \x01(\x0b\x32!.ripstop.etcd.WatchRequest.Create\x1a\x15\n\x06\x43reate\x12\x0b\n\x03key\x18\x01 \x01(\x0c\"{\n\rWatchResponse\x12\x31\n\x06\x65vents\x18\x0b \x03(\x0b\x32!.ripstop.etcd.WatchResponse.Event\x1a\x37\n\x05\x45vent\x12.\n\x02kv\x18\x02 \x01(\x0b\x32\".ripstop.etcd.TxnResponse.KeyValue\"5\n\x13\x41uthenticateRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08password\x18\x02 \x01(\t\"%\n\x14\x41uthenticateResponse\x12\r\n\x05token\x18\x02 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -65,16 +65,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LEASEGRANTREQUEST']._serialized_end=1178
   _globals['_LEASEGRANTRESPONSE']._serialized_start=1180
   _globals['_LEASEGRANTRESPONSE']._serialized_end=1212
-  _globals['_WATCHREQUEST']._serialized_start=1214
-  _globals['_WATCHREQUEST']._serialized_end=1302
-  _globals['_WATCHREQUEST_CREATE']._serialized_start=1281
-  _globals['_WATCHREQUEST_CREATE']._serialized_end=1302
-  _globals['_WATCHRESPONSE']._serialized_start=1304
-  _globals['_WATCHRESPONSE']._serialized_end=1427
-  _globals['_WATCHRESPONSE_EVENT']._serialized_start=1372
-  _globals['_WATCHRESPONSE_EVENT']._serialized_end=1427
-  _globals['_AUTHENTICATEREQUEST']._serialized_start=1429
-  _globals['_AUTHENTICATEREQUEST']._serialized_end=1482
-  _globals['_AUTHENTICATERESPONSE']._serialized_start=1484
-  _globals['_AUTHENTICATERESPONSE']._serialized_end=1521
+  _globals['_MEMBERLISTREQUEST']._serialized_start=1214
+  _globals['_MEMBERLISTREQUEST']._serialized_end=1233
+  _globals['_MEMBERLISTRESPONSE']._serialized_start=1236
+  _globals['_MEMBERLISTRESPONSE']._serialized_end=1364
+  _globals['_MEMBERLISTRESPONSE_MEMBER']._serialized_start=1316
+  _globals['_MEMBERLISTRESPONSE_MEMBER']._serialized_end=1364
+  _globals['_WATCHREQUEST']._serialized_start=1366
+  _globals['_WATCHREQUEST']._serialized_end=1454
+  _globals['_WATCHREQUEST_CREATE']._serialized_start=1433
+  _globals['_WATCHREQUEST_CREATE']._serialized_end=1454
+  _globals['_WATCHRESPONSE']._serialized_start=1456
+  _globals['_WATCHRESPONSE']._serialized_end=1579
+  _globals['_WATCHRESPONSE_EVENT']._serialized_start=1524
+  _globals['_WATCHRESPONSE_EVENT']._serialized_end=1579
+  _globals['_AUTHENTICATEREQUEST']._serialized_start=1581
+  _globals['_AUTHENTICATEREQUEST']._serialized_end=1634
+  _globals['_AUTHENTICATERESPONSE']._serialized_start=1636
+  _globals['_AUTHENTICATERESPONSE']._serialized_end=1673
 # @@protoc_insertion_point(module_scope)

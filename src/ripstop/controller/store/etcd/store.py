@@ -111,6 +111,9 @@ class EtcdStore:
             if steps or loop.time() >= deadline:
                 return [batch for _, batch in steps]
 
+    async def urls(self) -> set[str]:
+        return await self._client.all_urls()
+
     async def write_notes(self, notes: Changes) -> None:
         for operations in _note_requests(self._layout, notes):
             await self._client.transact(operations)
