@@ -1,5 +1,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -252,6 +253,21 @@ def test_a_host_cannot_announce_what_is_not_its_own(admin, hosts, address, messa
     admin.apply(texts(TINY))
     with pytest.raises(Refused, match=message):
         hosts.announce("b", address)
+
+
+def test_two_hosts_can_swap_addresses_and_a_wrong_one_changes_nothing(server, hosts):
+    def announce(node, address, *present):
+        facts = {"interfaces": dict.fromkeys(present, "eth0")}
+        hosts.feed.report(NodeReport(node=node, facts=facts))
+        with suppress(Refused):
+            hosts.announce(node, address)
+        return [server.controller.nodes.members[each].ipv4_address for each in "ab"]
+
+    one, two = "192.0.2.1", "192.0.2.2"
+    assert announce("b", one, two) == announce("b", one, one, two) == [one, two]
+    assert announce("b", one, one) == [one, ""]
+    assert announce("a", two, two) == [two, ""]
+    assert announce("b", one, one) == [two, one]
 
 
 def test_a_removed_host_gives_back_its_blocks_and_addresses(server, admin, hosts, monkeypatch):

@@ -50,7 +50,11 @@ class HostsService:
             )
             self._nodes.put(txn, request.node, record)
 
-        await self._write(request.node, plan)
+        try:
+            await self._write(request.node, plan)
+        except Refused:
+            await self._write(request.node, lambda txn: self._give_up_lost_addresses(txn, request))
+            raise
         # Apart, so that an exhausted pool does not also keep the host's address from the others.
         node, versions = request.node, request.tunnel_versions
         await self._write(node, lambda txn: self._claims.claim_tunnel(txn, node, versions))
@@ -96,6 +100,17 @@ class HostsService:
                 lambda txn: self._claims.give_up_reservation(txn, node, wanted, in_use)
             )
         raise NotYet("not every host knows yet that a reserved address was given up")
+
+    def _give_up_lost_addresses(self, txn: Transaction, request: pb.AnnounceRequest) -> None:
+        """Or two hosts that DHCP gave each other's address would wait for each other for ever."""
+        present = self._nodes.report_of(request.node).facts.interfaces
+        if (record := self._nodes.members.get(request.node)) is None:
+            return
+        kept = NodeRecord.FromString(record.SerializeToString())
+        for field in ("ipv4_address", "ipv6_address"):
+            if getattr(request, field) in present and getattr(record, field) not in present:
+                kept.ClearField(field)
+        self._nodes.put(txn, request.node, kept)
 
     def _own_address(self, node: str, text: str, family: type[IPv4Address | IPv6Address]) -> str:
         if not text:
