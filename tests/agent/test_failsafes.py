@@ -157,6 +157,17 @@ def test_a_node_keeps_the_port_of_its_own_api_server_open(host, tmp_path, monkey
         assert not reachable(host, 8443, 0.1)
 
 
+def test_at_boot_the_api_servers_port_is_the_one_in_its_manifest(host, tmp_path, monkeypatch):
+    for name in ("KUBELET", "STATIC_PODS"):
+        monkeypatch.setattr(f"ripstop.agent.control_plane.{name}", tmp_path)
+    flags = "    - --secure-port=8443\r\n    # - --secure-port=443\r\n"
+    (tmp_path / "kube-apiserver.yaml").write_text(flags)
+    host.start(host_endpoint("h", "eth0"))
+    host.stop()
+    with socket.create_server(("", 8443)), socket.create_server(("", 443)):
+        assert reachable(host, 8443, 20) and not reachable(host, 443, 0.1)
+
+
 async def test_the_port_of_a_controller_on_this_host_stays_open(host):
     host.start(host_endpoint("h", "eth0"), failsafe_preset="none")
     with socket.create_server(("", 7443)):

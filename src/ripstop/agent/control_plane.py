@@ -1,6 +1,7 @@
 """Finds the ports of Kubernetes' control plane. With those closed, kubectl could undo nothing."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from ripstop.kernel.processes import processes
 
 KUBELET = Path("/var/lib/kubelet/pods")
 """A folder and not the process, which at boot starts after the rules are back."""
+STATIC_PODS = Path("/etc/kubernetes/manifests")
 _API_SERVER = "kube-apiserver"
+_SECURE_PORT = re.compile(rb"^[^#\n]*--secure-port=([0-9]{1,5})\b", re.MULTILINE)
 
 
 def is_node() -> bool:
@@ -18,11 +21,14 @@ def is_node() -> bool:
 
 
 class ControlPlanePorts:
-    """The usual ones, and that of an API server on this node, such as 443 or 8443."""
+    """The usual ones, and that of an API server on this node, such as 443 or 8443.
+
+    At boot that is the one in its pod's manifest: no agent can start until the server answers.
+    """
 
     def __init__(self) -> None:
         self._sockets: dict[int, int] = {}
-        self._found: set[int] = set()
+        self._found = _configured()
 
     def served(self) -> list[int]:
         """Empty unless this is a node. A stopped server's port counts until another takes it."""
@@ -40,3 +46,11 @@ def _of_api_server(ports: dict[int, int]) -> set[int]:
     # Any user can give a process any name, so only root's are believed.
     servers = (each for each in processes() if each.name == _API_SERVER and each.is_roots)
     return {ports[inode] for each in servers for inode in each.sockets() & ports.keys()}
+
+
+def _configured() -> set[int]:
+    ports: set[int] = set()
+    with suppress(OSError):
+        for manifest in STATIC_PODS.glob(f"{_API_SERVER}.*"):
+            ports.update(map(int, _SECURE_PORT.findall(manifest.read_bytes())))
+    return {port for port in ports if 0 < port < 65536}
