@@ -1,9 +1,11 @@
+from dataclasses import replace
 from ipaddress import ip_address
 
 import pytest
 
 from ripstop.policy import Cluster, explain
-from ripstop.policy.facts import Encrypted, HostFacts
+from ripstop.policy.facts import Encrypted, HostFacts, Login
+from ripstop.policy.lock_outs import lock_outs
 from tests.support.documents import manifest
 from tests.support.lab import documents_of
 
@@ -43,3 +45,14 @@ def test_a_floating_address_and_a_workload_in_no_pool_are_outside_the_tunnel():
     assert "it is in no pool" in explain(cluster, "host:a", "w", "tcp", 80).checks[0].reason
     assert "no floating" in explain(cluster, "host:a", "203.0.113.2", "tcp", 80).checks[0].reason
     assert explain(cluster, "198.51.100.1", "203.0.113.2", "tcp", 80).allowed
+
+
+@pytest.mark.parametrize("disabled", [False, True])
+def test_a_pool_over_an_outside_network_shuts_its_users_out(disabled):
+    admin, own = ip_address("172.20.0.7"), ip_address("192.0.2.1")
+    facts = {"a": replace(host(1), logins=(Login("root", admin, 40000, own, 22),))}
+    spec = {"cidr": "172.20.0.0/16", "disabled": disabled}
+    [document] = documents_of([manifest("IPPool", "office", spec)])
+    old, new = Cluster((), facts=facts), Cluster([document.object], facts=facts)
+    assert explain(new, str(admin), "host:a", "tcp", 22).allowed == disabled
+    assert [each.host for each in lock_outs(old, new)] == ([] if disabled else ["a"])

@@ -1,6 +1,6 @@
 """Finds the edits that would shut everybody out of a host, which `Rollout` then makes trials."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 
 from ripstop.controller.edits import Edit
@@ -11,7 +11,8 @@ from ripstop.controller.store import Unavailable
 from ripstop.policy.bans import Ban, find_ban
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.facts import HostFacts
-from ripstop.policy.lock_outs import LockOut, lock_outs
+from ripstop.policy.lock_outs import LockOut, lock_outs, without_tunnel
+from ripstop.policy.network import Address
 
 
 class LockOutGuard:
@@ -30,6 +31,9 @@ class LockOutGuard:
         bans = [each for each in edit.objects.values() if isinstance(each, Ban)]
         logins = (login for host in self._hosts_with_logins().values() for login in host.logins)
         return any(find_ban(bans, login.source) for login in logins)
+
+    def check_loss_of_tunnel(self, sources: Container[Address]) -> list[LockOut]:
+        return list(without_tunnel(self._hosts_with_logins(), sources))
 
     def _hosts_with_logins(self) -> dict[str, HostFacts]:
         facts = facts_of(self._nodes.with_logins()) | dict(self.local_facts())

@@ -92,11 +92,12 @@ class RevokedHosts:
 
     def require_no_lock_out(self, txn: Transaction) -> None:
         """A revocation cannot be a trial, which would undo it when nobody is there to confirm."""
-        edit = Edit(self._catalog, WriteOptions())
-        for each in _objects(self._addresses_after(txn)):
+        edit, addresses = Edit(self._catalog, WriteOptions()), self._addresses_after(txn)
+        for each in _objects(addresses):
             edit.put(each)
+        lost = self._lock_outs.check(edit) + self._lock_outs.check_loss_of_tunnel(addresses)
         revoked = self._credentials.revoked_hosts_after(txn)
-        if found := [str(each) for each in self._lock_outs.check(edit) if each.host not in revoked]:
+        if found := sorted({str(each) for each in lost if each.host not in revoked}):
             raise Refused("\n".join([*found, "log in by another way first, or give --force"]))
 
     def _bears_on(self, txn: Transaction, revoked: Collection[str]) -> bool:

@@ -30,6 +30,12 @@ def why_not_carried(cluster: Cluster, flow: Flow) -> str:
         floating = cluster.routing.floating(flow)
         if floating and floating[0].node != source.node:
             return "the cluster is encrypted, and the tunnel carries no floating address"
+    for end, other in ((source, flow.destination), (flow.destination, source)):
+        is_stranger = not (end.node or end.entity)
+        if is_stranger and other.node in facts and facts[other.node].encrypted:
+            pool = cluster.routing.pool_of(address := end.address(flow.version))
+            if pool and not pool.disabled:
+                return f"the cluster is encrypted, and {address} is in {pool.key} but on no host"
     if not is_encrypted(facts, flow):
         return ""
     for end, other in ((flow.source, flow.destination), (flow.destination, flow.source)):

@@ -1,12 +1,12 @@
 """Whether a change shuts out the people who are logged in to a host by SSH."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple
 
 from ripstop.policy.cluster import Cluster
-from ripstop.policy.facts import Login
+from ripstop.policy.facts import HostFacts, Login
 from ripstop.policy.flow import Flow
-from ripstop.policy.network import TCP
+from ripstop.policy.network import TCP, Address
 from ripstop.policy.verdict import verdict
 
 _MAX_NAMED = 3
@@ -30,11 +30,25 @@ def may_log_in(cluster: Cluster, node: str, login: Login) -> bool:
     return verdict(cluster, flow).allowed
 
 
+def _ways_in(facts: HostFacts) -> tuple[Login, ...]:
+    """A login from the host itself is none."""
+    return tuple(each for each in facts.logins if each.source not in facts.interfaces)
+
+
+def without_tunnel(
+    hosts: Mapping[str, HostFacts], sources: Container[Address]
+) -> Iterator[LockOut]:
+    """If these addresses lose their tunnel, which an encrypted host needs whatever its policy."""
+    for node, facts in sorted(hosts.items()):
+        logins = _ways_in(facts)
+        if facts.encrypted and logins and all(each.source in sources for each in logins):
+            yield LockOut(node, logins)
+
+
 def lock_outs(old: Cluster, new: Cluster) -> Iterator[LockOut]:
     """A login that the old policy denies too is not this change's doing."""
     for node, facts in sorted(new.facts.items()):
-        # A login from the host itself is no way in.
-        logins = [each for each in facts.logins if each.source not in facts.interfaces]
+        logins = _ways_in(facts)
         if facts.audits or any(may_log_in(new, node, each) for each in logins):
             continue
         if lost := tuple(each for each in logins if may_log_in(old, node, each)):

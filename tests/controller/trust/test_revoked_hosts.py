@@ -111,22 +111,26 @@ def test_a_host_that_was_only_removed_keeps_what_its_objects_give_it(cluster):
     assert not any(allowed(cluster))
 
 
-def test_revoking_the_way_of_every_login_needs_force(cluster, monkeypatch):
+@pytest.mark.parametrize("only_encrypted", [False, True])
+def test_revoking_the_way_of_every_login_needs_force(cluster, monkeypatch, only_encrypted):
     def log_in_from(*sources):
         logins = [{"user": "root", "source": s, "address": GOOD, "port": 22} for s in sources]
         ssh = {"is_inbound": True, "protocol": 6, "port": 22, "is_ssh": True}
         facts = {"logins": logins, "failsafes": [ssh], "interfaces": {GOOD: "eth0"}}
+        facts["encryption"] = {"is_required": only_encrypted}
         feed.report(NodeReport(node="good", facts=facts))
 
     populate(cluster)
+    if only_encrypted:
+        cluster.admin("delete hostendpoint good --unprotect good")
     monkeypatch.setattr(Nodes, "is_live", lambda _, name: name == "good")
     feed = cluster.proxy(FeedProtocol, cluster.folder / "good/node.pem")
     log_in_from(BAD)
     refusal = cluster.admin("credentials revoke node bad", status=2)
     assert f"logged in to good by SSH (root from {BAD})" in refusal and "--force" in refusal
-    assert all(allowed(cluster))
+    assert allowed(cluster, FLOWS[1:2]) == [True]
     cluster.admin("credentials revoke node bad --force")
-    assert not any(allowed(cluster))
+    assert allowed(cluster, FLOWS[1:2]) == [False]
     cluster.join("bad", token=cluster.invite("--name bad"), data="again")
     log_in_from(BAD, "198.51.100.7")
     cluster.admin("credentials revoke node bad")
