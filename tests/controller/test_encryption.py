@@ -12,6 +12,7 @@ from ripstop import rpc
 from ripstop.controller import encryption
 from ripstop.controller.nodes import Nodes
 from ripstop.controller.store.etcd.store import EtcdStore
+from ripstop.controller.store.sqlite import SqliteStore
 from ripstop.host.encryption import MemberUpdate, Phase
 from ripstop.host.updates import decode
 from ripstop.manifests import to_yaml
@@ -75,6 +76,13 @@ class Site:
 
     def begin(self, line):
         self.ask(f"encryption {line} --timeout 1ms", status=1)
+
+    def put_credentials(self, name, **fields):
+        record = CredentialRecord(role="node", name=name, **fields).SerializeToString()
+        write = self.server.controller.replica.write(
+            lambda txn: txn.changes.update({f"credentials/node/{name}": record})
+        )
+        asyncio.run_coroutine_threadsafe(write, self.server._loop).result()
 
     def state(self):
         return json.loads(self.ask("status --json"))["encryption"]
@@ -250,16 +258,24 @@ def test_a_host_cannot_take_anothers_key_and_a_revoked_one_loses_its_own(encrypt
     eventually(lambda: "it has the key of b" in site.ask("status"))
     site.turn()
     assert site.c.members["a"].keys != site.c.members["b"].keys == (*site.b.keys.items(),)
-    revoked = CredentialRecord(role="node", name="a", revoked_ms=1).SerializeToString()
-    write = site.server.controller.replica.write(
-        lambda txn: txn.changes.update({"credentials/node/a": revoked})
-    )
-    asyncio.run_coroutine_threadsafe(write, site.server._loop).result()
+    site.put_credentials("a", revoked_ms=1)
     site.c.turn()
     assert site.c.members["a"][:4] == (("192.0.2.1",), (), "", ())
     site.silent.add("a")
     site.begin("rotate")
     site.reach("on")
+
+
+def test_a_revoked_hosts_key_does_not_come_back_with_its_name(encrypted):
+    site, [old] = encrypted, encrypted.a.keys.values()
+    site.put_credentials("a", revoked_ms=1)
+    eventually(lambda: site.server.controller._encryption._hosts["a"].host.withdrawn_keys)
+    site.put_credentials("a")
+    site.stay("on", "a: its key has yet to be published")
+    assert not site.b.members["a"].keys and site.a.members["a"].withdrawn_keys == {old}
+    site.a.keys.clear()
+    site.reach("on")
+    assert site.b.understands(site.a)
 
 
 def test_no_phase_begins_during_a_trial(site):
@@ -311,10 +327,30 @@ def test_an_etcd_between_hosts_stays_outside_the_tunnel(netns, tmp_path, address
         rpc.get_proxy(FeedProtocol, server.address) as feed,
     ):
         if ports:
-            assert "no TLS at http://192.0.2.1:2379, http://192.0.2.1:2380" in ask("on", status=2)
+            refusal = ask("on --force", status=2)
+            assert "no TLS at http://192.0.2.1:2379, http://192.0.2.1:2380" in refusal
             assert ask("status") == "encryption is off\n"
-            assert "leaves out etcd's TCP ports: 2379, 2380" in ask("on --force")
+            assert "leaves out etcd's TCP ports: 2379, 2380" in ask("on --allow-plain-etcd")
         assert json.loads(ask("on --json"))["etcd_ports"] == ports
         (newcomer := Host(feed, "new")).turn()
         assert newcomer.phase.store_ports == set(ports)
         assert json.loads(ask("off --json"))["etcd_ports"] == []
+
+
+def test_a_move_to_etcd_takes_the_phases_and_without_tls_a_word(encrypted, monkeypatch):
+    async def urls(_):
+        return {"http://192.0.2.1:2379"}
+
+    site = encrypted
+    site.silent.add("b")
+    monkeypatch.setattr(SqliteStore, "urls", urls)
+    monkeypatch.setattr(site.server.controller._encryption._store_links, "_next_read", 0)
+    eventually(lambda: "etcd has no TLS" in site.ask("status"))
+    site.turn()
+    assert not site.a.phase.next_store_ports and "no TLS" in site.ask("encryption status", 1)
+    site.begin("on --allow-plain-etcd")
+    site.stay("rotating", "b: it is silent")
+    assert (site.a.phase.next_store_ports, site.a.phase.store_ports) == ({2379}, set())
+    site.silent.clear()
+    site.reach("on")
+    assert (site.b.phase.next_store_ports, site.b.phase.store_ports) == (set(), {2379})

@@ -104,4 +104,5 @@ def _pool_message(pool: Object | None) -> pb.ToDataplane | None:
     if not (isinstance(pool, IPPool) and pool.is_inside):
         return None
     body = pb.Pool(cidr=str(pool.cidr), masquerade=pool.nat_outgoing, vxlan_mode=pool.tunnel_mode)
+    body.is_disabled = pool.disabled
     return pb.ToDataplane(pool_update=pb.PoolUpdate(id=pool.key.name, pool=body))

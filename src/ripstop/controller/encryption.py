@@ -123,6 +123,8 @@ class Encryption:
             store_ports=record.store_ports,
         )
         status.waiting.extend(self._waiting(record))
+        if status.is_wanted and (reason := self._why_store_stays_inside(record)):
+            status.waiting.add(reason=reason, is_stuck=True)
         if status.phase and self._trials.current:
             status.waiting.add(reason="a trial is open; confirm it, or let it end")
         return status
@@ -140,6 +142,7 @@ class Encryption:
             sends=record.sends,
             accepts=sorted(_accepted(record)),
             store_ports=record.store_ports,
+            next_store_ports=record.next_store_ports,
         )
         message = ToDataplane(host_update=HostUpdate(hostname=SETTING, encryption=phase))
         self._broadcast.put(KEY, message if record.step else None)
@@ -169,8 +172,9 @@ class Encryption:
             case "off":
                 record.target = CLEAR
             case "on":
-                if record.target == CLEAR and not request.force:
-                    self._store_links.require_tls()
+                record.allows_plain_etcd |= request.allow_plain_etcd
+                if reason := self._why_store_stays_inside(record):
+                    raise Refused(reason)
                 record.target = record.target or record.sends or record.also or _new_keys(record)
             case "rotate" if record.target == CLEAR:
                 raise Refused("encryption is off, so there are no keys; run: ripstop encryption on")
@@ -199,16 +203,28 @@ class Encryption:
         record = record or _copy(self._record)
         has_news = self._publish_keys(txn, record)
         is_due = now_ms() - record.keyed_ms >= record.rotate_every_ms
-        if record.target != CLEAR and _is_done(record) and is_due:
+        new_ports = set() if self._why_store_stays_inside(record) else self._new_store_ports(record)
+        if record.target != CLEAR and _is_done(record) and (is_due or new_ports):
             record.target, record.force = _new_keys(record), False
+        # A port takes the phases too: a host that had not heard of it would cut the store off.
+        if record.target != CLEAR and not record.HasField("also"):
+            record.next_store_ports[:] = sorted(new_ports.union(record.next_store_ports))
         # A host that takes a trial back by itself would take a phase back with it.
         if not self._trials.current:
             self._advance(record, txn.revision, has_news)
-        # They only add up, since controllers may each call etcd in their own way.
-        ports = self._store_links.ports.union(record.store_ports) if _is_in_use(record) else ()
-        record.store_ports[:] = sorted(ports)
+        if not _is_in_use(record):
+            for name in ("store_ports", "next_store_ports", "allows_plain_etcd"):
+                record.ClearField(name)
         if record != self._record:
             txn.changes[KEY] = record.SerializeToString()
+
+    def _new_store_ports(self, record: EncryptionRecord) -> set[int]:
+        """Ports only add up, since controllers may each call etcd in their own way."""
+        return self._store_links.ports.difference(record.store_ports)
+
+    def _why_store_stays_inside(self, record: EncryptionRecord) -> str:
+        is_asked = self._new_store_ports(record) and not record.allows_plain_etcd
+        return self._store_links.lack_of_tls if is_asked else ""
 
     def _advance(self, record: EncryptionRecord, revision: int, has_news: bool) -> None:
         if _is_done(record):
@@ -222,6 +238,8 @@ class Encryption:
         elif record.also == record.target:
             record.sends, record.also, record.has_switched = record.also, record.sends, True
             record.keyed_ms = now_ms()
+            record.store_ports[:] = sorted({*record.store_ports, *record.next_store_ports})
+            record.ClearField("next_store_ports")
         else:
             record.ClearField("also")
             record.has_switched = False
@@ -230,14 +248,21 @@ class Encryption:
     def _publish_keys(self, txn: Transaction, record: EncryptionRecord) -> bool:
         """Copies them from the hosts' reports into the store. Returns whether any had changed."""
         is_in_use = _accepted(record) != {CLEAR}
-        members = self._nodes.members.keys() - set(self._revoked) if is_in_use else set()
         changes: dict[str, bytes | None] = {PREFIX + name: None for name in self._hosts}
         holders = {k.key: name for name, held in self._hosts.items() for k in held.host.keys}
-        for name in sorted(members):
+        for name in sorted(self._nodes.members) if is_in_use else ():
             changes.pop(PREFIX + name, None)
+            held = self._hosts.get(name, WireguardRecord()).host
             host = _as_published(self._report(name))
-            is_own = all(holders.setdefault(each.key, name) == name for each in host.keys)
-            if host.keys and is_own and host != self._hosts.get(name, WireguardRecord()).host:
+            keys = {each.key for each in host.keys}
+            if name in self._revoked:
+                # Its last report outlasts a new join under its name, and must not bring them back.
+                keys.update(held.withdrawn_keys, (each.key for each in held.keys))
+                host, is_fit = WireguardHost(withdrawn_keys=sorted(keys)), True
+            else:
+                is_own = all(holders.setdefault(key, name) == name for key in keys)
+                is_fit = is_own and keys.isdisjoint(held.withdrawn_keys)
+            if keys and is_fit and host != held:
                 published = WireguardRecord(host=host, revision=txn.revision)
                 changes[PREFIX + name] = published.SerializeToString()
         txn.changes.update(changes)

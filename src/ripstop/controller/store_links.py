@@ -5,7 +5,6 @@ from ipaddress import ip_address
 from urllib.parse import SplitResult, urlsplit
 
 from ripstop.controller.store import Store
-from ripstop.protocols.errors import Refused
 
 _READ_SECONDS = 60.0
 
@@ -30,12 +29,15 @@ class StoreLinks:
     def ports(self) -> set[int]:
         return {url.port for url in self._urls if url.port}
 
-    def require_tls(self) -> None:
-        if plain := [url.geturl() for url in self._urls if url.scheme == "http"]:
-            raise Refused(
-                f"etcd has no TLS at {', '.join(plain)}, and the tunnel cannot carry its traffic, "
-                "so a neighbour could read the CA's key; give etcd TLS, or give --force"
-            )
+    @property
+    def lack_of_tls(self) -> str:
+        """Empty if all have it."""
+        plain = ", ".join(url.geturl() for url in self._urls if url.scheme == "http")
+        return plain and (
+            f"etcd has no TLS at {plain}: outside the tunnel a neighbour could read the CA's key, "
+            "and inside it a lost key could not be replaced; give etcd TLS, or run "
+            "`ripstop encryption on --allow-plain-etcd`"
+        )
 
 
 def _leaves_host(url: SplitResult) -> bool:

@@ -20,11 +20,13 @@ class Phase(NamedTuple):
     accepts: frozenset[int] = frozenset({CLEAR})
     store_ports: frozenset[int] = frozenset()
     """Those of etcd, which stay outside the tunnel on every host."""
+    next_store_ports: frozenset[int] = frozenset()
 
     @classmethod
     def parse(cls, message: pb.EncryptionPhase) -> Self:
         accepts = frozenset({message.sends, *message.accepts})
-        return cls(message.step, message.sends, accepts, frozenset(message.store_ports))
+        ports = frozenset(message.store_ports), frozenset(message.next_store_ports)
+        return cls(message.step, message.sends, accepts, *ports)
 
     @property
     def generations(self) -> list[int]:
@@ -46,6 +48,8 @@ class Member(NamedTuple):
     """Each with its generation, oldest first."""
     clear_ports: frozenset[int] = frozenset()
     is_revoked: bool = False
+    withdrawn_keys: frozenset[bytes] = frozenset()
+    """Those that it had when it was revoked. It must make others."""
 
     @classmethod
     def parse(cls, message: pb.WireguardHost) -> Self:
@@ -57,6 +61,7 @@ class Member(NamedTuple):
             tuple(sorted(keys)),
             frozenset(message.clear_ports),
             message.is_revoked,
+            frozenset(message.withdrawn_keys),
         )
 
 
@@ -85,6 +90,8 @@ class Encryption:
     served: frozenset[int] = frozenset()
     """The TCP ports at which the others call this host outside the tunnel."""
     called: frozenset[ClearPort] = frozenset()
+    accepted: frozenset[int] = frozenset()
+    """TCP ports that may pass in clear both ways, though this host does not yet send so."""
     transit: frozenset[str] = frozenset()
     """The interfaces from which this host only routes, so that the tunnel would be refused."""
     strict: frozenset[str] = frozenset()

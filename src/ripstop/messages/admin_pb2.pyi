@@ -261,11 +261,13 @@ class EncryptRequest(_message.Message):
     ACTION_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     ROTATE_EVERY_MS_FIELD_NUMBER: _builtins.int
+    ALLOW_PLAIN_ETCD_FIELD_NUMBER: _builtins.int
     action: _builtins.str
     """on, off or rotate"""
     force: _builtins.bool
     rotate_every_ms: _builtins.int
     """0 leaves it as it is"""
+    allow_plain_etcd: _builtins.bool
     @_builtins.property
     def options(self) -> Global___WriteOptions: ...
     def __init__(
@@ -275,10 +277,11 @@ class EncryptRequest(_message.Message):
         action: _builtins.str = ...,
         force: _builtins.bool = ...,
         rotate_every_ms: _builtins.int = ...,
+        allow_plain_etcd: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "force", b"force", "options", b"options", "rotate_every_ms", b"rotate_every_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "allow_plain_etcd", b"allow_plain_etcd", "force", b"force", "options", b"options", "rotate_every_ms", b"rotate_every_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1151,6 +1151,7 @@ class EncryptionPhase(_message.Message):
     SENDS_FIELD_NUMBER: _builtins.int
     ACCEPTS_FIELD_NUMBER: _builtins.int
     STORE_PORTS_FIELD_NUMBER: _builtins.int
+    NEXT_STORE_PORTS_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """the revision at which the phase began"""
     sends: _builtins.int
@@ -1160,6 +1161,10 @@ class EncryptionPhase(_message.Message):
     def store_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """etcd's TCP ports, which stay outside the tunnel"""
 
+    @_builtins.property
+    def next_store_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """those that will, and are accepted in clear already"""
+
     def __init__(
         self,
         *,
@@ -1167,10 +1172,11 @@ class EncryptionPhase(_message.Message):
         sends: _builtins.int = ...,
         accepts: _abc.Iterable[_builtins.int] | None = ...,
         store_ports: _abc.Iterable[_builtins.int] | None = ...,
+        next_store_ports: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepts", b"accepts", "sends", b"sends", "step", b"step", "store_ports", b"store_ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepts", b"accepts", "next_store_ports", b"next_store_ports", "sends", b"sends", "step", b"step", "store_ports", b"store_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1208,6 +1214,7 @@ class WireguardHost(_message.Message):
     ANNOUNCED_ADDRS_FIELD_NUMBER: _builtins.int
     DECLARED_ADDRS_FIELD_NUMBER: _builtins.int
     IS_REVOKED_FIELD_NUMBER: _builtins.int
+    WITHDRAWN_KEYS_FIELD_NUMBER: _builtins.int
     seen_from: _builtins.str
     """where its calls to a controller come from"""
     is_revoked: _builtins.bool
@@ -1221,6 +1228,10 @@ class WireguardHost(_message.Message):
     def announced_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def declared_addrs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def withdrawn_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """those that it had when it was revoked"""
+
     def __init__(
         self,
         *,
@@ -1230,10 +1241,11 @@ class WireguardHost(_message.Message):
         announced_addrs: _abc.Iterable[_builtins.str] | None = ...,
         declared_addrs: _abc.Iterable[_builtins.str] | None = ...,
         is_revoked: _builtins.bool = ...,
+        withdrawn_keys: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["announced_addrs", b"announced_addrs", "clear_ports", b"clear_ports", "declared_addrs", b"declared_addrs", "is_revoked", b"is_revoked", "keys", b"keys", "seen_from", b"seen_from"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["announced_addrs", b"announced_addrs", "clear_ports", b"clear_ports", "declared_addrs", b"declared_addrs", "is_revoked", b"is_revoked", "keys", b"keys", "seen_from", b"seen_from", "withdrawn_keys", b"withdrawn_keys"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1265,20 +1277,23 @@ class Pool(_message.Message):
     CIDR_FIELD_NUMBER: _builtins.int
     MASQUERADE_FIELD_NUMBER: _builtins.int
     VXLAN_MODE_FIELD_NUMBER: _builtins.int
+    IS_DISABLED_FIELD_NUMBER: _builtins.int
     cidr: _builtins.str
     masquerade: _builtins.bool
     vxlan_mode: _builtins.str
     """Always, CrossSubnet or Never (or empty)"""
+    is_disabled: _builtins.bool
     def __init__(
         self,
         *,
         cidr: _builtins.str = ...,
         masquerade: _builtins.bool = ...,
         vxlan_mode: _builtins.str = ...,
+        is_disabled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cidr", b"cidr", "masquerade", b"masquerade", "vxlan_mode", b"vxlan_mode"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cidr", b"cidr", "is_disabled", b"is_disabled", "masquerade", b"masquerade", "vxlan_mode", b"vxlan_mode"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

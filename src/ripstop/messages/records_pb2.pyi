@@ -214,6 +214,8 @@ class EncryptionRecord(_message.Message):
     ROTATE_EVERY_MS_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
     STORE_PORTS_FIELD_NUMBER: _builtins.int
+    NEXT_STORE_PORTS_FIELD_NUMBER: _builtins.int
+    ALLOWS_PLAIN_ETCD_FIELD_NUMBER: _builtins.int
     target: _builtins.int
     sends: _builtins.int
     also: _builtins.int
@@ -227,8 +229,13 @@ class EncryptionRecord(_message.Message):
     """since 1970"""
     rotate_every_ms: _builtins.int
     force: _builtins.bool
+    allows_plain_etcd: _builtins.bool
     @_builtins.property
     def store_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def next_store_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """they join those at the next switch"""
+
     def __init__(
         self,
         *,
@@ -242,10 +249,12 @@ class EncryptionRecord(_message.Message):
         rotate_every_ms: _builtins.int = ...,
         force: _builtins.bool = ...,
         store_ports: _abc.Iterable[_builtins.int] | None = ...,
+        next_store_ports: _abc.Iterable[_builtins.int] | None = ...,
+        allows_plain_etcd: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_also", b"_also", "also", b"also"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_also", b"_also", "also", b"also", "force", b"force", "has_switched", b"has_switched", "keyed_ms", b"keyed_ms", "last_generation", b"last_generation", "rotate_every_ms", b"rotate_every_ms", "sends", b"sends", "step", b"step", "store_ports", b"store_ports", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_also", b"_also", "allows_plain_etcd", b"allows_plain_etcd", "also", b"also", "force", b"force", "has_switched", b"has_switched", "keyed_ms", b"keyed_ms", "last_generation", b"last_generation", "next_store_ports", b"next_store_ports", "rotate_every_ms", b"rotate_every_ms", "sends", b"sends", "step", b"step", "store_ports", b"store_ports", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__also: _TypeAlias = _typing.Literal["also"]  # noqa: Y015
     _WhichOneofArgType__also: _TypeAlias = _typing.Literal["_also", b"_also"]  # noqa: Y015

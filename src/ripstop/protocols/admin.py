@@ -122,8 +122,16 @@ class AdminClient:
     def remove_host(self, name: str) -> pb.ApplyResponse:
         return self._proxy.remove_host(pb.RemoveHostRequest(options=write_options(), name=name))
 
-    def encrypt(self, action: str, *, force: bool = False, rotate_every: float = 0) -> None:
+    def encrypt(
+        self,
+        action: str,
+        *,
+        force: bool = False,
+        rotate_every: float = 0,
+        allow_plain_etcd: bool = False,
+    ) -> None:
         request = pb.EncryptRequest(options=write_options(), action=action, force=force)
+        request.allow_plain_etcd = allow_plain_etcd
         request.rotate_every_ms = round(rotate_every * 1000)
         self._proxy.encrypt(request)
 

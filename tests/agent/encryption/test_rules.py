@@ -16,7 +16,7 @@ from ripstop.kernel.cleanup import remove_everything
 from ripstop.kernel.firewall.backends import drop_counts
 from ripstop.messages.dataplane_pb2 import ToDataplane
 from tests.agent.encryption.services import SERVICE, Stream, translate
-from tests.agent.encryption.site import CONTROLLER, KEY
+from tests.agent.encryption.site import CONTROLLER, KEY, STRANGER
 from tests.support import updates
 from tests.support.host import SILENCE, TIMEOUT, Flow, dropped, passes, run, wait_for
 from tests.support.ipvs import stand_in_for_the_match
@@ -175,8 +175,50 @@ def test_etcd_needs_no_key_either(site):
     site.start(phase(1), member("far", site.far.v4))
     ways = (site.here, site.far), (site.far, site.here)
     assert not any(site.connects(*ends, 2379, seconds=0.2) for ends in ways)
-    site.host.send(phase(1, store_ports=[2379]))
-    assert all(site.connects(*ends, 2379) for ends in ways)
+    for ports in ("next_store_ports", "store_ports"):
+        site.host.send(phase(1, **{ports: [2379]}))
+        assert all(site.connects(*ends, 2379) for ends in ways)
+        way = run(f"ip route get {site.far.v4} ipproto tcp dport 2379")
+        assert (WIREGUARD_DEVICE in way) == (ports == "next_store_ports")
+
+
+def test_a_container_may_serve_a_clear_port_of_its_host_and_no_other(any_site):
+    site, service = any_site, "198.51.100.6"
+    site.start(phase(1, store_ports=[2379]))
+    run(
+        "nft 'table ip proxy { chain in { type nat hook prerouting priority -90; "
+        f"tcp dport {{ 2379, 80 }} dnat to {site.local.v4}:2379; }}; }}'"
+    )
+    with site.local.namespace.entered(), socket.create_server(("", 2379)):
+        for address, port in ((site.here.v4, 2379), (site.here.v4, 80), (service, 2379)):
+            is_clear = (address, port) == (site.here.v4, 2379)
+            with site.far.namespace.entered(), socket.socket() as client:
+                client.settimeout(TIMEOUT if is_clear else SILENCE)
+                assert (client.connect_ex((address, port)) == 0) == is_clear
+
+
+def test_of_a_disabled_pool_only_the_blocks_belong_to_the_cluster(site):
+    def pool(cidr, is_disabled):
+        body = {"cidr": cidr, "is_disabled": is_disabled}
+        return ToDataplane(pool_update={"id": cidr, "pool": body})
+
+    site.start(phase(1), pool(f"{STRANGER}/32", False))
+    assert dropped(site.stranger, site.here)
+    site.host.send(pool(f"{STRANGER}/32", True), pool("10.0.0.0/24", True))
+    assert passes(site.stranger, site.here) and passes(site.here, site.stranger)
+    assert dropped(site.remote, site.here) and dropped(site.far, site.local)
+
+
+def test_a_host_that_comes_back_from_a_revocation_makes_a_new_key(site):
+    def key():
+        return site.host.engine.encryption.report().keys[0].key
+
+    site.start(phase(1))
+    old, private = key(), site.device.state.private_key
+    site.host.send(member("here", site.here.v4, withdrawn_keys=[KEY]))
+    assert key() == old
+    site.host.send(member("here", site.here.v4, withdrawn_keys=[old]))
+    assert key() != old and site.device.state.private_key != private
 
 
 def test_a_masqueraded_caller_gets_the_clear_answer_of_a_controller(any_site):

@@ -24,8 +24,10 @@ class Keys:
         self._read_only = read_only
         self._keys: dict[int, bytes] | None = None
 
-    def keep(self, generations: Collection[int]) -> dict[int, bytes]:
-        """Makes those that are missing, and destroys the others. Raises OSError.
+    def keep(
+        self, generations: Collection[int], withdrawn: Collection[bytes] = ()
+    ) -> dict[int, bytes]:
+        """Makes those that are missing or withdrawn, and destroys the others. Raises OSError.
 
         A key is on disk before it is returned, so the others never learn one that a reboot loses.
         """
@@ -35,7 +37,8 @@ class Keys:
                 self._write({})
         if self._read_only:
             return self.held(generations)
-        wanted = {each: self._keys.get(each) or os.urandom(KEY_BYTES) for each in generations}
+        fit = {n: key for n, key in self._keys.items() if not _is_among(key, withdrawn)}
+        wanted = {each: fit.get(each) or os.urandom(KEY_BYTES) for each in generations}
         if wanted != self._keys:
             self._write(wanted)
             self._keys = wanted
@@ -67,6 +70,10 @@ class Keys:
             write_checksummed(self._path, json.dumps(saved).encode())
         elif os.path.lexists(self._path):
             self._path.unlink()
+
+
+def _is_among(private: bytes, public_keys: Collection[bytes]) -> bool:
+    return bool(public_keys) and public_key(private) in public_keys
 
 
 @lru_cache(maxsize=2)

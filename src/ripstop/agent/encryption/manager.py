@@ -199,7 +199,9 @@ class EncryptionManager(Manager):
             kernel.wireguard.set_desired(None)
             return 0
         try:
-            self._keys.keep(generations)
+            self._keys.keep(
+                generations, self._members.get(self._settings.node, Member()).withdrawn_keys
+            )
         except OSError as error:
             self._cannot_start = f"cannot keep its keys: {error}"
         # On a full disk, the key that the host has goes on working.

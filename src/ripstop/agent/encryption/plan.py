@@ -5,13 +5,13 @@ route keeps the source address that the usual way would give, so policy sees the
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 
 from ripstop.agent.overlay.manager import METRIC, Overlay
 from ripstop.agent.overlay.uplink import Interface
-from ripstop.host.addresses import Cidr, unpack
+from ripstop.host.addresses import Cidr, Networks, unpack
 from ripstop.host.encryption import WIREGUARD_PORT, ClearPort, Encryption, Member, Phase
 from ripstop.host.packets import TCP, UDP
 from ripstop.host.settings import OVERLAY_DEVICE
@@ -82,13 +82,16 @@ def make_plan(
         if keys and name != node:
             plan.peers[name] = Peer(keys, frozenset(allowed[name]), _addresses(member, overlay))
     by_vxlan = (net for nets in overlay.plan.tunnelled_hosts.values() for net in nets)
+    # The others call a controller in clear, also one in a container, which we cannot see.
+    links = (port for port, net in here.controllers if not net or Cidr.parse(net) in own)
     plan.rules = Encryption(
         is_required=phase.is_required,
         hosts=frozenset(hosts),
         unrouted=frozenset(own | (owners.keys() - hosts.keys())),
-        pools=frozenset(Cidr.parse(pool.cidr) for pool in overlay.cluster.pools.values()),
-        served=here.served | members.get(node, Member()).clear_ports,
+        pools=_workload_nets(overlay, blocks),
+        served=here.served.union(links, members.get(node, Member()).clear_ports),
         called=here.controllers | frozenset(_clear_ports(node, members)),
+        accepted=phase.next_store_ports,
         transit=frozenset(real.values() if here.routes_for_others else ()) - {"lo"},
         usual_ways={name: frozenset(nets) for name, nets in ways.items()},
         by_vxlan=frozenset(map(Cidr.parse, by_vxlan)),
@@ -125,6 +128,16 @@ def route_rules(rules: Encryption) -> Iterator[RouteRule]:
         # It does nothing. But only with a rule that names a protocol and not loopback does the
         # kernel look at ports when it routes a packet again, as after DNAT to a Service's backend.
         yield replace(any_source, priority=_END, ip_protocol=TCP)
+
+
+def _workload_nets(overlay: Overlay, blocks: Iterable[Cidr]) -> frozenset[Cidr]:
+    """A disabled pool may be an outside network that is spared NAT, so only its blocks count."""
+    pools = overlay.cluster.pools.values()
+    enabled = frozenset(Cidr.parse(pool.cidr) for pool in pools if not pool.is_disabled)
+    if len(enabled) == len(pools):
+        return enabled
+    covered = Networks(enabled)
+    return enabled.union(block for block in blocks if block.first not in covered)
 
 
 def _owners(members: Mapping[str, Member]) -> dict[Cidr, set[str]]:

@@ -31,8 +31,7 @@ def _change_options(function: Callable[..., None]) -> Callable[..., None]:
     force = click.option(
         "--force",
         is_flag=True,
-        help="Go on even if that cuts off silent hosts, broken tunnels or open connections, "
-        "or etcd has no TLS.",
+        help="Go on even if that cuts off silent hosts, broken tunnels or open connections.",
     )
     timeout = click.option(
         "--timeout",
@@ -51,6 +50,11 @@ def _change_options(function: Callable[..., None]) -> Callable[..., None]:
     type=duration,
     metavar="DURATION",
     help="How long a host keeps its key.  [default: as it was, and at first 30d]",
+)
+@click.option(
+    "--allow-plain-etcd",
+    is_flag=True,
+    help="Accept that the controllers' etcd has no TLS, though it stays outside the tunnel.",
 )
 @_change_options
 def on(rotate_every: float | None, **options: Any) -> None:
@@ -108,11 +112,11 @@ def _change(
     timeout: float,
     controller: ControllerTarget,
     as_json: bool,
-    rotate_every: float = 0,
+    **settings: Any,
 ) -> None:
     deadline = time.monotonic() + timeout
     with connect(controller) as client:
-        client.encrypt(action, force=force, rotate_every=rotate_every)
+        client.encrypt(action, force=force, **settings)
         while True:
             found = client.status()
             waiting = [each for each in found.encryption.waiting if not (force and each.is_forced)]

@@ -5,9 +5,10 @@ the cluster is dropped, an address proves which host a packet came from.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 from ripstop.host.addresses import Cidr, disjoint
-from ripstop.host.encryption import WIREGUARD_DEVICE, WIREGUARD_PORT, Encryption
+from ripstop.host.encryption import WIREGUARD_DEVICE, WIREGUARD_PORT, ClearPort, Encryption
 from ripstop.host.marks import Marks
 from ripstop.host.policies import Direction, PolicyRule
 from ripstop.host.settings import OVERLAY_DEVICE
@@ -32,6 +33,8 @@ from ripstop.rules.form import (
     Match,
     Net,
     NoReversePath,
+    OriginalNet,
+    OriginalPorts,
     Ports,
     Protocol,
     Reason,
@@ -113,6 +116,8 @@ class _Guards:
     def __init__(self, ruleset: Ruleset, desired: DesiredState, encryption: Encryption) -> None:
         self._ruleset = ruleset
         self._encryption = encryption
+        self._served = sorted(encryption.served | encryption.accepted)
+        self._calls = sorted(encryption.called.union(map(ClearPort, encryption.accepted)))
         self._prefixes = desired.settings.interface_prefixes
         self._bridges = desired.interfaces.container_bridges
         self._has_ipvs = desired.ipvs_host_addresses is not None
@@ -162,7 +167,7 @@ class _Guards:
 
     def _false_replies(self) -> Iterator[Rule]:
         """A controller's port as the source must not be a way in."""
-        for port in sorted({each.port for each in self._encryption.called}):
+        for port in sorted({each.port for each in self._calls}):
             rules = *self._inside(_FROM), rule(self._drop(Stage.MANGLE))
             yield rule(
                 *_port(TCP, _FROM, port),
@@ -192,10 +197,19 @@ class _Guards:
             *self._inside(_FROM),
             # The other host takes a masqueraded caller for this one, and answers it in clear.
             *(rule(*each, Connection(State.REPLY), _PASS) for each in self._called(_FROM)),
+            *(rule(*each, _PASS) for each in self._published()),
             rule(*_TURNED_ASIDE, drop),
             *(rule(way, drop) for way in ways),
         )
         return rule(self._cluster(_FROM), self._jump("clear-transit", Stage.FILTER, *rules))
+
+    def _published(self) -> Iterator[tuple[Match, ...]]:
+        """A call to a clear port of this host that a container serves, as etcd's often is."""
+        own = (
+            net for net in sorted(self._encryption.unrouted) if net.family == self._ruleset.family
+        )
+        for net, port in product(own, self._served):
+            yield Protocol(TCP), *_TURNED_ASIDE, OriginalPorts(port, port), OriginalNet(net)
 
     def _forwarded_out(self) -> Rule:
         """Such as Docker's containers, which have yet to get the host's address."""
@@ -228,12 +242,12 @@ class _Guards:
         yield rule(*_port(UDP, far.other, WIREGUARD_PORT), _PASS)
         for kind in _NEIGHBOUR_DISCOVERY if self._ruleset.family == 6 else ():
             yield rule(Protocol(ICMP[6]), Icmp(kind), _PASS)
-        for port in sorted(self._encryption.served):
+        for port in self._served:
             yield rule(*_port(TCP, far.other, port), _PASS)
         yield from (rule(*each, _PASS) for each in self._called(far))
 
     def _called(self, far: Side) -> Iterator[tuple[Match, ...]]:
-        for port, address in sorted(self._encryption.called):
+        for port, address in self._calls:
             if not address:
                 yield _port(TCP, far, port)
             elif (net := Cidr.parse(address)).family == self._ruleset.family:
