@@ -255,6 +255,13 @@ def test_a_host_cannot_announce_what_is_not_its_own(admin, hosts, address, messa
         hosts.announce("b", address)
 
 
+def test_a_port_cannot_be_published_at_another_hosts_address(hosts):
+    ports = [{"protocol": "tcp", "port": 80, "host_port": 80, "host_address": "192.0.2.1"}]
+    with pytest.raises(Refused, match="which is the host a's"):
+        hosts.claim("b", "web", ports=ports)
+    assert hosts.claim("a", "web", ports=ports).addresses
+
+
 def test_two_hosts_can_swap_addresses_and_a_wrong_one_changes_nothing(server, hosts):
     def announce(node, address, *present):
         facts = {"interfaces": dict.fromkeys(present, "eth0")}

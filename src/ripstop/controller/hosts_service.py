@@ -62,6 +62,9 @@ class HostsService:
 
     async def claim(self, request: pb.ClaimRequest) -> pb.Claim:
         self._access.require_node(request.node)
+        for address in filter(None, (port.host_address for port in request.workload.ports)):
+            if (holder := self._nodes.at_address(address)) not in ("", request.node):
+                raise Refused(f"cannot publish a port at {address}, which is the host {holder}'s")
         with self._replica.standby_if_unavailable():
             # A quarantine waits for the live hosts, also those that talk to other controllers.
             await self._nodes.refresh()
@@ -130,5 +133,7 @@ class HostsService:
                 f"`ripstop remove-host {holder}`"
             )
         if not holder and (owner := self._addresses.other_owner(node, address)):
-            raise Refused(f"{address} belongs to {owner}, which is not {node}'s; {cure}")
+            raise Refused(
+                f"{address} belongs to {owner}, which is not {node}'s; correct that, or {cure}"
+            )
         return str(address)

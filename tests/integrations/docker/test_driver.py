@@ -192,6 +192,8 @@ def test_what_is_refused_leaves_nothing(site):
     first = docker.run("first", ports=[binding(8080, 80)])
     with pytest.raises(StartFailed, match="already published by default/first"):
         docker.run("second", ports=[binding(8080, 80)])
+    with pytest.raises(StartFailed, match=r"has no address 198\.51\.100\.77"):
+        docker.run("third", ports=[binding(5432, 5432) | {"HostIP": "198.51.100.77"}])
     with pytest.raises(StartFailed, match="on a Ripstop network already"):
         docker.start(first)
     assert set(site.stored()) == {"default/first"}
@@ -204,7 +206,7 @@ def test_ports_are_chosen_and_go_with_the_default_route(site):
     web.save()
     site.docker.start(web)
     ports = site.stored()["default/web"]["spec"]["ports"]
-    assert ports[0]["hostPort"] == 8081 and ports[1]["hostPort"] >= 32768
+    assert ports[0]["hostPort"] == 8081 and ports[1]["hostPort"] > 60000
     assert (web.folder / "resolv.conf").read_text() == "nameserver 192.0.2.53\n"
     site.docker.call("RevokeExternalConnectivity", **web.endpoint)
     assert site.stored()["default/web"]["spec"]["ports"] == []

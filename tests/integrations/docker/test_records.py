@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ripstop.integrations.containers import bolt
-from ripstop.integrations.containers.labels import identity_of
+from ripstop.integrations.containers.labels import BadLabel, identity_of
 from ripstop.integrations.docker import server
 from ripstop.integrations.docker.api import DockerError
 from ripstop.integrations.docker.images import image_labels
@@ -62,6 +62,26 @@ def test_composes_names_count_only_if_compose_made_the_container():
     assert identity_of("c", made, built.items()).labels == made
     assert identity_of("c", built, built.items()).labels == {}
     assert identity_of("c", made, made.items()).labels == {}
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("ripstop/namspace", "prod", "did you mean 'ripstop/namespace'"),
+        ("ripstop.namespace", "prod", "did you mean 'ripstop/namespace'"),
+        ("Ripstop/Keep", "role", "did you mean 'ripstop/keep'"),
+        ("ripstop/namespace", "", "is empty"),
+        ("ripstop/keep", "rol", "did you mean 'role'"),
+    ],
+)
+def test_a_slip_in_one_of_our_labels_is_refused(key, value, message):
+    with pytest.raises(BadLabel, match=message):
+        identity_of("c", {"role": "jailed", key: value}, [("role", "jailed")])
+
+
+def test_a_label_that_is_no_slip_is_taken():
+    labels = {"role": "jailed", "ripstop/keep": "role, roles, zone", "ripstop/owner": "ann"}
+    assert identity_of("c", labels, [("role", "jailed")]).labels == labels
 
 
 def test_the_records_of_a_real_docker_are_read(tmp_path):

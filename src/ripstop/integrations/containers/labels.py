@@ -19,14 +19,11 @@ _KEY = re.compile(r"[A-Za-z0-9_./-]{1,512}")
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,253}")
 _TEMPLATE = re.compile(r"\{[{%]|\$")
 _MAX_VALUE = 256
+_LIKENESS = 0.85
 
 
-class ReservedLabel(Exception):
-    def __init__(self, key: str) -> None:
-        super().__init__(
-            f"the image has the label {key!r}, which only a container may have; "
-            "rebuild the image without it"
-        )
+class BadLabel(Exception):
+    """With it the container would get another policy than was meant."""
 
 
 class Identity(NamedTuple):
@@ -58,7 +55,7 @@ def identity_of(
 ) -> Identity:
     """A runtime stores the image's labels and the user's as one, and an image must grant nothing.
 
-    Raises ReservedLabel.
+    Raises BadLabel.
     """
     own = {
         key: value
@@ -68,12 +65,32 @@ def identity_of(
     }
     # Left out like the others, one of ours could be cancelled by an image that repeats it.
     if doubtful := [key for key in labels if key.startswith(_OURS) and key not in own]:
-        raise ReservedLabel(doubtful[0])
+        raise BadLabel(
+            f"the image has the label {doubtful[0]!r}, which only a container may have; "
+            "rebuild the image without it"
+        )
+    if own.get(NAMESPACE_LABEL) == "":
+        raise BadLabel(f"the label {NAMESPACE_LABEL} is empty; name a namespace, or leave it out")
+    ours = NAMESPACE_LABEL, KEEP_LABEL
+    _refuse_misspelt([key for key in own if key.lower().startswith("ripstop")], ours, "the label")
     kept = [key.strip() for key in own.get(KEEP_LABEL, "").split(",")]
+    left_out = labels.keys() - own.keys() - set(kept)
+    _refuse_misspelt(
+        [key for key in kept if key and key not in labels], left_out, f"in {KEEP_LABEL},"
+    )
     if own.keys() & _COMPOSE_MARKS:
         kept += _COMPOSE_NAMES
     own |= {key: labels[key] for key in kept if key in labels}
     return Identity(name, usable(own), sorted(usable(labels).keys() - own.keys()))
+
+
+def _refuse_misspelt(written: Iterable[str], known: Collection[str], where: str) -> None:
+    for key in (key for key in written if key not in known):
+        # Slow to import, and podman's plugin starts anew for each container.
+        from difflib import get_close_matches  # noqa: PLC0415
+
+        if close := get_close_matches(key.lower(), sorted(known), 1, _LIKENESS):
+            raise BadLabel(f"{where} {key!r} is unknown; did you mean {close[0]!r}?")
 
 
 def usable(labels: Mapping[str, str]) -> dict[str, str]:

@@ -10,7 +10,8 @@ from ripstop.messages.hosts_pb2 import Port
 
 _PROTOCOLS = {6: "tcp", 17: "udp", 132: "sctp"}
 _KINDS = {"tcp": socket.SOCK_STREAM, "udp": socket.SOCK_DGRAM}
-_EPHEMERAL = range(32768, 61000)
+_EPHEMERAL = range(60999, 32767, -1)
+"""From the top, since Docker counts from the bottom for its bridges, and cannot see ours."""
 
 
 def ports_for(bindings: Iterable[Json], published: Collection[Port]) -> list[Port]:
@@ -54,4 +55,8 @@ def _is_bound(protocol: str, address: str, port: int) -> bool:
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
                 return True
+            if error.errno == errno.EADDRNOTAVAIL and address:
+                raise DockerError(
+                    f"this host has no address {address}; publish on one that it has"
+                ) from None
     return False

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ripstop.integrations.containers.bolt import read_value
-from ripstop.integrations.containers.labels import Identity, ReservedLabel, identity_of
+from ripstop.integrations.containers.labels import BadLabel, Identity, identity_of
 from ripstop.integrations.docker.api import DockerError
 from ripstop.integrations.docker.images import image_labels
 
@@ -80,7 +80,7 @@ class Storage:
         from_image = image_labels(self._root, image) if image and labels else set()
         try:
             return identity_of(container.name, labels, from_image)
-        except ReservedLabel as error:
+        except BadLabel as error:
             raise DockerError(str(error)) from None
 
     def _record(self, key: str) -> Json:
