@@ -132,8 +132,9 @@ def test_the_model_knows_all_the_neighbour_discovery_that_passes():
     assert {each.port for each in NEIGHBOUR_DISCOVERY} >= set(endpoint_chains.NEIGHBOUR_DISCOVERY)
 
 
-def test_a_kubernetes_node_keeps_its_control_plane_open(host, tmp_path, monkeypatch):
-    monkeypatch.setattr("ripstop.agent.control_plane.KUBELET", tmp_path / "pods")
+@pytest.mark.parametrize("sign", ["KUBELET", "NODE_HOME"])
+def test_a_kubernetes_node_keeps_its_control_plane_open(host, tmp_path, monkeypatch, sign):
+    monkeypatch.setattr(f"ripstop.agent.control_plane.{sign}", tmp_path / "pods")
     host.start(host_endpoint("h", "eth0"))
     with socket.create_server(("", 6443)), socket.create_server(("", 8080)):
         assert not reachable(host, 6443, 0.1)

@@ -11,13 +11,15 @@ from ripstop.kernel.processes import processes
 
 KUBELET = Path("/var/lib/kubelet/pods")
 """A folder and not the process, which at boot starts after the rules are back."""
+NODE_HOME = Path("/opt/ripstop-node")
+"""The image's copy of Ripstop. It outlasts `kubeadm reset`, after which the node joins again."""
 STATIC_PODS = Path("/etc/kubernetes/manifests")
 _API_SERVER = "kube-apiserver"
 _SECURE_PORT = re.compile(rb"^[^#\n]*--secure-port=([0-9]{1,5})\b", re.MULTILINE)
 
 
 def is_node() -> bool:
-    return os.path.lexists(KUBELET)
+    return os.path.lexists(KUBELET) or os.path.lexists(NODE_HOME)
 
 
 class ControlPlanePorts:

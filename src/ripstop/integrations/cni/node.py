@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ripstop.agent.control_plane import NODE_HOME
 from ripstop.agent.local.call import DEFAULT_SOCKET
 from ripstop.integrations.cni import install
 from ripstop.plumbing.files import replace_file
 
-HOME = Path("/opt/ripstop-node")
 UNIT = "ripstop-node-rules.service"
 
 _SHARE = Path("/usr/share/ripstop")
@@ -39,7 +39,7 @@ class NodeInstaller:
             raise OSError(
                 "this is not Ripstop's image; on a host, run `ripstop install cni`"
             ) from None
-        self._copy = HOME / self._listed["id"]
+        self._copy = NODE_HOME / self._listed["id"]
         self._network = self._at(install.containerd_folders(root)[0] / install.NETWORK_FILE)
 
     def require_no_other_network(self) -> None:
@@ -51,8 +51,8 @@ class NodeInstaller:
         """The network comes last, since the node takes pods as soon as it has one."""
         self._copy_files()
         for program in map(Path, self._listed["programs"]):
-            self._write_script(HOME / program.name, self._copy / program)
-        yield self._write_launcher(HOME / "ripstop", "ripstop.cli.main")
+            self._write_script(NODE_HOME / program.name, self._copy / program)
+        yield self._write_launcher(NODE_HOME / "ripstop", "ripstop.cli.main")
         if self._at(_SYSTEMD_RUNS).is_dir():
             replace_file(self._at(_UNITS / UNIT), (_SHARE / UNIT).read_bytes(), 0o644)
             self._at(_WANTED).parent.mkdir(exist_ok=True)
@@ -60,7 +60,7 @@ class NodeInstaller:
                 self._at(_WANTED).symlink_to(_UNITS / UNIT)
             yield f"wrote {_UNITS / UNIT}"
         else:
-            yield f"this node has no systemd; have it run `{HOME}/ripstop restore-rules` at boot"
+            yield f"this node has no systemd; run `{NODE_HOME}/ripstop restore-rules` at its boot"
         folders = install.bin_dirs(self._root)
         for folder in folders:
             yield self._write_launcher(folder / install.PLUGIN, "ripstop.integrations.cni.plugin")
@@ -68,7 +68,7 @@ class NodeInstaller:
         chained = install.standard_plugins(self._at(folders[0]))
         install.write_network(self._network, install.NETWORK, settings, *chained)
         yield f"wrote /{self._network.relative_to(self._root)}"
-        copies = [each for each in self._at(HOME).iterdir() if each.is_dir()]
+        copies = [each for each in self._at(NODE_HOME).iterdir() if each.is_dir()]
         for old in sorted(copies, key=lambda each: each.stat().st_mtime)[:-_KEPT_COPIES]:
             if old != self._at(self._copy):
                 shutil.rmtree(old)
@@ -77,7 +77,7 @@ class NodeInstaller:
         return self._root / path.relative_to("/")
 
     def _copy_files(self) -> None:
-        copy, draft = self._at(self._copy), self._at(HOME / "draft")
+        copy, draft = self._at(self._copy), self._at(NODE_HOME / "draft")
         if not copy.exists():
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
@@ -101,7 +101,7 @@ class NodeInstaller:
         )
         text = (
             f"#!/bin/sh\n# Written by `ripstop install-node`.\n{extensions}"
-            f'export PATH="$PATH:{HOME}"\nexec {words} "$@"\n'
+            f'export PATH="$PATH:{NODE_HOME}"\nexec {words} "$@"\n'
         )
         self._at(path).parent.mkdir(parents=True, exist_ok=True)
         replace_file(self._at(path), text.encode(), 0o755)
@@ -115,7 +115,7 @@ def _run(*command: str | Path) -> None:
 
 def uninstall_node() -> Iterator[str]:
     """If this process runs from a node's copy. Import nothing afterwards. Raises OSError."""
-    if not Path(sys.executable).is_relative_to(HOME):
+    if not Path(sys.executable).is_relative_to(NODE_HOME):
         return
     network = install.containerd_folders()[0] / install.NETWORK_FILE
     plugins = (folder / install.PLUGIN for folder in install.bin_dirs())
@@ -123,5 +123,5 @@ def uninstall_node() -> Iterator[str]:
         with suppress(FileNotFoundError):
             file.unlink()
             yield f"the file {file}"
-    shutil.rmtree(HOME)
-    yield f"the folder {HOME}"
+    shutil.rmtree(NODE_HOME)
+    yield f"the folder {NODE_HOME}"
