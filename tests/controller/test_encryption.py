@@ -214,6 +214,9 @@ def test_so_does_one_that_a_host_passes_on_for_another_machine(site):
     site.begin("on")
     reason = "10.1.0.9 and the cluster would end; give those another way, or give --force"
     site.stay("turning on", f"a: the connections that it passes on between {reason}")
+    site.a.says = {"pooled_in_use": ["10.1.0.9"]}
+    cure = "make the pool smaller, or give --force"
+    site.stay("turning on", f"a: 10.1.0.9 would be cut off, being in a pool but on no host; {cure}")
     site.a.says = {}
     site.reach("on")
 
@@ -266,11 +269,18 @@ def test_a_host_cannot_take_anothers_key_and_a_revoked_one_loses_its_own(encrypt
     site.reach("on")
 
 
-def test_a_revoked_hosts_key_does_not_come_back_with_its_name(encrypted):
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_revoked_hosts_key_does_not_come_back_with_its_name(encrypted, is_removed):
     site, [old] = encrypted, encrypted.a.keys.values()
     site.put_credentials("a", revoked_ms=1)
     eventually(lambda: site.server.controller._encryption._hosts["a"].host.withdrawn_keys)
+    if is_removed:
+        site.silent.add("a")
+        site.ask("remove-host a")
+        site.silent.clear()
     site.put_credentials("a")
+    time.sleep(5 * LOOK_SECONDS)
+    site.announce()
     site.stay("on", "a: its key has yet to be published")
     assert not site.b.members["a"].keys and site.a.members["a"].withdrawn_keys == {old}
     site.a.keys.clear()

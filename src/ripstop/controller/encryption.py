@@ -248,9 +248,14 @@ class Encryption:
     def _publish_keys(self, txn: Transaction, record: EncryptionRecord) -> bool:
         """Copies them from the hosts' reports into the store. Returns whether any had changed."""
         is_in_use = _accepted(record) != {CLEAR}
-        changes: dict[str, bytes | None] = {PREFIX + name: None for name in self._hosts}
+        changes: dict[str, bytes | None] = {
+            PREFIX + name: None
+            for name, held in self._hosts.items()
+            if not (is_in_use and held.host.withdrawn_keys)
+        }
         holders = {k.key: name for name, held in self._hosts.items() for k in held.host.keys}
-        for name in sorted(self._nodes.members) if is_in_use else ():
+        names = self._nodes.members.keys() | (self._hosts.keys() & self._revoked)
+        for name in sorted(names) if is_in_use else ():
             changes.pop(PREFIX + name, None)
             held = self._hosts.get(name, WireguardRecord()).host
             host = _as_published(self._report(name))
@@ -328,6 +333,11 @@ def _ending(report: EncryptionReport) -> str:
         return (
             f"the connections that it passes on between {', '.join(report.routed_in_use)} and "
             "the cluster would end; give those another way, or give --force"
+        )
+    if report.pooled_in_use:
+        return (
+            f"{', '.join(report.pooled_in_use)} would be cut off, being in a pool but on no host; "
+            "make the pool smaller, or give --force"
         )
     if report.nat_in_use:
         return (

@@ -336,6 +336,7 @@ class EncryptionReport(_message.Message):
     UNLISTED_IN_USE_FIELD_NUMBER: _builtins.int
     ROUTED_IN_USE_FIELD_NUMBER: _builtins.int
     NAT_IN_USE_FIELD_NUMBER: _builtins.int
+    POOLED_IN_USE_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     sends: _builtins.int
     is_required: _builtins.bool
@@ -366,6 +367,10 @@ class EncryptionReport(_message.Message):
     def nat_in_use(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """some of the hosts with which it has connections across a NAT"""
 
+    @_builtins.property
+    def pooled_in_use(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """some machines outside the cluster that use a pool's address"""
+
     def __init__(
         self,
         *,
@@ -381,10 +386,11 @@ class EncryptionReport(_message.Message):
         unlisted_in_use: _abc.Iterable[_builtins.str] | None = ...,
         routed_in_use: _abc.Iterable[_builtins.str] | None = ...,
         nat_in_use: _abc.Iterable[_builtins.str] | None = ...,
+        pooled_in_use: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_ports", b"clear_ports", "is_required", b"is_required", "keys", b"keys", "nat_in_use", b"nat_in_use", "problem", b"problem", "routed_in_use", b"routed_in_use", "seen_from", b"seen_from", "sends", b"sends", "step", b"step", "unlisted_addrs", b"unlisted_addrs", "unlisted_in_use", b"unlisted_in_use", "unreached", b"unreached"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clear_ports", b"clear_ports", "is_required", b"is_required", "keys", b"keys", "nat_in_use", b"nat_in_use", "pooled_in_use", b"pooled_in_use", "problem", b"problem", "routed_in_use", b"routed_in_use", "seen_from", b"seen_from", "sends", b"sends", "step", b"step", "unlisted_addrs", b"unlisted_addrs", "unlisted_in_use", b"unlisted_in_use", "unreached", b"unreached"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

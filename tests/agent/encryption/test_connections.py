@@ -221,3 +221,15 @@ def test_what_the_host_routes_for_a_stranger_is_reported_if_it_would_end(
         site.host.send(phase(0, 1))
     would_end = is_masqueraded == (target == "far")
     assert site.host.engine.encryption.report().routed_in_use == [behind.v4] * would_end
+
+
+@pytest.mark.parametrize("port", [22, CONTROLLER])
+def test_a_machine_outside_with_an_address_of_a_pool_is_reported(site, port):
+    admin = replace(site.far, v4="10.0.0.200")
+    site.far.run(f"ip address add {admin.v4} dev lo")
+    run(f"ip route add {admin.v4} via {site.far.v4}")
+    site.start()
+    with Stream(admin, site.here, port):
+        open_through_services(site, 7200)
+        site.host.send(phase(0, 1))
+    assert site.host.engine.encryption.report().pooled_in_use == [admin.v4]

@@ -19,6 +19,8 @@ class InUse(NamedTuple):
     """Other machines, for which this host routes or masquerades."""
     behind_nat: frozenset[str] = frozenset()
     """The names of hosts."""
+    pooled: frozenset[str] = frozenset()
+    """Machines outside the cluster that have an address of a pool."""
 
 
 def nat_addresses(plan: Plan, heard_at: Mapping[str, str], *, sends: bool) -> dict[Cidr, str]:
@@ -45,8 +47,14 @@ def in_use(
     blocks = Networks(net for net, table in plan.sources if table == BLOCKS_TABLE)
     known = Networks(rules.hosts | rules.unrouted | rules.pools)
     not_routed = Networks(rules.hosts | rules.unrouted | rules.pools | plan.inner)
-    unlisted, routed, names = set(), set(), set()
-    for far, outer, near in _ends(plan, connections):
+    pools = Networks(rules.pools)
+    held = Networks([*rules.hosts, *rules.unrouted, *plan.inner, *map(Cidr.parse, plan.own_blocks)])
+    unlisted, routed, names, pooled = set(), set(), set(), set()
+    for far, outer, near, is_clear in _ends(plan, connections):
+        if not sends and pack(far) in pools and pack(far) not in remote and pack(far) not in held:
+            pooled.add(far)
+        if is_clear:
+            continue
         if net := behind_nat.find(pack(far)):
             names.add(nat[net])
         if sends or pack(far) not in remote:
@@ -60,17 +68,20 @@ def in_use(
         # It goes past the tunnel, where this host's address counts as forged.
         elif rules.transit and pack(outer) in known and pack(near) not in not_routed:
             routed.add(near)
-    return InUse(frozenset(unlisted), frozenset(routed), frozenset(names))
+    return InUse(frozenset(unlisted), frozenset(routed), frozenset(names), frozenset(pooled))
 
 
-def _ends(plan: Plan, connections: Iterable[Connection]) -> Iterator[tuple[str, str, str]]:
-    """Both ways round: one end, the address by which it knows the other, and that other end."""
+def _ends(plan: Plan, connections: Iterable[Connection]) -> Iterator[tuple[str, str, str, bool]]:
+    """Both ways round: one end, the address by which it knows the other, and that other end.
+
+    Last comes whether it is at a port that stays outside the tunnel.
+    """
     clear_ports = plan.rules.served | {each.port for each in plan.rules.called}
     staying = {(UDP, WIREGUARD_PORT), *((TCP, port) for port in clear_ports)}
     for original, reply in connections:
         ports = {(original.protocol, original.destination_port)}
         if original.protocol == UDP:  # A NAT may have changed the port of WireGuard's peer.
             ports.add((UDP, original.source_port))
-        if staying.isdisjoint(ports):
-            yield original.source, original.destination, reply.source
-            yield reply.source, reply.destination, original.source
+        is_clear = not staying.isdisjoint(ports)
+        yield original.source, original.destination, reply.source, is_clear
+        yield reply.source, reply.destination, original.source, is_clear

@@ -102,6 +102,7 @@ class EncryptionManager(Manager):
             report.unlisted_in_use.extend(sorted(self._in_use.unlisted))
             report.routed_in_use.extend(sorted(self._in_use.routed)[:_MAX_NAMED])
             report.nat_in_use.extend(sorted(self._in_use.behind_nat)[:_MAX_NAMED])
+            report.pooled_in_use.extend(sorted(self._in_use.pooled)[:_MAX_NAMED])
             report.unreached.extend(self._kernel.wireguard.unreached)
             for generation, key in sorted(self._keys.held(self._phase.generations).items()):
                 report.keys.add(generation=generation, key=public_key(key))
