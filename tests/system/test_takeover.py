@@ -11,9 +11,11 @@ import pytest
 from ripstop import rpc
 from ripstop.kernel.netns import NetNamespace
 from ripstop.lab.probes import NetnsAddress
+from ripstop.manifests import to_yaml
 from ripstop.messages.hosts_pb2 import ClaimRequest, WorkloadSpec
 from ripstop.protocols.hosts import HostsProtocol
 from tests.support.controller import eventually
+from tests.support.documents import host_endpoint
 from tests.support.host import Peer, dropped, passes
 from tests.support.rebooting import Rebooting, allowing, stop
 from tests.support.steady import steady_probes
@@ -98,6 +100,22 @@ def test_join_waits_until_the_cluster_polices_the_workloads_too(box):
     assert "default/web: no policy of the cluster's selects its ingress" in join(2)
     box.admin("apply -f -", cluster, stdin=WEB)
     assert "run: ripstop agent" in join()
+
+
+def test_a_new_name_opens_nothing(box):
+    def note_of(name):
+        hosts = json.loads(box.admin("status --json", cluster))["hosts"]
+        return "".join(each["note"] for each in hosts if each["name"] == name)
+
+    _, cluster = box.start_controller("cluster")
+    agent = box.start(f"agent --controller {cluster} --name old")
+    closed = to_yaml([host_endpoint("old", interfaceName="eth0", profiles=[])])
+    box.admin("apply -f - --wait", cluster, stdin=closed)
+    box.expect()
+    stop(agent)
+    box.start(f"agent --controller {cluster} --name new")
+    eventually(lambda: HOLDS in note_of("new"))
+    box.expect()
 
 
 def test_an_empty_controller_opens_nothing_until_it_is_meant(box):

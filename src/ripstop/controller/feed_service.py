@@ -145,7 +145,9 @@ class FeedService:
             replica.cursor,
             snapshot=updates is None,
             store_replaced=after.revision > replica.revision or replica.has_diverged(after),
-            continues=replica.has_seen(in_any_release),
+            # A host under a new name brings the state of its old one.
+            continues=replica.has_seen(in_any_release)
+            and self._nodes.was_member_at(host, after.revision),
             unprotected=replica.get(MARK_PREFIX + host) is not None,
             trial_change=self._trials.last_change,
         )

@@ -67,8 +67,29 @@ class Nodes(NodeListener):
         self._withdrawn = set(self._revoked)
 
     def put(self, txn: Transaction, name: str, record: NodeRecord | None) -> None:
+        if record is not None:
+            record.since = self.members[name].since if name in self.members else txn.revision
         if record != self.members.get(name):
             txn.changes[PREFIX + name] = None if record is None else record.SerializeToString()
+
+    def was_member_at(self, name: str, revision: int) -> bool:
+        return name in self.members and self.members[name].since <= revision
+
+    def stale_addresses(self, name: str) -> str:
+        """Empty unless its HostEndpoints name none of the addresses that it has in a family."""
+        announced = announced_addresses(self.members.get(name) or NodeRecord())
+        present = {*self.report_of(name).facts.interfaces, *announced}
+        for is_ipv6 in (False, True):
+            own = {each for each in present if (":" in each) == is_ipv6}
+            expected = {
+                str(a) for a in self._declared.expected(name) if (a.version == 6) == is_ipv6
+            }
+            if own and expected and own.isdisjoint(expected):
+                return (
+                    f"its labels go with {', '.join(sorted(expected))}, which it does not have; "
+                    "correct the expectedIPs of its HostEndpoint"
+                )
+        return ""
 
     def at_address(self, address: str) -> str:
         found = (
@@ -212,13 +233,14 @@ class Nodes(NodeListener):
     def _status(self, name: str) -> NodeStatus:
         heartbeat = self._heartbeats.latest.get(name) or Heartbeat()
         report = self.report_of(name)
+        stale = self.stale_addresses(name) if report.facts.interfaces else ""
         return NodeStatus(
             name=name,
             addresses=announced_addresses(self.members.get(name) or NodeRecord()),
             live=self.is_live(name),
             revoked=name in self._revoked,
-            healthy=heartbeat.healthy,
-            health_report=heartbeat.health_report,
+            healthy=heartbeat.healthy and not stale,
+            health_report="; ".join(filter(None, (stale, heartbeat.health_report))),
             last_seen_ms=heartbeat.time_ms,
             applied_revision=self.applied_revision(name),
             endpoints=report.endpoints,

@@ -90,8 +90,10 @@ class RevokedHosts:
     async def refresh_logins(self) -> None:
         await self._lock_outs.refresh()
 
-    def require_no_lock_out(self, txn: Transaction) -> None:
+    def require_safe(self, txn: Transaction, host: str) -> None:
         """A revocation cannot be a trial, which would undo it when nobody is there to confirm."""
+        if stale := self._nodes.stale_addresses(host):
+            raise Refused(f"this would deny another machine than {host}: {stale}, or give --force")
         edit, addresses = Edit(self._catalog, WriteOptions()), self._addresses_after(txn)
         for each in _objects(addresses):
             edit.put(each)

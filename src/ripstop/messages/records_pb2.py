@@ -27,7 +27,7 @@ from ripstop.messages import dataplane_pb2 as ripstop_dot_messages_dot_dataplane
 from ripstop.messages import feed_pb2 as ripstop_dot_messages_dot_feed__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eripstop/messages/records.proto\x12\x0fripstop.records\x1a\x1cripstop/messages/admin.proto\x1a ripstop/messages/dataplane.proto\x1a\x1bripstop/messages/feed.proto\"S\n\x0cObjectRecord\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x10\n\x08\x66ollowed\x18\x04 \x01(\x08\"\xe9\x01\n\rHistoryRecord\x12*\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.HistoryEntry\x12\x12\n\nrequest_id\x18\x02 \x01(\x0c\x12>\n\x08previous\x18\x03 \x03(\x0b\x32,.ripstop.records.HistoryRecord.PreviousEntry\x12\x11\n\tunchanged\x18\x04 \x01(\r\x12\x14\n\x0cis_shortened\x18\x05 \x01(\x08\x1a/\n\rPreviousEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x0bTrialRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x02 \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x04\x12\r\n\x05\x62\x65gan\x18\x04 \x01(\t\"D\n\tBanRecord\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x01 \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\x02 \x01(\x04\x12\r\n\x05\x62\x65gan\x18\x03 \x01(\t\"8\n\nNodeRecord\x12\x14\n\x0cipv4_address\x18\x01 \x01(\t\x12\x14\n\x0cipv6_address\x18\x02 \x01(\t\"\x8e\x02\n\x10\x45ncryptionRecord\x12\x0e\n\x06target\x18\x01 \x01(\r\x12\r\n\x05sends\x18\x02 \x01(\r\x12\x11\n\x04\x61lso\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x0chas_switched\x18\x04 \x01(\x08\x12\x0c\n\x04step\x18\x05 \x01(\x04\x12\x17\n\x0flast_generation\x18\x06 \x01(\r\x12\x10\n\x08keyed_ms\x18\x07 \x01(\x04\x12\x17\n\x0frotate_every_ms\x18\x08 \x01(\x04\x12\r\n\x05\x66orce\x18\t \x01(\x08\x12\x13\n\x0bstore_ports\x18\n \x03(\r\x12\x18\n\x10next_store_ports\x18\x0b \x03(\r\x12\x19\n\x11\x61llows_plain_etcd\x18\x0c \x01(\x08\x42\x07\n\x05_also\"S\n\x0fWireguardRecord\x12.\n\x04host\x18\x01 \x01(\x0b\x32 .ripstop.dataplane.WireguardHost\x12\x10\n\x08revision\x18\x02 \x01(\x04\"\x1b\n\x0b\x42lockRecord\x12\x0c\n\x04node\x18\x01 \x01(\t\"Y\n\x10QuarantineRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x0f\n\x07time_ms\x18\x02 \x01(\x04\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x14\n\x0cwas_reserved\x18\x04 \x01(\x08\"\\\n\x11ReservationRecord\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x10\n\x08is_spare\x18\x03 \x01(\x08\x12\x10\n\x08revision\x18\x04 \x01(\x04\" \n\x0cMirrorRecord\x12\x10\n\x08position\x18\x01 \x01(\x04\"c\n\tHeartbeat\x12\x0f\n\x07time_ms\x18\x01 \x01(\x04\x12\x0f\n\x07healthy\x18\x02 \x01(\x08\x12\x15\n\rhealth_report\x18\x03 \x01(\t\x12\x0f\n\x07stopped\x18\x04 \x01(\x08\x12\x0c\n\x04mark\x18\x05 \x01(\t\"Q\n\x06Report\x12\x0f\n\x07time_ms\x18\x01 \x01(\x04\x12(\n\x06report\x18\x02 \x01(\x0b\x32\x18.ripstop.feed.NodeReport\x12\x0c\n\x04mark\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eripstop/messages/records.proto\x12\x0fripstop.records\x1a\x1cripstop/messages/admin.proto\x1a ripstop/messages/dataplane.proto\x1a\x1bripstop/messages/feed.proto\"S\n\x0cObjectRecord\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x10\n\x08revision\x18\x02 \x01(\x04\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x10\n\x08\x66ollowed\x18\x04 \x01(\x08\"\xe9\x01\n\rHistoryRecord\x12*\n\x05\x65ntry\x18\x01 \x01(\x0b\x32\x1b.ripstop.admin.HistoryEntry\x12\x12\n\nrequest_id\x18\x02 \x01(\x0c\x12>\n\x08previous\x18\x03 \x03(\x0b\x32,.ripstop.records.HistoryRecord.PreviousEntry\x12\x11\n\tunchanged\x18\x04 \x01(\r\x12\x14\n\x0cis_shortened\x18\x05 \x01(\x08\x1a/\n\rPreviousEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"X\n\x0bTrialRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x02 \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\x03 \x01(\x04\x12\r\n\x05\x62\x65gan\x18\x04 \x01(\t\"D\n\tBanRecord\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x01 \x01(\x04\x12\x13\n\x0b\x64uration_ms\x18\x02 \x01(\x04\x12\r\n\x05\x62\x65gan\x18\x03 \x01(\t\"G\n\nNodeRecord\x12\x14\n\x0cipv4_address\x18\x01 \x01(\t\x12\x14\n\x0cipv6_address\x18\x02 \x01(\t\x12\r\n\x05since\x18\x03 \x01(\x04\"\x8e\x02\n\x10\x45ncryptionRecord\x12\x0e\n\x06target\x18\x01 \x01(\r\x12\r\n\x05sends\x18\x02 \x01(\r\x12\x11\n\x04\x61lso\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x0chas_switched\x18\x04 \x01(\x08\x12\x0c\n\x04step\x18\x05 \x01(\x04\x12\x17\n\x0flast_generation\x18\x06 \x01(\r\x12\x10\n\x08keyed_ms\x18\x07 \x01(\x04\x12\x17\n\x0frotate_every_ms\x18\x08 \x01(\x04\x12\r\n\x05\x66orce\x18\t \x01(\x08\x12\x13\n\x0bstore_ports\x18\n \x03(\r\x12\x18\n\x10next_store_ports\x18\x0b \x03(\r\x12\x19\n\x11\x61llows_plain_etcd\x18\x0c \x01(\x08\x42\x07\n\x05_also\"S\n\x0fWireguardRecord\x12.\n\x04host\x18\x01 \x01(\x0b\x32 .ripstop.dataplane.WireguardHost\x12\x10\n\x08revision\x18\x02 \x01(\x04\"\x1b\n\x0b\x42lockRecord\x12\x0c\n\x04node\x18\x01 \x01(\t\"Y\n\x10QuarantineRecord\x12\x10\n\x08revision\x18\x01 \x01(\x04\x12\x0f\n\x07time_ms\x18\x02 \x01(\x04\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x14\n\x0cwas_reserved\x18\x04 \x01(\x08\"\\\n\x11ReservationRecord\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\x12\x11\n\taddresses\x18\x02 \x03(\t\x12\x10\n\x08is_spare\x18\x03 \x01(\x08\x12\x10\n\x08revision\x18\x04 \x01(\x04\" \n\x0cMirrorRecord\x12\x10\n\x08position\x18\x01 \x01(\x04\"c\n\tHeartbeat\x12\x0f\n\x07time_ms\x18\x01 \x01(\x04\x12\x0f\n\x07healthy\x18\x02 \x01(\x08\x12\x15\n\rhealth_report\x18\x03 \x01(\t\x12\x0f\n\x07stopped\x18\x04 \x01(\x08\x12\x0c\n\x04mark\x18\x05 \x01(\t\"Q\n\x06Report\x12\x0f\n\x07time_ms\x18\x01 \x01(\x04\x12(\n\x06report\x18\x02 \x01(\x0b\x32\x18.ripstop.feed.NodeReport\x12\x0c\n\x04mark\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,21 +47,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BANRECORD']._serialized_start=555
   _globals['_BANRECORD']._serialized_end=623
   _globals['_NODERECORD']._serialized_start=625
-  _globals['_NODERECORD']._serialized_end=681
-  _globals['_ENCRYPTIONRECORD']._serialized_start=684
-  _globals['_ENCRYPTIONRECORD']._serialized_end=954
-  _globals['_WIREGUARDRECORD']._serialized_start=956
-  _globals['_WIREGUARDRECORD']._serialized_end=1039
-  _globals['_BLOCKRECORD']._serialized_start=1041
-  _globals['_BLOCKRECORD']._serialized_end=1068
-  _globals['_QUARANTINERECORD']._serialized_start=1070
-  _globals['_QUARANTINERECORD']._serialized_end=1159
-  _globals['_RESERVATIONRECORD']._serialized_start=1161
-  _globals['_RESERVATIONRECORD']._serialized_end=1253
-  _globals['_MIRRORRECORD']._serialized_start=1255
-  _globals['_MIRRORRECORD']._serialized_end=1287
-  _globals['_HEARTBEAT']._serialized_start=1289
-  _globals['_HEARTBEAT']._serialized_end=1388
-  _globals['_REPORT']._serialized_start=1390
-  _globals['_REPORT']._serialized_end=1471
+  _globals['_NODERECORD']._serialized_end=696
+  _globals['_ENCRYPTIONRECORD']._serialized_start=699
+  _globals['_ENCRYPTIONRECORD']._serialized_end=969
+  _globals['_WIREGUARDRECORD']._serialized_start=971
+  _globals['_WIREGUARDRECORD']._serialized_end=1054
+  _globals['_BLOCKRECORD']._serialized_start=1056
+  _globals['_BLOCKRECORD']._serialized_end=1083
+  _globals['_QUARANTINERECORD']._serialized_start=1085
+  _globals['_QUARANTINERECORD']._serialized_end=1174
+  _globals['_RESERVATIONRECORD']._serialized_start=1176
+  _globals['_RESERVATIONRECORD']._serialized_end=1268
+  _globals['_MIRRORRECORD']._serialized_start=1270
+  _globals['_MIRRORRECORD']._serialized_end=1302
+  _globals['_HEARTBEAT']._serialized_start=1304
+  _globals['_HEARTBEAT']._serialized_end=1403
+  _globals['_REPORT']._serialized_start=1405
+  _globals['_REPORT']._serialized_end=1486
 # @@protoc_insertion_point(module_scope)

@@ -107,6 +107,7 @@ def test_a_host_that_was_only_removed_keeps_what_its_objects_give_it(cluster):
     populate(cluster)
     cluster.admin("remove-host bad")
     assert all(allowed(cluster))
+    assert "no agent has joined as bad" in cluster.admin("explain host:good host:bad udp/80 --json")
     cluster.admin("credentials revoke node bad")
     assert not any(allowed(cluster))
 
@@ -134,6 +135,29 @@ def test_revoking_the_way_of_every_login_needs_force(cluster, monkeypatch, only_
     cluster.join("bad", token=cluster.invite("--name bad"), data="again")
     log_in_from(BAD, "198.51.100.7")
     cluster.admin("credentials revoke node bad")
+
+
+def test_a_host_whose_address_has_changed_is_unhealthy_and_not_revoked_blindly(
+    cluster, monkeypatch
+):
+    def note():
+        return json.loads(cluster.admin("status --json"))["hosts"][0]["note"]
+
+    populate(cluster)
+    monkeypatch.setattr(Nodes, "is_live", lambda *_: True)
+    credentials, moved = cluster.folder / "bad/node.pem", "192.0.2.13"
+    cluster.proxy(HostsProtocol, credentials).announce(
+        AnnounceRequest(node="bad", ipv4_address=moved)
+    )
+    facts = {"interfaces": {moved: "eth0"}}
+    cluster.proxy(FeedProtocol, credentials).report(NodeReport(node="bad", facts=facts))
+    stale = f"its labels go with {BAD}, {SHARED}, which it does not have"
+    assert stale in note() and stale in cluster.admin("credentials revoke node bad", status=2)
+    assert stale in cluster.admin("explain host:bad host:good udp/80 --json")
+    cluster.apply(host_endpoint("bad", interfaceName="eth0", expectedIPs=[moved, SHARED]))
+    assert "labels" not in note()
+    cluster.invite()
+    assert "can still join under another name" in cluster.admin("credentials revoke node bad")
 
 
 def test_no_edit_undoes_it_and_it_hides_no_slip(cluster):

@@ -10,6 +10,7 @@ from ripstop.cli.connection import connect_for_credentials
 from ripstop.cli.options.common import FILE, duration
 from ripstop.cli.options.target import ControllerTarget, controller_options
 from ripstop.cli.output import BadInput, json_option, print_json, print_table
+from ripstop.cli.reports.notes import print_notes
 from ripstop.messages.trust_pb2 import (
     CredentialRecord,
     IssueRequest,
@@ -128,7 +129,9 @@ def _state(record: CredentialRecord) -> str:
 @click.argument("role", type=click.Choice([*_ROLES, "token"]))
 @click.argument("name")
 @click.option(
-    "--force", is_flag=True, help="Revoke a host even if that ends every SSH login to another."
+    "--force",
+    is_flag=True,
+    help="Revoke a host even if that ends every SSH login to another, or its addresses are stale.",
 )
 @controller_options
 @json_option
@@ -141,6 +144,13 @@ def revoke(role: str, name: str, force: bool, controller: ControllerTarget, as_j
     """
     with connect_for_credentials(controller) as client:
         client.revoke(RevokeRequest(options=write_options(), role=role, name=name, force=force))
+        tokens = client.list(ListRequest()).tokens if role == Role.NODE else ()
+    print_notes(
+        f"whoever has the join token {each.id} can still join under another name; to end it, run "
+        f"`ripstop credentials revoke token {each.id}`"
+        for each in tokens
+        if not each.name
+    )
     if as_json:
         print_json({"role": role, "name": name, "state": "revoked"})
     else:

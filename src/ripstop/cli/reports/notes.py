@@ -1,7 +1,7 @@
 """What a reader must know before trusting a result."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
@@ -72,10 +72,21 @@ def about_whole(sides: Sequence[tuple[Manifests, Cluster]]) -> list[str]:
 
 def about_answer(cluster: Cluster, answer: Verdict, flows: Sequence[Flow]) -> list[str]:
     """For the answer to one question, which stands for all these flows."""
-    notes = about_others(cluster, answer, flows)
+    notes = [*about_others(cluster, answer, flows), *_about_agents(cluster, answer.flow)]
     if ends := depends_on_address(cluster, answer.flow):
         notes.append(f"this answer hangs on {hanging_on(ends)}")
     return notes
+
+
+def _about_agents(cluster: Cluster, flow: Flow) -> Iterator[str]:
+    """Only a running cluster has facts."""
+    for end in (flow.source, flow.destination) if cluster.facts else ():
+        if not (end.entity and end.node):
+            continue
+        if end.node not in cluster.facts:
+            yield f"no agent has joined as {end.node}, so nothing enforces the policy of {end.name}"
+        elif problem := cluster.facts[end.node].problem:
+            yield f"{end.node}: {problem}"
 
 
 def about_search(change: Diff) -> list[str]:

@@ -27,7 +27,7 @@ _MAX_GRANT_MS = 100 * 365 * 86400 * 1000
 
 class RevocationGuard(Protocol):
     async def refresh_logins(self) -> None: ...
-    def require_no_lock_out(self, txn: Transaction) -> None: ...
+    def require_safe(self, txn: Transaction, host: str) -> None: ...
 
 
 class CredentialsService:
@@ -97,7 +97,7 @@ class CredentialsService:
                 what = str(principal)
                 found = self._credentials.revoke(txn, principal, shut_out=is_host)
                 if found and is_host and not request.force:
-                    self._guard.require_no_lock_out(txn)
+                    self._guard.require_safe(txn, principal.name)
             if not found:
                 raise Refused(f"there is no such {request.role}; see `ripstop credentials list`")
             self._record(txn, admin, request.options, f"revoke {what}")
