@@ -9,6 +9,8 @@ import pytest
 
 from ripstop.agent.attach.attacher import AttachError
 from ripstop.agent.sync.agent import Agent
+from ripstop.agent.sync.takeover import Takeover
+from ripstop.controller.store.sqlite import SqliteStore
 from ripstop.daemons.restore import state_folder
 from ripstop.host.settings import DataplaneSettings
 from ripstop.kernel.netns import NetNamespace
@@ -116,6 +118,23 @@ async def test_without_a_controller_attach_fails_and_detach_is_reported_later(si
     assert workload_links() == []
     site.server.start()
     await site.until_nothing_is_stored()
+
+
+async def test_a_workload_starts_while_the_host_still_has_a_lost_stores_revision(site, monkeypatch):
+    async def take_late(*arguments):
+        await asyncio.sleep(0.5)
+        await take(*arguments)
+
+    for number in range(20):
+        revision = site.admin.apply(texts(allow(f"p{number}", "web", "db"))).revision
+    await asyncio.to_thread(site.admin.wait, revision, 60, ["here"])
+    take = Takeover.take
+    monkeypatch.setattr(Takeover, "take", take_late)
+    await asyncio.to_thread(site.server.stop)
+    site.server._open_store = lambda: SqliteStore(site.server.data / "empty.db")
+    await asyncio.to_thread(site.server.start)
+    claim = (await site.attach("web")).claim
+    assert claim.revision < revision and site.attacher.status(claim).status == "up"
 
 
 async def test_a_namespace_that_just_ends_gives_its_address_back(site):

@@ -37,6 +37,8 @@ _RELEASE_SECONDS = 2.0
 _SWEEP_SECONDS = 60.0
 _SWEEP_PAUSE_SECONDS = 1.0
 _CLAIM_RETRY_SECONDS = 0.05
+_TAKEOVER_SECONDS = 10.0
+_WITHDRAWN = EndpointStatus(status="down", reason="the controller has withdrawn it")
 _RETRY = rpc.RetryPolicy(attempts=1, attempt_timeout=3.0)
 _BRIEFLY = rpc.RetryPolicy(attempts=1, attempt_timeout=1.0)
 _MAX_NAME = 15
@@ -241,8 +243,7 @@ class Attacher:
         return f"restart {len(lost)} workloads that are cut off, such as {lost[0]}" if lost else ""
 
     def status(self, claim: pb.Claim) -> EndpointStatus:
-        unknown = EndpointStatus(status="down", reason="the controller has withdrawn it")
-        return self._statuses.get(f"{claim.key.namespace}/{claim.key.name}", unknown)
+        return self._statuses.get(f"{claim.key.namespace}/{claim.key.name}", _WITHDRAWN)
 
     def on_status(self, message: FromDataplane) -> None:
         if message.HasField("workload_endpoint_status_remove"):
@@ -425,6 +426,11 @@ class Attacher:
     ) -> None:
         async with _enforcement_deadline(ends):
             await self._enforced(claim.revision)
+            # After the store was replaced, this host's revision may still be the old store's.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_TAKEOVER_SECONDS):
+                    while self.status(claim) is _WITHDRAWN:
+                        await asyncio.sleep(_CLAIM_RETRY_SECONDS)
         status = self.status(claim)
         is_ready = not needs_carrier and status.reason == link_down(claim.interface).reason
         if status.status != "up" and not is_ready:
