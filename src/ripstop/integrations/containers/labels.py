@@ -26,6 +26,14 @@ class BadLabel(Exception):
     """With it the container would get another policy than was meant."""
 
 
+class ReservedLabel(BadLabel):
+    def __init__(self, key: str) -> None:
+        super().__init__(
+            f"the image has the label {key!r}, which only a container may have; "
+            "rebuild the image without it"
+        )
+
+
 class Identity(NamedTuple):
     name: str
     labels: dict[str, str]
@@ -65,10 +73,7 @@ def identity_of(
     }
     # Left out like the others, one of ours could be cancelled by an image that repeats it.
     if doubtful := [key for key in labels if key.startswith(_OURS) and key not in own]:
-        raise BadLabel(
-            f"the image has the label {doubtful[0]!r}, which only a container may have; "
-            "rebuild the image without it"
-        )
+        raise ReservedLabel(doubtful[0])
     if own.get(NAMESPACE_LABEL) == "":
         raise BadLabel(f"the label {NAMESPACE_LABEL} is empty; name a namespace, or leave it out")
     ours = NAMESPACE_LABEL, KEEP_LABEL

@@ -4,7 +4,13 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
-from ripstop.integrations.containers.labels import BadLabel, Identity, identity_of, usable
+from ripstop.integrations.containers.labels import (
+    BadLabel,
+    Identity,
+    ReservedLabel,
+    identity_of,
+    usable,
+)
 from ripstop.integrations.podman.storage import PodmanError, Storage
 
 _LABEL_FLAG = re.compile(r"--label|-[ditPq]*l")
@@ -26,8 +32,10 @@ def identify(container_id: str, storage_folder: str) -> Identity:
     )
     try:
         return identity_of(record["name"], labels, from_image, from_flags)
-    except BadLabel as error:
+    except ReservedLabel as error:
         raise PodmanError(f"{error}, or give it yourself with --label") from None
+    except BadLabel as error:
+        raise PodmanError(str(error)) from None
 
 
 def labels_in_flags(words: Sequence[str]) -> set[tuple[str, str]]:
