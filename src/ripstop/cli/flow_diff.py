@@ -7,10 +7,9 @@ import click
 from ripstop.analysis.replay import with_staged_enforced, would_break
 from ripstop.analysis.scope import OUTSIDE, Scope, is_named
 from ripstop.analysis.vocabulary import domains_of
-from ripstop.cli.output import BadInput, print_json, print_table
+from ripstop.cli.output import BadInput, print_json, print_notes, print_table
 from ripstop.cli.reports import flows as report
 from ripstop.cli.reports.diff import breaks_as_markdown
-from ripstop.cli.reports.notes import print_notes
 from ripstop.flows.record import FlowRecord
 from ripstop.policy.cluster import Cluster
 

@@ -14,8 +14,7 @@ from ripstop.analysis.wording import count, some_of
 from ripstop.cli.changes import ChangeOptions, make_change, preview
 from ripstop.cli.local_service import is_fresh, start_if_fresh
 from ripstop.cli.one_line import read_cluster
-from ripstop.cli.output import BadInput, print_json
-from ripstop.cli.reports.notes import print_notes
+from ripstop.cli.output import BadInput, print_json, print_notes
 from ripstop.cli.reports.policy_notes import overtaken_denies
 from ripstop.controller.catalog import key_message
 from ripstop.kernel.forwarding import is_router

@@ -15,8 +15,7 @@ from ripstop.cli.inputs import fetch
 from ripstop.cli.local_service import fresh_host, is_fresh, is_stopped, start_if_fresh
 from ripstop.cli.options.common import each_of, pick
 from ripstop.cli.options.target import ControllerTarget
-from ripstop.cli.output import BadInput, as_bad_input
-from ripstop.cli.reports.notes import print_notes
+from ripstop.cli.output import BadInput, as_bad_input, print_notes
 from ripstop.cli.reports.rule_notes import caveats
 from ripstop.controller.catalog import key_message
 from ripstop.manifests import ManifestError, Manifests, to_yaml

@@ -51,3 +51,8 @@ def write_report(path: Path, content: bytes) -> bool:
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
     return False
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
+        click.echo(f"{click.style('note:', fg='yellow')} {printable(note)}", err=True)

@@ -8,8 +8,7 @@ from ripstop.analysis.warnings import find_typos
 from ripstop.cli.changes import ChangeOptions, change_options, make_change
 from ripstop.cli.connection import connect
 from ripstop.cli.inputs import fetch, files_option, read_documents, read_options
-from ripstop.cli.output import BadInput
-from ripstop.cli.reports.notes import print_notes
+from ripstop.cli.output import BadInput, print_notes
 from ripstop.cli.reports.policy_notes import about_interfaces
 from ripstop.daemons.pods_only import pods_only_warning
 from ripstop.manifests import Document, ReadOptions

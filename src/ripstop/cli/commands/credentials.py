@@ -9,8 +9,7 @@ import click
 from ripstop.cli.connection import connect_for_credentials
 from ripstop.cli.options.common import FILE, duration
 from ripstop.cli.options.target import ControllerTarget, controller_options
-from ripstop.cli.output import BadInput, json_option, print_json, print_table
-from ripstop.cli.reports.notes import print_notes
+from ripstop.cli.output import BadInput, json_option, print_json, print_notes, print_table
 from ripstop.messages.trust_pb2 import (
     CredentialRecord,
     IssueRequest,

@@ -15,7 +15,7 @@ from ripstop.cli.inputs import (
 from ripstop.cli.options.common import choice_option, log_option, since_option
 from ripstop.cli.options.scope import check_scope, scope_options
 from ripstop.cli.options.target import ControllerTarget, controller_options
-from ripstop.cli.output import json_option
+from ripstop.cli.output import json_option, print_notes
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import diff as report
 from ripstop.cli.reports import edges
@@ -103,8 +103,8 @@ def command(
     elif form == "html":
         graph = graph_of_change(result, notes)
         click.echo(as_html(graph, f"{old} → {new}", wording_for(given, how)).encode())
-        caveats.print_notes(notes)
+        print_notes(notes)
     else:
         click.echo(report.as_text(result))
-        caveats.print_notes(notes)
+        print_notes(notes)
     raise SystemExit(1 if result or result.unjudged else 0)

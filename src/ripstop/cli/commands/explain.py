@@ -11,7 +11,7 @@ from ripstop.cli.inputs import (
 )
 from ripstop.cli.options.scope import interface_option, ip_version_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
-from ripstop.cli.output import BadInput, json_option, print_json
+from ripstop.cli.output import BadInput, json_option, print_json, print_notes
 from ripstop.cli.reports import explain as report
 from ripstop.cli.reports import notes as caveats
 from ripstop.manifests import ReadOptions
@@ -81,5 +81,5 @@ def command(
         print_json(report.as_json(cluster, answer) | {"notes": notes})
     else:
         click.echo(report.as_text(cluster, answer))
-        caveats.print_notes(notes)
+        print_notes(notes)
     raise SystemExit(0 if answer.allowed else 1)

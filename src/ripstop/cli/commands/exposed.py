@@ -5,10 +5,9 @@ import click
 from ripstop.analysis.exposure import exposed
 from ripstop.cli.inputs import fetch
 from ripstop.cli.options.target import ControllerTarget, controller_options
-from ripstop.cli.output import BadInput, json_option, print_json, print_table
+from ripstop.cli.output import BadInput, json_option, print_json, print_notes, print_table
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import exposed as report
-from ripstop.cli.reports.notes import print_notes
 from ripstop.manifests.rule_list.listing import listed_rules
 from ripstop.plumbing.text import printable
 from ripstop.policy.spelling import did_you_mean

@@ -11,9 +11,8 @@ from ripstop.cli.flow_filter import FlowFilter, end_test, selector_test, traffic
 from ripstop.cli.flow_sources import gaps, open_flows, start_of
 from ripstop.cli.options.common import log_option, since_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
-from ripstop.cli.output import BadInput, print_json, print_table
+from ripstop.cli.output import BadInput, print_json, print_notes, print_table
 from ripstop.cli.reports import flows as report
-from ripstop.cli.reports.notes import print_notes
 from ripstop.flows.reader import FlowReader
 from ripstop.flows.record import FlowRecord
 from ripstop.plumbing.text import printable

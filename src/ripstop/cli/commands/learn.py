@@ -9,8 +9,7 @@ from ripstop.cli.flow_sources import passed_flows
 from ripstop.cli.inputs import files_option, read_or_fetch, refuse
 from ripstop.cli.options.common import choice_option, log_option, since_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
-from ripstop.cli.output import BadInput, json_option, print_json
-from ripstop.cli.reports.notes import print_notes
+from ripstop.cli.output import BadInput, json_option, print_json, print_notes
 from ripstop.manifests import Document, ManifestError, ReadOptions, to_yaml
 from ripstop.policy.policies import Direction
 

@@ -17,7 +17,7 @@ from ripstop.cli.inputs import (
 from ripstop.cli.options.common import choice_option
 from ripstop.cli.options.scope import check_scope, interface_option, scope_options
 from ripstop.cli.options.target import ControllerTarget, controller_options
-from ripstop.cli.output import as_bad_input, json_option
+from ripstop.cli.output import as_bad_input, json_option, print_notes
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import dot, edges, svg, unjudged
 from ripstop.cli.reports import matrix as report
@@ -84,4 +84,4 @@ def command(
         title = "Who may reach whom" + (f" ({'; '.join(limits)})" if limits else "")
         with as_bad_input(TooManyGroups):
             click.echo((svg.as_svg if form == "svg" else dot.as_dot)(result, title).encode())
-    caveats.print_notes(notes)
+    print_notes(notes)

@@ -5,10 +5,9 @@ import click
 from ripstop.analysis.exposure import exposed
 from ripstop.cli import one_line
 from ripstop.cli.changes import ChangeOptions, change_options
-from ripstop.cli.output import BadInput, aligned
+from ripstop.cli.output import BadInput, aligned, print_notes
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import exposed as report
-from ripstop.cli.reports.notes import print_notes
 from ripstop.manifests import Manifests
 from ripstop.manifests.one_line_words import End
 from ripstop.manifests.rule_list.plan import Plan

@@ -7,9 +7,8 @@ import click
 
 from ripstop.cli import one_line
 from ripstop.cli.changes import ChangeOptions, change_options
-from ripstop.cli.output import print_json, print_table
+from ripstop.cli.output import print_json, print_notes, print_table
 from ripstop.cli.reports import rules as report
-from ripstop.cli.reports.notes import print_notes
 from ripstop.manifests import to_yaml
 from ripstop.manifests.rule_list.listing import listed_rules
 from ripstop.manifests.rule_list.plan import Plan

@@ -20,7 +20,7 @@ from ripstop.cli.inputs import (
 from ripstop.cli.options.lab import backend_option, hosts_option, lab_errors
 from ripstop.cli.options.scope import ip_version_option
 from ripstop.cli.options.target import ControllerTarget, controller_options
-from ripstop.cli.output import BadInput, json_option, print_json, write_report
+from ripstop.cli.output import BadInput, json_option, print_json, print_notes, write_report
 from ripstop.cli.progress import progress
 from ripstop.cli.reports import notes as caveats
 from ripstop.cli.reports.results import ResultsReport
@@ -108,7 +108,7 @@ def command(
         else:
             for line in report.failures_as_text():
                 click.echo(line)
-            caveats.print_notes(notes)
+            print_notes(notes)
             click.echo(report.last_line())
     raise SystemExit(1 if report.failures else 0)
 

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-import click
-
 from ripstop.analysis import caveats
 from ripstop.analysis.diff import Diff
 from ripstop.analysis.end_sets import EndSet, is_set
@@ -13,7 +11,6 @@ from ripstop.analysis.vocabulary import interface_names
 from ripstop.analysis.wording import count, some_of
 from ripstop.cli.reports import unjudged
 from ripstop.manifests import Manifests, missing_references
-from ripstop.plumbing.text import printable
 from ripstop.policy.base import Origin
 from ripstop.policy.cluster import Cluster
 from ripstop.policy.flow import End, Flow
@@ -153,8 +150,3 @@ def about_unjudged(old: Cluster, new: Cluster) -> list[str]:
     if not names:
         return []
     return [f"changed, but selecting no workload in these files, so not judged: {some_of(names)}"]
-
-
-def print_notes(notes: Iterable[str]) -> None:
-    for note in dict.fromkeys(notes):
-        click.echo(f"{click.style('note:', fg='yellow')} {printable(note)}", err=True)
