@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ripstop.host.failsafes import CONTROL_PLANE
 from ripstop.kernel.listeners import listening
-from ripstop.kernel.processes import processes
+from ripstop.kernel.processes import servers
 
 KUBELET = Path("/var/lib/kubelet/pods")
 """A folder and not the process, which at boot starts after the rules are back."""
@@ -45,9 +45,9 @@ class ControlPlanePorts:
 
 
 def _of_api_server(ports: dict[int, int]) -> set[int]:
-    # Any user can give a process any name, so only root's are believed.
-    servers = (each for each in processes() if each.name == _API_SERVER and each.is_roots)
-    return {ports[inode] for each in servers for inode in each.sockets() & ports.keys()}
+    return {
+        ports[inode] for each in servers(_API_SERVER) for inode in each.sockets() & ports.keys()
+    }
 
 
 def _configured() -> set[int]:

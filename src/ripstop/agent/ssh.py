@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ripstop.kernel.listeners import Socket, connections, listening
-from ripstop.kernel.processes import Process, processes
+from ripstop.kernel.processes import Process, processes, servers
 
 _SERVERS = ("sshd", "dropbear", "tinysshd")
 _OPENSSH = ("sshd", "sshd-session", "sshd-auth")
@@ -73,9 +73,9 @@ class SshPorts:
 
 def _served(ports: dict[int, int]) -> frozenset[int]:
     """A session has the server's name too, and listens for `ssh -R`. That is not SSH's port."""
-    # Any user can give a process any name, so only root's are believed.
-    servers = (each for each in processes() if each.name in _SERVERS and each.is_roots)
-    held = [each.sockets() for each in servers if _user_of(each) is None] if ports else []
+    held = (
+        [each.sockets() for each in servers(*_SERVERS) if _user_of(each) is None] if ports else []
+    )
     listeners = [(inodes, {ports[inode] for inode in inodes & ports.keys()}) for inodes in held]
     found = {port for _, own in listeners for port in own}
     if sum(bool(own) for _, own in listeners) < 2:

@@ -18,7 +18,6 @@ class StoreLinks:
     async def read(self) -> None:
         """Raises Unavailable."""
         self._urls = list(filter(_leaves_host, map(urlsplit, sorted(await self._store.urls()))))
-        self._next_read = time.monotonic() + _READ_SECONDS
 
     async def read_if_due(self) -> None:
         if time.monotonic() >= self._next_read:

@@ -55,3 +55,8 @@ def processes() -> Iterator[Process]:
     """By rising ID."""
     names = (entry.name for entry in Path("/proc").iterdir())
     return map(Process, sorted(int(name) for name in names if name.isdigit()))
+
+
+def servers(*names: str) -> Iterator[Process]:
+    """Any user can give a process any name, so only root's are believed."""
+    return (each for each in processes() if each.name in names and each.is_roots)

@@ -51,17 +51,18 @@ def in_use(
     held = Networks([*rules.hosts, *rules.unrouted, *plan.inner, *map(Cidr.parse, plan.own_blocks)])
     unlisted, routed, names, pooled = set(), set(), set(), set()
     for far, outer, near, is_clear in _ends(plan, connections):
-        if not sends and pack(far) in pools and pack(far) not in remote and pack(far) not in held:
+        peer = pack(far)
+        if not sends and peer in pools and peer not in remote and peer not in held:
             pooled.add(far)
         if is_clear:
             continue
-        if net := behind_nat.find(pack(far)):
+        if net := behind_nat.find(peer):
             names.add(nat[net])
-        if sends or pack(far) not in remote:
+        if sends or peer not in remote:
             continue
         if found := {outer, near}.intersection(plan.unlisted):
             unlisted |= found
-        elif pack(far) in blocks:
+        elif peer in blocks:
             # It goes into the tunnel, whose other end takes only this host's addresses.
             if pack(outer) not in known:
                 routed.add(outer)

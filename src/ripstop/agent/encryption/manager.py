@@ -259,7 +259,7 @@ class EncryptionManager(Manager):
                 addresses[address] = name
         served = {port for way, port in self._controller_ports.current() if way == "in"}
         # No key can be passed on until the store answers, nor a node's agent start.
-        served.update(self._control_plane.served(), self._phase.store_ports)
+        served.update(self._control_plane.served())
         called = {ClearPort(each.port, each.net) for each in settings.controller_links}
         called.update(map(ClearPort, self._phase.store_ports))
         pools = [Cidr.parse(pool.cidr) for pool in overlay.cluster.pools.values()]

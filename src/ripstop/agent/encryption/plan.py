@@ -82,7 +82,7 @@ def make_plan(
         if keys and name != node:
             plan.peers[name] = Peer(keys, frozenset(allowed[name]), _addresses(member, overlay))
     by_vxlan = (net for nets in overlay.plan.tunnelled_hosts.values() for net in nets)
-    # The others call a controller in clear, also one in a container, which we cannot see.
+    # The others call these in clear here too, even if a container that we cannot see serves them.
     links = (port for port, net in here.controllers if not net or Cidr.parse(net) in own)
     plan.rules = Encryption(
         is_required=phase.is_required,

@@ -15,7 +15,7 @@ from ripstop.integrations.kubernetes.resources import PODS, Json
 
 log = logging.getLogger(__name__)
 
-_LABEL = "app.kubernetes.io/name", "ripstop-controller"
+_SELECTOR = "app.kubernetes.io/name=ripstop-controller"
 _LOOK_SECONDS = 30.0
 _OVERDUE = timedelta(seconds=30)
 
@@ -24,9 +24,9 @@ async def keep_deleting_lost_pods(api: Api, namespace: str) -> None:
     pods, problem = Objects(api, PODS, namespace), ""
     while True:
         try:
-            for name in (each["name"] for each in await pods.metadata(_LABEL) if _is_lost(each)):
-                await pods.delete(name, at_once=True)
-                log.info("deleted the pod %s, whose end no kubelet has confirmed", name)
+            for pod in filter(_is_lost, await pods.metadata(_SELECTOR)):
+                await pods.delete(pod["name"], at_once=True)
+                log.info("deleted the pod %s, whose end no kubelet has confirmed", pod["name"])
         except KubernetesError as error:
             if str(error) != problem:
                 log.warning("cannot look for lost controllers' pods: %s", problem := str(error))

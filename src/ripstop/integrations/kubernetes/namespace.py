@@ -3,7 +3,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Collection
 from http import HTTPStatus
-from urllib.parse import urlencode
+from urllib.parse import quote
 
 from ripstop.integrations.kubernetes.api import Api
 from ripstop.integrations.kubernetes.errors import KubernetesError
@@ -52,10 +52,8 @@ class Objects:
         body = {"gracePeriodSeconds": 0} if at_once else None
         await self._api.request("DELETE", self._resource, f"{self._path}/{name}", body)
 
-    async def metadata(self, *labels: tuple[str, str]) -> list[Json]:
-        """Of those that have these labels."""
-        query = urlencode({"labelSelector": ",".join(map("=".join, labels))})
-        path = f"{self._path}?{query}" if labels else self._path
+    async def metadata(self, selector: str = "") -> list[Json]:
+        path = f"{self._path}?labelSelector={quote(selector)}" if selector else self._path
         found = await self._api.request("GET", self._resource, path, only_metadata=True)
         return [item["metadata"] for item in found["items"] or ()]
 
